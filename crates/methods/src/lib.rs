@@ -1,0 +1,2 @@
+mod sequence;
+pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
