@@ -1,0 +1,85 @@
+//! What became of the rows.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Items in the order of their rows. There is at least one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prepared<T> {
+    pub items: Vec<T>,
+    /// For each item, the index of its row. A long text gives several items.
+    pub rows: Vec<usize>,
+    pub report: Report,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub rows: usize,
+    /// Includes the rows that were cut or split.
+    pub kept: usize,
+    /// Rows that lost their tail.
+    pub cut: usize,
+    /// Long texts that became several sequences.
+    pub split: usize,
+    pub dropped: BTreeMap<DropReason, usize>,
+}
+
+impl Report {
+    /// The remedy for the commonest reason to drop.
+    pub(crate) fn remedy(&self) -> &'static str {
+        let commonest = self.dropped.iter().max_by_key(|(_, count)| **count);
+        commonest.map_or("give at least one row", |(reason, _)| reason.remedy())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kept {} of {} {}", self.kept, self.rows, if self.rows == 1 { "row" } else { "rows" })?;
+        for (count, what) in [(self.cut, "cut"), (self.split, "split")] {
+            if count > 0 {
+                write!(f, ", {count} {what} at the length limit")?;
+            }
+        }
+        self.dropped.iter().try_for_each(|(reason, count)| write!(f, ", dropped {count} ({reason})"))
+    }
+}
+
+/// Why a well-formed row can't be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DropReason {
+    EmptyPrompt,
+    EmptyResponse,
+    NoAssistantTurn,
+    IdenticalSides,
+    IdenticalAfterCut,
+    PromptTooLong,
+    TooLong,
+}
+
+impl DropReason {
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::EmptyPrompt => "give each row a prompt with some text",
+            Self::EmptyResponse => "give each row a response with some text",
+            Self::NoAssistantTurn => "give the messages to learn from the role \"assistant\"",
+            Self::IdenticalSides => "`chosen` and `rejected` must differ",
+            Self::IdenticalAfterCut | Self::PromptTooLong | Self::TooLong => {
+                "raise --max-length if the model's context allows it, or use shorter rows"
+            }
+        }
+    }
+}
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::EmptyPrompt => "empty prompt",
+            Self::EmptyResponse => "empty response",
+            Self::NoAssistantTurn => "no assistant turn",
+            Self::IdenticalSides => "identical sides",
+            Self::IdenticalAfterCut => "identical sides once cut to the length limit",
+            Self::PromptTooLong => "the prompt leaves no room in the length limit",
+            Self::TooLong => "longer than the length limit",
+        })
+    }
+}
