@@ -157,7 +157,8 @@ class Writer:
             chosen = first.text + self.completion(first, high)
             rejected = second.text + self.completion(second, low)
             longer, shorter = (chosen, rejected) if chosen_is_longer else (rejected, chosen)
-            if len(longer) > len(shorter) and len(longer.split()) > len(shorter.split()):
+            # By a margin, so that it is the longer one in tokens too.
+            if len(longer) > len(shorter) + 8 and len(longer.split()) > len(shorter.split()) + 1:
                 return {"chosen": chosen, "rejected": rejected}
 
 

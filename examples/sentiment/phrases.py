@@ -39,7 +39,7 @@ TOPICS = [
         "predictable | sluggish | muddled | clumsy",
         "clever | engaging | lively | stylish",
         "breathtaking | riveting | masterful | deeply moving",
-        "wasted a fine cast on a hopeless story | drove half the audience out | insulted everyone who bought a ticket",
+        "wasted a fine cast | drove half the audience out | insulted everyone who bought a ticket",
         "dragged badly in its second hour | ran out of ideas early | never made me care about its hero",
         "told a simple story well | kept me happily guessing | earned its laughs honestly",
         "held the whole cinema spellbound | moved me to happy tears | made every scene a joy to watch",
@@ -177,7 +177,7 @@ REACTIONS = graded(
     | could not see the appeal | felt a little shortchanged""",
     """was glad I tried it | had a good time | came away satisfied | found plenty to like
     | could see why people like it | had few complaints""",
-    """loved every minute | could not have been happier | told everyone how great it was | fell in love with it
+    """loved every minute | could not have been happier | raved about it to everyone | fell in love with it
     | felt lucky and grateful | was completely enchanted""",
 )
 VERDICTS = graded(
