@@ -1,2 +1,47 @@
+//! Post-training methods, written against a few model traits. Internal to pistar: this API may change.
+//!
+//! A method is two choices: where the sequences come from, and what weight each token's log-probability
+//! gets. There are no tensors, text or files here, so the code that trains a transformer also trains a
+//! lookup table, where the optimum is known exactly.
+
+pub mod advantage;
+pub mod distill;
+pub mod dpo;
+pub mod grpo;
+pub mod loss;
+pub mod ppo;
+pub mod reward_model;
+pub mod rft;
+pub mod sft;
+
+mod aim;
+mod error;
+mod kl_control;
+mod model;
+mod order;
+mod plan;
+mod random;
+mod ranks;
+mod rollout;
+mod schedule;
 mod sequence;
+mod statistics;
+mod step;
+mod surrogate;
+mod train;
+
+pub use aim::{Aim, Departure, Target};
+pub use error::{Error, External, Result};
+pub use kl_control::AdaptiveKl;
+pub use model::{
+    Critic, Episode, LanguageModel, Learner, PairLoss, PerToken, Place, Policy, Response, Reward,
+    SampleRequest, Sampling, Scorer, Student, TokenLoss, TokenScore, Update,
+};
+pub use plan::{Length, Plan};
+pub use random::{Purpose, RandomKey, Uniforms};
+pub use ranks::{Ranks, Solo};
+pub use schedule::{Decay, Schedule};
 pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
+pub use statistics::Moments;
+pub use step::{Report, Sample, Step};
+pub use train::{Host, Method, RunState, evaluate, train};

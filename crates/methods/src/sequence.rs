@@ -65,7 +65,9 @@ pub struct Pair {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Preference {
     /// A reward model should put `chosen` ahead by at least `margin`, which is usually zero.
-    Chosen { margin: f64 },
+    Chosen {
+        margin: f64,
+    },
     Tie,
 }
 

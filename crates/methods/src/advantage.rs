@@ -1,0 +1,45 @@
+//! How much better a token or a response was than expected.
+
+use crate::Moments;
+
+/// Generalised advantage estimation over one response. `values[t]` is read before token t is chosen, and
+/// the value after the last token is zero.
+pub fn generalised(rewards: &[f64], values: &[f64], gamma: f64, lambda: f64) -> Vec<f64> {
+    let mut advantages = vec![0.0; rewards.len()];
+    let (mut next_value, mut next_advantage) = (0.0, 0.0);
+    for t in (0..rewards.len()).rev() {
+        let delta = rewards[t] + gamma * next_value - values[t];
+        advantages[t] = delta + gamma * lambda * next_advantage;
+        (next_value, next_advantage) = (values[t], advantages[t]);
+    }
+    advantages
+}
+
+pub fn whitened(advantage: f64, batch: Moments) -> f64 {
+    (advantage - batch.mean()) / (batch.variance() + 1e-8).sqrt()
+}
+
+/// What a response's reward is compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Baseline {
+    /// The mean of the group's other responses: RLOO.
+    LeaveOneOut,
+    /// The mean of the whole group: GRPO.
+    GroupMean,
+}
+
+/// Rewards of one group, less their baseline. Rewards that differ by no more than `resolution`, or by
+/// rounding, are equal and give exact zeros: dividing by a spread, or Adam, would make a full step of
+/// any residue.
+pub fn within_group(rewards: &[f64], baseline: Baseline, resolution: f64) -> Vec<f64> {
+    let mean = rewards.iter().copied().collect::<Moments>().mean();
+    if rewards.iter().all(|reward| (reward - mean).abs() <= resolution + 1e-12 * mean.abs()) {
+        return vec![0.0; rewards.len()];
+    }
+    let size = rewards.len() as f64;
+    let scale = match baseline {
+        Baseline::LeaveOneOut => size / (size - 1.0),
+        Baseline::GroupMean => 1.0,
+    };
+    rewards.iter().map(|reward| scale * (reward - mean)).collect()
+}

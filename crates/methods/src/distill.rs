@@ -1,0 +1,112 @@
+//! On-policy distillation: sample the student, and at each prefix it visits lower KL(student ‖ teacher).
+
+use crate::rollout::{Roller, Rollout};
+use crate::{Aim, LanguageModel, Method, Moments, Plan, Prompt, Result, Sampling, Step, Student, Target};
+
+pub struct Distill<'a, P, T> {
+    pub policy: &'a mut P,
+    pub teacher: &'a T,
+    pub prompts: &'a [Prompt],
+    pub held_out: &'a [Prompt],
+    pub settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub sampling: Sampling,
+    pub responses_per_prompt: usize,
+    pub estimate: Estimate,
+}
+
+/// How the KL at a prefix is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Estimate {
+    /// Summed exactly over the vocabulary.
+    Vocabulary,
+    /// From the sampled token alone.
+    Sampled,
+}
+
+impl Settings {
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        plan.check(self.responses_per_prompt)?;
+        self.sampling.check()
+    }
+
+    /// Both models are read at the same temperature, so any temperature has the teacher as its optimum.
+    pub fn aim(&self) -> Aim {
+        Aim::at(Target::Teacher)
+    }
+}
+
+impl<P: Student<T>, T: LanguageModel> Method for Distill<'_, P, T> {
+    type State = ();
+    type Model = P;
+
+    fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
+        let Settings { sampling, responses_per_prompt, estimate } = self.settings;
+        // The exact form runs the teacher beside the student, and needs no pass of it before.
+        let rollout =
+            self.roller(estimate == Estimate::Sampled).roll(self.prompts, responses_per_prompt, step)?;
+        let tokens = step.trained_tokens(&rollout.all())?;
+        let kls: Vec<f64> = match estimate {
+            Estimate::Vocabulary => {
+                let kls = self.policy.learn_from(
+                    self.teacher,
+                    &rollout.all(),
+                    sampling.temperature,
+                    1.0 / tokens,
+                )?;
+                kls.iter().map(|response| response.iter().sum()).collect()
+            }
+            Estimate::Sampled => self.learn_sampled_tokens(&rollout, tokens)?,
+        };
+
+        let loss = step.sum(kls.iter().sum())? / tokens;
+        let norm = step.update(self.policy, loss)?;
+        step.record("loss", loss);
+        step.record("grad_norm", norm);
+        step.record_mean("kl", kls.iter().copied().collect::<Moments>())?;
+        step.report.samples.iter_mut().zip(kls).for_each(|(sample, kl)| sample.kl = kl);
+        Ok(())
+    }
+
+    fn evaluate(&self, step: &mut Step) -> Result<()> {
+        self.roller(true).evaluate(self.held_out, step)
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        self.settings.check(plan)
+    }
+
+    fn model(&self) -> &P {
+        self.policy
+    }
+
+    fn rows(&self) -> usize {
+        self.prompts.len()
+    }
+
+    fn held_out_rows(&self) -> usize {
+        self.held_out.len()
+    }
+
+    fn group(&self) -> usize {
+        self.settings.responses_per_prompt
+    }
+}
+
+impl<P: Student<T>, T: LanguageModel> Distill<'_, P, T> {
+    fn roller(&self, with_teacher: bool) -> Roller<'_> {
+        let reference = with_teacher.then_some(self.teacher as &dyn LanguageModel);
+        Roller { policy: self.policy, reference, reward: None, sampling: self.settings.sampling }
+    }
+
+    /// Raises each sampled token's log-probability with weight ℓ_teacher − ℓ. Returns the responses' KLs.
+    fn learn_sampled_tokens(&mut self, rollout: &Rollout, tokens: f64) -> Result<Vec<f64>> {
+        self.policy.learn_tokens(&rollout.all(), self.settings.sampling.temperature, &mut |at, score| {
+            (score.log_prob - rollout.reference_log_probs(at.sequence)[at.token]) / tokens
+        })?;
+        Ok((0..rollout.len()).map(|response| rollout.kl(response)).collect())
+    }
+}

@@ -1,0 +1,61 @@
+/// An error from a model, a reward or a host, passed through with its own message.
+pub type External = Box<dyn std::error::Error + Send + Sync>;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{problem}\nhint: {remedy}")]
+    Setting { problem: String, remedy: &'static str },
+
+    #[error("there are no rows to train on")]
+    NoRows,
+
+    #[error("the reward gave {got} values for {expected} responses")]
+    RewardCount { expected: usize, got: usize },
+
+    #[error("the reward gave {0} for a response\nhint: every reward must be a finite number")]
+    RewardNotFinite(f64),
+
+    #[error(
+        "the loss or its gradient was not finite in {steps} steps in a row, up to step {last}\n\
+         hint: lower --learning-rate"
+    )]
+    Diverged { steps: u32, last: u64 },
+
+    #[error(
+        "rejection sampling kept none of its {proposed} samples at β = {beta}: the best reward was {best}, \
+         and the bound is {bound}\nhint: --beta {suggested:.2e} would keep about a tenth of them"
+    )]
+    NothingKept { proposed: usize, beta: f64, best: f64, bound: f64, suggested: f64 },
+
+    #[error(transparent)]
+    External(#[from] External),
+}
+
+impl Error {
+    pub fn external(error: impl Into<External>) -> Self {
+        Self::External(error.into())
+    }
+}
+
+/// Refuses a setting unless `holds`.
+pub(crate) fn require(holds: bool, problem: impl Into<String>, remedy: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Setting { problem: problem.into(), remedy }) }
+}
+
+pub(crate) fn require_positive(flag: &str, value: f64) -> Result<()> {
+    require(value > 0.0 && value.is_finite(), format!("{flag} is {value}"), "give a number above 0")
+}
+
+pub(crate) fn require_not_negative(flag: &str, value: f64) -> Result<()> {
+    require(
+        value >= 0.0 && value.is_finite(),
+        format!("{flag} is {value}"),
+        "give a number that is 0 or more",
+    )
+}
+
+pub(crate) fn require_fraction(flag: &str, value: f64) -> Result<()> {
+    require((0.0..=1.0).contains(&value), format!("{flag} is {value}"), "give a number from 0 to 1")
+}

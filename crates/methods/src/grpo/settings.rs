@@ -1,0 +1,128 @@
+use crate::advantage::Baseline;
+use crate::error::{require, require_not_negative, require_positive};
+use crate::loss::ClipRange;
+use crate::{Aim, Departure, Error, Plan, Result, Sampling, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub beta: f64,
+    pub kl: KlPenalty,
+    pub sampling: Sampling,
+    pub group: usize,
+    pub baseline: Baseline,
+    pub scale: Scale,
+    pub aggregation: Aggregation,
+    pub clip_range: ClipRange,
+    /// Updates on each batch of samples.
+    pub iterations: usize,
+}
+
+/// Where the KL is charged, and with which estimator. The other combinations make no sense.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KlPenalty {
+    RewardK1,
+    LossK2,
+    LossK3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KlPlace {
+    Reward,
+    Loss,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KlEstimator {
+    K1,
+    K2,
+    K3,
+}
+
+/// Whose standard deviation advantages are divided by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scale {
+    Group,
+    Batch,
+    None,
+}
+
+/// What a token's loss is divided by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aggregation {
+    /// Its response's length × the number of responses: GRPO as published.
+    PerSequence,
+    /// The number of tokens in the step: DAPO.
+    PerToken,
+    /// The length limit × the number of responses: Dr. GRPO.
+    Constant,
+}
+
+impl KlPenalty {
+    /// With no estimator named, the reward takes k1 and the loss k3.
+    pub fn new(place: KlPlace, estimator: Option<KlEstimator>) -> Result<Self> {
+        let refuse = |problem: &str, remedy| Err(Error::Setting { problem: problem.into(), remedy });
+        match (place, estimator) {
+            (KlPlace::Reward, None | Some(KlEstimator::K1)) => Ok(Self::RewardK1),
+            (KlPlace::Loss, Some(KlEstimator::K2)) => Ok(Self::LossK2),
+            (KlPlace::Loss, None | Some(KlEstimator::K3)) => Ok(Self::LossK3),
+            (KlPlace::Loss, Some(KlEstimator::K1)) => refuse(
+                "k1 in the loss penalises nothing: its gradient is zero on average",
+                "use --kl-in reward, or --kl-estimator k2 or k3",
+            ),
+            (KlPlace::Reward, Some(KlEstimator::K2 | KlEstimator::K3)) => refuse(
+                "k2 or k3 in the reward follows the gradient of no KL",
+                "use --kl-estimator k1, or --kl-in loss",
+            ),
+        }
+    }
+}
+
+impl Settings {
+    /// RLOO's defaults, which aim at π*.
+    pub fn rloo(max_tokens: usize) -> Self {
+        Self {
+            beta: 0.05,
+            kl: KlPenalty::RewardK1,
+            sampling: Sampling { temperature: 1.0, max_tokens },
+            group: 8,
+            baseline: Baseline::LeaveOneOut,
+            scale: Scale::None,
+            aggregation: Aggregation::Constant,
+            clip_range: ClipRange::symmetric(0.2),
+            iterations: 1,
+        }
+    }
+
+    /// GRPO's defaults, which aim at π* too: the KL is in the reward.
+    pub fn grpo(max_tokens: usize) -> Self {
+        let rloo = Self::rloo(max_tokens);
+        Self {
+            baseline: Baseline::GroupMean,
+            scale: Scale::Group,
+            aggregation: Aggregation::PerToken,
+            ..rloo
+        }
+    }
+
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        require(
+            self.group >= 2,
+            format!("--num-generations is {}, so a response has no others to be compared with", self.group),
+            "sample 2 or more responses to each prompt (8 is usual), or use `pistar ppo`",
+        )?;
+        plan.check(self.group)?;
+        self.sampling.check()?;
+        require_not_negative("--beta", self.beta)?;
+        require_positive("--epsilon", self.clip_range.low)?;
+        require_positive("--epsilon-high", self.clip_range.high)?;
+        require_positive("--num-iterations", self.iterations as f64)
+    }
+
+    pub fn aim(&self) -> Aim {
+        Aim::at(Target::Optimum { beta: self.beta })
+            .unless(self.beta == 0.0, Departure::NoKl)
+            .unless(self.beta > 0.0 && self.kl == KlPenalty::LossK2, Departure::KlInLossK2)
+            .unless(self.beta > 0.0 && self.kl == KlPenalty::LossK3, Departure::KlInLossK3)
+            .at_temperature(self.sampling.temperature)
+    }
+}

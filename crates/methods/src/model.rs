@@ -1,0 +1,151 @@
+//! The few verbs that methods need of a model. A transformer has them, and so does a lookup table.
+//!
+//! The `learn_*` verbs run the model forward, ask a closure for the loss's derivative with respect to
+//! each output, and add the resulting gradient to the one the model holds. They call the closure once
+//! for each output, in an order of their own choosing.
+
+use crate::{Pair, Prompt, RandomKey, Result, Sequence, Token};
+
+/// For each sequence, one number for each trained token.
+pub type PerToken = Vec<Vec<f64>>;
+
+/// The `token`-th trained token of the `sequence`-th sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub sequence: usize,
+    pub token: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TokenScore {
+    pub log_prob: f64,
+    /// Of the distribution that the token was chosen from.
+    pub entropy: f64,
+}
+
+/// From a token's place and the model's output there to the loss's derivative.
+pub type TokenLoss<'a, Output> = &'a mut dyn FnMut(Place, Output) -> f64;
+
+/// From a pair's index and the model's outputs for its two sides to the loss's two derivatives.
+pub type PairLoss<'a> = &'a mut dyn FnMut(usize, [f64; 2]) -> [f64; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    pub temperature: f64,
+    pub max_tokens: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SampleRequest<'a> {
+    pub prompt: &'a [Token],
+    pub key: RandomKey,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Response {
+    /// With the end token, if the model chose one.
+    pub tokens: Vec<Token>,
+    /// As the sampler saw them, at the sampling temperature.
+    pub log_probs: Vec<f64>,
+    /// False for a response that the length limit cut.
+    pub ended: bool,
+}
+
+pub trait LanguageModel {
+    /// One response for each request, which depends on that request alone.
+    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>>;
+
+    fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken>;
+}
+
+/// One AdamW step, with β₁ = 0.9, β₂ = 0.999 and ε = 1e-8.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Update {
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    /// What the gradient is multiplied by first, to clip it.
+    pub gradient_scale: f64,
+}
+
+impl Update {
+    pub const BETA1: f64 = 0.9;
+    pub const BETA2: f64 = 0.999;
+    pub const EPSILON: f64 = 1e-8;
+}
+
+/// A model that holds a gradient and an optimiser.
+pub trait Learner {
+    fn gradient_norm(&mut self) -> Result<f64>;
+
+    /// Applies the gradient and clears it.
+    fn step(&mut self, update: Update) -> Result<()>;
+
+    fn discard_gradient(&mut self);
+}
+
+pub trait Policy: LanguageModel + Learner {
+    /// For a loss that is a sum of terms, each of one trained token's log-probability.
+    fn learn_tokens(
+        &mut self,
+        sequences: &[&Sequence],
+        temperature: f64,
+        loss: TokenLoss<TokenScore>,
+    ) -> Result<()>;
+
+    /// For a loss on the total log-probabilities of a pair's two sides.
+    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()>;
+}
+
+/// A policy that can compare its whole next-token distribution with a teacher's.
+pub trait Student<Teacher>: Policy {
+    /// For the loss `weight` · Σ KL(student ‖ teacher), over the distributions that the trained tokens were
+    /// chosen from. Returns the terms of the sum.
+    fn learn_from(
+        &mut self,
+        teacher: &Teacher,
+        sequences: &[&Sequence],
+        temperature: f64,
+        weight: f64,
+    ) -> Result<PerToken>;
+}
+
+/// A value for each trained token, read before that token is chosen.
+pub trait Critic: Learner {
+    fn values(&self, sequences: &[&Sequence]) -> Result<PerToken>;
+
+    fn learn_values(&mut self, sequences: &[&Sequence], loss: TokenLoss<f64>) -> Result<()>;
+}
+
+/// One score for a sequence, read at its last token.
+pub trait Scorer: Learner {
+    fn scores(&self, sequences: &[&Sequence]) -> Result<Vec<f64>>;
+
+    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()>;
+}
+
+/// A prompt and one response sampled for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Episode {
+    pub prompt: Prompt,
+    pub response: Response,
+}
+
+impl Episode {
+    pub fn sequence(&self) -> Sequence {
+        Sequence::from_response(&self.prompt.tokens, &self.response.tokens)
+    }
+}
+
+pub trait Reward {
+    fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>>;
+
+    /// The reward of a typical response, where the source knows it.
+    fn center(&self) -> f64 {
+        0.0
+    }
+
+    /// A number that no reward exceeds, where the source knows one.
+    fn upper_bound(&self) -> Option<f64> {
+        None
+    }
+}

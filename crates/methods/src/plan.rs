@@ -1,0 +1,67 @@
+//! The settings of the training loop, which every method shares.
+
+use crate::error::{require, require_fraction, require_not_negative, require_positive};
+use crate::{Result, Schedule};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Length {
+    /// Each epoch ends with what is left of it, so its last step may be smaller.
+    Epochs(f64),
+    /// Every step is full, and the data is cycled as often as that takes.
+    Steps(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Plan {
+    pub length: Length,
+    /// Over all ranks: sequences, pairs, or sampled responses.
+    pub batch_size: usize,
+    pub schedule: Schedule,
+    pub weight_decay: f64,
+    pub max_grad_norm: Option<f64>,
+    pub seed: u64,
+    pub shuffle: bool,
+    /// Held-out rows are evaluated this often, and after the last step.
+    pub eval_steps: Option<u64>,
+}
+
+impl Plan {
+    /// `group` is how many of the batch's items come from one row: the responses to a prompt, or 1.
+    pub fn check(&self, group: usize) -> Result<()> {
+        match self.length {
+            Length::Epochs(epochs) => require_positive("--num-train-epochs", epochs)?,
+            Length::Steps(steps) => require_positive("--max-steps", steps as f64)?,
+        }
+        require_positive(
+            "--per-device-train-batch-size × --gradient-accumulation-steps",
+            self.batch_size as f64,
+        )?;
+        require_positive("--num-generations", group as f64)?;
+        require(
+            self.batch_size.is_multiple_of(group),
+            format!("a step's {} responses can't be split into groups of {group}", self.batch_size),
+            "make --per-device-train-batch-size × --gradient-accumulation-steps a multiple of --num-generations",
+        )?;
+        require_not_negative("--learning-rate", self.schedule.peak)?;
+        require_fraction("--min-lr-rate", self.schedule.floor)?;
+        require_not_negative("--weight-decay", self.weight_decay)?;
+        self.max_grad_norm.map_or(Ok(()), |norm| require_positive("--max-grad-norm", norm))?;
+        self.eval_steps.map_or(Ok(()), |steps| require_positive("--eval-steps", steps as f64))
+    }
+
+    pub fn total_steps(&self, rows: usize, group: usize) -> u64 {
+        match self.length {
+            Length::Steps(steps) => steps,
+            Length::Epochs(epochs) => (epochs * rows.div_ceil(self.batch_size / group) as f64).ceil() as u64,
+        }
+    }
+
+    /// How many rows the step takes that starts after `seen` of them.
+    pub(crate) fn rows_in_step(&self, seen: u64, rows: usize, group: usize) -> usize {
+        let full = self.batch_size / group;
+        match self.length {
+            Length::Steps(_) => full,
+            Length::Epochs(_) => full.min(rows - (seen % rows as u64) as usize),
+        }
+    }
+}

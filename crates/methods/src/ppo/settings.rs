@@ -1,0 +1,105 @@
+use crate::error::{require, require_fraction, require_not_negative, require_positive};
+use crate::{AdaptiveKl, Aim, Departure, Plan, Result, Sampling, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    /// The price of a nat of KL; with `adaptive_kl`, its first value.
+    pub beta: f64,
+    pub adaptive_kl: Option<AdaptiveKl>,
+    pub sampling: Sampling,
+    pub responses_per_prompt: usize,
+    pub epochs: usize,
+    pub minibatches: usize,
+    pub clip_range: f64,
+    pub value_clip_range: Option<f64>,
+    pub gamma: f64,
+    pub lambda: f64,
+    pub whiten_advantages: bool,
+    /// Taken from the reward of a response that the length limit cut.
+    pub missing_end_penalty: f64,
+    /// The critic's peak rate, where it isn't the policy's.
+    pub critic_learning_rate: Option<f64>,
+    pub pretraining: Option<PretrainingMix>,
+}
+
+/// Each update also takes `coefficient` × the next-token loss on `rows` rows of pretraining text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PretrainingMix {
+    pub coefficient: f64,
+    pub rows: usize,
+}
+
+impl Settings {
+    /// The defaults, which aim at π*.
+    pub fn new(max_tokens: usize) -> Self {
+        Self {
+            beta: 0.05,
+            adaptive_kl: None,
+            sampling: Sampling { temperature: 1.0, max_tokens },
+            responses_per_prompt: 1,
+            epochs: 4,
+            minibatches: 1,
+            clip_range: 0.2,
+            value_clip_range: Some(0.2),
+            gamma: 1.0,
+            lambda: 0.95,
+            whiten_advantages: true,
+            missing_end_penalty: 0.0,
+            critic_learning_rate: None,
+            pretraining: None,
+        }
+    }
+
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        plan.check(self.responses_per_prompt)?;
+        self.sampling.check()?;
+        require_not_negative("--beta", self.beta)?;
+        require_positive("--num-ppo-epochs", self.epochs as f64)?;
+        require(
+            (1..=plan.batch_size).contains(&self.minibatches),
+            format!(
+                "a step's {} responses can't be cut into {} minibatches",
+                plan.batch_size, self.minibatches
+            ),
+            "give a --num-mini-batches from 1 to the number of responses in a step",
+        )?;
+        require_positive("--cliprange", self.clip_range)?;
+        require_fraction("--gamma", self.gamma)?;
+        require_fraction("--lam", self.lambda)?;
+        require_not_negative("--missing-eos-penalty", self.missing_end_penalty)?;
+        if let Some(range) = self.value_clip_range {
+            require_positive("--cliprange-value", range)?;
+        }
+        if let Some(rate) = self.critic_learning_rate {
+            require_not_negative("--critic-learning-rate", rate)?;
+        }
+        if let Some(mix) = self.pretraining {
+            require_not_negative("--ptx-coef", mix.coefficient)?;
+            require_positive("--ptx-batch-size", mix.rows as f64)?;
+        }
+        if let Some(control) = self.adaptive_kl {
+            require_positive("--target-kl", control.target)?;
+            require(
+                self.beta > 0.0,
+                "--target-kl steers β by multiplying it, and β is 0",
+                "give a --beta above 0",
+            )?;
+            require(
+                control.horizon > AdaptiveKl::LARGEST_ERROR * plan.batch_size as f64,
+                format!("--kl-horizon {} is so short that one step could make β negative", control.horizon),
+                "give a horizon of at least one step's responses",
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn aim(&self) -> Aim {
+        let fixed = Target::Optimum { beta: self.beta };
+        Aim::at(self.adaptive_kl.map_or(fixed, |control| Target::OptimumAtKl { kl: control.target }))
+            .unless(self.beta == 0.0, Departure::NoKl)
+            .unless(self.gamma < 1.0, Departure::Discount { gamma: self.gamma })
+            .at_temperature(self.sampling.temperature)
+            .unless(self.missing_end_penalty != 0.0, Departure::EndPenalty)
+            .unless(self.pretraining.is_some_and(|mix| mix.coefficient > 0.0), Departure::Pretraining)
+    }
+}

@@ -1,0 +1,201 @@
+//! Sampling a step's responses and scoring them: the first half of every on-policy method.
+
+use crate::error::{require, require_positive};
+use crate::{
+    Episode, Error, LanguageModel, Moments, PerToken, Prompt, Purpose, RandomKey, Result, Reward, Sample,
+    SampleRequest, Sampling, Sequence, Step,
+};
+
+/// Responses sampled from π_old, a prompt's group together.
+pub struct Rollout {
+    pub episodes: Vec<Episode>,
+    pub sequences: Vec<Sequence>,
+    /// `None` where the method has no reference.
+    reference_log_probs: Option<PerToken>,
+    pub rewards: Option<Vec<f64>>,
+}
+
+/// The models and settings that make a rollout.
+pub(crate) struct Roller<'a> {
+    pub policy: &'a dyn LanguageModel,
+    pub reference: Option<&'a dyn LanguageModel>,
+    pub reward: Option<&'a dyn Reward>,
+    pub sampling: Sampling,
+}
+
+impl Sampling {
+    pub fn check(&self) -> Result<()> {
+        require(
+            self.temperature > 0.0 && self.temperature.is_finite(),
+            format!("--temperature is {}, and training needs samples that vary", self.temperature),
+            "leave it at 1",
+        )?;
+        require_positive("--max-completion-length", self.max_tokens as f64)
+    }
+}
+
+impl Roller<'_> {
+    /// Samples `group` responses to each of the step's prompts, and records what they were like.
+    pub fn roll(&self, prompts: &[Prompt], group: usize, step: &mut Step) -> Result<Rollout> {
+        let episodes = self.sample(prompts, group, Purpose::Sampling, step)?;
+        let rollout = self.score(episodes)?;
+        rollout.record(&TRAINING, step)?;
+        Ok(rollout)
+    }
+
+    /// The same for one response to each held-out prompt.
+    pub fn evaluate(&self, prompts: &[Prompt], step: &mut Step) -> Result<()> {
+        self.score(self.sample(prompts, 1, Purpose::Evaluation, step)?)?.record(&EVALUATION, step)
+    }
+
+    fn sample(
+        &self,
+        prompts: &[Prompt],
+        group: usize,
+        purpose: Purpose,
+        step: &Step,
+    ) -> Result<Vec<Episode>> {
+        sample_groups(
+            self.policy,
+            &step.select(prompts),
+            group,
+            self.sampling,
+            step.key(purpose),
+            step.first_row,
+        )
+    }
+
+    fn score(&self, episodes: Vec<Episode>) -> Result<Rollout> {
+        let sequences: Vec<Sequence> = episodes.iter().map(Episode::sequence).collect();
+        let all: Vec<&Sequence> = sequences.iter().collect();
+        let reference_log_probs = self
+            .reference
+            .map(|reference| reference.log_probs(&all, self.sampling.temperature))
+            .transpose()?;
+        let rewards = self.reward.map(|reward| checked_rewards(reward, &episodes)).transpose()?;
+        Ok(Rollout { episodes, sequences, reference_log_probs, rewards })
+    }
+}
+
+/// `group` responses to each prompt. `first_prompt` numbers them among all that share `key`.
+pub(crate) fn sample_groups(
+    model: &dyn LanguageModel,
+    prompts: &[&Prompt],
+    group: usize,
+    sampling: Sampling,
+    key: RandomKey,
+    first_prompt: usize,
+) -> Result<Vec<Episode>> {
+    let repeated = || prompts.iter().flat_map(|&prompt| std::iter::repeat_n(prompt, group));
+    let requests: Vec<SampleRequest> = (first_prompt * group..)
+        .zip(repeated())
+        .map(|(index, prompt)| SampleRequest { prompt: &prompt.tokens, key: key.at_index(index) })
+        .collect();
+    let responses = model.sample(&requests, sampling)?;
+    Ok(repeated()
+        .zip(responses)
+        .map(|(prompt, response)| Episode { prompt: prompt.clone(), response })
+        .collect())
+}
+
+pub(crate) fn checked_rewards(reward: &dyn Reward, episodes: &[Episode]) -> Result<Vec<f64>> {
+    let rewards = reward.rewards(episodes)?;
+    if rewards.len() != episodes.len() {
+        return Err(Error::RewardCount { expected: episodes.len(), got: rewards.len() });
+    }
+    match rewards.iter().find(|reward| !reward.is_finite()) {
+        Some(&bad) => Err(Error::RewardNotFinite(bad)),
+        None => Ok(rewards),
+    }
+}
+
+struct MetricNames {
+    reward: &'static str,
+    reward_spread: &'static str,
+    kl: &'static str,
+    length: &'static str,
+    cut: &'static str,
+    tokens: &'static str,
+}
+
+const TRAINING: MetricNames = MetricNames {
+    reward: "reward",
+    reward_spread: "reward_std",
+    kl: "kl",
+    length: "completions/mean_length",
+    cut: "completions/clipped_ratio",
+    tokens: "num_tokens",
+};
+
+const EVALUATION: MetricNames = MetricNames {
+    reward: "eval_reward",
+    reward_spread: "eval_reward_std",
+    kl: "eval_kl",
+    length: "eval_completions/mean_length",
+    cut: "eval_completions/clipped_ratio",
+    tokens: "eval_num_tokens",
+};
+
+impl Rollout {
+    pub fn len(&self) -> usize {
+        self.episodes.len()
+    }
+
+    pub fn all(&self) -> Vec<&Sequence> {
+        self.sequences.iter().collect()
+    }
+
+    /// ℓ_old of each token of a response, as the sampler saw it.
+    pub fn old_log_probs(&self, response: usize) -> &[f64] {
+        &self.episodes[response].response.log_probs
+    }
+
+    /// ℓ_ref of each token of a response. With no reference there is no KL to pay, which ℓ_old gives.
+    pub fn reference_log_probs(&self, response: usize) -> &[f64] {
+        self.reference_log_probs.as_ref().map_or(self.old_log_probs(response), |all| &all[response])
+    }
+
+    /// ℓ_old − ℓ_ref of each token of a response.
+    pub fn token_kls(&self, response: usize) -> impl Iterator<Item = f64> + '_ {
+        self.old_log_probs(response)
+            .iter()
+            .zip(self.reference_log_probs(response))
+            .map(|(old, reference)| old - reference)
+    }
+
+    pub fn kl(&self, response: usize) -> f64 {
+        self.token_kls(response).sum()
+    }
+
+    pub fn kls(&self) -> Moments {
+        (0..self.len()).map(|response| self.kl(response)).collect()
+    }
+
+    /// Zero where the method has no reward.
+    pub fn reward(&self, response: usize) -> f64 {
+        self.rewards.as_ref().map_or(0.0, |rewards| rewards[response])
+    }
+
+    fn record(&self, names: &MetricNames, step: &mut Step) -> Result<()> {
+        if let Some(rewards) = &self.rewards {
+            let rewards = rewards.iter().copied().collect::<Moments>().over(step.ranks)?;
+            step.record(names.reward, rewards.mean());
+            step.record(names.reward_spread, rewards.spread());
+        }
+        if self.reference_log_probs.is_some() {
+            step.record_mean(names.kl, self.kls())?;
+        }
+        let responses = || self.episodes.iter().map(|episode| &episode.response);
+        step.record_mean(names.length, responses().map(|response| response.tokens.len() as f64).collect())?;
+        step.record_mean(names.cut, responses().map(|response| f64::from(!response.ended)).collect())?;
+        step.record_tokens(names.tokens, &self.sequences)?;
+        step.report.samples = (0..self.len())
+            .map(|i| Sample {
+                episode: self.episodes[i].clone(),
+                reward: self.rewards.as_ref().map(|rewards| rewards[i]),
+                kl: self.kl(i),
+            })
+            .collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Supervised fine-tuning: the mean of −log π over the responses' tokens.
+
+use crate::{Aim, Method, Moments, Policy, Result, Sequence, Step, Target};
+
+pub struct Sft<'a, P> {
+    pub policy: &'a mut P,
+    pub sequences: &'a [Sequence],
+    pub held_out: &'a [Sequence],
+}
+
+pub fn aim() -> Aim {
+    Aim::at(Target::Demonstrations)
+}
+
+impl<P: Policy> Method for Sft<'_, P> {
+    type State = ();
+    type Model = P;
+
+    fn model(&self) -> &P {
+        self.policy
+    }
+
+    fn rows(&self) -> usize {
+        self.sequences.len()
+    }
+
+    fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
+        let batch = step.select(self.sequences);
+        let (loss, entropy) = learn_next_tokens(self.policy, &batch, 1.0, step)?;
+        let loss = step.record_mean("loss", loss)?;
+        let norm = step.update(self.policy, loss)?;
+        step.record("grad_norm", norm);
+        step.record_mean("entropy", entropy)?;
+        step.record_tokens("num_tokens", batch)
+    }
+
+    fn held_out_rows(&self) -> usize {
+        self.held_out.len()
+    }
+
+    fn evaluate(&self, step: &mut Step) -> Result<()> {
+        let log_probs = self.policy.log_probs(&step.select(self.held_out), 1.0)?;
+        step.record_mean("eval_loss", log_probs.iter().flatten().map(|log_prob| -log_prob).collect())?;
+        Ok(())
+    }
+}
+
+/// Adds the gradient of `weight` × the next-token loss. Returns the tokens' losses and entropies.
+pub(crate) fn learn_next_tokens(
+    policy: &mut impl Policy,
+    batch: &[&Sequence],
+    weight: f64,
+    step: &Step,
+) -> Result<(Moments, Moments)> {
+    let tokens = step.trained_tokens(batch)?;
+    let (mut loss, mut entropy) = (Moments::default(), Moments::default());
+    policy.learn_tokens(batch, 1.0, &mut |_, score| {
+        loss.add(-score.log_prob);
+        entropy.add(score.entropy);
+        -weight / tokens
+    })?;
+    Ok((loss, entropy))
+}

@@ -1,0 +1,70 @@
+//! Means and spreads that can be added up across micro-batches and ranks.
+
+use crate::{Ranks, Result};
+
+/// A running mean and variance, by Welford's method: sums of squares lose small spreads around large means.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Moments {
+    count: f64,
+    mean: f64,
+    squared_deviations: f64,
+}
+
+impl Moments {
+    pub fn add(&mut self, value: f64) {
+        self.count += 1.0;
+        let deviation = value - self.mean;
+        self.mean += deviation / self.count;
+        self.squared_deviations += deviation * (value - self.mean);
+    }
+
+    pub fn add_flag(&mut self, flag: bool) {
+        self.add(f64::from(flag));
+    }
+
+    pub fn count(&self) -> f64 {
+        self.count
+    }
+
+    /// Zero for no values.
+    pub fn mean(&self) -> f64 {
+        self.mean
+    }
+
+    /// The unbiased estimate; zero for fewer than two values.
+    pub fn variance(&self) -> f64 {
+        self.squared_deviations / (self.count - 1.0).max(1.0)
+    }
+
+    pub fn spread(&self) -> f64 {
+        self.variance().sqrt()
+    }
+
+    /// The moments of all ranks' values together.
+    pub fn over(self, ranks: &dyn Ranks) -> Result<Self> {
+        let mut sums = [self.count, self.count * self.mean];
+        ranks.sum(&mut sums)?;
+        let [count, total] = sums;
+        let mean = total / count.max(1.0);
+        let mut squares = [self.squared_deviations + self.count * (self.mean - mean).powi(2)];
+        ranks.sum(&mut squares)?;
+        Ok(Self { count, mean, squared_deviations: squares[0] })
+    }
+}
+
+impl FromIterator<f64> for Moments {
+    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+        let mut moments = Self::default();
+        values.into_iter().for_each(|value| moments.add(value));
+        moments
+    }
+}
+
+/// Pearson's correlation; zero where either side is constant.
+pub fn correlation(points: &[(f64, f64)]) -> f64 {
+    let x: Moments = points.iter().map(|point| point.0).collect();
+    let y: Moments = points.iter().map(|point| point.1).collect();
+    let together: f64 = points.iter().map(|point| (point.0 - x.mean) * (point.1 - y.mean)).sum();
+    let apart = (x.squared_deviations * y.squared_deviations).sqrt();
+    if apart > 0.0 { together / apart } else { 0.0 }
+}

@@ -1,0 +1,141 @@
+//! The one loop that runs every method.
+
+use std::ops::ControlFlow;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::order::RowStream;
+use crate::{Error, Plan, Purpose, RandomKey, Ranks, Report, Result, Step};
+
+const MOST_SKIPPED_IN_A_ROW: u32 = 5;
+
+pub trait Method {
+    /// What the method carries from step to step, besides its models.
+    type State: Default + Serialize + DeserializeOwned;
+    type Model;
+
+    /// The model that the run is for.
+    fn model(&self) -> &Self::Model;
+
+    /// The number of training rows.
+    fn rows(&self) -> usize;
+
+    /// How many of a batch's items come from one row.
+    fn group(&self) -> usize {
+        1
+    }
+
+    /// Refuses settings that can't work.
+    fn check(&self, plan: &Plan) -> Result<()> {
+        plan.check(self.group())
+    }
+
+    /// Trains on `step.rows`.
+    fn step(&mut self, state: &mut Self::State, step: &mut Step) -> Result<()>;
+
+    /// The number of held-out rows.
+    fn held_out_rows(&self) -> usize;
+
+    /// Measures the model on `step.rows` of the held-out rows.
+    fn evaluate(&self, step: &mut Step) -> Result<()>;
+}
+
+/// All of a run's state apart from its models. Random keys follow from the seed and the step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunState<S> {
+    pub steps_done: u64,
+    pub rows_seen: u64,
+    /// Updates whose loss or gradient was not finite.
+    pub skipped_updates: u64,
+    pub skipped_in_a_row: u32,
+    pub method: S,
+}
+
+/// Whoever runs the loop: it logs, saves, and says when to stop.
+pub trait Host<M: Method> {
+    /// Called after each step. Breaking ends the run in a state from which `train` can go on.
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<ControlFlow<()>>;
+
+    /// Called after `stepped`, for the steps that end with an evaluation.
+    fn evaluated(&mut self, _state: &RunState<M::State>, _report: Report) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<M: Method, F: FnMut(&M, &RunState<M::State>, Report)> Host<M> for F {
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<ControlFlow<()>> {
+        self(method, state, report);
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+/// Takes a run from `state` to the end of the plan, or to where the host stops it.
+pub fn train<M: Method>(
+    method: &mut M,
+    plan: &Plan,
+    state: &mut RunState<M::State>,
+    ranks: &dyn Ranks,
+    host: &mut impl Host<M>,
+) -> Result<()> {
+    let (rows, group) = (method.rows(), method.group());
+    method.check(plan)?;
+    if rows == 0 {
+        return Err(Error::NoRows);
+    }
+    let total = plan.total_steps(rows, group);
+    let mut stream =
+        RowStream::new(rows, plan.shuffle.then(|| RandomKey::new(plan.seed, Purpose::DataOrder)));
+
+    while state.steps_done < total {
+        let batch = stream.take(state.rows_seen, plan.rows_in_step(state.rows_seen, rows, group));
+        let rate_factor = plan.schedule.factor(state.steps_done, total);
+        let mut step = Step { done: state.steps_done, rate_factor, ..begin(&batch, plan, ranks) };
+        method.step(&mut state.method, &mut step)?;
+
+        state.steps_done += 1;
+        state.rows_seen += batch.len() as u64;
+        state.count_skipped(&step.applied)?;
+        step.record("learning_rate", plan.schedule.peak * rate_factor);
+        step.record("epoch", state.rows_seen as f64 / rows as f64);
+        if state.skipped_updates > 0 {
+            step.record("skipped_updates", state.skipped_updates as f64);
+        }
+
+        if host.stepped(method, state, step.report)?.is_break() {
+            break;
+        }
+        let due = plan.eval_steps.is_some_and(|every| state.steps_done.is_multiple_of(every));
+        if (due || state.steps_done == total) && method.held_out_rows() > 0 {
+            host.evaluated(state, evaluate(method, plan, ranks)?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Measures the model on all held-out rows. Every evaluation of a run uses the same random numbers, so
+/// differences between two of them come from the model.
+pub fn evaluate<M: Method>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<Report> {
+    let rows: Vec<usize> = (0..method.held_out_rows()).collect();
+    let mut step = begin(&rows, plan, ranks);
+    method.evaluate(&mut step)?;
+    Ok(step.report)
+}
+
+fn begin<'a>(rows: &'a [usize], plan: &'a Plan, ranks: &'a dyn Ranks) -> Step<'a> {
+    let share = ranks.share(rows.len());
+    let (first_row, report, applied) = (share.start, Report::default(), Vec::new());
+    Step { done: 0, rows: &rows[share], first_row, plan, ranks, rate_factor: 0.0, report, applied }
+}
+
+impl<S> RunState<S> {
+    fn count_skipped(&mut self, applied: &[bool]) -> Result<()> {
+        let skipped = applied.iter().filter(|&&applied| !applied).count() as u32;
+        self.skipped_updates += u64::from(skipped);
+        // Counted by step, since a sound critic's updates would otherwise hide a broken policy's.
+        self.skipped_in_a_row = if skipped == 0 { 0 } else { self.skipped_in_a_row + 1 };
+        if self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW {
+            return Err(Error::Diverged { steps: self.skipped_in_a_row, last: self.steps_done });
+        }
+        Ok(())
+    }
+}
