@@ -56,6 +56,10 @@ impl Files {
         self.contents.iter().find(|(file, _)| *file == name).map(|(_, bytes)| &bytes[..])
     }
 
+    pub fn class(&self) -> Option<&str> {
+        self.config.get("tokenizer_class")?.as_str()
+    }
+
     /// `eos_token` and its like, as strings.
     pub fn named_tokens(&self) -> Object {
         // transformers reads the older special_tokens_map.json only when the config has no token table.

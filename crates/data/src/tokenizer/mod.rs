@@ -7,7 +7,7 @@ use std::path::Path;
 
 use pistar_methods::Token;
 use serde_json::Value;
-use tokenizers::AddedToken;
+use tokenizers::{AddedToken, PreTokenizerWrapper};
 
 pub use self::decode::TextStream;
 use self::files::{Files, Object};
@@ -45,6 +45,9 @@ impl Tokenizer {
         let json = files.get(files::TOKENIZER).ok_or_else(|| Error::NoTokenizer { folder: folder.into() })?;
         let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(damaged)?;
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
+        if files.class().is_some_and(|class| class.starts_with("GPT2Tokenizer")) {
+            skip_digit_splitting(&mut inner);
+        }
 
         let mut named = files.named_tokens();
         fill_from_model_config(&mut named, &inner, folder)?;
@@ -186,6 +189,16 @@ impl Tokenized {
     fn new(encoding: &tokenizers::Encoding, tokens: std::ops::Range<usize>) -> Self {
         let ends = encoding.get_offsets()[tokens.clone()].iter().map(|&(_, end)| end).collect();
         Self { ids: encoding.get_ids()[tokens].to_vec(), ends }
+    }
+}
+
+/// transformers 5 builds a `GPT2Tokenizer` without the step that SmolLM2's tokenizer.json has for digits. That
+/// changes the ids of whitespace before a digit, and a trained model is read back with transformers' ids.
+fn skip_digit_splitting(inner: &mut tokenizers::Tokenizer) {
+    if let Some(PreTokenizerWrapper::Sequence(steps)) = inner.get_pre_tokenizer()
+        && let &[PreTokenizerWrapper::Digits(_), PreTokenizerWrapper::ByteLevel(bytes)] = steps.as_ref()
+    {
+        inner.with_pre_tokenizer(Some(bytes));
     }
 }
 
