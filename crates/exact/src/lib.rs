@@ -1,0 +1,28 @@
+//! Languages small enough to enumerate, so that π* and every divergence are known exactly, and the
+//! experiments that measure the real trainers against them. Internal to pistar: this API may change.
+
+mod critic;
+mod distribution;
+mod enumerated;
+mod lab;
+mod language;
+mod parameters;
+mod problem;
+mod reward;
+mod route;
+mod scorer;
+mod shape;
+mod subject;
+mod table;
+
+pub use critic::TableCritic;
+pub use distribution::{Distribution, PerResponse};
+pub use lab::{Lab, Outcome, Point, Trainer};
+pub use language::{Language, LanguageError, Lengths};
+pub use problem::{Position, Problem};
+pub use reward::RewardTable;
+pub use route::Route;
+pub use scorer::LinearScorer;
+pub use shape::Shape;
+pub use subject::{Budget, Subject, TableSubject};
+pub use table::Table;

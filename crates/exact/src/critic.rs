@@ -1,0 +1,72 @@
+use pistar_methods::{Critic, Learner, PerToken, Place, Result, Sequence, TokenLoss, Update};
+
+use crate::{Problem, Shape};
+
+/// One value for each (prompt, prefix). It has no learning rate: over one batch's epochs, each visited
+/// value moves halfway to the mean of its targets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableCritic {
+    shape: Shape,
+    values: Vec<f64>,
+    /// The share of its error that one update takes from a value.
+    share: f64,
+    gradient: Vec<f64>,
+    /// The value loss's second derivative: the share of the update's tokens that each context holds.
+    curvature: Vec<f64>,
+}
+
+impl TableCritic {
+    /// Every value starts at the reference's mean reward on its prompt.
+    pub fn new(problem: &Problem, epochs: usize) -> Self {
+        let shape = problem.shape();
+        let means =
+            problem.reference.expectations(|prompt, response| problem.reward.values[prompt][response]);
+        Self {
+            shape,
+            values: means.iter().flat_map(|&mean| std::iter::repeat_n(mean, shape.prefixes())).collect(),
+            share: 1.0 - 0.5_f64.powf(1.0 / epochs as f64),
+            gradient: vec![0.0; shape.contexts()],
+            curvature: vec![0.0; shape.contexts()],
+        }
+    }
+}
+
+impl Learner for TableCritic {
+    fn gradient_norm(&mut self) -> Result<f64> {
+        Ok(self.gradient.iter().map(|slope| slope * slope).sum::<f64>().sqrt())
+    }
+
+    fn step(&mut self, _: Update) -> Result<()> {
+        for ((value, slope), &curvature) in self.values.iter_mut().zip(&self.gradient).zip(&self.curvature) {
+            if curvature > 0.0 {
+                *value -= self.share * slope / curvature;
+            }
+        }
+        self.discard_gradient();
+        Ok(())
+    }
+
+    fn discard_gradient(&mut self) {
+        self.gradient.fill(0.0);
+        self.curvature.fill(0.0);
+    }
+}
+
+impl Critic for TableCritic {
+    fn values(&self, sequences: &[&Sequence]) -> Result<PerToken> {
+        let read =
+            |sequence| Ok(self.shape.choices(sequence)?.map(|choice| self.values[choice.context]).collect());
+        sequences.iter().copied().map(read).collect()
+    }
+
+    fn learn_values(&mut self, sequences: &[&Sequence], loss: TokenLoss<f64>) -> Result<()> {
+        let tokens: usize = sequences.iter().map(|sequence| sequence.trained_count()).sum();
+        for (sequence, choices) in sequences.iter().enumerate() {
+            for (token, choice) in self.shape.choices(choices)?.enumerate() {
+                self.gradient[choice.context] += loss(Place { sequence, token }, self.values[choice.context]);
+                self.curvature[choice.context] += 1.0 / tokens as f64;
+            }
+        }
+        Ok(())
+    }
+}

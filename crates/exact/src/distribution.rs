@@ -1,0 +1,132 @@
+//! A policy written out response by response, and the exact quantities that this allows.
+
+use pistar_methods::loss::sigmoid;
+use pistar_methods::{LanguageModel, Pair, Purpose, RandomKey, Result, Sequence};
+
+use crate::{RewardTable, Shape};
+
+/// For each prompt, one number for each response.
+pub type PerResponse = Vec<Vec<f64>>;
+
+/// Quantities that are one number are means over the prompts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Distribution {
+    pub shape: Shape,
+    pub log_probs: PerResponse,
+}
+
+impl Distribution {
+    /// Asks the model about every response.
+    pub fn of(model: &dyn LanguageModel, shape: Shape) -> Result<Self> {
+        Self::of_sequences(model, shape, &shape.all_sequences().iter().collect::<Vec<_>>())
+    }
+
+    /// As `of`, for a caller that keeps `shape.all_sequences()`.
+    pub(crate) fn of_sequences(model: &dyn LanguageModel, shape: Shape, all: &[&Sequence]) -> Result<Self> {
+        let per_token = model.log_probs(all, 1.0)?;
+        let totals = |responses: &[Vec<f64>]| responses.iter().map(|tokens| tokens.iter().sum()).collect();
+        Ok(Self { shape, log_probs: per_token.chunks(shape.responses()).map(totals).collect() })
+    }
+
+    pub fn probabilities(&self) -> PerResponse {
+        self.log_probs
+            .iter()
+            .map(|responses| responses.iter().map(|log_prob| log_prob.exp()).collect())
+            .collect()
+    }
+
+    /// Each prompt's expectation of `value(prompt, response)`, which is not asked about impossible responses.
+    pub fn expectations(&self, value: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+        let of_prompt = |(prompt, probabilities): (usize, &Vec<f64>)| {
+            let possible = probabilities.iter().enumerate().filter(|&(_, &probability)| probability != 0.0);
+            possible.map(|(response, probability)| probability * value(prompt, response)).sum()
+        };
+        self.probabilities().iter().enumerate().map(of_prompt).collect()
+    }
+
+    pub fn mean_reward(&self, reward: &RewardTable) -> f64 {
+        mean(&self.expectations(|prompt, response| reward.values[prompt][response]))
+    }
+
+    /// KL(self ‖ other), in nats per response.
+    pub fn kl(&self, other: &Self) -> f64 {
+        mean(&self.expectations(|x, y| self.log_probs[x][y] - other.log_probs[x][y]))
+    }
+
+    /// Each prompt's log Z = log Σ self(y)·exp(r(y)/β).
+    pub fn log_partitions(&self, reward: &RewardTable, beta: f64) -> Vec<f64> {
+        self.tilted_logits(reward, beta).map(|logits| log_sum_exp(&logits)).collect()
+    }
+
+    /// self·exp(r/β)/Z: the optimum, when `self` is the reference.
+    pub fn tilted(&self, reward: &RewardTable, beta: f64) -> Self {
+        let normalised = |logits: Vec<f64>| {
+            let log_partition = log_sum_exp(&logits);
+            logits.iter().map(|logit| logit - log_partition).collect()
+        };
+        Self { shape: self.shape, log_probs: self.tilted_logits(reward, beta).map(normalised).collect() }
+    }
+
+    fn tilted_logits(&self, reward: &RewardTable, beta: f64) -> impl Iterator<Item = Vec<f64>> {
+        self.log_probs.iter().zip(&reward.values).map(move |(log_probs, rewards)| {
+            log_probs.iter().zip(rewards).map(|(log_prob, reward)| log_prob + reward / beta).collect()
+        })
+    }
+
+    /// Pairs of independent samples, labelled by a judge who prefers the first with probability σ(r₁ − r₂).
+    pub fn comparisons(&self, reward: &RewardTable, per_prompt: usize, seed: u64) -> Vec<Pair> {
+        let mut pairs = Vec::with_capacity(per_prompt * self.shape.prompts);
+        let sequences = self.shape.all_sequences();
+        for (prompt, probabilities) in self.probabilities().iter().enumerate() {
+            let mut uniforms = RandomKey::new(seed, Purpose::Sampling).at_index(prompt).uniforms();
+            let sequences = &sequences[prompt * probabilities.len()..];
+            let mut total = 0.0;
+            let cumulative: Vec<f64> = probabilities
+                .iter()
+                .map(|p| {
+                    total += p;
+                    total
+                })
+                .collect();
+            for _ in 0..per_prompt {
+                let [first, second] = [uniforms.draw(), uniforms.draw()]
+                    .map(|uniform| cumulative.partition_point(|&so_far| so_far <= uniform * total));
+                let lead = reward.values[prompt][first] - reward.values[prompt][second];
+                let (chosen, rejected) =
+                    if uniforms.draw() < sigmoid(lead) { (first, second) } else { (second, first) };
+                pairs.push(Pair::new(sequences[chosen].clone(), sequences[rejected].clone()));
+            }
+        }
+        pairs
+    }
+}
+
+pub(crate) fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    0.5 * (values[(values.len() - 1) / 2] + values[values.len() / 2])
+}
+
+pub(crate) fn largest(values: &[f64]) -> f64 {
+    values.iter().copied().fold(f64::NEG_INFINITY, f64::max)
+}
+
+fn log_sum_exp(logits: &[f64]) -> f64 {
+    let largest = largest(logits);
+    largest + logits.iter().map(|logit| (logit - largest).exp()).sum::<f64>().ln()
+}
+
+/// The outcome that a uniform number in [0, 1) falls on. Rounding never gives an impossible one.
+pub(crate) fn pick(probabilities: &[f64], mut uniform: f64) -> usize {
+    let mut picked = 0;
+    for (outcome, &probability) in probabilities.iter().enumerate() {
+        if probability > 0.0 && uniform >= 0.0 {
+            picked = outcome;
+        }
+        uniform -= probability;
+    }
+    picked
+}

@@ -1,0 +1,198 @@
+//! Runs the real trainers on a toy language, and measures exactly where they go.
+
+use pistar_methods::distill::{self, Distill};
+use pistar_methods::dpo::{self, Dpo};
+use pistar_methods::grpo::{self, Grpo};
+use pistar_methods::ppo::{self, Ppo};
+use pistar_methods::sft::Sft;
+use pistar_methods::{
+    Host, LanguageModel, Method, Plan, Report, Result, RunState, Sequence, Solo, rft, train,
+};
+use rayon::prelude::*;
+use serde::Serialize;
+use std::ops::ControlFlow;
+
+use crate::distribution::median;
+use crate::enumerated::Enumerated;
+use crate::{Budget, Distribution, Position, Problem, Subject};
+
+/// A run is measured at its start and about this many times after.
+const MEASUREMENTS: u64 = 50;
+/// The size of the stand-in for pretraining text, in pairs of samples of π_ref for each prompt.
+const PRETRAINING_PAIRS: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trainer {
+    /// Ascent on J itself.
+    Exact,
+    /// DPO on every pair at once.
+    DpoPopulation,
+    Ppo(ppo::Settings),
+    Grpo(grpo::Settings),
+    Dpo {
+        settings: dpo::Settings,
+        pairs_per_prompt: usize,
+    },
+    Rft(rft::Settings),
+    Distill(distill::Settings),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Point {
+    pub step: u64,
+    #[serde(flatten)]
+    pub position: Position,
+}
+
+/// Where a trainer ended, and how it got there.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Outcome {
+    #[serde(flatten)]
+    pub end: Position,
+    pub curve: Vec<Point>,
+}
+
+pub struct Lab<'a, S> {
+    pub subject: &'a S,
+    /// Its reference is the subject's.
+    pub problem: &'a Problem,
+    pub budget: Budget,
+}
+
+impl<S: Subject> Lab<'_, S> {
+    /// Each trainer's medians over the seeds. Runs go side by side on the current thread pool, and
+    /// `progress` hears how many there are in all whenever one ends.
+    pub fn compare(&self, trainers: &[Trainer], progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<Outcome>> {
+        let seeds = |trainer: &Trainer| match trainer {
+            Trainer::Exact | Trainer::DpoPopulation => 1,
+            _ => self.budget.seeds as usize,
+        };
+        let runs = trainers.iter().map(seeds).sum();
+        let over_seeds = |trainer| {
+            let curves = (0..seeds(trainer)).into_par_iter().with_max_len(1).map(|seed| {
+                let run = self.run(trainer, self.budget.first_seed.wrapping_add(seed as u64));
+                progress(runs);
+                run.map(|(_, curve)| curve)
+            });
+            Ok(Outcome::median(&curves.collect::<Result<Vec<_>>>()?))
+        };
+        trainers.par_iter().with_max_len(1).map(over_seeds).collect()
+    }
+
+    /// Trains a copy of π_ref, and returns it with its positions along the way.
+    pub fn run(&self, trainer: &Trainer, seed: u64) -> Result<(S::Policy, Vec<Point>)> {
+        let Self { subject, problem, budget } = *self;
+        let (mut trained, reference) = (subject.reference()?, &subject.reference()?);
+        let (policy, reward, prompts) = (&mut trained, &problem.reward, &problem.shape().all_prompts());
+        let plan = |batch_size, rate| Budget::plan(budget.steps, batch_size, rate, seed);
+        let sampled =
+            |group: usize| (prompts.len() * budget.responses_per_prompt).next_multiple_of(group.max(1));
+        let rate = budget.learning_rate;
+
+        let curve = match *trainer {
+            Trainer::Exact => self.follow(Enumerated::objective(policy, problem), plan(1, rate)),
+            Trainer::DpoPopulation => self.follow(Enumerated::all_pairs(policy, problem), plan(1, rate)),
+            Trainer::Ppo(settings) => {
+                let critic = &mut subject.critic(problem, settings.epochs)?;
+                let pretraining_text =
+                    &settings.pretraining.map_or(Vec::new(), |_| self.pretraining_text(seed));
+                let method = Ppo {
+                    policy,
+                    reference,
+                    reward,
+                    critic,
+                    prompts,
+                    held_out: &[],
+                    pretraining_text,
+                    settings,
+                };
+                self.follow(method, plan(sampled(settings.responses_per_prompt), budget.ppo_learning_rate))
+            }
+            Trainer::Grpo(settings) => {
+                let method = Grpo { policy, reference, reward, prompts, held_out: &[], settings };
+                self.follow(method, plan(sampled(settings.group), rate))
+            }
+            Trainer::Dpo { settings, pairs_per_prompt } => {
+                let pairs = &problem.reference.comparisons(reward, pairs_per_prompt, seed);
+                self.follow(
+                    Dpo { policy, reference, pairs, held_out: &[], settings },
+                    plan(budget.rows, rate),
+                )
+            }
+            Trainer::Rft(settings) => {
+                let kept = rft::collect(reference, reward, prompts, &settings, seed, &mut |_| ())?.kept;
+                let sequences: Vec<Sequence> =
+                    kept.into_iter().map(|sample| sample.episode.sequence()).collect();
+                self.follow(Sft { policy, sequences: &sequences, held_out: &[] }, plan(budget.rows, rate))
+            }
+            Trainer::Distill(settings) => {
+                let method =
+                    Distill { policy, teacher: &subject.teacher(problem)?, prompts, held_out: &[], settings };
+                self.follow(method, plan(sampled(settings.responses_per_prompt), rate))
+            }
+        }?;
+        Ok((trained, curve))
+    }
+
+    fn follow<M: Method<Model = S::Policy>>(&self, mut method: M, plan: Plan) -> Result<Vec<Point>> {
+        let start = Point { step: 0, position: self.problem.locate(&self.problem.reference) };
+        let sequences = self.problem.shape().all_sequences();
+        let mut surveyor = Surveyor {
+            problem: self.problem,
+            all: sequences.iter().collect(),
+            steps: self.budget.steps,
+            curve: vec![start],
+        };
+        train(&mut method, &plan, &mut RunState::default(), &Solo, &mut surveyor)?;
+        Ok(surveyor.curve)
+    }
+
+    fn pretraining_text(&self, seed: u64) -> Vec<Sequence> {
+        let pairs = self.problem.reference.comparisons(&self.problem.reward, PRETRAINING_PAIRS, seed);
+        pairs.into_iter().flat_map(|pair| [pair.chosen, pair.rejected]).collect()
+    }
+}
+
+struct Surveyor<'a> {
+    problem: &'a Problem,
+    all: Vec<&'a Sequence>,
+    steps: u64,
+    curve: Vec<Point>,
+}
+
+impl<M: Method<Model: LanguageModel>> Host<M> for Surveyor<'_> {
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<ControlFlow<()>> {
+        let step = state.steps_done;
+        if step.is_multiple_of(self.steps.div_ceil(MEASUREMENTS)) || step == self.steps {
+            let policy = Distribution::of_sequences(method.model(), self.problem.shape(), &self.all)?;
+            // A run that steers β is measured against π* for the β that it has reached.
+            let position = match report.metrics.get("beta") {
+                Some(&beta) if beta > 0.0 && beta != self.problem.beta => {
+                    self.problem.at_beta(beta).locate(&policy)
+                }
+                _ => self.problem.locate(&policy),
+            };
+            self.curve.push(Point { step, position });
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+impl Outcome {
+    /// The median of each quantity at each step.
+    fn median(curves: &[Vec<Point>]) -> Self {
+        let at = |(index, first): (usize, &Point)| {
+            let of = |quantity: fn(Position) -> f64| {
+                median(curves.iter().map(|curve| quantity(curve[index].position)).collect())
+            };
+            let position = Position {
+                kl_to_optimum: of(|position| position.kl_to_optimum),
+                kl_to_reference: of(|position| position.kl_to_reference),
+                reward: of(|position| position.reward),
+            };
+            Point { step: first.step, position }
+        };
+        let curve: Vec<Point> = curves[0].iter().enumerate().map(at).collect();
+        Self { end: curve[curve.len() - 1].position, curve }
+    }
+}

@@ -1,0 +1,94 @@
+//! A toy language: prompts, a corpus of responses to each, and a reward.
+
+mod file;
+
+pub use file::LanguageError;
+use pistar_methods::{Purpose, RandomKey, Sequence, Token};
+use rand::{Rng, RngExt};
+use rand_distr::Gamma;
+
+use crate::distribution::pick;
+use crate::{PerResponse, RewardTable, Shape, Table};
+
+const CORPUS_RESPONSES: usize = 4000;
+/// Of the Dirichlet distribution that a Markov chain's rows come from. Below 1, a few symbols dominate a row.
+const CONCENTRATION: f64 = 0.3;
+const CHANCE_OF_ENDING: f64 = 0.2;
+
+/// A response earns 1 when its symbols' sum, modulo the number of symbols, is its prompt's target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Language {
+    shape: Shape,
+    targets: Vec<usize>,
+    /// How often the corpus has each response.
+    counts: PerResponse,
+    smoothing: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lengths {
+    Fixed,
+    /// Responses may stop early, with an end token.
+    Variable,
+}
+
+impl Language {
+    /// Four prompts, five symbols and up to four tokens, with each prompt's corpus from a random Markov chain.
+    pub fn generate(lengths: Lengths, seed: u64) -> Self {
+        let shape = Shape { prompts: 4, symbols: 5, length: 4, has_end_token: lengths == Lengths::Variable };
+        let mut random = RandomKey::new(seed, Purpose::Initialisation).generator();
+        let targets = (0..shape.prompts).map(|_| random.random_range(0..shape.symbols)).collect();
+        let counts = (0..shape.prompts).map(|_| markov_corpus(shape, &mut random)).collect();
+        Self { shape, targets, counts, smoothing: 0.5 }
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    pub fn reward(&self) -> RewardTable {
+        RewardTable::from_fn(self.shape, |prompt, symbols| {
+            f64::from(symbols.iter().sum::<Token>() as usize % self.shape.symbols == self.targets[prompt])
+        })
+    }
+
+    /// π_ref: at each prefix, the logits are log(count + smoothing).
+    pub fn reference(&self) -> Table {
+        Table::from_weights(self.shape, &self.counts, self.smoothing)
+    }
+
+    /// `size` sequences for each prompt, in the corpus's proportions.
+    pub fn corpus(&self, size: usize) -> Vec<Sequence> {
+        let mut corpus = Vec::new();
+        for (prompt, counts) in self.counts.iter().enumerate() {
+            let (total, mut so_far) = (counts.iter().sum::<f64>(), 0.0);
+            for (response, count) in counts.iter().enumerate() {
+                so_far += count;
+                let due = prompt * size + (so_far / total * size as f64).round() as usize;
+                corpus.resize(due, self.shape.sequence(prompt, response));
+            }
+        }
+        corpus
+    }
+}
+
+fn markov_corpus(shape: Shape, random: &mut impl Rng) -> Vec<f64> {
+    let gamma = Gamma::new(CONCENTRATION, 1.0).expect("the concentration is positive");
+    let mut dirichlet = || {
+        let weights: Vec<f64> = (0..shape.symbols).map(|_| random.sample(gamma)).collect();
+        weights.iter().map(|weight| weight / weights.iter().sum::<f64>()).collect::<Vec<f64>>()
+    };
+    let first = dirichlet();
+    let after: Vec<Vec<f64>> = (0..shape.symbols).map(|_| dirichlet()).collect();
+
+    let mut counts = vec![0.0; shape.responses()];
+    for _ in 0..CORPUS_RESPONSES {
+        let mut symbols: Vec<Token> = Vec::new();
+        while symbols.len() < shape.length && !(shape.has_end_token && random.random_bool(CHANCE_OF_ENDING)) {
+            let row = symbols.last().map_or(&first, |&last| &after[last as usize]);
+            symbols.push(pick(row, random.random()) as Token);
+        }
+        counts[shape.response_number(&symbols).expect("the chain spells only responses")] += 1.0;
+    }
+    counts
+}

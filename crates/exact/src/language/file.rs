@@ -1,0 +1,154 @@
+//! A language's JSON form.
+
+use std::collections::BTreeMap;
+
+use pistar_methods::Token;
+use serde::Deserialize;
+
+use super::Language;
+use crate::Shape;
+
+const VERSION: u32 = 1;
+/// A symbol is one digit or letter.
+const MOST_SYMBOLS: usize = 36;
+/// The time that the route over all pairs takes grows with the square of this.
+const MOST_RESPONSES: usize = 4096;
+const MOST_PROMPTS: usize = 16;
+
+const EXAMPLE: &str = r#"a language looks like {"vocabulary": 5, "length": 4, "smoothing": 0.5, "prompts": [{"target": 1, "corpus": {"0312": 7}}]}"#;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}\nhint: {remedy}")]
+pub struct LanguageError {
+    problem: String,
+    remedy: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a vocabulary, a length, a smoothing and prompts")]
+struct LanguageFile {
+    version: Option<u32>,
+    vocabulary: usize,
+    length: usize,
+    smoothing: f64,
+    #[serde(default)]
+    end_token: bool,
+    prompts: Vec<PromptEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a target and a corpus")]
+struct PromptEntry {
+    target: usize,
+    corpus: BTreeMap<String, u32>,
+}
+
+fn refuse<T>(problem: impl Into<String>, remedy: impl Into<String>) -> Result<T, LanguageError> {
+    Err(LanguageError { problem: problem.into(), remedy: remedy.into() })
+}
+
+impl Language {
+    pub fn from_json(text: &str) -> Result<Self, LanguageError> {
+        let file: LanguageFile =
+            serde_json::from_str(text).or_else(|error| refuse(error.to_string(), EXAMPLE))?;
+        let shape = file.shape()?;
+        if file.smoothing < 0.0 {
+            return refuse(format!("the smoothing is {}", file.smoothing), "give 0 or more; 0.5 is usual");
+        }
+        let counts = (1..).zip(&file.prompts).map(|(number, prompt)| {
+            prompt
+                .counts(shape)
+                .or_else(|error| refuse(format!("prompt {number}: {}", error.problem), error.remedy))
+        });
+        Ok(Self {
+            shape,
+            counts: counts.collect::<Result<_, _>>()?,
+            targets: file.prompts.iter().map(|prompt| prompt.target).collect(),
+            smoothing: file.smoothing,
+        })
+    }
+}
+
+impl LanguageFile {
+    fn shape(&self) -> Result<Shape, LanguageError> {
+        let Self { vocabulary: symbols, length, end_token: has_end_token, .. } = *self;
+        let shape = Shape { prompts: self.prompts.len(), symbols, length, has_end_token };
+        if let Some(version) = self.version.filter(|&version| version != VERSION) {
+            return refuse(
+                format!("the file has version {version}"),
+                format!("this pistar reads version {VERSION}"),
+            );
+        }
+        if symbols < 2 || length == 0 {
+            return refuse(
+                format!("a vocabulary of {symbols} and a length of {length} leave nothing to choose"),
+                "give a vocabulary of 2 or more and a length of 1 or more",
+            );
+        }
+        // In floating point first, where the count can't overflow.
+        if (symbols as f64).powf(length as f64) > MOST_RESPONSES as f64 || shape.responses() > MOST_RESPONSES
+        {
+            return refuse(
+                format!(
+                    "a vocabulary of {symbols} and a length of {length} make too many responses to enumerate"
+                ),
+                format!(
+                    "lower either until a prompt has at most {MOST_RESPONSES} responses; 5 and 4 make 625"
+                ),
+            );
+        }
+        if symbols > MOST_SYMBOLS {
+            return refuse(
+                format!("the vocabulary is {symbols}, and a symbol is written as one of 0–9 and a–z"),
+                format!("give a vocabulary of at most {MOST_SYMBOLS}"),
+            );
+        }
+        if !(1..=MOST_PROMPTS).contains(&shape.prompts) {
+            return refuse(
+                format!("the language has {} prompts", shape.prompts),
+                format!("give from 1 to {MOST_PROMPTS}, few enough to enumerate"),
+            );
+        }
+        Ok(shape)
+    }
+}
+
+impl PromptEntry {
+    fn counts(&self, shape: Shape) -> Result<Vec<f64>, LanguageError> {
+        let last = shape.symbols - 1;
+        if self.target > last {
+            return refuse(
+                format!("no sum modulo {} is the target, {}", shape.symbols, self.target),
+                format!("give a target from 0 to {last}"),
+            );
+        }
+        let mut counts = vec![0.0; shape.responses()];
+        for (text, &count) in &self.corpus {
+            let digits = text.chars().map(|character| character.to_digit(shape.symbols as u32));
+            let Some(symbols) = digits.collect::<Option<Vec<Token>>>() else {
+                return refuse(
+                    format!("the response {text:?} has a character that is not in the vocabulary"),
+                    format!(
+                        "write each symbol as one character, from 0 to {}",
+                        shape.spell(&[last as Token])
+                    ),
+                );
+            };
+            let Some(response) = shape.response_number(&symbols) else {
+                return refuse(
+                    format!(
+                        "the response {text:?} has {} symbols, and the length is {}",
+                        symbols.len(),
+                        shape.length
+                    ),
+                    r#"no response is longer than the length, and shorter ones need "end_token": true"#,
+                );
+            };
+            counts[response] += f64::from(count);
+        }
+        if counts.iter().all(|&count| count == 0.0) {
+            return refuse("the corpus is empty", "give at least one response a count above 0");
+        }
+        Ok(counts)
+    }
+}

@@ -1,0 +1,229 @@
+//! A policy with one softmax for each (prompt, prefix). It can be any distribution over the responses.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use pistar_methods::{
+    LanguageModel, Learner, Pair, PairLoss, PerToken, Place, Policy, Response, Result, SampleRequest,
+    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, Update,
+};
+
+use crate::distribution::{largest, pick};
+use crate::parameters::Parameters;
+use crate::shape::{Choice, foreign};
+use crate::{Distribution, PerResponse, Shape};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    shape: Shape,
+    logits: Parameters,
+    /// At temperature 1.
+    softmaxes: Softmaxes,
+}
+
+impl Table {
+    /// `logits` gives each context's row in turn. A logit of −∞ rules its token out.
+    fn new(shape: Shape, logits: Vec<f64>) -> Self {
+        Self {
+            shape,
+            softmaxes: Softmaxes::new(&logits, shape.tokens(), 1.0),
+            logits: Parameters::new(logits),
+        }
+    }
+
+    /// Each logit is the log of `smoothing` plus the weight of the responses that make that choice.
+    pub(crate) fn from_weights(shape: Shape, weights: &PerResponse, smoothing: f64) -> Self {
+        let mut totals = vec![smoothing; shape.contexts() * shape.tokens()];
+        for (sequence, weight) in shape.all_sequences().iter().zip(weights.iter().flatten()) {
+            for Choice { context, token } in shape.choices(sequence).expect("the shape spelled it") {
+                totals[context * shape.tokens() + token] += weight;
+            }
+        }
+        // No response reaches these contexts, but their rows must still be distributions.
+        for row in totals.chunks_mut(shape.tokens()).filter(|row| largest(row) == 0.0) {
+            row.fill(1.0);
+        }
+        Self::new(shape, totals.iter().map(|total| total.ln()).collect())
+    }
+
+    /// The next-token conditionals of a distribution.
+    pub fn from_distribution(distribution: &Distribution) -> Self {
+        Self::from_weights(distribution.shape, &distribution.probabilities(), 0.0)
+    }
+
+    /// A table with a fresh optimiser, whose logits are `change(index, logit)`.
+    pub fn map_logits(&self, mut change: impl FnMut(usize, f64) -> f64) -> Self {
+        Self::new(
+            self.shape,
+            self.logits().iter().enumerate().map(|(index, &logit)| change(index, logit)).collect(),
+        )
+    }
+
+    pub fn logits(&self) -> &[f64] {
+        &self.logits.values
+    }
+
+    /// The gradient held for the next step, in the order of `logits`.
+    pub fn gradient(&self) -> &[f64] {
+        &self.logits.gradient
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Softmaxes {
+    width: usize,
+    temperature: f64,
+    log_probs: Vec<f64>,
+    probabilities: Vec<f64>,
+}
+
+impl Softmaxes {
+    fn new(logits: &[f64], width: usize, temperature: f64) -> Self {
+        let (mut log_probs, mut probabilities) = (logits.to_vec(), vec![0.0; logits.len()]);
+        for (log_probs, probabilities) in log_probs.chunks_mut(width).zip(probabilities.chunks_mut(width)) {
+            let top = largest(log_probs);
+            for (logit, weight) in log_probs.iter_mut().zip(&mut *probabilities) {
+                *logit = (*logit - top) / temperature;
+                *weight = logit.exp();
+            }
+            let total: f64 = probabilities.iter().sum();
+            let log_total = total.ln();
+            log_probs.iter_mut().for_each(|logit| *logit -= log_total);
+            probabilities.iter_mut().for_each(|weight| *weight /= total);
+        }
+        Self { width, temperature, log_probs, probabilities }
+    }
+
+    fn at(&self, temperature: f64) -> Cow<'_, Self> {
+        if temperature == self.temperature {
+            return Cow::Borrowed(self);
+        }
+        Cow::Owned(Self::new(&self.log_probs, self.width, temperature))
+    }
+
+    fn row(&self, context: usize) -> Range<usize> {
+        context * self.width..(context + 1) * self.width
+    }
+
+    /// The places in a context's row of the tokens that can be chosen.
+    fn possible(&self, context: usize) -> impl Iterator<Item = usize> {
+        self.row(context).filter(|&place| self.probabilities[place] != 0.0)
+    }
+
+    fn log_prob(&self, choice: Choice) -> f64 {
+        self.log_probs[choice.context * self.width + choice.token]
+    }
+
+    fn entropy(&self, context: usize) -> f64 {
+        self.possible(context).map(|place| -self.probabilities[place] * self.log_probs[place]).sum()
+    }
+
+    /// Adds `derivative` × the gradient of the choice's log-probability.
+    fn backward(&self, choice: Choice, derivative: f64, gradient: &mut [f64]) {
+        let (row, slope) = (self.row(choice.context), derivative / self.temperature);
+        gradient[row.start + choice.token] += slope;
+        for (gradient, probability) in gradient[row.clone()].iter_mut().zip(&self.probabilities[row]) {
+            *gradient -= slope * probability;
+        }
+    }
+}
+
+impl LanguageModel for Table {
+    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>> {
+        let softmaxes = self.softmaxes.at(sampling.temperature);
+        let respond = |request: &SampleRequest| {
+            let (prompt, []) = self.shape.split(request.prompt)? else { return Err(foreign(request.prompt)) };
+            let (mut uniforms, mut response) = (request.key.uniforms(), Response::default());
+            while !response.ended && response.tokens.len() < sampling.max_tokens.min(self.shape.length) {
+                let context = self.shape.context(prompt, &response.tokens);
+                let token = pick(&softmaxes.probabilities[softmaxes.row(context)], uniforms.draw());
+                response.tokens.push(token as Token);
+                response.log_probs.push(softmaxes.log_prob(Choice { context, token }));
+                response.ended = Some(token as Token) == self.shape.end_token();
+            }
+            Ok(response)
+        };
+        requests.iter().map(respond).collect()
+    }
+
+    fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken> {
+        let softmaxes = self.softmaxes.at(temperature);
+        let score =
+            |sequence| Ok(self.shape.choices(sequence)?.map(|choice| softmaxes.log_prob(choice)).collect());
+        sequences.iter().copied().map(score).collect()
+    }
+}
+
+impl Learner for Table {
+    fn gradient_norm(&mut self) -> Result<f64> {
+        Ok(self.logits.gradient_norm())
+    }
+
+    fn step(&mut self, update: Update) -> Result<()> {
+        self.logits.step(update);
+        self.softmaxes = Softmaxes::new(&self.logits.values, self.shape.tokens(), 1.0);
+        Ok(())
+    }
+
+    fn discard_gradient(&mut self) {
+        self.logits.discard_gradient();
+    }
+}
+
+impl Policy for Table {
+    fn learn_tokens(
+        &mut self,
+        sequences: &[&Sequence],
+        temperature: f64,
+        loss: TokenLoss<TokenScore>,
+    ) -> Result<()> {
+        let softmaxes = self.softmaxes.at(temperature);
+        for (sequence, tokens) in sequences.iter().enumerate() {
+            for (token, choice) in self.shape.choices(tokens)?.enumerate() {
+                let score = TokenScore {
+                    log_prob: softmaxes.log_prob(choice),
+                    entropy: softmaxes.entropy(choice.context),
+                };
+                softmaxes.backward(choice, loss(Place { sequence, token }, score), &mut self.logits.gradient);
+            }
+        }
+        Ok(())
+    }
+
+    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
+        for (index, pair) in pairs.iter().enumerate() {
+            let total =
+                |side| self.shape.choices(side).map(|all| all.map(|c| self.softmaxes.log_prob(c)).sum());
+            let derivatives = loss(index, [total(&pair.chosen)?, total(&pair.rejected)?]);
+            for (side, derivative) in pair.sides().into_iter().zip(derivatives) {
+                for choice in self.shape.choices(side)? {
+                    self.softmaxes.backward(choice, derivative, &mut self.logits.gradient);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Student<Table> for Table {
+    fn learn_from(
+        &mut self,
+        teacher: &Table,
+        sequences: &[&Sequence],
+        temperature: f64,
+        weight: f64,
+    ) -> Result<PerToken> {
+        let (ours, theirs) = (self.softmaxes.at(temperature), teacher.softmaxes.at(temperature));
+        let log_ratio = |place: usize| ours.log_probs[place] - theirs.log_probs[place];
+        let mut learn = |Choice { context, .. }| {
+            let kl: f64 =
+                ours.possible(context).map(|place| ours.probabilities[place] * log_ratio(place)).sum();
+            for place in ours.possible(context) {
+                self.logits.gradient[place] +=
+                    weight / temperature * ours.probabilities[place] * (log_ratio(place) - kl);
+            }
+            kl
+        };
+        sequences.iter().map(|sequence| Ok(self.shape.choices(sequence)?.map(&mut learn).collect())).collect()
+    }
+}
