@@ -56,6 +56,11 @@ impl Plan {
         }
     }
 
+    /// Whether held-out rows are due once `done` of `total` steps have been taken.
+    pub fn evaluates_after(&self, done: u64, total: u64) -> bool {
+        done == total || self.eval_steps.is_some_and(|every| done.is_multiple_of(every))
+    }
+
     /// How many rows the step takes that starts after `seen` of them.
     pub(crate) fn rows_in_step(&self, seen: u64, rows: usize, group: usize) -> usize {
         let full = self.batch_size / group;

@@ -104,8 +104,7 @@ pub fn train<M: Method>(
         if host.stepped(method, state, step.report)?.is_break() {
             break;
         }
-        let due = plan.eval_steps.is_some_and(|every| state.steps_done.is_multiple_of(every));
-        if (due || state.steps_done == total) && method.held_out_rows() > 0 {
+        if plan.evaluates_after(state.steps_done, total) && method.held_out_rows() > 0 {
             host.evaluated(state, evaluate(method, plan, ranks)?)?;
         }
     }
