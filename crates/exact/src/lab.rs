@@ -1,5 +1,7 @@
 //! Runs the real trainers on a toy language, and measures exactly where they go.
 
+use std::ops::ControlFlow;
+
 use pistar_methods::distill::{self, Distill};
 use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Grpo};
@@ -10,7 +12,6 @@ use pistar_methods::{
 };
 use rayon::prelude::*;
 use serde::Serialize;
-use std::ops::ControlFlow;
 
 use crate::distribution::median;
 use crate::enumerated::Enumerated;
@@ -33,7 +34,11 @@ pub enum Trainer {
         settings: dpo::Settings,
         pairs_per_prompt: usize,
     },
-    Rft(rft::Settings),
+    /// Each prompt is given as many times as it takes to make `proposals_per_prompt`.
+    Rft {
+        settings: rft::Settings,
+        proposals_per_prompt: usize,
+    },
     Distill(distill::Settings),
 }
 
@@ -119,7 +124,9 @@ impl<S: Subject> Lab<'_, S> {
                     plan(budget.rows, rate),
                 )
             }
-            Trainer::Rft(settings) => {
+            Trainer::Rft { settings, proposals_per_prompt } => {
+                let rounds = proposals_per_prompt.div_ceil(settings.proposals_per_prompt.max(1));
+                let prompts = &vec![prompts.as_slice(); rounds].concat();
                 let kept = rft::collect(reference, reward, prompts, &settings, seed, &mut |_| ())?.kept;
                 let sequences: Vec<Sequence> =
                     kept.into_iter().map(|sample| sample.episode.sequence()).collect();

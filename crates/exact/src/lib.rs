@@ -1,6 +1,10 @@
 //! Languages small enough to enumerate, so that π* and every divergence are known exactly, and the
 //! experiments that measure the real trainers against them. Internal to pistar: this API may change.
 
+pub mod audit;
+pub mod frontier;
+pub mod overoptimization;
+
 mod critic;
 mod distribution;
 mod enumerated;

@@ -97,8 +97,8 @@ impl Route {
             pairs_per_prompt,
         };
         let rule = rft::Rule::rejection(None, problem.reward.upper_bound());
-        let rft =
-            |proposals_per_prompt| Trainer::Rft(rft::Settings { beta, sampling, proposals_per_prompt, rule });
+        let settings = rft::Settings { beta, sampling, proposals_per_prompt: 100, rule };
+        let rft = |proposals_per_prompt| Trainer::Rft { settings, proposals_per_prompt };
         let distill =
             |estimate| Trainer::Distill(distill::Settings { sampling, responses_per_prompt, estimate });
         match self {

@@ -1,0 +1,130 @@
+//! Do a user's settings reach π*, and if not, which of them is to blame?
+
+mod knobs;
+
+use pistar_methods::{Error, Result, Reward, grpo, rft};
+use serde::Serialize;
+
+use crate::{Budget, Lab, Outcome, Problem, Subject, Trainer};
+
+/// Settings pass if they end within this many times default RLOO's distance from π*.
+pub const TOLERANCE: f64 = 5.0;
+/// The pairs or proposals for each prompt that methods with stored data get.
+pub const STORED_ROWS: usize = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Audit {
+    pub passed: bool,
+    /// Of the π* that distances are measured to; where a run steers β, its first value.
+    pub beta: f64,
+    /// What a correct response earned.
+    pub reward_scale: f64,
+    pub settings: Outcome,
+    pub rloo: Outcome,
+    /// After a failure, each setting that isn't the method's default, with those to blame first.
+    pub suspects: Vec<Suspect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Suspect {
+    pub setting: &'static str,
+    /// The KL to π* with this setting put back to its default.
+    pub kl_without: f64,
+    /// The KL to π* with every other setting put back.
+    pub kl_alone: f64,
+    /// Putting it back passes, or it fails alone.
+    pub to_blame: bool,
+}
+
+/// `defaults` is the same method as `settings`, with nothing changed.
+pub fn audit<S: Subject>(
+    lab: &Lab<S>,
+    settings: Trainer,
+    defaults: Trainer,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Result<Audit> {
+    let (problem, reward_scale) = rescaled(lab.problem, &settings)?;
+    let settings = adapted(settings, &problem, None);
+    let defaults = adapted(defaults, &problem, Some(problem.beta));
+    let rloo = grpo::Settings { beta: problem.beta, ..grpo::Settings::rloo(problem.shape().length) };
+
+    // A step holds at least one group, and RLOO gets as many responses.
+    let responses_per_prompt =
+        lab.budget.responses_per_prompt.max(group(&settings).div_ceil(problem.shape().prompts));
+    let lab = Lab { problem: &problem, budget: Budget { responses_per_prompt, ..lab.budget }, ..*lab };
+    let mut outcomes = lab.compare(&[settings, Trainer::Grpo(rloo)], progress)?;
+    let (rloo, outcome) = (outcomes.remove(1), outcomes.remove(0));
+    let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= TOLERANCE * rloo.end.kl_to_optimum;
+    let passed = passes(&outcome);
+
+    let changes = if passed { Vec::new() } else { knobs::changes(&settings, &defaults) };
+    let trials: Vec<Trainer> = changes.iter().flat_map(|change| [change.without, change.alone]).collect();
+    let trials = lab.compare(&trials, progress)?;
+    let judge = |(change, [without, alone]): (&knobs::Change, &[Outcome; 2])| Suspect {
+        setting: change.flag,
+        kl_without: without.end.kl_to_optimum,
+        kl_alone: alone.end.kl_to_optimum,
+        to_blame: passes(without) || !passes(alone),
+    };
+    let mut suspects: Vec<Suspect> = changes.iter().zip(trials.as_chunks().0).map(judge).collect();
+    suspects.sort_by(|a, b| b.to_blame.cmp(&a.to_blame).then(b.kl_alone.total_cmp(&a.kl_alone)));
+    Ok(Audit { passed, beta: problem.beta, reward_scale, settings: outcome, rloo, suspects })
+}
+
+/// The problem at the user's β, with the reward scaled by the same factor so that π* stays where it was.
+/// At a small β and a reward of 1, no method gets near π* in the lab's steps, and the audit would pass
+/// anything. DPO keeps the lab's β: scaling its reward would only drown the labels in noise.
+fn rescaled(problem: &Problem, trainer: &Trainer) -> Result<(Problem, f64)> {
+    let beta = match trainer {
+        Trainer::Ppo(settings) => settings.beta,
+        Trainer::Grpo(settings) => settings.beta,
+        Trainer::Rft { settings, .. } => settings.beta,
+        Trainer::Dpo { settings, .. } => {
+            settings.check(&Budget::plan(1, 1, 0.0, 0)).map(|()| problem.beta)?
+        }
+        Trainer::Distill(_) => problem.beta,
+        Trainer::Exact | Trainer::DpoPopulation => return Err(Error::external("this route has no settings")),
+    };
+    // With β = 0 there is no π*, so the distance is to the lab's.
+    let beta = if beta > 0.0 && beta.is_finite() { beta } else { problem.beta };
+    let (scale, mut reward) = (beta / problem.beta, problem.reward.clone());
+    reward.values.iter_mut().flatten().for_each(|value| *value *= scale);
+    Ok((Problem::new(problem.reference.clone(), reward, beta), scale))
+}
+
+/// Replaces what belongs to the user's task, not to their method: the length limit and the reward's bound.
+fn adapted(mut trainer: Trainer, problem: &Problem, beta: Option<f64>) -> Trainer {
+    let length = problem.shape().length;
+    match &mut trainer {
+        Trainer::Ppo(settings) => {
+            settings.sampling.max_tokens = length;
+            settings.beta = beta.unwrap_or(settings.beta);
+            settings.critic_learning_rate = None;
+        }
+        Trainer::Grpo(settings) => {
+            settings.sampling.max_tokens = length;
+            settings.beta = beta.unwrap_or(settings.beta);
+        }
+        Trainer::Rft { settings, .. } => {
+            settings.sampling.max_tokens = length;
+            settings.beta = beta.unwrap_or(settings.beta);
+            if let rft::Rule::KnownBound(_) = settings.rule {
+                settings.rule = rft::Rule::rejection(None, problem.reward.upper_bound());
+            }
+        }
+        Trainer::Dpo { settings, .. } => settings.beta = problem.beta,
+        Trainer::Distill(settings) => settings.sampling.max_tokens = length,
+        Trainer::Exact | Trainer::DpoPopulation => {}
+    }
+    trainer
+}
+
+/// The fewest responses that a step can have.
+fn group(trainer: &Trainer) -> usize {
+    match trainer {
+        Trainer::Ppo(settings) => settings.responses_per_prompt.max(settings.minibatches),
+        Trainer::Grpo(settings) => settings.group,
+        Trainer::Distill(settings) => settings.responses_per_prompt,
+        Trainer::Dpo { .. } | Trainer::Rft { .. } | Trainer::Exact | Trainer::DpoPopulation => 1,
+    }
+}

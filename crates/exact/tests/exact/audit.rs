@@ -1,0 +1,42 @@
+use pistar_exact::Trainer;
+use pistar_exact::audit::{Audit, audit};
+use pistar_methods::grpo::{self, KlPenalty};
+use pistar_methods::ppo;
+
+use crate::support::{Toy, assert_close};
+
+fn audited(settings: Trainer, defaults: Trainer) -> Audit {
+    audit(&Toy::variable().lab(), settings, defaults, &|_| ()).unwrap()
+}
+
+fn blamed(audit: &Audit) -> Vec<&'static str> {
+    audit.suspects.iter().filter(|suspect| suspect.to_blame).map(|suspect| suspect.setting).collect()
+}
+
+#[test]
+fn defaults_pass_at_their_own_beta() {
+    let (grpo, ppo) = (Trainer::Grpo(grpo::Settings::grpo(256)), Trainer::Ppo(ppo::Settings::new(256)));
+    for defaults in [grpo, ppo] {
+        let audit = audited(defaults, defaults);
+        assert!(audit.passed && audit.suspects.is_empty());
+        assert_close(audit.beta, 0.05, 0.0);
+        assert!(audit.rloo.end.kl_to_optimum < 0.014);
+    }
+}
+
+#[test]
+fn the_guilty_setting_is_told_from_the_harmless() {
+    let defaults = grpo::Settings::grpo(256);
+    let settings = grpo::Settings { kl: KlPenalty::LossK3, group: 48, beta: 0.04, ..defaults };
+    let audit = audited(Trainer::Grpo(settings), Trainer::Grpo(defaults));
+    assert!(!audit.passed);
+    assert_eq!((blamed(&audit), audit.suspects.len()), (vec!["--kl-in"], 2));
+}
+
+#[test]
+fn two_faults_are_both_blamed_though_mending_one_is_not_enough() {
+    let defaults = ppo::Settings::new(256);
+    let audit =
+        audited(Trainer::Ppo(ppo::Settings { beta: 0.0, gamma: 0.3, ..defaults }), Trainer::Ppo(defaults));
+    assert_eq!(blamed(&audit), ["--beta", "--gamma"]);
+}

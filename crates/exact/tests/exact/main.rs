@@ -1,0 +1,12 @@
+//! The trainers, run on the table and checked against exact answers.
+
+mod audit;
+mod gradients;
+mod language;
+mod ppo;
+mod rejection;
+mod routes;
+mod studies;
+mod support;
+mod target;
+mod training;

@@ -1,0 +1,198 @@
+//! What the loop promises of every method.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::{Barrier, Mutex};
+
+use pistar_exact::{RewardTable, Table, TableCritic};
+use pistar_methods::dpo::{self, Dpo};
+use pistar_methods::grpo::{self, Grpo};
+use pistar_methods::ppo::{self, Ppo, PretrainingMix};
+use pistar_methods::sft::Sft;
+use pistar_methods::{
+    AdaptiveKl, Error, Host, Method, Plan, Policy, Ranks, Report, Result, Reward, RunState, Sequence, Solo,
+    train,
+};
+
+use crate::support::{BETA, Toy, Watched, assert_close, plan, run, try_run};
+
+fn grpo<'a, P: Policy>(toy: &'a Toy, policy: &'a mut P, reward: &'a dyn Reward) -> Grpo<'a, P> {
+    let settings = grpo::Settings { beta: BETA, ..grpo::Settings::grpo(4) };
+    Grpo { policy, reference: toy.reference(), reward, prompts: &toy.prompts, held_out: &[], settings }
+}
+
+fn ppo<'a, P: Policy>(
+    toy: &'a Toy,
+    policy: &'a mut P,
+    critic: &'a mut TableCritic,
+    text: &'a [Sequence],
+) -> Ppo<'a, P, TableCritic> {
+    let settings = ppo::Settings {
+        adaptive_kl: Some(AdaptiveKl { target: 0.1, horizon: 100.0 }),
+        pretraining: Some(PretrainingMix { coefficient: 0.1, rows: 5 }),
+        ..ppo::Settings::new(4)
+    };
+    let (reference, reward, prompts) = (toy.reference(), &toy.problem.reward, &toy.prompts);
+    Ppo { policy, reference, reward, critic, prompts, held_out: &[], pretraining_text: text, settings }
+}
+
+fn text(toy: &Toy) -> Vec<Sequence> {
+    (0..12).map(|row| toy.shape.sequence(row % 4, row * row * 5)).collect()
+}
+
+#[test]
+fn equal_rewards_move_nothing() {
+    let toy = Toy::variable();
+    // Eight of these don't sum to eight times one of them.
+    let reward = RewardTable::from_fn(toy.shape, |_, _| 0.1 + 0.2);
+    let mut policy = toy.reference().clone();
+    let reports = run(grpo(&toy, &mut policy, &reward), plan(5, 32));
+    assert_eq!(policy.logits(), toy.reference().logits());
+    assert!(reports.iter().all(|report| report.metrics["frac_reward_zero_std"] == 1.0));
+}
+
+#[test]
+fn at_the_optimum_every_response_is_worth_the_same_and_nothing_moves() {
+    let toy = Toy::variable();
+    let optimum = Table::from_distribution(&toy.problem.optimum);
+    let mut policy = optimum.clone();
+    run(grpo(&toy, &mut policy, &toy.problem.reward), plan(20, 32));
+    assert_eq!(policy.logits(), optimum.logits());
+}
+
+#[test]
+fn a_gradient_that_is_not_finite_never_reaches_the_weights() {
+    let toy = Toy::variable();
+    let mut policy = Watched::new(toy.reference().clone());
+    policy.spoiled = |pass| pass % 2 == 1;
+    let reports = run(grpo(&toy, &mut policy, &toy.problem.reward), plan(12, 32));
+    assert_eq!((policy.updates.len(), reports[11].metrics["skipped_updates"]), (6, 6.0));
+    assert!(policy.table.logits().iter().all(|logit| logit.is_finite()));
+    assert_ne!(policy.table.logits(), toy.reference().logits());
+}
+
+#[test]
+fn a_loss_that_is_not_finite_is_skipped_and_a_run_of_them_ends_the_training() {
+    let toy = Toy::variable();
+    // The first row's only token is impossible. Its loss is infinite, though the gradient is finite.
+    let end = toy.shape.end_token().unwrap() as usize;
+    let start =
+        toy.reference().map_logits(|index, logit| if index == end { f64::NEG_INFINITY } else { logit });
+    let mut policy = start.clone();
+    let error = try_run(Sft { policy: &mut policy, sequences: &text(&toy), held_out: &[] }, plan(50, 12))
+        .unwrap_err();
+    assert!(matches!(error, Error::Diverged { steps: 5, last: 5 }), "{error}");
+    assert_eq!(policy, start);
+}
+
+#[test]
+fn a_reward_that_is_not_finite_is_an_error() {
+    let toy = Toy::variable();
+    let (reward, mut policy) = (RewardTable::from_fn(toy.shape, |_, _| f64::NAN), toy.reference().clone());
+    assert!(matches!(try_run(grpo(&toy, &mut policy, &reward), plan(1, 32)), Err(Error::RewardNotFinite(_))));
+}
+
+#[test]
+fn clipping_scales_the_gradient_to_the_limit() {
+    let toy = Toy::variable();
+    for limit in [0.01, 100.0] {
+        let mut policy = Watched::new(toy.reference().clone());
+        let plan = Plan { max_grad_norm: Some(limit), ..plan(1, 12) };
+        let norm = run(Sft { policy: &mut policy, sequences: &text(&toy), held_out: &[] }, plan)[0].metrics["grad_norm"];
+        assert!(0.01 < norm && norm < 100.0);
+        assert_close(norm * policy.updates[0].1.gradient_scale, norm.min(limit), 1e-6);
+    }
+}
+
+struct StopEvery(u64);
+
+impl<M: Method> Host<M> for StopEvery {
+    fn stepped(&mut self, _: &M, state: &RunState<M::State>, _: Report) -> Result<ControlFlow<()>> {
+        Ok(if state.steps_done.is_multiple_of(self.0) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        })
+    }
+}
+
+/// Trains for 14 steps, and stores and reloads the run's state every `interval` of them.
+fn run_in_pieces<M: Method>(mut method: M, interval: u64) -> String {
+    let mut saved = serde_json::to_string(&RunState::<M::State>::default()).unwrap();
+    for _ in 0..14_u64.div_ceil(interval) {
+        let mut state = serde_json::from_str(&saved).unwrap();
+        train(&mut method, &plan(14, 24), &mut state, &Solo, &mut StopEvery(interval)).unwrap();
+        saved = serde_json::to_string(&state).unwrap();
+    }
+    assert!(saved.contains(r#""steps_done":14"#));
+    saved
+}
+
+#[test]
+fn stopping_and_going_on_gives_the_same_bits() {
+    let toy = Toy::variable();
+    let pairs = &toy.problem.reference.comparisons(&toy.problem.reward, 25, 0);
+    let trained = |interval| {
+        let [mut first, mut second, mut third] = [(); 3].map(|()| toy.reference().clone());
+        let mut critic = TableCritic::new(&toy.problem, 4);
+        let settings = dpo::Settings::default();
+        let states = [
+            run_in_pieces(ppo(&toy, &mut first, &mut critic, &text(&toy)), interval),
+            run_in_pieces(grpo(&toy, &mut second, &toy.problem.reward), interval),
+            run_in_pieces(
+                Dpo { policy: &mut third, reference: toy.reference(), pairs, held_out: &[], settings },
+                interval,
+            ),
+        ];
+        (states, [first, second, third], critic)
+    };
+    assert!(trained(3) == trained(14));
+}
+
+/// One of two threads that share a step unevenly.
+struct Rank<'a> {
+    index: usize,
+    offered: &'a Mutex<[Vec<f64>; 2]>,
+    barrier: &'a Barrier,
+}
+
+impl Ranks for Rank<'_> {
+    fn sum(&self, values: &mut [f64]) -> Result<()> {
+        self.offered.lock().unwrap()[self.index] = values.to_vec();
+        self.barrier.wait();
+        let [first, second] = self.offered.lock().unwrap().clone();
+        values.iter_mut().enumerate().for_each(|(i, value)| *value = first[i] + second[i]);
+        self.barrier.wait();
+        Ok(())
+    }
+
+    fn share(&self, rows: usize) -> Range<usize> {
+        [0..rows / 3, rows / 3..rows][self.index].clone()
+    }
+}
+
+#[test]
+fn ranks_gradients_add_up_to_one_processs() {
+    let toy = Toy::variable();
+    let pairs = &toy.problem.reference.comparisons(&toy.problem.reward, 6, 0);
+    let first_gradients = |ranks: &dyn Ranks| {
+        fn step(mut method: impl Method, ranks: &dyn Ranks) {
+            train(&mut method, &plan(1, 24), &mut RunState::default(), ranks, &mut StopEvery(1)).unwrap();
+        }
+        let mut policies = [(); 4].map(|()| Watched::new(toy.random_policy(0)));
+        let [first, second, third, fourth] = &mut policies;
+        let settings = dpo::Settings { sft_weight: 0.5, ..Default::default() };
+        step(ppo(&toy, first, &mut TableCritic::new(&toy.problem, 4), &text(&toy)), ranks);
+        step(grpo(&toy, second, &toy.problem.reward), ranks);
+        step(Dpo { policy: third, reference: toy.reference(), pairs, held_out: &[], settings }, ranks);
+        step(Sft { policy: fourth, sequences: &text(&toy), held_out: &[] }, ranks);
+        policies.map(|policy| policy.updates[0].0.gradient().to_vec()).concat()
+    };
+    let (offered, barrier) = (&Mutex::default(), &Barrier::new(2));
+    let [first, second] = std::thread::scope(|scope| {
+        let start = |index| scope.spawn(move || first_gradients(&Rank { index, offered, barrier }));
+        [0, 1].map(start).map(|thread| thread.join().unwrap())
+    });
+    for (index, whole) in first_gradients(&Solo).into_iter().enumerate() {
+        assert_close(first[index] + second[index], whole, 1e-12);
+    }
+}
