@@ -1,0 +1,184 @@
+use crate::{
+    Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Result, Rotation, Sampled, Shape,
+    Truncation,
+};
+
+/// A device, and a layer's worth of work at a time on it.
+///
+/// Buffers are opaque: model code never indexes one, and only a few numbers for each token come back to
+/// the host. A buffer's memory is reused once it is dropped. Operands whose shapes don't fit together are a
+/// fault in the caller, and panic. Sums run in a fixed order, so equal calls give equal bytes.
+pub trait Backend: Clone + Send + Sync + 'static {
+    type Buffer: Send + Sync;
+    /// A list of row numbers.
+    type Rows: Send + Sync;
+    /// Which tokens of a prefix tree see which.
+    type Tree: Send + Sync;
+    /// For each token being decoded, the rows of a key-value cache that it sees.
+    type Contexts: Send + Sync;
+
+    fn zeros(&self, shape: Shape) -> Result<Self::Buffer>;
+
+    /// A buffer of unspecified values, for rows that will be written before they are read.
+    fn reserve(&self, shape: Shape) -> Result<Self::Buffer>;
+
+    /// A buffer that holds `values`. `dtype` is a type that represents them exactly, and in which the back
+    /// end may therefore keep them. Only weights that are never updated may be narrower than float32.
+    fn upload(&self, values: &[f32], shape: Shape, dtype: DType) -> Result<Self::Buffer>;
+
+    fn download(&self, buffer: &Self::Buffer) -> Result<Vec<f32>>;
+
+    fn shape(&self, buffer: &Self::Buffer) -> Shape;
+
+    fn dtype(&self, buffer: &Self::Buffer) -> DType;
+
+    fn rows(&self, rows: &[u32]) -> Result<Self::Rows>;
+
+    /// Tokens are in depth-first order, and token q sees token k exactly when `k <= q < subtree_ends[k]`.
+    fn tree(&self, subtree_ends: &[u32]) -> Result<Self::Tree>;
+
+    fn contexts(&self, slots: &[&[u32]]) -> Result<Self::Contexts>;
+
+    /// The given rows of `source`, in the order given.
+    fn gather(&self, source: &Self::Buffer, rows: &Self::Rows) -> Result<Self::Buffer>;
+
+    /// `target[rows[i]] += source[i]`: the gradient of `gather`.
+    fn scatter_add(&self, source: &Self::Buffer, rows: &Self::Rows, target: &mut Self::Buffer) -> Result<()>;
+
+    fn add(&self, source: &Self::Buffer, target: &mut Self::Buffer) -> Result<()>;
+
+    /// Adds the sum of all rows to the one row of `target`: the gradient of a bias.
+    fn add_row_sum(&self, source: &Self::Buffer, target: &mut Self::Buffer) -> Result<()>;
+
+    /// `input · weightᵀ + bias + residual`.
+    fn linear(
+        &self,
+        input: &Self::Buffer,
+        weight: &Self::Buffer,
+        bias: Option<&Self::Buffer>,
+        residual: Option<&Self::Buffer>,
+    ) -> Result<Self::Buffer>;
+
+    /// `d_output · weight`.
+    fn linear_input_gradient(&self, d_output: &Self::Buffer, weight: &Self::Buffer) -> Result<Self::Buffer>;
+
+    /// Adds `d_outputᵀ · input` to `d_weight`. `None` stands for zeros, and saves a pass over them.
+    fn linear_weight_gradient(
+        &self,
+        d_output: &Self::Buffer,
+        input: &Self::Buffer,
+        d_weight: &mut Option<Self::Buffer>,
+    ) -> Result<()>;
+
+    fn norm(
+        &self,
+        norm: Norm,
+        input: &Self::Buffer,
+        weight: &Self::Buffer,
+        bias: Option<&Self::Buffer>,
+    ) -> Result<Self::Buffer>;
+
+    /// Adds the gradients of the input and the weight to `d_input` and `d_weight`.
+    fn norm_backward(
+        &self,
+        norm: Norm,
+        d_output: &Self::Buffer,
+        input: &Self::Buffer,
+        weight: &Self::Buffer,
+        d_input: &mut Self::Buffer,
+        d_weight: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    fn activate(&self, activation: Activation, input: &Self::Buffer) -> Result<Self::Buffer>;
+
+    /// Replaces `input` with its gradient.
+    fn activate_backward(
+        &self,
+        activation: Activation,
+        d_output: &Self::Buffer,
+        input: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// A row of `[cosines | sines]` of position × frequency for each position.
+    fn rotary_angles(&self, positions: &Self::Rows, frequencies: &[f32]) -> Result<Self::Buffer>;
+
+    /// Rotates each query and key in place, pairing a head's first half with its second.
+    fn rotate(
+        &self,
+        heads: Heads,
+        angles: &Self::Buffer,
+        rotation: Rotation,
+        qkv: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    fn attention(&self, heads: Heads, tree: &Self::Tree, qkv: &Self::Buffer) -> Result<Self::Buffer>;
+
+    /// The gradient of `qkv`.
+    fn attention_backward(
+        &self,
+        heads: Heads,
+        tree: &Self::Tree,
+        d_output: &Self::Buffer,
+        qkv: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// Writes each token's `[keys | values]` to its row of `cache`.
+    fn store_keys_and_values(
+        &self,
+        heads: Heads,
+        qkv: &Self::Buffer,
+        slots: &Self::Rows,
+        cache: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// Attention of each token's queries over its context's rows of `cache`.
+    fn cached_attention(
+        &self,
+        heads: Heads,
+        contexts: &Self::Contexts,
+        qkv: &Self::Buffer,
+        cache: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// Replaces logits with probabilities at `temperature`, and scores the picked tokens.
+    fn softmax(&self, temperature: f64, picks: &[Pick], logits: &mut Self::Buffer) -> Result<Vec<PickScore>>;
+
+    /// Replaces probabilities with the logits' gradient, given the derivative for each pick's log-probability.
+    fn softmax_backward(
+        &self,
+        temperature: f64,
+        picks: &[Pick],
+        derivatives: &[f64],
+        probabilities: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// Returns each row's KL(student ‖ teacher), and replaces the student's logits with the gradient of
+    /// Σ weight · KL.
+    fn kl_divergence(
+        &self,
+        temperature: f64,
+        weights: &[f64],
+        teacher_logits: &Self::Buffer,
+        logits: &mut Self::Buffer,
+    ) -> Result<Vec<f64>>;
+
+    /// For each draw, the token at which the row's cumulative probability passes the draw's number.
+    fn sample(
+        &self,
+        temperature: f64,
+        truncation: Truncation,
+        draws: &[Draw],
+        logits: Self::Buffer,
+    ) -> Result<Vec<Sampled>>;
+
+    fn sum_of_squares(&self, buffers: &[&Self::Buffer]) -> Result<f64>;
+
+    /// One update, as PyTorch makes it. `moments` are the first and the second.
+    fn adamw(
+        &self,
+        update: AdamW,
+        gradient: &Self::Buffer,
+        moments: &mut [Self::Buffer; 2],
+        weight: &mut Self::Buffer,
+    ) -> Result<()>;
+}

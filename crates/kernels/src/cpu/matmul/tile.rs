@@ -1,0 +1,194 @@
+//! The inner kernel: six rows of the result by one panel's columns, held in registers.
+
+use pulp::Simd;
+
+use super::Write;
+use super::pack::Panels;
+use super::view::{Elements, Target, View};
+use crate::cpu::simd::{Vector, vectorized};
+
+pub(super) const TILE_ROWS: usize = 6;
+/// The floats of the right operand that are used for all rows before moving on. They should stay in L2.
+const HOT_FLOATS: usize = 48 * 1024;
+
+/// AVX2 has 16 registers, enough for 6 × 2 sums. AVX-512 and NEON have 32.
+#[inline(always)]
+pub(super) const fn panel_width<S: Simd>() -> usize {
+    S::F32_LANES * if S::F32_LANES == 8 { 2 } else { 4 }
+}
+
+vectorized! {
+    pub(super) fn panel_columns<S>(_simd) -> usize {
+        panel_width::<S>()
+    }
+}
+
+/// The left operand of a product, in float32. Element (i, p) is at
+/// `(i / 6)·tile_stride + (i % 6)·row_stride + p·step`.
+#[derive(Clone, Copy)]
+pub(super) struct Left<'a> {
+    values: &'a [f32],
+    rows: usize,
+    depth: usize,
+    tile_stride: usize,
+    row_stride: usize,
+    step: usize,
+}
+
+impl<'a> Left<'a> {
+    /// Reads a matrix where it lies, if it is float32.
+    pub fn in_place(view: View<'a>) -> Option<Self> {
+        let (Elements::F32(values), layout) = (view.elements, view.layout) else { return None };
+        let (rows, depth, row_stride, step) =
+            (layout.rows, layout.columns, layout.row_stride, layout.column_stride);
+        Some(Self {
+            values: &values[layout.start..],
+            rows,
+            depth,
+            tile_stride: TILE_ROWS * row_stride,
+            row_stride,
+            step,
+        })
+    }
+
+    /// Reads what `pack_left` wrote.
+    pub fn packed(values: &'a [f32], rows: usize, depth: usize) -> Self {
+        assert!(values.len() >= rows.next_multiple_of(TILE_ROWS) * depth);
+        Self { values, rows, depth, tile_stride: TILE_ROWS * depth, row_stride: 1, step: TILE_ROWS }
+    }
+}
+
+vectorized! {
+    /// `target = left · right`, or `+=`, on one thread.
+    pub(super) fn multiply_tiles<S>(simd, left: Left, right: Panels, target: Target, write: Write) {
+        let (width, columns) = (panel_width::<S>(), target.layout.columns);
+        assert!(left.rows == target.layout.rows && left.depth <= right.depth);
+        assert!(right.values.len() >= columns.next_multiple_of(width) * right.depth);
+        let hot_columns = (HOT_FLOATS / (left.depth.max(1) * width)).max(1) * width;
+
+        for hot in (0..columns).step_by(hot_columns) {
+            for row in (0..left.rows).step_by(TILE_ROWS) {
+                for column in (hot..columns.min(hot + hot_columns)).step_by(width) {
+                    let tile = Tile { left: &left, right: &right, target: &target, row, column, write };
+                    // SAFETY: the row and the column are inside the target, the assertions above say that the
+                    // operands cover it, and this function holds the target's only borrow.
+                    unsafe {
+                        match (columns - column).min(width).div_ceil(S::F32_LANES) {
+                            1 => tile.compute::<S, 1>(simd),
+                            2 => tile.compute::<S, 2>(simd),
+                            3 => tile.compute::<S, 3>(simd),
+                            _ => tile.compute::<S, 4>(simd),
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Tile<'a> {
+    left: &'a Left<'a>,
+    right: &'a Panels<'a>,
+    target: &'a Target<'a>,
+    row: usize,
+    column: usize,
+    write: Write,
+}
+
+impl Tile<'_> {
+    /// # Safety
+    /// The tile must start inside the target, at a multiple of the tile's size, and the operands must cover
+    /// the target. Nothing else may access the tile's part of the target.
+    #[inline(always)]
+    unsafe fn compute<S: Simd, const VECTORS: usize>(&self, simd: S) {
+        let left = self.left;
+        let rows = TILE_ROWS.min(left.rows - self.row);
+        let first = left.values.as_ptr().wrapping_add(self.row / TILE_ROWS * left.tile_stride);
+        let mut sources = [first; TILE_ROWS];
+        for (row, source) in sources.iter_mut().enumerate() {
+            // Rows past the end repeat the last one, and are never stored.
+            *source = first.wrapping_add(row.min(rows - 1) * left.row_stride);
+        }
+        let mut panel = self.right.values.as_ptr().wrapping_add(self.column * self.right.depth);
+
+        let layout = self.target.layout;
+        let corner = self.target.origin.wrapping_add(layout.index(self.row, self.column));
+        if layout.column_stride == 1 {
+            for row in 0..rows {
+                prefetch(corner.wrapping_add(row * layout.row_stride));
+            }
+        }
+
+        let zero = Vector::splat(simd, 0.0);
+        let mut sums = [[zero; VECTORS]; TILE_ROWS];
+        let mut offset = 0;
+        macro_rules! accumulate {
+            () => {
+                let mut factors = [zero; VECTORS];
+                for (vector, factor) in factors.iter_mut().enumerate() {
+                    // SAFETY: this is one of the panel's first `left.depth` rows, which are padded to its width.
+                    *factor = unsafe { Vector::read(simd, panel.add(vector * S::F32_LANES)) };
+                }
+                for row in 0..TILE_ROWS {
+                    // SAFETY: the row exists, and `offset` is `step` times a column below `left.depth`.
+                    let value = zero.all(unsafe { *sources[row].add(offset) });
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
+                    }
+                }
+                offset += left.step;
+                panel = panel.wrapping_add(panel_width::<S>());
+            };
+        }
+        for _ in 0..left.depth / 4 {
+            accumulate!();
+            accumulate!();
+            accumulate!();
+            accumulate!();
+        }
+        for _ in 0..left.depth % 4 {
+            accumulate!();
+        }
+
+        let columns = (VECTORS * S::F32_LANES).min(layout.columns - self.column);
+        if layout.column_stride == 1 && rows == TILE_ROWS && columns == VECTORS * S::F32_LANES {
+            for (row, sums) in sums.into_iter().enumerate() {
+                for (vector, sum) in sums.into_iter().enumerate() {
+                    // SAFETY: the whole tile lies inside the target, and its rows are contiguous.
+                    unsafe {
+                        let to = corner.add(row * layout.row_stride + vector * S::F32_LANES);
+                        if self.write == Write::Add { sum + Vector::read(simd, to) } else { sum }.write(to);
+                    }
+                }
+            }
+            return;
+        }
+
+        let mut spilled = [[0.0; WIDEST_PANEL]; TILE_ROWS];
+        for (row, sums) in sums.into_iter().enumerate() {
+            for (vector, sum) in sums.into_iter().enumerate() {
+                // SAFETY: the slice has just been checked to hold one vector.
+                unsafe { sum.write(spilled[row][vector * S::F32_LANES..][..S::F32_LANES].as_mut_ptr()) };
+            }
+        }
+        for column in 0..columns {
+            for (row, sums) in spilled.iter().enumerate().take(rows) {
+                // SAFETY: `rows` and `columns` stop at the target's edges.
+                let to = unsafe { &mut *corner.add(row * layout.row_stride + column * layout.column_stride) };
+                *to = if self.write == Write::Add { *to + sums[column] } else { sums[column] };
+            }
+        }
+    }
+}
+
+const WIDEST_PANEL: usize = 64;
+
+/// Asks for a cache line ahead of its use. Any address will do.
+#[inline(always)]
+pub(in crate::cpu) fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and can't fault, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}

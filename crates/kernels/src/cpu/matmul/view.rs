@@ -1,0 +1,155 @@
+//! Strided views of matrices. Their constructors keep every element in bounds, which the kernels rely on.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use half::bf16;
+
+use crate::Shape;
+
+#[derive(Clone, Copy)]
+pub enum Elements<'a> {
+    F32(&'a [f32]),
+    Bf16(&'a [bf16]),
+}
+
+pub trait Widen: Copy {
+    fn widen(self) -> f32;
+}
+
+impl Widen for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+}
+
+impl Widen for bf16 {
+    // `bf16::to_f32` has a branch for NaN that keeps loops from being vectorised.
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+}
+
+impl Elements<'_> {
+    /// Fills `target` with the elements from `start` on.
+    #[inline(always)]
+    pub fn widen_into(self, start: usize, target: &mut [f32]) {
+        match self {
+            Self::F32(values) => target.copy_from_slice(&values[start..start + target.len()]),
+            Self::Bf16(values) => {
+                let values = &values[start..start + target.len()];
+                for index in 0..target.len() {
+                    target[index] = values[index].widen();
+                }
+            }
+        }
+    }
+}
+
+/// Element (i, j) is at `start + i·row_stride + j·column_stride`. One of the strides is 1.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub start: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub row_stride: usize,
+    pub column_stride: usize,
+}
+
+impl Layout {
+    fn new(shape: Shape, length: usize) -> Self {
+        assert!(shape.elements() <= length);
+        Self {
+            start: 0,
+            rows: shape.rows,
+            columns: shape.columns,
+            row_stride: shape.columns,
+            column_stride: 1,
+        }
+    }
+
+    #[inline(always)]
+    pub fn index(self, row: usize, column: usize) -> usize {
+        self.start + row * self.row_stride + column * self.column_stride
+    }
+
+    #[inline(always)]
+    fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows && columns.end <= self.columns);
+        Self {
+            start: self.index(rows.start, columns.start),
+            rows: rows.len(),
+            columns: columns.len(),
+            ..self
+        }
+    }
+
+    fn transposed(self) -> Self {
+        let Self { start, rows, columns, row_stride, column_stride } = self;
+        Self { start, rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub(super) elements: Elements<'a>,
+    pub(super) layout: Layout,
+}
+
+impl<'a> View<'a> {
+    pub fn new(elements: Elements<'a>, shape: Shape) -> Self {
+        let length = match elements {
+            Elements::F32(values) => values.len(),
+            Elements::Bf16(values) => values.len(),
+        };
+        Self { elements, layout: Layout::new(shape, length) }
+    }
+
+    pub fn of(values: &'a [f32], shape: Shape) -> Self {
+        Self::new(Elements::F32(values), shape)
+    }
+
+    #[inline(always)]
+    pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        Self { layout: self.layout.part(rows, columns), ..self }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { layout: self.layout.transposed(), ..self }
+    }
+}
+
+/// A view to write to. It is a pointer because threads' parts of a matrix interleave in memory.
+pub struct Target<'a> {
+    pub(super) origin: *mut f32,
+    pub(super) layout: Layout,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: a target is a unique borrow of its elements, like `&mut [f32]`.
+unsafe impl Send for Target<'_> {}
+// SAFETY: a shared reference can write only through `shared_part`, whose caller keeps the parts disjoint.
+unsafe impl Sync for Target<'_> {}
+
+impl<'a> Target<'a> {
+    pub fn new(values: &'a mut [f32], shape: Shape) -> Self {
+        Self { layout: Layout::new(shape, values.len()), origin: values.as_mut_ptr(), borrow: PhantomData }
+    }
+
+    pub fn part(&mut self, rows: Range<usize>, columns: Range<usize>) -> Target<'_> {
+        // SAFETY: `&mut self` rules out any other part.
+        unsafe { self.shared_part(rows, columns) }
+    }
+
+    /// # Safety
+    /// No two parts that exist at once may overlap.
+    pub unsafe fn shared_part(&self, rows: Range<usize>, columns: Range<usize>) -> Target<'_> {
+        Target { origin: self.origin, layout: self.layout.part(rows, columns), borrow: PhantomData }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { layout: self.layout.transposed(), ..self }
+    }
+}

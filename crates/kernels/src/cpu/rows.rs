@@ -1,0 +1,57 @@
+//! Moving and adding whole rows.
+
+use rayon::prelude::*;
+
+use super::buffer::TASK_ELEMENTS;
+use super::simd::{add_scaled, vectorized};
+use super::{Buffer, Cpu};
+use crate::{Result, Shape, profile};
+
+vectorized! {
+    pub(super) fn add_row<S>(simd, source: &[f32], target: &mut [f32]) {
+        add_scaled(simd, 1.0, source, target);
+    }
+}
+
+pub(super) fn gather(cpu: &Cpu, source: &Buffer, rows: &[u32]) -> Result<Buffer> {
+    let _timer = profile::kernel("gather");
+    let columns = source.shape.columns;
+    let mut output = Buffer::new(&cpu.arena, Shape::new(rows.len(), columns))?;
+    output
+        .par_rows()
+        .for_each(|(row, output)| source.elements().widen_into(rows[row] as usize * columns, output));
+    Ok(output)
+}
+
+/// Each thread owns a run of the target's rows, so repeated rows are added in order.
+pub(super) fn scatter_add(cpu: &Cpu, source: &Buffer, rows: &[u32], target: &mut Buffer) {
+    let _timer = profile::kernel("scatter");
+    let Shape { rows: height, columns } = target.shape;
+    assert!(
+        source.shape == Shape::new(rows.len(), columns) && rows.iter().all(|&row| (row as usize) < height)
+    );
+    let run = height.div_ceil(threads_for(source.shape));
+    target.values_mut().par_chunks_mut(run * columns).enumerate().for_each(|(task, owned)| {
+        for (from, &to) in rows.iter().enumerate().filter(|&(_, &to)| to as usize / run == task) {
+            add_row(cpu.isa, source.row(from), &mut owned[to as usize % run * columns..][..columns]);
+        }
+    });
+}
+
+pub(super) fn add(cpu: &Cpu, source: &Buffer, target: &mut Buffer) {
+    let _timer = profile::kernel("add");
+    assert_eq!(source.shape, target.shape);
+    target.par_rows().for_each(|(row, target)| add_row(cpu.isa, source.row(row), target));
+}
+
+pub(super) fn add_row_sum(cpu: &Cpu, source: &Buffer, target: &mut Buffer) {
+    assert_eq!(target.shape, Shape::new(1, source.shape.columns));
+    let run = source.shape.columns.div_ceil(threads_for(source.shape)).next_multiple_of(16);
+    target.values_mut().par_chunks_mut(run).enumerate().for_each(|(task, owned)| {
+        (0..source.shape.rows).for_each(|row| add_row(cpu.isa, &source.row(row)[task * run..], owned));
+    });
+}
+
+fn threads_for(work: Shape) -> usize {
+    (work.elements() / TASK_ELEMENTS).clamp(1, rayon::current_num_threads())
+}

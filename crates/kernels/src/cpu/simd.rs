@@ -1,0 +1,312 @@
+//! Kernels are written once over `Vector`, and compiled for each instruction set.
+
+use std::fmt;
+use std::ops::{Add, Div, Mul, Sub};
+
+use pulp::Simd;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instructions {
+    Plain,
+    Avx2,
+    Avx512,
+    Neon,
+}
+
+impl Instructions {
+    /// Those that this processor has, with the fastest last.
+    pub fn available() -> Vec<Self> {
+        [Self::Plain, Self::Neon, Self::Avx2, Self::Avx512]
+            .into_iter()
+            .filter(|&set| Isa::detect(set).is_some())
+            .collect()
+    }
+}
+
+impl fmt::Display for Instructions {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Plain => "plain",
+            Self::Avx2 => "AVX2",
+            Self::Avx512 => "AVX-512",
+            Self::Neon => "NEON",
+        })
+    }
+}
+
+/// Proof that the processor has an instruction set.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Isa {
+    Plain,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    #[cfg(target_arch = "aarch64")]
+    Neon(pulp::aarch64::Neon),
+    /// AVX-512's vector width in plain code, so that any machine can test what depends on the width.
+    #[cfg(test)]
+    Emulated512,
+}
+
+impl Isa {
+    pub fn detect(instructions: Instructions) -> Option<Self> {
+        match instructions {
+            Instructions::Plain => Some(Self::Plain),
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2 => pulp::x86::V3::try_new().map(Self::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512 => pulp::x86::V4::try_new().map(Self::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => pulp::aarch64::Neon::try_new().map(Self::Neon),
+            _ => None,
+        }
+    }
+}
+
+/// Defines `fn name(isa: Isa, arguments…)`, whose body is compiled once for each instruction set, with
+/// `simd: S` in scope. Whatever the body calls with vectors must be `#[inline(always)]`, and no closure:
+/// code that is not inlined is compiled without the instructions.
+macro_rules! vectorized {
+    ($(#[$attribute:meta])* $visibility:vis fn $name:ident<$S:ident>($simd:ident $(, $argument:ident: $type:ty)* $(,)?) $(-> $output:ty)? $body:block) => {
+        $(#[$attribute])*
+        $visibility fn $name(isa: $crate::cpu::simd::Isa $(, $argument: $type)*) $(-> $output)? {
+            use $crate::cpu::simd::Isa;
+            #[inline(always)]
+            fn generic<$S: pulp::Simd>($simd: $S $(, $argument: $type)*) $(-> $output)? $body
+            macro_rules! with {
+                ($set:expr) => { pulp::Simd::vectorize($set, #[inline(always)] move || generic($set $(, $argument)*)) };
+            }
+            match isa {
+                Isa::Plain => with!(pulp::Scalar),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2(set) => with!(set),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512(set) => with!(set),
+                #[cfg(target_arch = "aarch64")]
+                Isa::Neon(set) => with!(set),
+                #[cfg(test)]
+                Isa::Emulated512 => with!(pulp::Scalar512b),
+            }
+        }
+    };
+}
+
+/// Runs the body for each vector's worth of `0..length`, the last of which may be short.
+macro_rules! each_vector {
+    ($simd:expr, $length:expr, |$at:ident| $body:expr) => {{
+        let (length, lanes) = ($length, $crate::cpu::simd::lanes($simd));
+        let whole = length / lanes;
+        for index in 0..whole {
+            let $at = $crate::cpu::simd::Span { simd: $simd, start: index * lanes, short: None };
+            $body;
+        }
+        if whole * lanes < length {
+            let $at =
+                $crate::cpu::simd::Span { simd: $simd, start: whole * lanes, short: Some(length % lanes) };
+            $body;
+        }
+    }};
+}
+
+pub(super) use {each_vector, vectorized};
+
+#[inline(always)]
+pub(super) fn lanes<S: Simd>(_: S) -> usize {
+    S::F32_LANES
+}
+
+/// Where one vector lies in a slice.
+#[derive(Clone, Copy)]
+pub(super) struct Span<S> {
+    pub simd: S,
+    pub start: usize,
+    /// The number of lanes, if it isn't all of them.
+    pub short: Option<usize>,
+}
+
+impl<S: Simd> Span<S> {
+    /// Missing lanes are zero.
+    #[inline(always)]
+    pub fn load(self, values: &[f32]) -> Vector<S> {
+        let lanes = match self.short {
+            None => bytemuck::pod_read_unaligned(bytemuck::cast_slice(
+                &values[self.start..self.start + S::F32_LANES],
+            )),
+            Some(count) => self.simd.partial_load_f32s(&values[self.start..self.start + count]),
+        };
+        Vector { simd: self.simd, lanes }
+    }
+
+    /// Puts `fill` in the missing lanes, for a sum or a maximum that they must not disturb.
+    #[inline(always)]
+    pub fn or(self, mut vector: Vector<S>, fill: f32) -> Vector<S> {
+        if let Some(count) = self.short {
+            bytemuck::cast_slice_mut::<_, f32>(std::slice::from_mut(&mut vector.lanes))[count..].fill(fill);
+        }
+        vector
+    }
+
+    #[inline(always)]
+    pub fn store(self, values: &mut [f32], vector: Vector<S>) {
+        match self.short {
+            None => values[self.start..self.start + S::F32_LANES]
+                .copy_from_slice(bytemuck::cast_slice(std::slice::from_ref(&vector.lanes))),
+            Some(count) => {
+                self.simd.partial_store_f32s(&mut values[self.start..self.start + count], vector.lanes)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Vector<S: Simd> {
+    simd: S,
+    lanes: S::f32s,
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $instruction:ident) => {
+        impl<S: Simd> $trait for Vector<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                self.with(self.simd.$instruction(self.lanes, other.lanes))
+            }
+        }
+
+        impl<S: Simd> $trait<f32> for Vector<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self {
+                self.$method(self.all(other))
+            }
+        }
+    };
+}
+
+operator!(Add, add, add_f32s);
+operator!(Sub, sub, sub_f32s);
+operator!(Mul, mul, mul_f32s);
+operator!(Div, div, div_f32s);
+
+impl<S: Simd> Vector<S> {
+    #[inline(always)]
+    pub fn splat(simd: S, value: f32) -> Self {
+        Self { simd, lanes: simd.splat_f32s(value) }
+    }
+
+    /// # Safety
+    /// A vector's worth of floats at `from` must be readable.
+    #[inline(always)]
+    pub unsafe fn read(simd: S, from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self { simd, lanes: unsafe { from.cast::<S::f32s>().read_unaligned() } }
+    }
+
+    /// # Safety
+    /// A vector's worth of floats at `to` must be writable.
+    #[inline(always)]
+    pub unsafe fn write(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<S::f32s>().write_unaligned(self.lanes) }
+    }
+
+    #[inline(always)]
+    fn with(self, lanes: S::f32s) -> Self {
+        Self { simd: self.simd, lanes }
+    }
+
+    #[inline(always)]
+    pub fn all(self, value: f32) -> Self {
+        Self::splat(self.simd, value)
+    }
+
+    /// `self · factor + addend`, fused where the processor can.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self.with(self.simd.mul_add_e_f32s(self.lanes, factor.lanes, addend.lanes))
+    }
+
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        self.with(self.simd.max_f32s(self.lanes, other.lanes))
+    }
+
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        self.with(self.simd.sqrt_f32s(self.lanes))
+    }
+
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.simd.reduce_sum_f32s(self.lanes)
+    }
+
+    #[inline(always)]
+    pub fn largest(self) -> f32 {
+        self.simd.reduce_max_f32s(self.lanes)
+    }
+
+    /// e^x for x up to 88, to about one part in 10⁷. Below −60 it is zero, which keeps subnormal numbers,
+    /// slow on many processors, out of the products that follow. NaN stays NaN.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        // Adding 1.5·2²³ rounds to an integer n and leaves it in the low bits, here with the exponent's bias.
+        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        let simd = self.simd;
+        let rounded = self.mul_add(self.all(std::f32::consts::LOG2_E), self.all(ROUNDER));
+        let n = rounded - ROUNDER;
+        let rest = n.mul_add(self.all(-LN_2_LOW), n.mul_add(self.all(-LN_2_HIGH), self));
+        let mut series = self.all(1.0 / 5040.0);
+        for coefficient in [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+            series = series.mul_add(rest, self.all(coefficient));
+        }
+        let power = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(rounded.lanes), simd.splat_u32s(23));
+        let result = series * self.with(simd.transmute_f32s_u32s(power));
+        let tiny = simd.less_than_f32s(self.lanes, simd.splat_f32s(-60.0));
+        self.with(simd.select_f32s(tiny, simd.splat_f32s(0.0), result.lanes))
+    }
+
+    #[inline(always)]
+    pub fn sigmoid(self) -> Self {
+        self.all(1.0) / ((self.max(self.all(-60.0)) * -1.0).exp() + 1.0)
+    }
+}
+
+#[inline(always)]
+pub(super) fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+    let (mut sum, b) = (Vector::splat(simd, 0.0), &b[..a.len()]);
+    each_vector!(simd, a.len(), |at| sum = at.load(a).mul_add(at.load(b), sum));
+    sum.sum()
+}
+
+#[inline(always)]
+pub(super) fn sum<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut sum = Vector::splat(simd, 0.0);
+    each_vector!(simd, values.len(), |at| sum = sum + at.load(values));
+    sum.sum()
+}
+
+#[inline(always)]
+pub(super) fn largest<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut most = Vector::splat(simd, f32::NEG_INFINITY);
+    each_vector!(simd, values.len(), |at| most = most.max(at.or(at.load(values), f32::NEG_INFINITY)));
+    most.largest()
+}
+
+#[inline(always)]
+pub(super) fn scale<S: Simd>(simd: S, factor: f32, values: &mut [f32]) {
+    each_vector!(simd, values.len(), |at| at.store(values, at.load(values) * factor));
+}
+
+/// `target += factor · source`.
+#[inline(always)]
+pub(super) fn add_scaled<S: Simd>(simd: S, factor: f32, source: &[f32], target: &mut [f32]) {
+    let (factor, source) = (Vector::splat(simd, factor), &source[..target.len()]);
+    each_vector!(simd, target.len(), |at| at.store(target, at.load(source).mul_add(factor, at.load(target))));
+}

@@ -1,0 +1,137 @@
+//! The plain values that describe an operation, whichever back end runs it.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DType {
+    F32,
+    F16,
+    BF16,
+}
+
+impl DType {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::BF16 => 2,
+        }
+    }
+}
+
+/// Every buffer is a matrix stored row by row. Activations have one row for each token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Shape {
+    pub fn new(rows: usize, columns: usize) -> Self {
+        Self { rows, columns }
+    }
+
+    pub fn elements(self) -> usize {
+        self.rows * self.columns
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norm {
+    pub kind: NormKind,
+    pub epsilon: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NormKind {
+    /// Subtracts the mean, then divides by the standard deviation.
+    Layer,
+    /// Divides by the root mean square.
+    Rms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Activation {
+    pub function: Nonlinearity,
+    /// A gated activation takes rows of `[gate | up]` and gives `function(gate) · up`.
+    pub gated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nonlinearity {
+    Silu,
+    GeluTanh,
+}
+
+/// The layout of a row of `[queries | keys | values]`. Neighbouring query heads share a key-value head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heads {
+    pub query: usize,
+    pub key_value: usize,
+    pub size: usize,
+}
+
+impl Heads {
+    pub fn query_width(self) -> usize {
+        self.query * self.size
+    }
+
+    /// Of the keys, and of the values.
+    pub fn key_width(self) -> usize {
+        self.key_value * self.size
+    }
+
+    pub fn width(self) -> usize {
+        self.query_width() + 2 * self.key_width()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rotation {
+    Forward,
+    /// The inverse, which is also the gradient.
+    Backward,
+}
+
+/// One token of one row of logits. A row may have several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pick {
+    pub row: u32,
+    pub token: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PickScore {
+    pub log_prob: f64,
+    pub entropy: f64,
+}
+
+/// One token to sample from one row of probabilities.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Draw {
+    pub row: u32,
+    /// In [0, 1).
+    pub uniform: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampled {
+    pub token: u32,
+    /// Before any truncation.
+    pub log_prob: f64,
+}
+
+/// Keeps the `top_k` likeliest tokens, and then the fewest of those that hold `top_p` of their probability.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Truncation {
+    pub top_k: Option<usize>,
+    pub top_p: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AdamW {
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    pub gradient_scale: f64,
+    pub betas: [f64; 2],
+    pub epsilon: f64,
+    /// 1 for the first update.
+    pub step: u64,
+}
