@@ -1,0 +1,44 @@
+//! The list of commands.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::inference::{Chat, Generate, Score};
+use crate::recipe::RunRecipe;
+use crate::settings::flags;
+use crate::stage::Training;
+
+/// RLHF for language models in one binary.
+#[derive(Parser)]
+#[command(name = "pistar", version, after_help = "Start with: pistar run examples/sentiment.yaml")]
+pub enum Command {
+    /// Run a recipe's stages in order, skipping those that are finished
+    Run(RunRecipe),
+    #[command(flatten)]
+    Train(Box<Training>),
+    /// Sample completions of prompts, as one JSON line each
+    Generate(Generate),
+    /// Talk to a model
+    Chat(Chat),
+    /// Give each row's log-probabilities or reward, as one JSON line each
+    Score(Score),
+}
+
+impl Command {
+    /// Prints help or a usage error and exits, where the arguments call for that.
+    pub fn from_arguments(arguments: impl Iterator<Item = OsString>) -> Result<Self> {
+        Ok(Self::from_arg_matches(&flags::parse(Self::command(), arguments)?)?)
+    }
+
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Run(recipe) => recipe.run(),
+            Self::Train(training) => training.run(),
+            Self::Generate(generate) => generate.machine.clone().run(generate),
+            Self::Chat(chat) => chat.machine.clone().run(chat),
+            Self::Score(score) => score.machine.clone().run(score),
+        }
+    }
+}

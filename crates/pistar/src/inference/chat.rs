@@ -1,0 +1,129 @@
+//! `pistar chat`
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use pistar_data::{Content, Encoder, Message, Row, Source};
+use pistar_kernels::Backend;
+use pistar_methods::{SampleRequest, Token};
+use pistar_model::{CausalModel, Generation, Role};
+
+use super::{Decoding, check_memory};
+use crate::input::{Model, Scope};
+use crate::machine::{Engine, Machine, Task};
+use crate::terminal::{ask, print, print_line, say};
+
+#[derive(Args)]
+pub struct Chat {
+    /// A folder or a Hugging Face hub name
+    #[arg(long, visible_alias = "model-name-or-path")]
+    model: String,
+    /// The system turn [default: the chat template's own]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    #[command(flatten)]
+    decoding: Decoding,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+impl Task for Chat {
+    type Output = ();
+
+    fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
+        let generation = self.decoding.generation()?;
+        let model = Model::open(&self.model, &Scope::default())?.for_language()?;
+        if !model.tokenizer.has_chat_template() {
+            ensure!(self.system.is_none(), "{} has no chat template\nhint: leave out --system", model.name);
+            say(format_args!("{} has no chat template, so it will continue each line as text.", model.name));
+        }
+        engine.limits.decode_batch = 1;
+        check_memory(&model, &engine, model.context())?;
+        let policy = engine.language_model(&model, Role::Frozen)?;
+        let mut history = History {
+            model: &model,
+            system: self.system.as_deref().map(Message::system),
+            turns: Vec::new(),
+            room: generation.sampling.max_tokens.min(model.context() / 2),
+        };
+
+        let invite = |text| io::stdin().is_terminal().then(|| ask(text));
+        invite("Type a message. Ctrl-D ends the chat.\n> ");
+        for (line, number) in io::stdin().lines().zip(1..) {
+            let line = line.with_context(|| format!("can't read line {number} of stdin"))?;
+            let line = line.trim_start_matches('\u{feff}');
+            if !line.trim().is_empty() {
+                match history.prompt(line, Source::new("stdin", number))? {
+                    Some(prompt) => {
+                        let key = self.decoding.key().at_index(number);
+                        let reply =
+                            stream(&policy, &model, SampleRequest { prompt: &prompt, key }, generation)?;
+                        history.turns.extend([Message::user(line), Message::assistant(&reply)]);
+                    }
+                    None => say(format_args!("That doesn't fit in the model's {} tokens.", model.context())),
+                }
+            }
+            invite("> ");
+        }
+        invite("\n");
+        Ok(())
+    }
+}
+
+struct History<'a> {
+    model: &'a Model,
+    system: Option<Message>,
+    /// The user's and the assistant's, in pairs.
+    turns: Vec<Message>,
+    /// The tokens to leave free for a reply.
+    room: usize,
+}
+
+impl History<'_> {
+    /// The tokens to continue, forgetting the oldest turns to make room. None if `line` alone is too long.
+    fn prompt(&mut self, line: &str, source: Source) -> Result<Option<Vec<Token>>> {
+        let (tokenizer, context) = (&self.model.tokenizer, self.model.context());
+        let mut forgotten = if tokenizer.has_chat_template() { 0 } else { self.turns.len() };
+        loop {
+            let content = if tokenizer.has_chat_template() {
+                let earlier = self.system.iter().chain(&self.turns[forgotten..]).cloned();
+                Content::Chat(earlier.chain([Message::user(line)]).collect())
+            } else {
+                Content::Text(line.into())
+            };
+            let row = Row::from_prompt(content, source.clone());
+            let tokens = Encoder::new(tokenizer, context).prompt(&row)?;
+            if tokens.len() + self.room > context && forgotten < self.turns.len() {
+                forgotten += 2;
+            } else if (1..context).contains(&tokens.len()) {
+                self.model.check_tokens(&tokens, &row)?;
+                self.turns.drain(..forgotten);
+                return Ok(Some(tokens));
+            } else {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+/// Prints the reply as it is sampled, and returns it.
+fn stream<B: Backend>(
+    policy: &CausalModel<B>,
+    model: &Model,
+    request: SampleRequest,
+    generation: Generation,
+) -> Result<String> {
+    let (mut text, mut reply, mut printed) = (model.tokenizer.stream(request.prompt), String::new(), Ok(()));
+    policy.generate(&[request], generation, &mut |_, token| {
+        let piece = text.push(token);
+        if printed.is_ok() {
+            printed = print(&piece);
+        }
+        reply += &piece;
+    })?;
+    printed?;
+    let rest = text.finish();
+    print_line(&rest)?;
+    Ok(reply + &rest)
+}

@@ -1,0 +1,203 @@
+//! The training commands. Each stage's file has its flags, the checks of its inputs, and its work.
+
+mod distill;
+mod dpo;
+mod grpo;
+mod job;
+mod ppo;
+mod reward;
+mod rft;
+mod sft;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Command, FromArgMatches, Subcommand};
+use pistar_kernels::Backend;
+use pistar_methods::Plan;
+use serde::Serialize;
+
+pub use self::job::{Checked, Job};
+use crate::input::{Intake, Scope};
+use crate::machine::Engine;
+use crate::run::{Record, Run};
+use crate::settings::Common;
+use crate::settings::file::{self, Assignments};
+use crate::settings::flags::{self, default};
+
+#[derive(Clone, Serialize, Subcommand)]
+#[serde(untagged)]
+pub enum Training {
+    /// Fine-tune on demonstrations
+    #[command(mut_arg("learning_rate", default("2e-5")))]
+    Sft(sft::Flags),
+    /// Fit a Bradley–Terry reward model to preference pairs
+    #[command(mut_arg("learning_rate", default("1e-4")))]
+    Reward(reward::Flags),
+    /// Optimise a reward by PPO, with a critic
+    #[command(mut_arg("learning_rate", default("3e-6")))]
+    #[command(mut_arg("num_generations", default("1")), mut_arg("max_completion_length", default("53")))]
+    Ppo(ppo::Flags),
+    /// Learn from preference pairs directly, with no reward model
+    #[command(mut_arg("learning_rate", default("1e-6")))]
+    Dpo(dpo::Flags),
+    /// Optimise a reward, comparing each response with the others to its prompt
+    #[command(mut_arg("learning_rate", default("1e-6")))]
+    #[command(mut_arg("scale_rewards", default("none")), mut_arg("loss_type", default("dr_grpo")))]
+    Rloo(grpo::Flags),
+    /// Optimise a reward, comparing each response with its group's mean and spread
+    #[command(mut_arg("learning_rate", default("1e-6")))]
+    Grpo(grpo::Flags),
+    /// Fine-tune on the model's own samples, filtered by a reward
+    #[command(mut_arg("learning_rate", default("2e-5")))]
+    Rft(rft::Flags),
+    /// Move a model towards a teacher, on the model's own samples
+    #[command(mut_arg("learning_rate", default("2e-5")), mut_arg("num_generations", default("1")))]
+    Distill(distill::Flags),
+}
+
+/// A method's own checked settings, which need no model, data or output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MethodSettings {
+    Sft,
+    Reward,
+    Ppo(pistar_methods::ppo::Settings),
+    Dpo(pistar_methods::dpo::Settings),
+    /// RLOO too.
+    Grpo(pistar_methods::grpo::Settings),
+    Rft(pistar_methods::rft::Settings),
+    Distill(pistar_methods::distill::Settings),
+}
+
+/// The long part of a stage, with all that can be refused behind it.
+type Work = Box<dyn FnOnce(&mut Run) -> Result<()>>;
+
+/// What `pistar METHOD --config FILE` would train with. The file need name no model, data or output.
+pub fn method_settings(method: &str, config: Option<&Path>) -> Result<(MethodSettings, Plan)> {
+    let command = Training::command_for(method)?;
+    let mut values = Assignments::default();
+    if let Some(path) = config {
+        values.set_all(&command, &file::read(path)?).with_context(|| path.display().to_string())?;
+    }
+    let command = command.mut_args(|flag| if flag.is_required_set() { default("-")(flag) } else { flag });
+    let mut training = Training::from_values(command, &values)?;
+    Ok((training.resolve()?, training.common().training.plan()))
+}
+
+impl Training {
+    /// All methods' flags, as subcommands.
+    pub fn commands() -> Command {
+        flags::lenient(Self::augment_subcommands(Command::new("pistar")))
+    }
+
+    pub fn command_for(method: &str) -> Result<Command> {
+        let commands = Self::commands();
+        commands.find_subcommand(method.to_lowercase()).cloned().ok_or_else(|| {
+            let methods: Vec<_> = commands.get_subcommands().map(Command::get_name).collect();
+            anyhow!("`{method}` is not a method\nhint: the methods are {}", methods.join(", "))
+        })
+    }
+
+    pub fn from_values(command: Command, values: &Assignments) -> Result<Self> {
+        let command = values.as_defaults(command);
+        if let Some(missing) = command.get_arguments().find(|flag| flag.is_required_set()) {
+            let help = missing.get_help().map(ToString::to_string).unwrap_or_default();
+            bail!("`{0}` is missing\nhint: add `{0}`. {help}", missing.get_id());
+        }
+        let arguments = ["pistar".to_owned(), command.get_name().to_owned()];
+        let matches = Command::new("pistar").subcommand(command).try_get_matches_from(arguments)?;
+        Ok(Self::from_arg_matches(&matches)?)
+    }
+
+    /// As a command of its own.
+    pub fn run(mut self) -> Result<()> {
+        self.resolve()?;
+        let files = &self.common().files;
+        if Record::find(&files.output)?.is_some() && !files.overwrite {
+            bail!(
+                "{} already holds a run\nhint: choose another --output, or replace the run with --overwrite",
+                files.output.display()
+            );
+        }
+        Job { training: self, scope: Scope::default() }.train()
+    }
+
+    /// Fills in the defaults that follow from other settings, and refuses settings that can't work.
+    pub fn resolve(&mut self) -> Result<MethodSettings> {
+        let plan = self.common().training.plan();
+        Ok(match self {
+            Self::Sft(_) => plan.check(1).map(|()| MethodSettings::Sft)?,
+            Self::Reward(_) => plan.check(1).map(|()| MethodSettings::Reward)?,
+            Self::Ppo(flags) => MethodSettings::Ppo(flags.resolve()?),
+            Self::Dpo(flags) => MethodSettings::Dpo(flags.resolve()?),
+            Self::Rloo(flags) => MethodSettings::Grpo(flags.resolve(grpo::RLOO)?),
+            Self::Grpo(flags) => MethodSettings::Grpo(flags.resolve(grpo::GRPO)?),
+            Self::Rft(flags) => MethodSettings::Rft(flags.resolve()?),
+            Self::Distill(flags) => MethodSettings::Distill(flags.resolve()?),
+        })
+    }
+
+    fn prepare<B: Backend>(&mut self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+        match self {
+            Self::Sft(flags) => flags.prepare(engine, intake),
+            Self::Reward(flags) => flags.prepare(engine, intake),
+            Self::Ppo(flags) => flags.prepare(engine, intake),
+            Self::Dpo(flags) => flags.prepare(engine, intake),
+            Self::Rloo(flags) => flags.prepare(grpo::RLOO, engine, intake),
+            Self::Grpo(flags) => flags.prepare(grpo::GRPO, engine, intake),
+            Self::Rft(flags) => flags.prepare(engine, intake),
+            Self::Distill(flags) => flags.prepare(engine, intake),
+        }
+    }
+
+    pub fn method(&self) -> &'static str {
+        self.parts().0
+    }
+
+    pub fn common(&self) -> &Common {
+        self.parts().1
+    }
+
+    fn parts(&self) -> (&'static str, &Common) {
+        match self {
+            Self::Sft(flags) => ("sft", &flags.common),
+            Self::Reward(flags) => ("reward", &flags.common),
+            Self::Ppo(flags) => ("ppo", &flags.common),
+            Self::Dpo(flags) => ("dpo", &flags.common),
+            Self::Rloo(flags) => ("rloo", &flags.common),
+            Self::Grpo(flags) => ("grpo", &flags.common),
+            Self::Rft(flags) => ("rft", &flags.common),
+            Self::Distill(flags) => ("distill", &flags.common),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pistar_methods::{dpo, grpo, ppo};
+
+    use super::*;
+
+    #[test]
+    fn the_flags_defaults_are_the_methods_own() {
+        for (method, expected) in [
+            ("ppo", MethodSettings::Ppo(ppo::Settings::new(53))),
+            ("dpo", MethodSettings::Dpo(dpo::Settings::default())),
+            ("rloo", MethodSettings::Grpo(grpo::Settings::rloo(512))),
+            ("grpo", MethodSettings::Grpo(grpo::Settings::grpo(512))),
+        ] {
+            assert_eq!(method_settings(method, None).unwrap().0, expected);
+        }
+    }
+
+    #[test]
+    fn every_setting_has_help_that_gives_its_default() {
+        for command in Training::commands().get_subcommands() {
+            for flag in command.get_arguments() {
+                let help = flag.get_help().expect("help").to_string();
+                let has_default = !flag.get_default_values().is_empty() || help.contains("[default: ");
+                assert!(flag.is_required_set() != has_default, "{} {}", command.get_name(), flag.get_id());
+            }
+        }
+    }
+}

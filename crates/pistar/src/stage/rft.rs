@@ -1,0 +1,148 @@
+//! `pistar rft`
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use pistar_kernels::Backend;
+use pistar_methods::grpo::{self, Grpo};
+use pistar_methods::rft::{self, Collection, Rule, Settings};
+use pistar_methods::sft::Sft;
+use pistar_methods::{Method, Moments, Policy, Sequence, Step};
+use pistar_model::Role;
+use serde::Serialize;
+use serde_json::json;
+
+use super::Work;
+use crate::input::{Intake, Prompts};
+use crate::machine::Engine;
+use crate::reward;
+use crate::run::Run;
+use crate::settings::{Common, Objective, Rollouts};
+use crate::terminal::{Progress, note};
+
+#[derive(Args, Clone, Serialize)]
+pub struct Flags {
+    #[command(flatten)]
+    #[serde(flatten)]
+    objective: Objective,
+    /// A number that no reward exceeds [default: the reward's own bound, else each prompt's best]
+    #[arg(long, help_heading = "Objective")]
+    reward_max: Option<f64>,
+    /// Keep just each prompt's best response, whatever β is
+    #[arg(long, help_heading = "Objective")]
+    best_of_n: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    rollouts: Rollouts,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub common: Common,
+}
+
+impl Flags {
+    pub(super) fn resolve(&self) -> Result<Settings> {
+        ensure!(
+            !(self.best_of_n && self.reward_max.is_some()),
+            "--best-of-n keeps each prompt's best response, and has no use for --reward-max\n\
+             hint: leave out one of them"
+        );
+        let rejection = Rule::rejection(self.reward_max, reward::upper_bound(&self.objective.reward));
+        let settings = Settings {
+            beta: self.objective.beta,
+            sampling: self.rollouts.sampling()?,
+            proposals_per_prompt: self.rollouts.num_generations,
+            rule: if self.best_of_n { Rule::BestOfN } else { rejection },
+        };
+        settings.check()?;
+        self.common.training.plan().check(1)?;
+        Ok(settings)
+    }
+
+    pub(super) fn prepare<B: Backend>(&self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+        let (settings, seed) = (self.resolve()?, self.common.training.seed);
+        let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
+        let source = intake.reward(&self.objective.reward, &prompts)?;
+        intake.reserve(&model, Role::Frozen, prompts.longest);
+        intake.aim = Some(settings.aim());
+
+        Ok(Box::new(move |run| {
+            let reference = &engine.language_model(&model, Role::Frozen)?;
+            let reward = &*source.load(&engine, &prompts)?;
+            let proposals = prompts.training.len().saturating_mul(settings.proposals_per_prompt);
+            let mut progress = Progress::new("samples", proposals as u64);
+            let collection =
+                rft::collect(reference, reward, &prompts.training, &settings, seed, &mut |so_far| {
+                    progress.advance_to(
+                        so_far.proposed.count() as u64,
+                        format_args!("kept {}", so_far.kept.len()),
+                    );
+                })?;
+            progress.finish();
+            report(run, &collection, &prompts)?;
+
+            let mut policy = engine.language_model(&model, Role::Trained)?;
+            let settings = grpo::Settings { sampling: settings.sampling, ..grpo::Settings::rloo(0) };
+            let held_out = &prompts.held_out;
+            let judged = Grpo { policy: &mut policy, reference, reward, prompts: &[], held_out, settings };
+            let kept = collection.kept.iter().map(|sample| sample.episode.sequence()).collect();
+            run.train_on_samples(&mut FineTuning { judged, kept }, &prompts)?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}
+
+fn report(run: &mut Run, collection: &Collection, prompts: &Prompts) -> Result<()> {
+    let kept: Moments = collection.kept.iter().filter_map(|sample| sample.reward).collect();
+    let (rate, proposed) = (collection.acceptance_rate(), collection.proposed);
+    note(
+        "kept",
+        format_args!("{} of {}: acceptance rate {:.1}%", kept.count(), proposed.count(), 100.0 * rate),
+    );
+    note(
+        "reward",
+        format_args!("{:.3} over all samples, {:.3} over those kept", proposed.mean(), kept.mean()),
+    );
+    if collection.over_bound > 0 {
+        let over = collection.over_bound;
+        note(
+            "warning",
+            format_args!("{over} rewards exceed --reward-max, so they count for less than in π*"),
+        );
+    }
+    run.add_results(json!({
+        "acceptance_rate": rate,
+        "proposed_reward": proposed.mean(),
+        "kept_reward": kept.mean(),
+    }));
+    run.save_kept(&collection.kept, prompts)
+}
+
+/// Trains as SFT does, and is measured as the methods that sample are: by reward and KL on held-out prompts.
+struct FineTuning<'a, P> {
+    judged: Grpo<'a, P>,
+    kept: Vec<Sequence>,
+}
+
+impl<P: Policy> Method for FineTuning<'_, P> {
+    type State = ();
+    type Model = P;
+
+    fn model(&self) -> &P {
+        self.judged.model()
+    }
+
+    fn rows(&self) -> usize {
+        self.kept.len()
+    }
+
+    fn step(&mut self, state: &mut (), step: &mut Step) -> pistar_methods::Result<()> {
+        Sft { policy: &mut *self.judged.policy, sequences: &self.kept, held_out: &[] }.step(state, step)
+    }
+
+    fn held_out_rows(&self) -> usize {
+        self.judged.held_out_rows()
+    }
+
+    fn evaluate(&self, step: &mut Step) -> pistar_methods::Result<()> {
+        self.judged.evaluate(step)
+    }
+}

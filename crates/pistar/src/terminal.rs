@@ -1,0 +1,115 @@
+//! Data goes to stdout, and everything for people to stderr.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, ErrorKind, Write as _};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
+
+/// How often progress is reported where no bar can be drawn.
+const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(10);
+const LABEL_WIDTH: usize = 10;
+
+/// Whoever was reading stdout has stopped, as `head` does. That ends a command, and is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("stdout is closed")]
+pub struct ClosedPipe;
+
+/// Writes to stdout at once.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(escaped(&text.to_string()).as_bytes()).and_then(|()| stdout.flush());
+    written.map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => ClosedPipe.into(),
+        _ => anyhow!("can't write to stdout: {error}"),
+    })
+}
+
+pub fn print_line(text: impl Display) -> Result<()> {
+    print(format_args!("{text}\n"))
+}
+
+/// Writes a line to stderr.
+pub fn say(text: impl Display) {
+    ask(format_args!("{text}\n"));
+}
+
+/// Writes to stderr and stays on the line. Work goes on when nobody is listening.
+pub fn ask(text: impl Display) {
+    io::stderr().write_all(escaped(&text.to_string()).as_bytes()).ok();
+}
+
+/// A line of a two-column summary.
+pub fn note(label: &str, text: impl Display) {
+    let text = text.to_string().replace('\n', &format!("\n{:LABEL_WIDTH$} ", ""));
+    say(format_args!("{label:>LABEL_WIDTH$} {text}"));
+}
+
+/// Models and files can hold control characters that would drive a terminal. The escapes are JSON's, so
+/// a line of JSON keeps its meaning.
+fn escaped(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            write!(safe, "\\u{:04x}", u32::from(character)).ok();
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+pub fn gigabytes(bytes: u64) -> String {
+    format!("{:.1} GB", bytes as f64 / 1e9)
+}
+
+/// A bar with the time left, or a plain line every so often where stderr is no terminal.
+pub struct Progress {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Progress {
+    /// `unit` names what is counted.
+    pub fn new(unit: &str, total: u64) -> Self {
+        let template = "{prefix:>10} {pos}/{len} {bar:20} {elapsed}, {eta} left  {wide_msg}";
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::new(total).with_style(style).with_prefix(unit.to_owned());
+        bar.tick();
+        Self { bar, last_line: Instant::now() }
+    }
+
+    pub fn advance_to(&mut self, done: u64, message: impl Display) {
+        self.bar.set_message(message.to_string());
+        self.bar.set_position(done);
+        if self.bar.is_hidden() && self.last_line.elapsed() >= PLAIN_LINE_INTERVAL {
+            self.print_line(format_args!("{} left", FormattedDuration(self.bar.eta())));
+            self.last_line = Instant::now();
+        }
+    }
+
+    /// Runs something that prints, with the bar out of its way.
+    pub fn aside<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.bar.suspend(print)
+    }
+
+    /// Leaves one line in the bar's place.
+    pub fn finish(self) {
+        self.bar.finish_and_clear();
+        self.print_line(format_args!("in {}", FormattedDuration(self.bar.elapsed())));
+    }
+
+    fn print_line(&self, time: impl Display) {
+        let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
+        note(&self.bar.prefix(), format!("{done}/{total}  {time}  {}", self.bar.message()).trim_end());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_are_escaped_and_other_text_is_not() {
+        assert_eq!(super::escaped("a\u{1b}[2J\r\u{9b}é\n\t\\"), "a\\u001b[2J\\u000d\\u009bé\n\t\\");
+    }
+}

@@ -1,0 +1,160 @@
+//! A temporary working folder with models and data in it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use pistar_data::Tokenizer;
+use pistar_kernels::{Cpu, DType};
+use pistar_model::{Architecture, CausalModel, Limits};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const CONTEXT: usize = 128;
+pub const SFT: &str = "sft --model base --data demos.jsonl --max-steps 2";
+/// What the methods that sample need, besides their reward or teacher.
+pub const SAMPLING: &str = "--model base --data prompts.jsonl --max-steps 2 --max-completion-length 6";
+
+pub struct Sandbox {
+    folder: TempDir,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+pub struct Output {
+    pub succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    /// Holds the model `base`, which has no chat template, and a file of each shape.
+    pub fn new() -> Self {
+        let sandbox =
+            Self { folder: TempDir::new().unwrap(), variables: vec![("HF_HUB_OFFLINE", "1".into())] };
+        sandbox.add_model("base", "plain", None, 1);
+        let prompts =
+            ["The film", "The book", "A meal", "The room", "This song", "The day", "A game", "The cat"];
+        sandbox.write_rows("prompts.jsonl", prompts.map(|prompt| json!({"prompt": prompt})));
+        sandbox.write_rows("demos.jsonl", prompts.map(|p| json!({"prompt": p, "completion": " was good."})));
+        let pair = |p| json!({"prompt": p, "chosen": " was good.", "rejected": " was bad!"});
+        sandbox.write_rows("pairs.jsonl", prompts.map(pair));
+        sandbox
+    }
+
+    /// The vocabulary is the tokenizer's unless it is given.
+    pub fn add_model(&self, name: &str, tokenizer: &str, vocabulary: Option<usize>, seed: u64) {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../data/tests/fixtures");
+        let tokenizer = Tokenizer::load(&fixtures.join(tokenizer)).unwrap();
+        let shape =
+            Architecture::small_llama(vocabulary.unwrap_or(tokenizer.vocabulary_size()), 32, 1, CONTEXT);
+        let ends = tokenizer.end_tokens().to_vec();
+        let model = CausalModel::random(&Cpu::new(), shape, Limits::default(), ends, seed).unwrap();
+        fs::create_dir_all(self.path(name)).unwrap();
+        model.save(&self.path(name), DType::F32).unwrap();
+        tokenizer.save(&self.path(name)).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn write_rows(&self, name: &str, rows: impl IntoIterator<Item = Value>) {
+        self.write(name, String::from_iter(rows.into_iter().map(|row| format!("{row}\n"))));
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.read(name)).unwrap()
+    }
+
+    pub fn edit_json(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        let mut value = self.json(name);
+        edit(&mut value);
+        self.write(name, value.to_string());
+    }
+
+    pub fn rows(&self, name: &str) -> Vec<Value> {
+        json_lines(&String::from_utf8(self.read(name)).unwrap())
+    }
+
+    pub fn weights(&self, run: &str) -> Vec<u8> {
+        self.read(&format!("{run}/model.safetensors"))
+    }
+
+    /// The bytes of the folder's files.
+    pub fn contents(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+        let paths = fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pistar"));
+        command.args(line.split_whitespace()).current_dir(self.folder.path()).env_clear();
+        command.env("HF_HOME", self.path("hf")).envs(self.variables.clone());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, line: &str, stdin: &str) -> Output {
+        let mut child = self.command(line).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stderr.contains("panicked"), "pistar {line}\n{stderr}");
+        Output { succeeded: output.status.success(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn succeed(&self, line: &str) -> Output {
+        let output = self.run(line, "");
+        assert!(output.succeeded, "pistar {line}\n{}", output.stderr);
+        output
+    }
+
+    /// Expects one error that has all the phrases and a remedy, and no folder `out`.
+    #[track_caller]
+    pub fn refuse(&self, line: &str, phrases: &[&str]) {
+        let output = self.run(line, "");
+        assert!(!output.succeeded, "pistar {line}\n{}", output.stderr);
+        assert_eq!(output.stderr.matches("error: ").count(), 1, "{}", output.stderr);
+        assert_eq!(output.stderr.matches("\nhint: ").count(), 1, "{}", output.stderr);
+        output.says(phrases);
+        assert!(!self.path("out").exists(), "pistar {line}");
+    }
+}
+
+impl Output {
+    #[track_caller]
+    pub fn says(&self, phrases: &[&str]) {
+        for phrase in phrases {
+            assert!(self.stderr.contains(phrase), "no {phrase:?} in:\n{}", self.stderr);
+        }
+    }
+
+    pub fn rows(&self) -> Vec<Value> {
+        json_lines(&self.stdout)
+    }
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+pub fn numbers(value: &Value) -> Vec<f64> {
+    value.as_array().unwrap().iter().map(number).collect()
+}

@@ -1,0 +1,73 @@
+//! The ways of giving a setting.
+
+use serde_json::json;
+
+use crate::sandbox::{SAMPLING, SFT, Sandbox};
+
+#[test]
+fn flags_are_read_in_every_spelling() {
+    let sandbox = Sandbox::new();
+    sandbox.succeed(
+        "grpo --model_name_or_path base --dataset-name=prompts.jsonl --output_dir out --reward length \
+         --kl_coef 1e-2 --max_steps -1 --num-train-epochs 0.1 --max-completion-length 2 --top-k 0 --top-p 1 \
+         --shuffle_dataset False --overwrite --profile=false --loss-type dr_grpo --kl-in LOSS",
+    );
+    let settings = &sandbox.json("out/run.json")["settings"];
+    let expected = json!({
+        "beta": 0.01, "shuffle_dataset": false, "overwrite": true, "profile": false, "loss_type": "dr_grpo",
+        "kl_estimator": "k3", "epsilon_high": 0.2, "num_generations": 8,
+    });
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&settings[key], value, "{key}");
+    }
+}
+
+#[test]
+fn a_config_file_equals_its_flags_and_loses_to_them() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "run.yaml",
+        "\u{feff}model_name_or_path: base\r\ndata: prompts.jsonl\r\noutput_dir: 1.10\r\nreward: regex:a\r\n\
+         learning-rate: 1e-3\r\nmax_steps: 2\r\nseed: 1\r\nshuffle_dataset: false\r\nmax_completion_length: 6\r\n\
+         eval_data: null\r\n",
+    );
+    sandbox.succeed("rloo --seed 7 --config run.yaml --reward regex:e");
+    let flags = "--reward regex:e --learning-rate 0.001 --seed 7 --shuffle-dataset false --output out";
+    sandbox.succeed(&format!("rloo {SAMPLING} {flags}"));
+    assert!(sandbox.weights("1.10") == sandbox.weights("out"));
+    assert!(sandbox.weights("base") != sandbox.weights("out"));
+}
+
+#[test]
+fn a_bad_config_file_is_named_with_its_key() {
+    let sandbox = Sandbox::new();
+    for (text, phrases) in [
+        ("learnin_rate: 1", &["`learnin_rate` is not a setting of sft", "nearest is `learning_rate`"][..]),
+        ("max_steps: many", &["`max_steps` can't be `many`"]),
+        ("lr_scheduler_type: wavy", &["linear, cosine, constant"]),
+        ("model: base\nmodel_name_or_path: base", &["the same setting"]),
+        ("seed: 1\nseed: 2", &["seed"]),
+        ("seed: [1", &["line 1"]),
+    ] {
+        sandbox.write("bad.yaml", text);
+        sandbox.refuse(&format!("{SFT} --config bad.yaml --output out"), &[phrases, &["bad.yaml"]].concat());
+    }
+    sandbox.refuse(&format!("{SFT} --config absent.yaml --output out"), &["can't read absent.yaml"]);
+    sandbox.write("empty.yaml", "# Nothing yet.\n");
+    sandbox.succeed(&format!("{SFT} --config empty.yaml --output out"));
+}
+
+#[test]
+fn an_unknown_flag_suggests_the_nearest() {
+    let output = Sandbox::new().run(&format!("{SFT} --output out --learning-rat 1"), "");
+    assert!(!output.succeeded);
+    output.says(&["similar argument", "--learning"]);
+}
+
+#[test]
+fn help_gives_each_method_its_own_defaults() {
+    let sandbox = Sandbox::new();
+    for (method, rate) in [("sft", "2e-5"), ("reward", "1e-4"), ("ppo", "3e-6"), ("dpo", "1e-6")] {
+        assert!(sandbox.succeed(&format!("{method} --help")).stdout.contains(&format!("[default: {rate}]")));
+    }
+}

@@ -1,0 +1,25 @@
+# Kinder reviews by rejection sampling: sample, keep the kindest with the odds that π* gives them, fine-tune.
+# With --output runs/sentiment, it reuses the stages that it shares with sentiment.yaml.
+defaults:
+  num_train_epochs: 1
+  learning_rate: 1e-4
+  per_device_train_batch_size: 16
+
+stages:
+  - method: sft
+    model: distilbert/distilgpt2
+    data: sentiment/demonstrations.jsonl
+
+  - method: reward
+    model: stage:sft
+    data: sentiment/pairs.jsonl
+    eval_data: sentiment/pairs-test.jsonl
+
+  - method: rft
+    model: stage:sft
+    reward: stage:reward
+    data: sentiment/prompts.jsonl
+    eval_data: sentiment/prompts-test.jsonl
+    beta: 0.1
+    num_generations: 4
+    max_completion_length: 24
