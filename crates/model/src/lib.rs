@@ -1,0 +1,33 @@
+//! One transformer, written once over `Backend`, with its heads, sampler, optimiser and Hugging Face
+//! checkpoints. Internal to pistar: this API may change.
+
+pub mod memory;
+
+mod architecture;
+mod batch;
+mod blueprint;
+mod causal;
+mod checkpoint;
+mod config;
+mod error;
+mod family;
+mod kv_cache;
+mod layer;
+mod parameters;
+mod sampler;
+mod save;
+mod scalar;
+mod transformer;
+mod tree;
+mod vocabulary_head;
+
+pub use architecture::Architecture;
+pub use causal::CausalModel;
+pub use checkpoint::Checkpoint;
+pub use config::{Config, HeadKind, RewardStatistics};
+pub use error::{Error, Result};
+pub use family::Family;
+pub use memory::Limits;
+pub use parameters::{NamedTensors, Role};
+pub use sampler::Generation;
+pub use scalar::{ScalarModel, ScoreHead};

@@ -1,0 +1,162 @@
+//! Cutting a step's sequences into micro-batches, each a prefix tree within a token budget.
+
+use pistar_methods::{Pair, PerToken, Place, Sequence, Token};
+
+use crate::tree::{PrefixTree, shared_prefix};
+
+/// Where a model's output is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// At the token before each trained one: for its log-probability, or its value.
+    BeforeTrained,
+    /// At each sequence's last token: for its score.
+    Last,
+}
+
+/// What a pass over sequences is asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub sequences: &'a [&'a Sequence],
+    pub reading: Reading,
+    /// Runs of this many sequences must be in one micro-batch, because their loss joins them.
+    pub together: usize,
+}
+
+/// One output that is needed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Read {
+    pub place: Place,
+    /// Of the micro-batch's final hidden states. Sequences with a common prefix share rows.
+    pub row: u32,
+    /// The trained token.
+    pub token: Token,
+}
+
+pub(crate) struct MicroBatch {
+    pub tree: PrefixTree,
+    /// The nodes whose final hidden state is needed, in order.
+    pub read_nodes: Vec<u32>,
+    /// Sequence by sequence, with those that belong together next to each other.
+    pub reads: Vec<Read>,
+}
+
+pub(crate) fn sides<'a>(pairs: &[&'a Pair]) -> Vec<&'a Sequence> {
+    pairs.iter().flat_map(|pair| pair.sides()).collect()
+}
+
+pub(crate) fn zeros_per_token(sequences: &[&Sequence]) -> PerToken {
+    sequences.iter().map(|sequence| vec![0.0; sequence.trained_count()]).collect()
+}
+
+impl<'a> Request<'a> {
+    pub fn each(sequences: &'a [&'a Sequence], reading: Reading) -> Self {
+        Self { sequences, reading, together: 1 }
+    }
+
+    pub fn pairs(sides: &'a [&'a Sequence], reading: Reading) -> Self {
+        Self { sequences: sides, reading, together: 2 }
+    }
+
+    /// A micro-batch has at most `token_budget` nodes, unless one sequence or pair alone has more.
+    pub fn micro_batches(self, token_budget: usize) -> impl Iterator<Item = MicroBatch> {
+        self.cut(token_budget)
+            .into_iter()
+            .map(move |members| self.build(&members))
+            .filter(|batch| !batch.reads.is_empty())
+    }
+
+    /// The tokens that the model must see: nothing after the last one that is read.
+    fn input(self, index: usize) -> &'a [Token] {
+        let sequence = self.sequences[index];
+        match self.reading {
+            Reading::BeforeTrained => {
+                &sequence.tokens()[..sequence.trained_positions().next_back().unwrap_or(0)]
+            }
+            Reading::Last => sequence.tokens(),
+        }
+    }
+
+    /// Sorting brings common prefixes together, so that few are repeated in two micro-batches.
+    fn cut(self, token_budget: usize) -> Vec<Vec<usize>> {
+        let mut firsts: Vec<usize> = (0..self.sequences.len()).step_by(self.together).collect();
+        firsts.sort_by_key(|&first| self.input(first));
+        let new_nodes = |first: usize, mut previous: &'a [Token]| -> usize {
+            let inputs = (first..first + self.together).map(|index| self.input(index));
+            inputs
+                .map(|input| input.len() - shared_prefix(std::mem::replace(&mut previous, input), input))
+                .sum()
+        };
+
+        let (mut batches, mut nodes): (Vec<Vec<usize>>, usize) = (Vec::new(), 0);
+        for first in firsts {
+            let members = first..first + self.together;
+            let added =
+                batches.last().and_then(|batch| batch.last()).map(|&last| new_nodes(first, self.input(last)));
+            match (batches.last_mut(), added) {
+                (Some(batch), Some(added)) if nodes + added <= token_budget => {
+                    batch.extend(members);
+                    nodes += added;
+                }
+                _ => {
+                    batches.push(members.collect());
+                    nodes = new_nodes(first, &[]);
+                }
+            }
+        }
+        batches
+    }
+
+    fn build(self, members: &[usize]) -> MicroBatch {
+        let tree = PrefixTree::new(&members.iter().map(|&index| self.input(index)).collect::<Vec<_>>());
+        let mut reads = Vec::new();
+        for (&index, path) in members.iter().zip(&tree.paths) {
+            let sequence = self.sequences[index];
+            let read =
+                |number, row, token| Read { place: Place { sequence: index, token: number }, row, token };
+            match self.reading {
+                Reading::BeforeTrained => reads.extend(
+                    (0..)
+                        .zip(sequence.trained_positions())
+                        .map(|(number, at)| read(number, path[at - 1], sequence.tokens()[at])),
+                ),
+                Reading::Last => {
+                    reads.extend(path.last().map(|&node| read(0, node, tree.tokens[node as usize])))
+                }
+            }
+        }
+        let read_nodes = renumber(reads.iter_mut().map(|read| &mut read.row));
+        MicroBatch { tree, read_nodes, reads }
+    }
+}
+
+/// Returns the distinct numbers in order, and replaces each with its place among them.
+pub(crate) fn renumber<'a>(numbers: impl Iterator<Item = &'a mut u32>) -> Vec<u32> {
+    let numbers: Vec<&mut u32> = numbers.collect();
+    let mut distinct: Vec<u32> = numbers.iter().map(|number| **number).collect();
+    distinct.sort_unstable();
+    distinct.dedup();
+    numbers.into_iter().for_each(|number| *number = distinct.partition_point(|other| other < number) as u32);
+    distinct
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_pays_for_its_prompt_once_and_stays_within_the_budget() {
+        let prompts = [[1; 10], [2; 10]];
+        let sequences: Vec<Sequence> =
+            (0..8).map(|i| Sequence::from_response(&prompts[i % 2], &[i as Token + 10, 3, 4])).collect();
+        let all: Vec<&Sequence> = sequences.iter().collect();
+        let sizes = |budget| -> Vec<usize> {
+            Request::each(&all, Reading::BeforeTrained)
+                .micro_batches(budget)
+                .map(|batch| batch.tree.tokens.len())
+                .collect()
+        };
+        assert_eq!(sizes(100), [36]);
+        assert_eq!(sizes(20), [18, 18]);
+        assert_eq!(sizes(1), [12; 8]);
+    }
+}

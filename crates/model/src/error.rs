@@ -1,0 +1,89 @@
+use std::path::PathBuf;
+
+use crate::Family;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("can't read {}: {cause}\nhint: a model is a folder with config.json and model.safetensors", path.display())]
+    Read { path: PathBuf, cause: std::io::Error },
+
+    #[error("can't write {}: {cause}\nhint: check the disk's free space and the folder's permissions", path.display())]
+    Write { path: PathBuf, cause: String },
+
+    #[error("{}: {problem}", path.display())]
+    Config { path: PathBuf, problem: ConfigProblem },
+
+    #[error(
+        "{} has no model.safetensors\nhint: pistar reads safetensors only; transformers' save_pretrained converts \
+         other weights",
+        folder.display()
+    )]
+    NoWeights { folder: PathBuf },
+
+    #[error("{} is cut short or damaged ({cause})\nhint: download or copy the file again", path.display())]
+    DamagedWeights { path: PathBuf, cause: String },
+
+    #[error("{}: the tensor `{name}` {problem}\nhint: config.json and the weights must come from the same model", folder.display())]
+    Tensor { folder: PathBuf, name: String, problem: String },
+
+    #[error("{} is a classifier, and a language model is needed here\nhint: a reward model goes after --reward", folder.display())]
+    NotALanguageModel { folder: PathBuf },
+
+    #[error(
+        "{} is not a classifier with one output\nhint: `pistar reward` makes a reward model from a language model",
+        folder.display()
+    )]
+    NotARewardModel { folder: PathBuf },
+
+    #[error(
+        "token {token} is past the model's vocabulary of {vocabulary}\nhint: use the tokenizer that came with the model"
+    )]
+    UnknownToken { token: u32, vocabulary: usize },
+
+    #[error(
+        "a sequence of {length} tokens is past the model's context of {context}\nhint: lower --max-length"
+    )]
+    TooLong { length: usize, context: usize },
+
+    #[error("a model can't read an empty sequence")]
+    EmptySequence,
+
+    #[error(
+        "the teacher has {teacher} output tokens and the student {student}\nhint: choose a teacher from the student's family"
+    )]
+    TeacherVocabulary { student: usize, teacher: usize },
+
+    #[error(
+        "the model's probabilities are not finite\nhint: its weights are damaged or have diverged; lower --learning-rate"
+    )]
+    NotFinite,
+
+    #[error("a frozen model can't be trained")]
+    Frozen,
+
+    #[error(transparent)]
+    Backend(#[from] pistar_kernels::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigProblem {
+    #[error("{0}\nhint: download or copy the file again")]
+    Malformed(#[from] serde_json::Error),
+
+    #[error("the architecture `{0}` is not supported\nhint: pistar runs these values of model_type: {list}", list = Family::list())]
+    UnknownArchitecture(String),
+
+    #[error("`{option}` is {value}, which is not supported\nhint: choose a model without that option")]
+    Unsupported { option: &'static str, value: String },
+
+    #[error("{0}\nhint: config.json must be as transformers wrote it")]
+    Impossible(String),
+}
+
+impl From<Error> for pistar_methods::Error {
+    fn from(error: Error) -> Self {
+        Self::external(error)
+    }
+}

@@ -1,0 +1,71 @@
+use pistar_kernels::{Activation, Heads, Norm, NormKind};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Family, Names, nonlinearity, only};
+use crate::Architecture;
+use crate::architecture::Positions;
+use crate::error::ConfigProblem;
+
+pub(super) const NAMES: Names = Names {
+    model_type: "gpt2",
+    language_model: "GPT2LMHeadModel",
+    classifier: "GPT2ForSequenceClassification",
+    backbone: "transformer.",
+    token_embedding: "wte",
+    position_embedding: "wpe",
+    final_norm: "ln_f",
+    layers: "h",
+    attention_norm: "ln_1",
+    qkv: &["attn.c_attn"],
+    attention_output: "attn.c_proj",
+    feed_forward_norm: "ln_2",
+    up: &["mlp.c_fc"],
+    down: "mlp.c_proj",
+    transposed: true,
+};
+
+/// Older versions of transformers leave out what has its default value.
+#[derive(Deserialize)]
+struct Options {
+    vocab_size: Option<usize>,
+    n_positions: Option<usize>,
+    n_embd: Option<usize>,
+    n_layer: Option<usize>,
+    n_head: Option<usize>,
+    n_inner: Option<usize>,
+    activation_function: Option<String>,
+    layer_norm_epsilon: Option<f32>,
+    tie_word_embeddings: Option<bool>,
+}
+
+pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigProblem> {
+    only(&json, "scale_attn_weights", &[true.into()])?;
+    only(&json, "scale_attn_by_inverse_layer_idx", &[false.into()])?;
+    only(&json, "add_cross_attention", &[false.into()])?;
+    let options = Options::deserialize(&json)?;
+    let (hidden, heads) = (options.n_embd.unwrap_or(768), options.n_head.unwrap_or(12));
+    if heads == 0 || !hidden.is_multiple_of(heads) {
+        return Err(ConfigProblem::Impossible(format!(
+            "a width of {hidden} can't be split into {heads} heads"
+        )));
+    }
+    let function =
+        nonlinearity("activation_function", options.activation_function.as_deref().unwrap_or("gelu_new"))?;
+    Ok(Architecture {
+        family: Family::Gpt2,
+        vocabulary: options.vocab_size.unwrap_or(50257),
+        context: options.n_positions.unwrap_or(1024),
+        hidden,
+        layers: options.n_layer.unwrap_or(12),
+        heads: Heads { query: heads, key_value: heads, size: hidden / heads },
+        inner: options.n_inner.unwrap_or(hidden.saturating_mul(4)),
+        norm: Norm { kind: NormKind::Layer, epsilon: options.layer_norm_epsilon.unwrap_or(1e-5) },
+        activation: Activation { function, gated: false },
+        positions: Positions::Learned,
+        attention_bias: true,
+        feed_forward_bias: true,
+        tied: options.tie_word_embeddings.unwrap_or(true),
+        json,
+    })
+}

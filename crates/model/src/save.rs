@@ -1,0 +1,144 @@
+//! Writing weights as safetensors, one tensor in memory at a time.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::path::Path;
+
+use half::{bf16, f16};
+use pistar_kernels::{Backend, DType};
+use safetensors::{Dtype, View};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::blueprint::{Part, TensorId};
+use crate::checkpoint::{INDEX, WEIGHTS};
+use crate::parameters::Parameters;
+use crate::{Error, Result};
+
+pub(crate) const SHARD_BYTES: usize = 5_000_000_000;
+
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value).map_err(failed(path))?;
+    std::fs::write(path, text + "\n").map_err(failed(path))
+}
+
+fn failed<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Write { path: path.into(), cause: cause.to_string() }
+}
+
+pub(crate) fn write_weights<B: Backend>(
+    parameters: &Parameters<B>,
+    folder: &Path,
+    dtype: DType,
+    shard_bytes: usize,
+) -> Result<()> {
+    let failure = OnceCell::new();
+    let mut shards: Vec<Vec<Lazy<B>>> = Vec::new();
+    let (mut total, mut in_shard) = (0, 0);
+    for (id, tensor) in parameters.blueprint.tensors.iter().enumerate() {
+        for (index, part) in tensor.parts.iter().enumerate() {
+            let lazy = Lazy { parameters, id: TensorId(id), index, part, dtype, failure: &failure };
+            let bytes = lazy.data_len();
+            match shards.last_mut() {
+                Some(shard) if in_shard + bytes <= shard_bytes => shard.push(lazy),
+                _ => {
+                    shards.push(vec![lazy]);
+                    in_shard = 0;
+                }
+            }
+            in_shard += bytes;
+            total += bytes;
+        }
+    }
+
+    let (count, mut weight_map) = (shards.len(), BTreeMap::new());
+    for (number, shard) in (1..).zip(shards) {
+        let name =
+            if count == 1 { WEIGHTS.into() } else { format!("model-{number:05}-of-{count:05}.safetensors") };
+        weight_map.extend(shard.iter().map(|lazy| (&lazy.part.name, name.clone())));
+        let (path, format) = (folder.join(name), HashMap::from([("format".into(), "pt".into())]));
+        let tensors = shard.into_iter().map(|lazy| (&lazy.part.name, lazy));
+        // The library renames a private temporary file into place, which nobody else could then read.
+        let usual = File::create(&path).and_then(|file| file.metadata()).map_err(failed(&path))?.permissions();
+        safetensors::serialize_to_file(tensors, Some(format), &path).map_err(failed(&path))?;
+        std::fs::set_permissions(&path, usual).map_err(failed(&path))?;
+    }
+    if count > 1 {
+        write_json(
+            &folder.join(INDEX),
+            &json!({"metadata": {"total_size": total}, "weight_map": weight_map}),
+        )?;
+    }
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// A tensor that is fetched from the back end when its turn comes.
+struct Lazy<'a, B: Backend> {
+    parameters: &'a Parameters<B>,
+    id: TensorId,
+    index: usize,
+    part: &'a Part,
+    dtype: DType,
+    /// `View::data` can't fail, so a failure waits here.
+    failure: &'a OnceCell<Error>,
+}
+
+impl<B: Backend> View for Lazy<'_, B> {
+    fn dtype(&self) -> Dtype {
+        match self.dtype {
+            DType::F32 => Dtype::F32,
+            DType::F16 => Dtype::F16,
+            DType::BF16 => Dtype::BF16,
+        }
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.part.dimensions
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let values = match self.parameters.stored_parts(self.id, self.parameters.weight(self.id)) {
+            Ok(mut parts) => parts.swap_remove(self.index),
+            Err(error) => {
+                self.failure.get_or_init(|| error);
+                Vec::new()
+            }
+        };
+        fn each<const N: usize>(values: Vec<f32>, encode: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
+            values.into_iter().map(encode).collect::<Vec<_>>().into_flattened()
+        }
+        Cow::Owned(match self.dtype {
+            DType::F32 => each(values, f32::to_le_bytes),
+            DType::F16 => each(values, |value| f16::from_f32(value).to_le_bytes()),
+            DType::BF16 => each(values, |value| bf16::from_f32(value).to_le_bytes()),
+        })
+    }
+
+    fn data_len(&self) -> usize {
+        self.part.elements() * self.dtype.bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pistar_kernels::Cpu;
+
+    use super::*;
+    use crate::{Architecture, CausalModel, Checkpoint, Limits, Role};
+
+    #[test]
+    fn a_sharded_model_loads_back() {
+        let (cpu, limits, folder) = (Cpu::new(), Limits::default(), tempfile::tempdir().unwrap());
+        let model = CausalModel::random(&cpu, Architecture::small_llama(11, 16, 2, 8), limits, vec![], 0).unwrap();
+        model.save(folder.path(), DType::F32).unwrap();
+        std::fs::remove_file(folder.path().join(WEIGHTS)).unwrap();
+        write_weights(&model.transformer.parameters, folder.path(), DType::F32, 5000).unwrap();
+
+        let checkpoint = Checkpoint::open(folder.path()).unwrap();
+        assert!(checkpoint.files().len() > 3);
+        let loaded = CausalModel::load(&cpu, &checkpoint, Role::Frozen, limits, vec![]).unwrap();
+        assert_eq!(loaded.weights().unwrap(), model.weights().unwrap());
+    }
+}

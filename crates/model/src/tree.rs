@@ -1,0 +1,56 @@
+use pistar_methods::Token;
+
+/// Sequences with each shared prefix stored once. Nodes are in depth-first order, so node q sees node k
+/// exactly when `k <= q < subtree_ends[k]`.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct PrefixTree {
+    pub tokens: Vec<Token>,
+    /// A node's depth is its token's position.
+    pub depths: Vec<u32>,
+    pub subtree_ends: Vec<u32>,
+    /// For each sequence, the node of each of its tokens.
+    pub paths: Vec<Vec<u32>>,
+}
+
+impl PrefixTree {
+    pub fn new(sequences: &[&[Token]]) -> Self {
+        let mut tree = Self { paths: vec![Vec::new(); sequences.len()], ..Self::default() };
+        // In sorted order, a sequence shares no more with any earlier one than with the last.
+        let mut order: Vec<usize> = (0..sequences.len()).collect();
+        order.sort_by_key(|&index| sequences[index]);
+
+        let (mut path, mut previous): (Vec<u32>, &[Token]) = (Vec::new(), &[]);
+        for index in order {
+            let sequence = sequences[index];
+            path.truncate(shared_prefix(previous, sequence));
+            for (depth, &token) in sequence.iter().enumerate().skip(path.len()) {
+                path.push(tree.tokens.len() as u32);
+                tree.tokens.push(token);
+                tree.depths.push(depth as u32);
+            }
+            tree.subtree_ends.resize(tree.tokens.len(), 0);
+            path.iter().for_each(|&node| tree.subtree_ends[node as usize] = tree.tokens.len() as u32);
+            tree.paths[index] = path.clone();
+            previous = sequence;
+        }
+        tree
+    }
+}
+
+pub(crate) fn shared_prefix(a: &[Token], b: &[Token]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_prefixes_are_stored_once() {
+        let tree = PrefixTree::new(&[&[1, 2, 4], &[5], &[1, 2, 3], &[1, 2], &[], &[1, 2, 4]]);
+        assert_eq!(tree.tokens, [1, 2, 3, 4, 5]);
+        assert_eq!(tree.depths, [0, 1, 2, 2, 0]);
+        assert_eq!(tree.subtree_ends, [4, 4, 3, 4, 5]);
+        assert_eq!(tree.paths, [vec![0, 1, 3], vec![4], vec![0, 1, 2], vec![0, 1], vec![], vec![0, 1, 3]]);
+    }
+}
