@@ -55,7 +55,28 @@ impl Checkpoint {
         }
         let checkpoint = Self { config, folder: folder.into(), files, stored };
         checkpoint.own_parts().try_for_each(|part| checkpoint.find(&part).map(drop))?;
+        checkpoint.refuse_extra_layers()?;
         Ok(checkpoint)
+    }
+
+    /// They would otherwise be left out without a word.
+    fn refuse_extra_layers(&self) -> Result<()> {
+        let architecture = &self.config.architecture;
+        let names = architecture.family.names();
+        let next = format!("{}.{}.", names.layers, architecture.layers);
+        match self
+            .stored
+            .keys()
+            .filter(|name| name.trim_start_matches(names.backbone).starts_with(&next))
+            .min()
+        {
+            Some(name) => Err(self.wrong(name, "shows more layers than config.json has".into())),
+            None => Ok(()),
+        }
+    }
+
+    fn wrong(&self, tensor: &str, problem: String) -> Error {
+        Error::Tensor { folder: self.folder.clone(), name: tensor.into(), problem }
     }
 
     /// The files that hold the weights.
@@ -104,8 +125,7 @@ impl Checkpoint {
     }
 
     fn find(&self, part: &Part) -> Result<(&Stored, DType)> {
-        let wrong =
-            |problem: String| Error::Tensor { folder: self.folder.clone(), name: part.name.clone(), problem };
+        let wrong = |problem: String| self.wrong(&part.name, problem);
         let bare = part.name.strip_prefix(self.config.architecture.family.names().backbone);
         let stored = self.stored.get(&part.name).or_else(|| self.stored.get(bare?));
         let stored = stored.ok_or_else(|| wrong("is missing".into()))?;

@@ -61,7 +61,8 @@ pub(crate) fn write_weights<B: Backend>(
         let (path, format) = (folder.join(name), HashMap::from([("format".into(), "pt".into())]));
         let tensors = shard.into_iter().map(|lazy| (&lazy.part.name, lazy));
         // The library renames a private temporary file into place, which nobody else could then read.
-        let usual = File::create(&path).and_then(|file| file.metadata()).map_err(failed(&path))?.permissions();
+        let usual =
+            File::create(&path).and_then(|file| file.metadata()).map_err(failed(&path))?.permissions();
         safetensors::serialize_to_file(tensors, Some(format), &path).map_err(failed(&path))?;
         std::fs::set_permissions(&path, usual).map_err(failed(&path))?;
     }
@@ -131,7 +132,8 @@ mod tests {
     #[test]
     fn a_sharded_model_loads_back() {
         let (cpu, limits, folder) = (Cpu::new(), Limits::default(), tempfile::tempdir().unwrap());
-        let model = CausalModel::random(&cpu, Architecture::small_llama(11, 16, 2, 8), limits, vec![], 0).unwrap();
+        let model =
+            CausalModel::random(&cpu, Architecture::small_llama(11, 16, 2, 8), limits, vec![], 0).unwrap();
         model.save(folder.path(), DType::F32).unwrap();
         std::fs::remove_file(folder.path().join(WEIGHTS)).unwrap();
         write_weights(&model.transformer.parameters, folder.path(), DType::F32, 5000).unwrap();

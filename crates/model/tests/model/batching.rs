@@ -1,0 +1,114 @@
+//! A prefix tree gives the results of its sequences taken one at a time, for any token budget.
+
+use pistar_kernels::Cpu;
+use pistar_methods::{Critic, LanguageModel, Pair, Place, Policy, Scorer, Sequence};
+use pistar_model::{Limits, NamedTensors, Role};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::support::*;
+
+/// Few distinct tokens, so that sequences share prefixes, repeat, and end inside each other.
+fn sequence() -> impl Strategy<Value = Sequence> {
+    vec((0..3_u32, prop::bool::weighted(0.6)), 1..14).prop_map(|marked| {
+        let (tokens, trained): (Vec<u32>, Vec<bool>) = marked.into_iter().unzip();
+        masked(tokens, &trained)
+    })
+}
+
+fn pair() -> impl Strategy<Value = Pair> {
+    let response = || vec(0..3_u32, 1..10);
+    (vec(0..2_u32, 1..6), response(), response()).prop_map(|(prompt, chosen, rejected)| {
+        Pair::new(Sequence::from_response(&prompt, &chosen), Sequence::from_response(&prompt, &rejected))
+    })
+}
+
+/// An arbitrary smooth loss, different for each output.
+fn derivative(sequence: usize, token: usize, output: f64) -> f64 {
+    0.1 * (output + sequence as f64 + 0.3 * token as f64).sin()
+}
+
+#[track_caller]
+fn assert_same_gradients(together: NamedTensors, alone: NamedTensors) {
+    let largest = alone.values().flatten().fold(1.0_f32, |most, gradient| most.max(gradient.abs()));
+    assert_tensors_close(&together, &alone, 2e-5 * f64::from(largest));
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn token_losses(name in select(&LANGUAGE_MODELS[..]), sequences in vec(sequence(), 1..10), tokens in 1..60_usize) {
+        let cpu = Cpu::new();
+        let mut together = causal(&cpu, name, Role::Trained, budget(tokens));
+        let mut alone = causal(&cpu, name, Role::Trained, Limits::default());
+        let log_probs = together.log_probs(&all(&sequences), 0.9).unwrap();
+        let mut calls = 0;
+        together.learn_tokens(&all(&sequences), 0.9, &mut |at, score| {
+            calls += 1;
+            derivative(at.sequence, at.token, score.log_prob)
+        }).unwrap();
+
+        for (index, sequence) in sequences.iter().enumerate() {
+            alone.learn_tokens(&[sequence], 0.9, &mut |at, score| {
+                assert_close("log-probability", &[log_probs[index][at.token]], &[score.log_prob], 2e-5);
+                derivative(index, at.token, score.log_prob)
+            }).unwrap();
+        }
+        prop_assert_eq!(calls, sequences.iter().map(Sequence::trained_count).sum::<usize>());
+        assert_same_gradients(together.gradients().unwrap(), alone.gradients().unwrap());
+    }
+
+    #[test]
+    fn pair_losses(name in select(&LANGUAGE_MODELS[..]), pairs in vec(pair(), 1..6), tokens in 1..60_usize) {
+        let cpu = Cpu::new();
+        let mut together = causal(&cpu, name, Role::Trained, budget(tokens));
+        let mut alone = causal(&cpu, name, Role::Trained, Limits::default());
+        let loss = |index, [chosen, rejected]: [f64; 2]| [0, 1].map(|side| derivative(index, side, 0.1 * (chosen - rejected)));
+        together.learn_pairs(&all(&pairs), &mut |index, totals| loss(index, totals)).unwrap();
+
+        for (index, pair) in pairs.iter().enumerate() {
+            let totals = pair.sides().map(|side| alone.log_probs(&[side], 1.0).unwrap()[0].iter().sum());
+            for (side, derivative) in pair.sides().into_iter().zip(loss(index, totals)) {
+                alone.learn_tokens(&[side], 1.0, &mut |_, _| derivative).unwrap();
+            }
+        }
+        assert_same_gradients(together.gradients().unwrap(), alone.gradients().unwrap());
+    }
+
+    #[test]
+    fn values(sequences in vec(sequence(), 1..10), tokens in 1..60_usize) {
+        let cpu = Cpu::new();
+        let (mut together, mut alone) = (scalar(&cpu, budget(tokens)), scalar(&cpu, Limits::default()));
+        let values = together.values(&all(&sequences)).unwrap();
+        together.learn_values(&all(&sequences), &mut |at: Place, value| derivative(at.sequence, at.token, value)).unwrap();
+
+        for (index, sequence) in sequences.iter().enumerate() {
+            // A value is the score of what comes before its token.
+            for (value, position) in values[index].iter().zip(sequence.trained_positions()) {
+                let before = sequence.clone().truncated(position);
+                assert_close("value", &[*value], &alone.scores(&[&before]).unwrap(), 2e-5);
+            }
+            alone.learn_values(&[sequence], &mut |at, value| derivative(index, at.token, value)).unwrap();
+        }
+        assert_same_gradients(together.gradients().unwrap(), alone.gradients().unwrap());
+    }
+
+    #[test]
+    fn scores(pairs in vec(pair(), 1..6), tokens in 1..60_usize) {
+        let cpu = Cpu::new();
+        let (mut together, mut alone) = (scalar(&cpu, budget(tokens)), scalar(&cpu, Limits::default()));
+        let loss = |index, scores: [f64; 2]| [0, 1].map(|side| derivative(index, side, scores[1 - side]));
+        together.learn_scores(&all(&pairs), &mut |index, scores| loss(index, scores)).unwrap();
+
+        for (index, pair) in pairs.iter().enumerate() {
+            let scores = pair.sides().map(|side| alone.scores(&[side]).unwrap()[0]);
+            for (side, derivative) in pair.sides().into_iter().zip(loss(index, scores)) {
+                let followed = Sequence::from_response(side.tokens(), &[0]);
+                alone.learn_values(&[&followed], &mut |_, _| derivative).unwrap();
+            }
+        }
+        assert_same_gradients(together.gradients().unwrap(), alone.gradients().unwrap());
+    }
+}

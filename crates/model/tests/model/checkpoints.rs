@@ -1,0 +1,116 @@
+//! Saving and loading, and the messages for folders that can't be loaded.
+
+use pistar_kernels::{Cpu, DType};
+use pistar_methods::{LanguageModel, Policy, Scorer, Sequence};
+use pistar_model::{
+    CausalModel, Checkpoint, HeadKind, Limits, RewardStatistics, Role, ScalarModel, ScoreHead,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{LANGUAGE_MODELS, assert_tensors_close, causal, fixture};
+
+fn saved(name: &str, dtype: DType) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    causal(&Cpu::new(), name, Role::Trained, Limits::default()).save(folder.path(), dtype).unwrap();
+    folder
+}
+
+fn refusal(folder: &TempDir) -> String {
+    let message = Checkpoint::open(folder.path()).err().expect("the folder should be refused").to_string();
+    assert!(message.contains("\nhint: "), "{message}");
+    message
+}
+
+#[test]
+fn a_saved_model_loads_back() {
+    let cpu = Cpu::new();
+    for name in LANGUAGE_MODELS {
+        let original = causal(&cpu, name, Role::Trained, Limits::default()).weights().unwrap();
+        for (dtype, tolerance) in [(DType::F32, 0.0), (DType::F16, 2e-3), (DType::BF16, 2e-2)] {
+            let folder = saved(name, dtype);
+            let checkpoint = Checkpoint::open(folder.path()).unwrap();
+            assert_eq!((checkpoint.stored_dtype(), &checkpoint.config.end_tokens[..]), (dtype, &[52][..]));
+            let loaded =
+                CausalModel::load(&cpu, &checkpoint, Role::Frozen, Limits::default(), vec![]).unwrap();
+            assert_tensors_close(&loaded.weights().unwrap(), &original, tolerance);
+
+            let permissions = |file: &str| std::fs::metadata(folder.path().join(file)).unwrap().permissions();
+            assert_eq!(permissions("model.safetensors"), permissions("config.json"));
+        }
+    }
+}
+
+#[test]
+fn a_reward_model_keeps_its_head_and_statistics() {
+    let (cpu, limits, folder) = (Cpu::new(), Limits::default(), tempfile::tempdir().unwrap());
+    let base = Checkpoint::open(&fixture("llama")).unwrap();
+    let model = ScalarModel::load(&cpu, &base, Role::Trained, limits, ScoreHead::Random { seed: 1 }).unwrap();
+    let statistics = RewardStatistics { mean: 0.25, spread: 1.5 };
+    model.save(folder.path(), DType::F32, statistics, 9).unwrap();
+
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    let config = &checkpoint.config;
+    assert_eq!(
+        (config.head, config.reward_statistics, config.pad_token),
+        (HeadKind::Classifier { labels: 1 }, Some(statistics), Some(9))
+    );
+    let loaded = ScalarModel::load(&cpu, &checkpoint, Role::Frozen, limits, ScoreHead::Stored).unwrap();
+    let sequence = Sequence::from_response(&[1, 2], &[3]);
+    assert_eq!(loaded.scores(&[&sequence]).unwrap(), model.scores(&[&sequence]).unwrap());
+
+    assert!(ScalarModel::load(&cpu, &base, Role::Frozen, limits, ScoreHead::Stored).is_err());
+    assert!(CausalModel::load(&cpu, &checkpoint, Role::Frozen, limits, vec![]).is_err());
+}
+
+#[test]
+fn a_config_that_cannot_be_honoured_is_refused_by_name() {
+    for (name, option, value, expected) in [
+        ("gpt2", "model_type", json!("mamba"), "`mamba` is not supported"),
+        ("gpt2", "activation_function", json!("relu"), "`activation_function` is \"relu\""),
+        ("gpt2", "scale_attn_by_inverse_layer_idx", json!(true), "`scale_attn_by_inverse_layer_idx`"),
+        ("gpt2", "n_head", json!(0), "0 heads"),
+        ("gpt2", "n_layer", json!(3), "`transformer.h.2.ln_1.weight` is missing"),
+        ("gpt2", "n_layer", json!(1), "more layers"),
+        ("gpt2", "vocab_size", json!(54), "has the shape [53, 24], not [54, 24]"),
+        ("llama", "rope_parameters", json!({"rope_type": "yarn", "factor": 4}), "`rope_type` is \"yarn\""),
+        ("llama-tied", "rope_scaling", json!({"type": "linear", "factor": 2}), "`type` is \"linear\""),
+        ("llama", "quantization_config", json!({"bits": 4}), "`quantization_config`"),
+        ("llama", "num_key_value_heads", json!(3), "can't share 3"),
+        ("llama", "hidden_size", json!(u64::MAX), "a size is 0 or above"),
+        ("llama", "hidden_size", json!("wide"), "invalid type"),
+    ] {
+        let folder = saved(name, DType::F32);
+        let path = folder.path().join("config.json");
+        let mut config: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        config[option] = value;
+        std::fs::write(&path, config.to_string()).unwrap();
+        let message = refusal(&folder);
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn truncated_or_missing_weights_are_refused() {
+    let folder = saved("gpt2", DType::F32);
+    let path = folder.path().join("model.safetensors");
+    let whole = std::fs::read(&path).unwrap();
+    for length in [0, 5, 100, whole.len() - 1] {
+        std::fs::write(&path, &whole[..length]).unwrap();
+        assert!(refusal(&folder).contains("cut short"));
+    }
+    std::fs::remove_file(&path).unwrap();
+    assert!(refusal(&folder).contains("has no model.safetensors"));
+}
+
+#[test]
+fn sequences_that_a_model_cannot_read_are_errors() {
+    let mut model = causal(&Cpu::new(), "gpt2", Role::Frozen, Limits::default());
+    for (response, expected) in
+        [(vec![53], "past the model's vocabulary"), (vec![1; 32], "past the model's context")]
+    {
+        let error = model.log_probs(&[&Sequence::from_response(&[1], &response)], 1.0).unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    assert!(model.learn_tokens(&[&Sequence::from_response(&[1], &[2])], 1.0, &mut |_, _| 1.0).is_err());
+}

@@ -1,0 +1,6 @@
+mod batching;
+mod checkpoints;
+mod methods;
+mod pytorch;
+mod sampling;
+mod support;

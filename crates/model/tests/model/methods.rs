@@ -1,0 +1,340 @@
+//! One step of each real trainer on a fixed batch, against PyTorch's or TRL's losses and gradients.
+
+use pistar_kernels::Cpu;
+use pistar_methods::loss::ClipRange;
+use pistar_methods::reward_model::RewardModel;
+use pistar_methods::*;
+use pistar_model::{CausalModel, Limits, NamedTensors, Role, ScalarModel};
+use serde_json::Value;
+
+use crate::support::*;
+
+const GRADIENT_TOLERANCE: f64 = 1e-5;
+
+/// A real model that replays a fixed rollout in place of sampling, and keeps the gradient that a trainer gave it.
+struct Replay<M> {
+    model: M,
+    episodes: Vec<Value>,
+    gradients: NamedTensors,
+}
+
+impl<M> Replay<M> {
+    fn new(model: M, batch: &Value) -> Self {
+        let episodes = batch["episodes"].as_array().cloned().unwrap_or_default();
+        Self { model, episodes, gradients: NamedTensors::new() }
+    }
+}
+
+macro_rules! records_gradients {
+    ($model:ty) => {
+        impl Learner for Replay<$model> {
+            fn gradient_norm(&mut self) -> Result<f64> {
+                self.gradients = self.model.gradients().unwrap();
+                self.model.gradient_norm()
+            }
+
+            fn step(&mut self, update: Update) -> Result<()> {
+                self.model.step(update)
+            }
+
+            fn discard_gradient(&mut self) {
+                panic!("the update was not finite");
+            }
+        }
+    };
+}
+
+records_gradients!(CausalModel<Cpu>);
+records_gradients!(ScalarModel<Cpu>);
+
+impl LanguageModel for Replay<CausalModel<Cpu>> {
+    fn sample(&self, requests: &[SampleRequest], _: Sampling) -> Result<Vec<Response>> {
+        assert_eq!(requests.len(), self.episodes.len());
+        let replay = |(request, episode): (&SampleRequest, &Value)| {
+            assert_eq!(request.prompt, tokens(&episode["prompt"]));
+            let (tokens, log_probs) = (tokens(&episode["response"]), numbers(&episode["old_log_probs"]));
+            Response { tokens, log_probs, ended: episode["ended"] == true }
+        };
+        Ok(requests.iter().zip(&self.episodes).map(replay).collect())
+    }
+
+    fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken> {
+        self.model.log_probs(sequences, temperature)
+    }
+}
+
+impl Policy for Replay<CausalModel<Cpu>> {
+    fn learn_tokens(
+        &mut self,
+        sequences: &[&Sequence],
+        temperature: f64,
+        loss: TokenLoss<TokenScore>,
+    ) -> Result<()> {
+        self.model.learn_tokens(sequences, temperature, loss)
+    }
+
+    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
+        self.model.learn_pairs(pairs, loss)
+    }
+}
+
+impl Critic for Replay<ScalarModel<Cpu>> {
+    fn values(&self, _: &[&Sequence]) -> Result<PerToken> {
+        Ok(self.episodes.iter().map(|episode| numbers(&episode["old_values"])).collect())
+    }
+
+    fn learn_values(&mut self, sequences: &[&Sequence], loss: TokenLoss<f64>) -> Result<()> {
+        self.model.learn_values(sequences, loss)
+    }
+}
+
+impl Scorer for Replay<ScalarModel<Cpu>> {
+    fn scores(&self, sequences: &[&Sequence]) -> Result<Vec<f64>> {
+        self.model.scores(sequences)
+    }
+
+    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
+        self.model.learn_scores(pairs, loss)
+    }
+}
+
+struct ModelReward(ScalarModel<Cpu>, f64);
+
+impl Reward for ModelReward {
+    fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>> {
+        self.0.scores(&all(&episodes.iter().map(Episode::sequence).collect::<Vec<_>>()))
+    }
+
+    fn center(&self) -> f64 {
+        self.1
+    }
+}
+
+struct FixedRewards(Vec<f64>);
+
+impl Reward for FixedRewards {
+    fn rewards(&self, _: &[Episode]) -> Result<Vec<f64>> {
+        Ok(self.0.clone())
+    }
+}
+
+fn prompts(batch: &Value, group: usize) -> Vec<Prompt> {
+    let firsts = items(&batch["episodes"]).iter().step_by(group);
+    firsts.enumerate().map(|(id, episode)| Prompt { id, tokens: tokens(&episode["prompt"]) }).collect()
+}
+
+fn policy_and_reference(batch: &Value) -> (Replay<CausalModel<Cpu>>, CausalModel<Cpu>) {
+    let cpu = Cpu::new();
+    let policy = Replay::new(causal(&cpu, "gpt2", Role::Trained, budget(24)), batch);
+    (policy, causal(&cpu, "gpt2-reference", Role::Frozen, Limits::default()))
+}
+
+#[track_caller]
+fn assert_metric(report: &Report, name: &str, expected: &Value) {
+    assert_close(name, &[report.metrics[name]], &[number(expected)], 1e-5);
+}
+
+#[test]
+fn a_reward_model_step_matches_pytorch() {
+    let expected = json("gpt2-reward/expected/pairs.json");
+    let pair = |row: &Value| Pair {
+        chosen: Sequence::from_response(&[], &tokens(&row["chosen"])),
+        rejected: Sequence::from_response(&[], &tokens(&row["rejected"])),
+        preference: if row["tie"] == true {
+            Preference::Tie
+        } else {
+            Preference::Chosen { margin: number(&row["margin"]) }
+        },
+    };
+    let pairs: Vec<Pair> = items(&expected["pairs"]).iter().map(pair).collect();
+    let mut scorer = Replay::new(scalar(&Cpu::new(), budget(24)), &expected);
+    for (pair, row) in pairs.iter().zip(items(&expected["pairs"])) {
+        assert_close("scores", &scorer.scores(&pair.sides()).unwrap(), &numbers(&row["scores"]), 1e-5);
+    }
+    let report = run(RewardModel { scorer: &mut scorer, pairs: &pairs, held_out: &[] }, plan(1, pairs.len()));
+    assert_metric(&report, "loss", &expected["loss"]);
+    assert_tensors_close(
+        &scorer.gradients,
+        &tensors("gpt2-reward/expected/gradients.safetensors"),
+        GRADIENT_TOLERANCE,
+    );
+}
+
+#[test]
+fn a_ppo_update_matches_pytorch() {
+    let expected = json("ppo/update.json");
+    let setting = |name: &str| number(&expected["settings"][name]);
+    let settings = ppo::Settings {
+        beta: setting("beta"),
+        gamma: setting("gamma"),
+        lambda: setting("lam"),
+        clip_range: setting("cliprange"),
+        value_clip_range: Some(setting("cliprange_value")),
+        missing_end_penalty: setting("missing_eos_penalty"),
+        sampling: Sampling { temperature: setting("temperature"), max_tokens: 32 },
+        epochs: 1,
+        ..ppo::Settings::new(32)
+    };
+    let (cpu, prompts) = (Cpu::new(), prompts(&expected, 1));
+    let (mut policy, reference) = policy_and_reference(&expected);
+    let mut critic =
+        Replay::new(scalar(&cpu, budget(24)).with_value_offset(setting("reward_mean")), &expected);
+    let reward = ModelReward(scalar(&cpu, Limits::default()), setting("reward_mean"));
+    let method = ppo::Ppo {
+        policy: &mut policy,
+        reference: &reference,
+        reward: &reward,
+        critic: &mut critic,
+        prompts: &prompts,
+        held_out: &[],
+        pretraining_text: &[],
+        settings,
+    };
+    let report = run(method, plan(1, prompts.len()));
+
+    assert_metric(&report, "loss/policy_avg", &expected["policy_loss"]);
+    assert_metric(&report, "loss/value_avg", &expected["value_loss"]);
+    assert!(report.metrics["policy/clipfrac_avg"] > 0.0 && report.metrics["val/clipfrac_avg"] > 0.0);
+    assert_tensors_close(&policy.gradients, &tensors("ppo/policy-gradients.safetensors"), GRADIENT_TOLERANCE);
+    assert_tensors_close(&critic.gradients, &tensors("ppo/critic-gradients.safetensors"), GRADIENT_TOLERANCE);
+
+    // The steps on the way, from the functions that the trainer calls.
+    let episodes = items(&expected["episodes"]);
+    let mut advantages = Vec::new();
+    for (sample, episode) in report.samples.iter().zip(episodes) {
+        assert_close("score", &[sample.reward.unwrap()], &[number(&episode["score"])], 1e-5);
+        let response = &sample.episode.response;
+        let reference = reference
+            .log_probs(&[&sample.episode.sequence()], settings.sampling.temperature)
+            .unwrap()
+            .remove(0);
+        let penalty = if response.ended { 0.0 } else { settings.missing_end_penalty };
+        let kls = response.log_probs.iter().zip(reference).map(|(old, reference)| old - reference);
+        let rewards = ppo::token_rewards(kls, settings.beta, sample.reward.unwrap() - reward.1 - penalty);
+        assert_close("rewards", &rewards, &numbers(&episode["token_rewards"]), 1e-5);
+
+        let values = numbers(&episode["old_values"]);
+        let raw = advantage::generalised(&rewards, &values, settings.gamma, settings.lambda);
+        let returns: Vec<f64> = raw.iter().zip(values).map(|(advantage, value)| advantage + value).collect();
+        assert_close("returns", &returns, &numbers(&episode["returns"]), 1e-5);
+        advantages.extend(raw);
+    }
+    let batch: Moments = advantages.iter().copied().collect();
+    let whitened: Vec<f64> = advantages.iter().map(|&raw| advantage::whitened(raw, batch)).collect();
+    let expected: Vec<f64> = episodes.iter().flat_map(|episode| numbers(&episode["advantages"])).collect();
+    assert_close("advantages", &whitened, &expected, 1e-5);
+}
+
+#[test]
+fn dpo_matches_trl() {
+    let expected = json("dpo/batch.json");
+    let side =
+        |row: &Value, side: &str| Sequence::from_response(&tokens(&row["prompt"]), &tokens(&row[side]));
+    let pairs: Vec<Pair> = items(&expected["pairs"])
+        .iter()
+        .map(|row| Pair::new(side(row, "chosen"), side(row, "rejected")))
+        .collect();
+    let step = |settings: dpo::Settings| {
+        let (mut policy, reference) = policy_and_reference(&expected);
+        let method =
+            dpo::Dpo { policy: &mut policy, reference: &reference, pairs: &pairs, held_out: &[], settings };
+        (run(method, plan(1, pairs.len())), policy.gradients)
+    };
+
+    let plain = dpo::Settings { beta: number(&expected["beta"]), ..dpo::Settings::default() };
+    let (report, gradients) = step(plain);
+    assert_metric(&report, "loss", &expected["loss"]);
+    assert_tensors_close(&gradients, &tensors("dpo/gradients.safetensors"), GRADIENT_TOLERANCE);
+
+    let variants = &expected["variants"];
+    let label_smoothing = number(&variants["label_smoothing"]["settings"]["label_smoothing"]);
+    for (name, settings) in [
+        ("label_smoothing", dpo::Settings { loss: dpo::Loss::Sigmoid { label_smoothing }, ..plain }),
+        ("ipo", dpo::Settings { loss: dpo::Loss::Ipo, ..plain }),
+        (
+            "sft",
+            dpo::Settings { sft_weight: number(&variants["sft"]["settings"]["loss_weights"][1]), ..plain },
+        ),
+    ] {
+        assert_metric(&step(settings).0, "loss", &variants[name]["loss"]);
+    }
+}
+
+#[test]
+fn grpo_as_published_matches_trl() {
+    let expected = json("grpo/batch.json");
+    let setting = |name: &str| number(&expected["settings"][name]);
+    let (group, max_tokens) =
+        (setting("num_generations") as usize, setting("max_completion_length") as usize);
+    let prompts = prompts(&expected, group);
+    let reward =
+        FixedRewards(items(&expected["episodes"]).iter().map(|episode| number(&episode["reward"])).collect());
+    let step = |aggregation| {
+        let settings = grpo::Settings {
+            beta: setting("beta"),
+            kl: grpo::KlPenalty::LossK3,
+            sampling: Sampling { temperature: setting("temperature"), max_tokens },
+            group,
+            aggregation,
+            clip_range: ClipRange { low: setting("epsilon"), high: setting("epsilon_high") },
+            ..grpo::Settings::grpo(max_tokens)
+        };
+        let (mut policy, reference) = policy_and_reference(&expected);
+        let method = grpo::Grpo {
+            policy: &mut policy,
+            reference: &reference,
+            reward: &reward,
+            prompts: &prompts,
+            held_out: &[],
+            settings,
+        };
+        (run(method, plan(1, reward.0.len())), policy.gradients)
+    };
+
+    let (report, gradients) = step(grpo::Aggregation::PerSequence);
+    assert_metric(&report, "loss", &expected["loss"]);
+    assert_tensors_close(&gradients, &tensors("grpo/gradients.safetensors"), GRADIENT_TOLERANCE);
+    assert_metric(&step(grpo::Aggregation::PerToken).0, "loss", &expected["variants"]["dapo"]["loss"]);
+    assert_metric(&step(grpo::Aggregation::Constant).0, "loss", &expected["variants"]["dr_grpo"]["loss"]);
+}
+
+#[test]
+fn the_divergence_from_a_teacher_matches_pytorch() {
+    let expected = json("distill/batch.json");
+    let sequences = sequences(&expected);
+    let weight = 1.0 / sequences.iter().map(Sequence::trained_count).sum::<usize>() as f64;
+    for (cpu, limits) in every_cpu().flat_map(|cpu| [(cpu.clone(), budget(5)), (cpu, budget(500))]) {
+        let mut student = causal(&cpu, "gpt2", Role::Trained, limits);
+        let teacher = causal(&cpu, "llama", Role::Frozen, Limits::default());
+        let kls =
+            student.learn_from(&teacher, &all(&sequences), number(&expected["temperature"]), weight).unwrap();
+        for (got, row) in kls.iter().zip(items(&expected["sequences"])) {
+            assert_close("kl", got, &numbers(&row["kl"]), 1e-5);
+        }
+        assert_tensors_close(
+            &student.gradients().unwrap(),
+            &tensors("distill/gradients.safetensors"),
+            GRADIENT_TOLERANCE,
+        );
+    }
+}
+
+#[test]
+fn equal_rewards_leave_a_new_policy_untouched() {
+    let cpu = Cpu::new();
+    let mut policy = causal(&cpu, "llama", Role::Trained, Limits::default());
+    let (reference, before) =
+        (causal(&cpu, "llama", Role::Frozen, Limits::default()), policy.weights().unwrap());
+    let (prompts, reward) = ([Prompt { id: 0, tokens: vec![3, 1, 4] }], FixedRewards(vec![0.1; 8]));
+    let settings = grpo::Settings::grpo(20);
+    let method = grpo::Grpo {
+        policy: &mut policy,
+        reference: &reference,
+        reward: &reward,
+        prompts: &prompts,
+        held_out: &[],
+        settings,
+    };
+    run(method, Plan { schedule: Schedule::constant(0.1), ..plan(3, 8) });
+    assert_eq!(policy.weights().unwrap(), before);
+}

@@ -1,0 +1,76 @@
+//! The transformer against PyTorch, on each instruction set that this machine has.
+
+use pistar_kernels::Cpu;
+use pistar_methods::sft::Sft;
+use pistar_methods::{LanguageModel, Learner, Plan, Policy, Schedule};
+use pistar_model::{Limits, Role};
+
+use crate::support::*;
+
+#[test]
+fn log_probabilities_match() {
+    for (cpu, name) in every_cpu().flat_map(|cpu| LANGUAGE_MODELS.map(|name| (cpu.clone(), name))) {
+        let expected = json(&format!("{name}/expected/sft.json"));
+        let sequences = sequences(&expected);
+        for role in [Role::Trained, Role::Frozen] {
+            let model = causal(&cpu, name, role, Limits::default());
+            for (temperature, field) in [(1.0, "log_probs"), (0.7, "log_probs_at_0.7")] {
+                let log_probs = model.log_probs(&all(&sequences), temperature).unwrap();
+                for (got, row) in log_probs.iter().zip(items(&expected["sequences"])) {
+                    assert_close(name, got, &numbers(&row[field]), 2e-5);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_gradient_matches() {
+    for (cpu, name) in every_cpu().flat_map(|cpu| LANGUAGE_MODELS.map(|name| (cpu.clone(), name))) {
+        let expected = json(&format!("{name}/expected/sft.json"));
+        let sequences = sequences(&expected);
+        let tokens: usize = sequences.iter().map(|sequence| sequence.trained_count()).sum();
+        let mut model = causal(&cpu, name, Role::Trained, Limits::default());
+        let mut derivative = |at: pistar_methods::Place, score: pistar_methods::TokenScore| {
+            let entropy = number(&expected["sequences"][at.sequence]["entropies"][at.token]);
+            assert_close("entropy", &[score.entropy], &[entropy], 2e-5);
+            -1.0 / tokens as f64
+        };
+        model.learn_tokens(&all(&sequences), 1.0, &mut derivative).unwrap();
+
+        let gradients = tensors(&format!("{name}/expected/gradients.safetensors"));
+        assert_tensors_close(&model.gradients().unwrap(), &gradients, 3e-6);
+        assert_close("norm", &[model.gradient_norm().unwrap()], &[number(&expected["grad_norm"])], 1e-5);
+    }
+}
+
+#[test]
+fn three_adamw_steps_match() {
+    for name in LANGUAGE_MODELS {
+        let expected = json(&format!("{name}/expected/sft.json"));
+        let (sequences, adamw) = (sequences(&expected), &expected["adamw"]);
+        let mut model = causal(&Cpu::new(), name, Role::Trained, Limits::default());
+        let plan = Plan {
+            schedule: Schedule::constant(number(&adamw["learning_rate"])),
+            weight_decay: number(&adamw["weight_decay"]),
+            max_grad_norm: Some(number(&adamw["max_grad_norm"])),
+            ..plan(3, sequences.len())
+        };
+        let report = run(Sft { policy: &mut model, sequences: &sequences, held_out: &[] }, plan);
+        assert_close("loss", &[report.metrics["loss"]], &[number(&expected["loss"])], 1e-5);
+
+        // Adam divides a gradient by its own size, so where that is only rounding (GPT-2's key bias, which
+        // softmax ignores) the step is arbitrary, in PyTorch too. Those weights are left out.
+        let mut weights = model.weights().unwrap();
+        let after = tensors(&format!("{name}/expected/after-3-steps.safetensors"));
+        let mut left_out = 0;
+        for (tensor, gradients) in tensors(&format!("{name}/expected/gradients.safetensors")) {
+            for (index, _) in gradients.iter().enumerate().filter(|(_, g)| **g != 0.0 && g.abs() < 1e-6) {
+                weights.get_mut(&tensor).unwrap()[index] = after[&tensor][index];
+                left_out += 1;
+            }
+        }
+        assert!(left_out < 100, "{left_out} weights of {name} were left out");
+        assert_tensors_close(&weights, &after, 1e-4);
+    }
+}
