@@ -4,13 +4,14 @@ use std::num::NonZero;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use indicatif::DecimalBytes;
 use pistar_kernels::{Backend, Cpu, profile};
 use pistar_model::memory::Footprint;
 use pistar_model::{CausalModel, Limits, Role, ScalarModel, ScoreHead};
 use serde::Serialize;
 
 use crate::input::Model;
-use crate::terminal::{gigabytes, note, say};
+use crate::terminal::{note, say};
 
 #[derive(Args, Clone, Serialize)]
 #[command(next_help_heading = "Machine")]
@@ -22,10 +23,10 @@ pub struct Machine {
     #[arg(long, default_value = "float32")]
     pub dtype: Precision,
     /// CPU threads; results don't depend on it [default: every core]
-    #[arg(long)]
+    #[arg(long, value_name = "N")]
     pub threads: Option<NonZero<u16>>,
     /// Tokens in a micro-batch; fewer need less memory, and change only rounding
-    #[arg(long, default_value = Limits::default().token_budget.to_string())]
+    #[arg(long, default_value = Limits::default().token_budget.to_string(), value_name = "N")]
     pub token_budget: NonZero<usize>,
     /// Print the time spent in each phase and kernel at the end
     #[arg(long)]
@@ -79,7 +80,7 @@ impl Machine {
 /// A back end, and the limits that models on it work within.
 #[derive(Clone)]
 pub struct Engine<B> {
-    backend: B,
+    pub backend: B,
     /// In words.
     pub device: String,
     pub limits: Limits,
@@ -87,12 +88,10 @@ pub struct Engine<B> {
 
 impl<B: Backend> Engine<B> {
     pub fn language_model(&self, model: &Model, role: Role) -> Result<CausalModel<B>> {
-        let _timed = profile::phase("load");
         Ok(CausalModel::load(&self.backend, &model.checkpoint, role, self.limits, model.end_tokens())?)
     }
 
     pub fn scalar_model(&self, model: &Model, role: Role, head: ScoreHead) -> Result<ScalarModel<B>> {
-        let _timed = profile::phase("load");
         Ok(ScalarModel::load(&self.backend, &model.checkpoint, role, self.limits, head)?)
     }
 }
@@ -116,13 +115,13 @@ impl Memory {
     }
 
     fn check_against(self, available: u64) -> Result<String> {
-        let needed = self.resident + self.working;
+        let needed = self.resident.saturating_add(self.working);
         let remedy = if self.resident < available {
             "lower --token-budget, --max-length or --max-completion-length, or use a smaller model"
         } else {
             "use a smaller model or a larger machine; --token-budget and --max-length only shrink the rest"
         };
-        let [total, resident, free] = [needed, self.resident, available].map(gigabytes);
+        let [total, resident, free] = [needed, self.resident, available].map(DecimalBytes);
         ensure!(
             needed <= available,
             "this needs about {total} of memory, {resident} of it for weights and optimiser state, \
@@ -168,7 +167,7 @@ mod tests {
         let mut memory = Memory::default();
         memory.add(Footprint { resident: 4_000_000_000, working: 2_000_000_000 });
         memory.add(Footprint { resident: 1_000_000_000, working: 500_000_000 });
-        assert_eq!(memory.check_against(7_000_000_000).unwrap(), "about 7.0 GB, of 7.0 GB available");
+        assert_eq!(memory.check_against(7_000_000_000).unwrap(), "about 7.00 GB, of 7.00 GB available");
         let refusal = |available| memory.check_against(available).unwrap_err().to_string();
         assert!(refusal(6_000_000_000).contains("hint: lower --token-budget"));
         assert!(refusal(4_000_000_000).contains("hint: use a smaller model"));

@@ -29,7 +29,7 @@ pub struct RunRecipe {
     #[arg(long)]
     device: Option<Device>,
     /// CPU threads for every stage [default: as the recipe says]
-    #[arg(long)]
+    #[arg(long, value_name = "N")]
     threads: Option<NonZero<u16>>,
     /// Print the time spent so far in each phase and kernel after each stage
     #[arg(long)]

@@ -60,8 +60,9 @@ fn escaped(text: &str) -> String {
     safe
 }
 
-pub fn gigabytes(bytes: u64) -> String {
-    format!("{:.1} GB", bytes as f64 / 1e9)
+/// To three decimals, with no sign on a rounding error.
+pub fn decimal(value: f64) -> String {
+    format!("{:.3}", if value.abs() < 5e-4 { 0.0 } else { value })
 }
 
 /// A bar with the time left, or a plain line every so often where stderr is no terminal.
@@ -73,7 +74,7 @@ pub struct Progress {
 impl Progress {
     /// `unit` names what is counted.
     pub fn new(unit: &str, total: u64) -> Self {
-        let template = "{prefix:>10} {pos}/{len} {bar:20} {elapsed}, {eta} left  {wide_msg}";
+        let template = "{prefix:>10} {pos}/{len} {bar:12} {elapsed}, {eta} left  {wide_msg}";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(total).with_style(style).with_prefix(unit.to_owned());
         bar.tick();

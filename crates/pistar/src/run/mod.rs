@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use pistar_data::Tokenizer;
-use pistar_kernels::{Backend, DType, profile};
+use pistar_kernels::{Backend, DType};
 use pistar_methods::{Method, Plan, RunState, Sample, Solo};
 use pistar_model::CausalModel;
 use serde_json::{Value, json};
@@ -98,7 +98,6 @@ impl Run {
 
     /// `write` gets an empty place for the model's files, which `end` moves into the run's folder.
     pub fn save(&self, write: impl FnOnce(&Path, DType) -> Result<()>) -> Result<()> {
-        let _timed = profile::phase("save");
         write(&self.folder.incoming, self.save_dtype)
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::folder::{Folder, Log};
 use super::samples;
 use crate::input::Prompts;
-use crate::terminal::{Progress, note};
+use crate::terminal::{Progress, decimal, note};
 
 /// The metrics that matter most, and their short names.
 const HEADLINES: [(&str, &str); 7] = [
@@ -137,10 +137,14 @@ impl<M: Method> Host<M> for Monitor<'_> {
 
 /// A step's or an evaluation's main numbers.
 pub fn headline(report: &Report) -> String {
+    // A policy gradient's loss says nothing about how training goes.
+    let has_reward = report.metrics.contains_key("reward");
     let shown = |&(name, short): &(&str, &str)| {
-        let held_out = report.metrics.get(format!("eval_{name}").as_str());
-        let held_out = held_out.map(|value| format!("eval_{short} {value:.3}"));
-        held_out.or_else(|| report.metrics.get(name).map(|value| format!("{short} {value:.3}")))
+        ["", "eval_"].into_iter().find_map(|prefix| {
+            let value = report.metrics.get(format!("{prefix}{name}").as_str())?;
+            Some(format!("{prefix}{short} {}", decimal(*value)))
+        })
     };
-    Vec::from_iter(HEADLINES.iter().filter_map(shown)).join("  ")
+    let telling = HEADLINES.iter().filter(|(name, _)| !(has_reward && *name == "loss"));
+    Vec::from_iter(telling.filter_map(shown)).join("  ")
 }

@@ -6,7 +6,7 @@ use pistar_methods::{Moments, Sample};
 use serde_json::{Value, json};
 
 use crate::input::Prompts;
-use crate::terminal::{note, say};
+use crate::terminal::{decimal, note, say};
 
 const SHOWN_ON_THE_WAY: usize = 2;
 const SHOWN_AT_THE_END: usize = 4;
@@ -93,7 +93,8 @@ impl Comparison {
         if let Some((before, after)) = reward_before.zip(reward_after) {
             note("reward", format_args!("{before:.3} before, {after:.3} after"));
         }
-        note("kl", format_args!("{kl_before:.3} before, {kl_after:.3} after, in nats per response"));
+        let [before, after] = [kl_before, kl_after].map(decimal);
+        note("kl", format_args!("{before} before, {after} after, in nats per response"));
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -15,10 +15,11 @@ use super::flags::names;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let shown = path.display();
-    let file =
-        File::open(path).map_err(|cause| anyhow!("can't read {shown}: {cause}\nhint: check the path"))?;
-    serde_saphyr::from_reader(file).map_err(|cause| {
-        anyhow!("{shown}: {}\nhint: write settings in YAML, as `name: value`", cause.without_snippet())
+    let bytes =
+        fs::read(path).map_err(|cause| anyhow!("can't read {shown}: {cause}\nhint: check the path"))?;
+    serde_saphyr::from_reader(&bytes[..]).map_err(|cause| {
+        let remedy = "write each setting as `name: value`, with one value, in quotes if it holds `: ` or `[`";
+        anyhow!("{shown}: {}\nhint: {remedy}", cause.without_snippet())
     })
 }
 

@@ -16,6 +16,9 @@ use serde::Serialize;
 
 use crate::machine::Machine;
 
+/// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
+pub const LARGEST_BATCH: usize = 1 << 20;
+
 /// What every trainer has.
 #[derive(Args, Clone, Serialize)]
 pub struct Common {
@@ -185,6 +188,11 @@ impl Rollouts {
                  hint: leave it out here; `pistar generate` and `pistar chat` take it"
             );
         }
+        ensure!(
+            self.num_generations <= LARGEST_BATCH,
+            "--num-generations is {}\nhint: give at most {LARGEST_BATCH}",
+            self.num_generations
+        );
         Ok(Sampling { temperature: self.temperature, max_tokens: self.max_completion_length })
     }
 }

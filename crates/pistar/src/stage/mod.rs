@@ -11,7 +11,7 @@ mod sft;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Command, FromArgMatches, Subcommand};
 use pistar_kernels::Backend;
 use pistar_methods::Plan;
@@ -21,9 +21,9 @@ pub use self::job::{Checked, Job};
 use crate::input::{Intake, Scope};
 use crate::machine::Engine;
 use crate::run::{Record, Run};
-use crate::settings::Common;
 use crate::settings::file::{self, Assignments};
 use crate::settings::flags::{self, default};
+use crate::settings::{Common, LARGEST_BATCH};
 
 #[derive(Clone, Serialize, Subcommand)]
 #[serde(untagged)]
@@ -125,6 +125,12 @@ impl Training {
     /// Fills in the defaults that follow from other settings, and refuses settings that can't work.
     pub fn resolve(&mut self) -> Result<MethodSettings> {
         let plan = self.common().training.plan();
+        ensure!(
+            plan.batch_size <= LARGEST_BATCH,
+            "a step of {} rows is more than pistar takes\n\
+             hint: keep --per-device-train-batch-size × --gradient-accumulation-steps within {LARGEST_BATCH}",
+            plan.batch_size
+        );
         Ok(match self {
             Self::Sft(_) => plan.check(1).map(|()| MethodSettings::Sft)?,
             Self::Reward(_) => plan.check(1).map(|()| MethodSettings::Reward)?,

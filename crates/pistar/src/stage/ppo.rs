@@ -93,7 +93,7 @@ impl Flags {
         let (plan, own) = (self.common.training.plan(), &mut self.own);
         let minibatch = plan.batch_size / own.num_mini_batches.max(1);
         let rows = *own.ptx_batch_size.get_or_insert((minibatch / 4).max(1));
-        // Left unset in the settings, so that it follows the rate of whoever runs them.
+        // The policy's own rate is left unsaid, so that the critic follows a plan with another rate.
         let critic_learning_rate = Some(*own.critic_learning_rate.get_or_insert(plan.schedule.peak))
             .filter(|&rate| rate != plan.schedule.peak);
         let settings = Settings {

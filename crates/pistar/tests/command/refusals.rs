@@ -59,9 +59,10 @@ fn bad_models() {
 #[test]
 fn a_run_too_big_for_the_memory() {
     let sandbox = Sandbox::new();
-    sandbox.edit_json("base/config.json", |config| config["max_position_embeddings"] = json!(1u64 << 36));
-    let huge = "--max-completion-length 68719476736 --reward length --output out";
-    sandbox.refuse(&format!("grpo {SAMPLING} {huge}"), &["of memory", "is available", "--token-budget"]);
+    let huge = format!("--token-budget {}", usize::MAX);
+    for line in [format!("{SFT} {huge} --output out"), format!("generate --model base --prompt Hi {huge}")] {
+        sandbox.refuse(&line, &["of memory", "is available", "--token-budget"]);
+    }
 }
 
 #[test]
@@ -100,6 +101,8 @@ fn settings_that_cannot_work() {
         ("ppo", "--learning-rate -1e-4", "--learning-rate is -0.0001"),
         ("ppo", "--beta nan", "--beta is NaN"),
         ("ppo", "--num-mini-batches 0", "minibatches"),
+        ("ppo", "--per-device-train-batch-size 4000000000", "more than pistar takes"),
+        ("rft", "--num-generations 4000000000", "at most"),
         ("rft", "--beta 0", "--beta is 0"),
     ] {
         sandbox.refuse(&format!("{method} {SAMPLING} --reward length {flags} --output out"), &[phrase]);

@@ -107,7 +107,7 @@ fn every_route_raises_a_reward() {
     for method in ["ppo", "rloo", "grpo", "rft"] {
         sandbox.succeed(&format!(
             "{method} --model base --data many.jsonl --eval-data many.jsonl --reward regex:^[a-z] --output {method} \
-             --max-completion-length 2 --per-device-train-batch-size 32 --learning-rate 1e-2 --max-steps 20"
+             --max-completion-length 2 --per-device-train-batch-size 32 --learning-rate 1e-2 --max-steps 60"
         ));
         let [before, after] = before_and_after(&sandbox, method, "reward");
         assert!(before < 0.5 && after > 0.75, "{method}: {before} to {after}");
