@@ -17,7 +17,7 @@ pub struct Audit {
     pub passed: bool,
     /// Of the π* that distances are measured to; where a run steers β, its first value.
     pub beta: f64,
-    /// What a correct response earned.
+    /// What the language's reward was multiplied by for training. Rewards are reported without it.
     pub reward_scale: f64,
     pub settings: Outcome,
     pub rloo: Outcome,
@@ -45,7 +45,11 @@ pub fn audit<S: Subject>(
 ) -> Result<Audit> {
     let (problem, reward_scale) = rescaled(lab.problem, &settings)?;
     let settings = adapted(settings, &problem, None);
-    let defaults = adapted(defaults, &problem, Some(problem.beta));
+    let mut defaults = adapted(defaults, &problem, Some(problem.beta));
+    // An estimated bound is a departure from π* like any other, and must be open to blame.
+    if let Trainer::Rft { settings, .. } = &mut defaults {
+        settings.rule = rft::Rule::rejection(None, problem.reward.upper_bound());
+    }
     let rloo = grpo::Settings { beta: problem.beta, ..grpo::Settings::rloo(problem.shape().length) };
 
     // A step holds at least one group, and RLOO gets as many responses.
@@ -53,7 +57,7 @@ pub fn audit<S: Subject>(
         lab.budget.responses_per_prompt.max(group(&settings).div_ceil(problem.shape().prompts));
     let lab = Lab { problem: &problem, budget: Budget { responses_per_prompt, ..lab.budget }, ..*lab };
     let mut outcomes = lab.compare(&[settings, Trainer::Grpo(rloo)], progress)?;
-    let (rloo, outcome) = (outcomes.remove(1), outcomes.remove(0));
+    let [rloo, outcome] = [1, 0].map(|index| unscaled(outcomes.remove(index), reward_scale));
     let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= TOLERANCE * rloo.end.kl_to_optimum;
     let passed = passes(&outcome);
 
@@ -90,6 +94,12 @@ fn rescaled(problem: &Problem, trainer: &Trainer) -> Result<(Problem, f64)> {
     let (scale, mut reward) = (beta / problem.beta, problem.reward.clone());
     reward.values.iter_mut().flatten().for_each(|value| *value *= scale);
     Ok((Problem::new(problem.reference.clone(), reward, beta), scale))
+}
+
+fn unscaled(mut outcome: Outcome, reward_scale: f64) -> Outcome {
+    let positions = outcome.curve.iter_mut().map(|point| &mut point.position).chain([&mut outcome.end]);
+    positions.for_each(|position| position.reward /= reward_scale);
+    outcome
 }
 
 /// Replaces what belongs to the user's task, not to their method: the length limit and the reward's bound.

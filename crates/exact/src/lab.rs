@@ -54,7 +54,16 @@ pub struct Point {
 pub struct Outcome {
     #[serde(flatten)]
     pub end: Position,
+    /// For distillation, which can come no nearer than its teacher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teacher_kl_to_optimum: Option<f64>,
     pub curve: Vec<Point>,
+}
+
+/// One seed's run.
+pub struct Run<P> {
+    pub policy: P,
+    pub outcome: Outcome,
 }
 
 pub struct Lab<'a, S> {
@@ -74,25 +83,25 @@ impl<S: Subject> Lab<'_, S> {
         };
         let runs = trainers.iter().map(seeds).sum();
         let over_seeds = |trainer| {
-            let curves = (0..seeds(trainer)).into_par_iter().with_max_len(1).map(|seed| {
+            let outcomes = (0..seeds(trainer)).into_par_iter().with_max_len(1).map(|seed| {
                 let run = self.run(trainer, self.budget.first_seed.wrapping_add(seed as u64));
                 progress(runs);
-                run.map(|(_, curve)| curve)
+                run.map(|run| run.outcome)
             });
-            Ok(Outcome::median(&curves.collect::<Result<Vec<_>>>()?))
+            Ok(Outcome::median(&outcomes.collect::<Result<Vec<_>>>()?))
         };
         trainers.par_iter().with_max_len(1).map(over_seeds).collect()
     }
 
-    /// Trains a copy of π_ref, and returns it with its positions along the way.
-    pub fn run(&self, trainer: &Trainer, seed: u64) -> Result<(S::Policy, Vec<Point>)> {
+    /// Trains a copy of π_ref.
+    pub fn run(&self, trainer: &Trainer, seed: u64) -> Result<Run<S::Policy>> {
         let Self { subject, problem, budget } = *self;
         let (mut trained, reference) = (subject.reference()?, &subject.reference()?);
         let (policy, reward, prompts) = (&mut trained, &problem.reward, &problem.shape().all_prompts());
         let plan = |batch_size, rate| Budget::plan(budget.steps, batch_size, rate, seed);
         let sampled =
             |group: usize| (prompts.len() * budget.responses_per_prompt).next_multiple_of(group.max(1));
-        let rate = budget.learning_rate;
+        let (rate, mut teacher_kl_to_optimum) = (budget.learning_rate, None);
 
         let curve = match *trainer {
             Trainer::Exact => self.follow(Enumerated::objective(policy, problem), plan(1, rate)),
@@ -133,12 +142,14 @@ impl<S: Subject> Lab<'_, S> {
                 self.follow(Sft { policy, sequences: &sequences, held_out: &[] }, plan(budget.rows, rate))
             }
             Trainer::Distill(settings) => {
-                let method =
-                    Distill { policy, teacher: &subject.teacher(problem)?, prompts, held_out: &[], settings };
+                let teacher = &subject.teacher(problem)?;
+                teacher_kl_to_optimum =
+                    Some(Distribution::of(teacher, problem.shape())?.kl(&problem.optimum));
+                let method = Distill { policy, teacher, prompts, held_out: &[], settings };
                 self.follow(method, plan(sampled(settings.responses_per_prompt), rate))
             }
         }?;
-        Ok((trained, curve))
+        Ok(Run { policy: trained, outcome: Outcome::along(curve, teacher_kl_to_optimum) })
     }
 
     fn follow<M: Method<Model = S::Policy>>(&self, mut method: M, plan: Plan) -> Result<Vec<Point>> {
@@ -186,11 +197,15 @@ impl<M: Method<Model: LanguageModel>> Host<M> for Surveyor<'_> {
 }
 
 impl Outcome {
+    fn along(curve: Vec<Point>, teacher_kl_to_optimum: Option<f64>) -> Self {
+        Self { end: curve[curve.len() - 1].position, teacher_kl_to_optimum, curve }
+    }
+
     /// The median of each quantity at each step.
-    fn median(curves: &[Vec<Point>]) -> Self {
+    fn median(seeds: &[Self]) -> Self {
         let at = |(index, first): (usize, &Point)| {
             let of = |quantity: fn(Position) -> f64| {
-                median(curves.iter().map(|curve| quantity(curve[index].position)).collect())
+                median(seeds.iter().map(|seed| quantity(seed.curve[index].position)).collect())
             };
             let position = Position {
                 kl_to_optimum: of(|position| position.kl_to_optimum),
@@ -199,7 +214,6 @@ impl Outcome {
             };
             Point { step: first.step, position }
         };
-        let curve: Vec<Point> = curves[0].iter().enumerate().map(at).collect();
-        Self { end: curve[curve.len() - 1].position, curve }
+        Self::along(seeds[0].curve.iter().enumerate().map(at).collect(), seeds[0].teacher_kl_to_optimum)
     }
 }

@@ -21,7 +21,7 @@ mod table;
 
 pub use critic::TableCritic;
 pub use distribution::{Distribution, PerResponse};
-pub use lab::{Lab, Outcome, Point, Trainer};
+pub use lab::{Lab, Outcome, Point, Run, Trainer};
 pub use language::{Language, LanguageError, Lengths};
 pub use problem::{Position, Problem};
 pub use reward::RewardTable;

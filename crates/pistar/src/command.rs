@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::inference::{Chat, Generate, Score};
+use crate::lab::Experiments;
 use crate::recipe::RunRecipe;
 use crate::settings::flags;
 use crate::stage::Training;
@@ -24,6 +25,9 @@ pub enum Command {
     Chat(Chat),
     /// Give each row's log-probabilities or reward, as one JSON line each
     Score(Score),
+    /// Measure the trainers exactly, on a language small enough to enumerate
+    #[command(subcommand)]
+    Lab(Experiments),
 }
 
 impl Command {
@@ -39,6 +43,7 @@ impl Command {
             Self::Generate(generate) => generate.machine.clone().run(generate),
             Self::Chat(chat) => chat.machine.clone().run(chat),
             Self::Score(score) => score.machine.clone().run(score),
+            Self::Lab(experiment) => experiment.run(),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod command;
 mod inference;
 mod input;
+mod lab;
 mod machine;
 mod recipe;
 mod reward;

@@ -28,7 +28,6 @@ const GRPO: &[Knob<grpo::Settings>] = &[
     ("--kl-in", |to, from| to.kl = from.kl),
     ("--temperature", |to, from| to.sampling = from.sampling),
     ("--num-generations", |to, from| to.group = from.group),
-    ("--baseline", |to, from| to.baseline = from.baseline),
     ("--scale-rewards", |to, from| to.scale = from.scale),
     ("--loss-type", |to, from| to.aggregation = from.aggregation),
     ("--epsilon", |to, from| to.clip_range = from.clip_range),
@@ -65,7 +64,7 @@ const RFT: &[Knob<rft::Settings>] = &[
 ];
 
 const DISTILL: &[Knob<distill::Settings>] = &[
-    ("--estimate", |to, from| to.estimate = from.estimate),
+    ("--kl-over", |to, from| to.estimate = from.estimate),
     ("--temperature", |to, from| to.sampling = from.sampling),
     ("--num-generations", |to, from| to.responses_per_prompt = from.responses_per_prompt),
 ];

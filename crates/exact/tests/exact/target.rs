@@ -1,6 +1,6 @@
 //! What is true of π* = π_ref·exp(r/β)/Z.
 
-use pistar_exact::{Distribution, Language, Problem, RewardTable, Route, Table, Trainer};
+use pistar_exact::{Distribution, Language, Problem, RewardTable, Route, Run, Table, Trainer};
 use pistar_methods::loss::logistic;
 use pistar_methods::sft::Sft;
 use pistar_methods::{Solo, evaluate, rft};
@@ -41,7 +41,7 @@ fn ascent_on_the_objective_ends_at_the_optimum() {
     toy.problem = Problem::new(toy.problem.reference.clone(), toy.random_reward(7), 0.7);
     // The trainer is shown a false optimum, so it can't be using the formula.
     let optimum = std::mem::replace(&mut toy.problem.optimum, toy.problem.reference.clone());
-    let (policy, _) = toy.lab().run(&Trainer::Exact, 0).unwrap();
+    let policy = toy.lab().run(&Trainer::Exact, 0).unwrap().policy;
     assert!(toy.problem.reference.kl(&optimum) > 0.1);
     assert_close(toy.enumerate(&policy).kl(&optimum), 0.0, 1e-6);
 }
@@ -155,12 +155,9 @@ fn what_the_reference_rules_out_stays_out() {
         Route::Rft5k,
         Route::Distill,
     ] {
-        let (policy, curve) = lab.run(&route.trainer(&toy.problem, &lab.budget), 0).unwrap();
+        let Run { policy, outcome } = lab.run(&route.trainer(&toy.problem, &lab.budget), 0).unwrap();
         assert_eq!(impossible(&toy.enumerate(&policy)), expected, "{route}");
-        assert!(
-            curve.last().unwrap().position.kl_to_optimum < 0.1 * curve[0].position.kl_to_optimum,
-            "{route}"
-        );
+        assert!(outcome.end.kl_to_optimum < 0.1 * outcome.curve[0].position.kl_to_optimum, "{route}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the loop promises of every method.
 
 use std::ops::{ControlFlow, Range};
-use std::sync::{Barrier, Mutex};
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use pistar_exact::{RewardTable, Table, TableCritic};
 use pistar_methods::dpo::{self, Dpo};
@@ -149,19 +149,16 @@ fn stopping_and_going_on_gives_the_same_bits() {
 }
 
 /// One of two threads that share a step unevenly.
-struct Rank<'a> {
+struct Rank {
     index: usize,
-    offered: &'a Mutex<[Vec<f64>; 2]>,
-    barrier: &'a Barrier,
+    to_other: Sender<Vec<f64>>,
+    from_other: Receiver<Vec<f64>>,
 }
 
-impl Ranks for Rank<'_> {
+impl Ranks for Rank {
     fn sum(&self, values: &mut [f64]) -> Result<()> {
-        self.offered.lock().unwrap()[self.index] = values.to_vec();
-        self.barrier.wait();
-        let [first, second] = self.offered.lock().unwrap().clone();
-        values.iter_mut().enumerate().for_each(|(i, value)| *value = first[i] + second[i]);
-        self.barrier.wait();
+        self.to_other.send(values.to_vec()).unwrap();
+        values.iter_mut().zip(self.from_other.recv().unwrap()).for_each(|(ours, theirs)| *ours += theirs);
         Ok(())
     }
 
@@ -187,10 +184,13 @@ fn ranks_gradients_add_up_to_one_processs() {
         step(Sft { policy: fourth, sequences: &text(&toy), held_out: &[] }, ranks);
         policies.map(|policy| policy.updates[0].0.gradient().to_vec()).concat()
     };
-    let (offered, barrier) = (&Mutex::default(), &Barrier::new(2));
+    let [(to_first, for_first), (to_second, for_second)] = [channel(), channel()];
+    let ranks = [
+        Rank { index: 0, to_other: to_second, from_other: for_first },
+        Rank { index: 1, to_other: to_first, from_other: for_second },
+    ];
     let [first, second] = std::thread::scope(|scope| {
-        let start = |index| scope.spawn(move || first_gradients(&Rank { index, offered, barrier }));
-        [0, 1].map(start).map(|thread| thread.join().unwrap())
+        ranks.map(|rank| scope.spawn(move || first_gradients(&rank))).map(|thread| thread.join().unwrap())
     });
     for (index, whole) in first_gradients(&Solo).into_iter().enumerate() {
         assert_close(first[index] + second[index], whole, 1e-12);
