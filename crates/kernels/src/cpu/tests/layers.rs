@@ -1,0 +1,221 @@
+use super::*;
+use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Rotation};
+
+/// Tokens, inputs and outputs: below and above each size at which a product is cut or turned round.
+const PRODUCTS: [[usize; 3]; 10] = [
+    [1, 1, 1],
+    [1, 577, 50],
+    [2, 33, 131],
+    [3, 100, 7],
+    [7, 5, 67],
+    [17, 801, 13],
+    [40, 3100, 9],
+    [131, 70, 99],
+    [810, 9, 20],
+    [130, 750, 1410],
+];
+
+#[test]
+fn linear_layers() {
+    for [tokens, inputs, outputs] in PRODUCTS {
+        let (input, weight, d_output) =
+            (random(tokens, inputs, 0), random(outputs, inputs, 1), random(tokens, outputs, 2));
+        let (bias, residual) = (random(1, outputs, 3), random(tokens, outputs, 4));
+        let output = plain::linear(&input, &weight);
+        let d_input = plain::linear(&d_output, &plain::transposed(&weight));
+        let d_weight = plain::linear(&plain::transposed(&d_output), &plain::transposed(&input));
+
+        // The largest is for the slabs, which don't depend on the instructions, and is slow without real ones.
+        for cpu in if tokens * inputs * outputs > 1 << 24 { vec![Cpu::new()] } else { every_cpu() } {
+            let [x, dy, b, r] = [&input, &d_output, &bias, &residual].map(|matrix| upload(&cpu, matrix));
+            for w in [DType::F32, DType::BF16].map(|dtype| upload_as(&cpu, &weight, dtype)) {
+                assert_matches(&cpu, &cpu.linear(&x, &w, None, None).unwrap(), &output, 1e-5);
+                let full = cpu.linear(&x, &w, Some(&b), Some(&r)).unwrap();
+                assert_matches(&cpu, &full, &plain::add(&plain::add(&output, &bias), &residual), 1e-5);
+                assert_matches(&cpu, &cpu.linear_input_gradient(&dy, &w).unwrap(), &d_input, 1e-5);
+            }
+            let mut sum = None;
+            for times in [1.0, 2.0] {
+                cpu.linear_weight_gradient(&dy, &x, &mut sum).unwrap();
+                assert_matches(&cpu, sum.as_ref().unwrap(), &scaled(d_weight.clone(), times), 1e-5);
+            }
+        }
+    }
+}
+
+#[test]
+fn rows_are_gathered_scattered_and_summed() {
+    let (table, source) = (random(9, 301, 0), random(200, 301, 1));
+    let rows: Vec<u32> = (0..200).map(|row| row * row % 9).collect();
+    let mut scattered = table.clone();
+    for (&row, values) in rows.iter().zip(&source) {
+        scattered[row as usize].iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+    }
+    for cpu in every_cpu() {
+        let gathered = cpu.gather(&upload_as(&cpu, &table, DType::BF16), &rows).unwrap();
+        assert_matches(&cpu, &gathered, &rows.iter().map(|&row| table[row as usize].clone()).collect(), 0.0);
+        let (mut target, mut sum) = (upload(&cpu, &table), cpu.zeros(Shape::new(1, 301)).unwrap());
+        cpu.scatter_add(&upload(&cpu, &source), &rows, &mut target).unwrap();
+        assert_matches(&cpu, &target, &scattered, 0.0);
+        cpu.add(&upload(&cpu, &table), &mut target).unwrap();
+        assert_matches(&cpu, &target, &plain::add(&scattered, &table), 0.0);
+        cpu.add_row_sum(&upload(&cpu, &source), &mut sum).unwrap();
+        assert_matches(&cpu, &sum, &plain::linear(&vec![vec![1.0; 200]], &plain::transposed(&source)), 0.0);
+    }
+}
+
+#[test]
+fn norms() {
+    for (kind, rows, columns) in
+        [(NormKind::Layer, 70, 37), (NormKind::Rms, 70, 37), (NormKind::Layer, 1, 3), (NormKind::Rms, 2, 64)]
+    {
+        let norm = Norm { kind, epsilon: 1e-3 };
+        let input = plain::add(&random(rows, columns, 0), &vec![vec![2.0; columns]]);
+        let (weight, bias, d_output) =
+            (random(1, columns, 1), random(1, columns, 2), random(rows, columns, 3));
+        for cpu in every_cpu() {
+            let [x, w, b, dy] = [&input, &weight, &bias, &d_output].map(|matrix| upload(&cpu, matrix));
+            let expected = plain::add(&plain::norm(norm, &input, &weight[0]), &bias);
+            assert_matches(&cpu, &cpu.norm(norm, &x, &w, Some(&b)).unwrap(), &expected, 1e-5);
+
+            let (mut dx, mut dw) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(w.shape).unwrap());
+            cpu.norm_backward(norm, &dy, &x, &w, &mut dx, &mut dw).unwrap();
+            assert_gradient(&cpu, &dx, &input, &d_output, |input| plain::norm(norm, input, &weight[0]));
+            assert_gradient(&cpu, &dw, &weight, &d_output, |weight| plain::norm(norm, &input, &weight[0]));
+        }
+    }
+}
+
+#[test]
+fn activations() {
+    for function in [Nonlinearity::Silu, Nonlinearity::GeluTanh] {
+        for (gated, range) in [(false, 4.0), (true, 4.0), (false, 256.0)] {
+            let activation = Activation { function, gated };
+            let (input, d_output) =
+                (scaled(random(5, if gated { 74 } else { 37 }, 0), range), random(5, 37, 1));
+            for cpu in every_cpu() {
+                let mut x = upload(&cpu, &input);
+                assert_matches(
+                    &cpu,
+                    &cpu.activate(activation, &x).unwrap(),
+                    &plain::activate(activation, &input),
+                    1e-6,
+                );
+                cpu.activate_backward(activation, &upload(&cpu, &d_output), &mut x).unwrap();
+                assert_gradient(&cpu, &x, &input, &d_output, |input| plain::activate(activation, input));
+            }
+        }
+    }
+}
+
+#[test]
+fn rotary_positions() {
+    let (heads, positions) = (Heads { query: 4, key_value: 2, size: 38 }, vec![0, 1, 7, 7, 30]);
+    let frequencies: Vec<f32> = (0..19).map(|pair| 0.7_f32.powi(pair)).collect();
+    let qkv = random(5, heads.width(), 0);
+    for cpu in every_cpu() {
+        let (angles, mut buffer) = (cpu.rotary_angles(&positions, &frequencies).unwrap(), upload(&cpu, &qkv));
+        cpu.rotate(heads, &angles, Rotation::Forward, &mut buffer).unwrap();
+        assert_matches(&cpu, &buffer, &plain::rotate(heads, &positions, &frequencies, &qkv), 1e-5);
+        cpu.rotate(heads, &angles, Rotation::Backward, &mut buffer).unwrap();
+        assert_matches(&cpu, &buffer, &qkv, 1e-5);
+    }
+}
+
+/// A tree in depth-first order from its chains, each given by its number of ancestors and its length.
+fn subtree_ends(chains: &[(usize, usize)]) -> Vec<u32> {
+    let (mut ends, mut path) = (Vec::new(), Vec::new());
+    for &(ancestors, length) in chains {
+        path.truncate(ancestors);
+        path.extend(ends.len()..ends.len() + length);
+        ends.resize(ends.len() + length, 0);
+        path.iter().for_each(|&token| ends[token] = ends.len() as u32);
+    }
+    ends
+}
+
+#[test]
+fn attention_over_trees_and_caches() {
+    for (heads, chains) in [
+        (Heads { query: 1, key_value: 1, size: 1 }, &[(0, 1)][..]),
+        (Heads { query: 6, key_value: 2, size: 10 }, &[(0, 9), (7, 40), (20, 1), (3, 5), (0, 2), (1, 1)]),
+        (Heads { query: 5, key_value: 1, size: 72 }, &[(0, 20), (11, 3)]),
+        (Heads { query: 2, key_value: 2, size: 16 }, &[(0, 200), (150, 7), (50, 3)]),
+    ] {
+        let ends = subtree_ends(chains);
+        let (qkv, d_output) =
+            (scaled(random(ends.len(), heads.width(), 0), 2.0), random(ends.len(), heads.query_width(), 1));
+        let expected = plain::attention(heads, &ends, &qkv);
+        let slot = |token: usize| (2 * (ends.len() - token)) as u32;
+        let contexts = (0..ends.len())
+            .map(|token| plain::seen_by(token, &ends).into_iter().map(slot).collect())
+            .collect();
+
+        for cpu in every_cpu() {
+            let (tree, buffer) = (cpu.tree(&ends).unwrap(), upload(&cpu, &qkv));
+            assert_matches(&cpu, &cpu.attention(heads, &tree, &buffer).unwrap(), &expected, 1e-5);
+            let d_qkv = cpu.attention_backward(heads, &tree, &upload(&cpu, &d_output), &buffer).unwrap();
+            assert_gradient(&cpu, &d_qkv, &qkv, &d_output, |qkv| plain::attention(heads, &ends, qkv));
+
+            let mut cache = cpu.reserve(Shape::new(2 * ends.len() + 1, 2 * heads.key_width())).unwrap();
+            cpu.store_keys_and_values(heads, &buffer, &(0..ends.len()).map(slot).collect(), &mut cache)
+                .unwrap();
+            assert_matches(
+                &cpu,
+                &cpu.cached_attention(heads, &contexts, &buffer, &cache).unwrap(),
+                &expected,
+                1e-5,
+            );
+        }
+    }
+}
+
+#[test]
+fn adamw_and_the_gradient_norm() {
+    let (weight, gradient, first) = (random(3, 7001, 0), random(3, 7001, 1), random(3, 7001, 2));
+    let second = plain::add(&random(3, 7001, 3), &vec![vec![1.0; 7001]]);
+    let update = AdamW {
+        learning_rate: 0.1,
+        weight_decay: 0.3,
+        gradient_scale: 0.5,
+        betas: [0.9, 0.99],
+        epsilon: 1e-2,
+        step: 3,
+    };
+    let mut expected = weight.clone();
+    for (row, column) in (0..3).flat_map(|row| (0..7001).map(move |column| (row, column))) {
+        let g = 0.5 * gradient[row][column];
+        let m = (0.9 * first[row][column] + 0.1 * g) / (1.0 - 0.9_f64.powi(3));
+        let v = (0.99 * second[row][column] + 0.01 * g * g) / (1.0 - 0.99_f64.powi(3));
+        expected[row][column] -= 0.1 * (0.3 * weight[row][column] + m / (v.sqrt() + 1e-2));
+    }
+    for cpu in every_cpu() {
+        let [mut w, g, m, v] = [&weight, &gradient, &first, &second].map(|matrix| upload(&cpu, matrix));
+        let squares: f64 = weight.iter().chain(&gradient).map(|row| plain::dot(row, row)).sum();
+        assert!((cpu.sum_of_squares(&[&w, &g]).unwrap() / squares - 1.0).abs() < 1e-6);
+        cpu.adamw(update, &g, &mut [m, v], &mut w).unwrap();
+        assert_matches(&cpu, &w, &expected, 1e-6);
+    }
+}
+
+#[test]
+fn the_number_of_threads_changes_no_byte() {
+    let (heads, ends) =
+        (Heads { query: 4, key_value: 2, size: 16 }, subtree_ends(&[(0, 200), (30, 60), (30, 40)]));
+    let results = [1, 2, 5].map(|threads| {
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
+            let (cpu, norm) = (Cpu::new(), Norm { kind: NormKind::Layer, epsilon: 1e-5 });
+            let [x, w, gain] = [(300, 64), (128, 64), (1, 64)]
+                .map(|(rows, columns)| upload(&cpu, &scaled(random(rows, columns, 0), 0.3)));
+            let qkv = cpu.linear(&x, &w, None, None).unwrap();
+            let d_qkv = cpu.attention_backward(heads, &cpu.tree(&ends).unwrap(), &x, &qkv).unwrap();
+            let (d_normed, mut dw) = (cpu.linear_input_gradient(&d_qkv, &w).unwrap(), None);
+            cpu.linear_weight_gradient(&d_qkv, &x, &mut dw).unwrap();
+            let (mut dx, mut d_gain) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(gain.shape).unwrap());
+            cpu.norm_backward(norm, &d_normed, &x, &gain, &mut dx, &mut d_gain).unwrap();
+            let squares = cpu.sum_of_squares(&[&dx, &d_qkv]).unwrap();
+            ([dx, d_gain, dw.unwrap()].map(|buffer| cpu.download(&buffer).unwrap()), squares)
+        })
+    });
+    assert!(results[0] == results[1] && results[0] == results[2]);
+}
