@@ -1,5 +1,7 @@
 //! Figures as plain data, and their drawing as SVG.
 
+mod names;
+
 use std::ops::Range;
 
 use anyhow::Result;
@@ -25,7 +27,6 @@ const GRID: Colour = RGBColor(0xea, 0xea, 0xea);
 const SIZE: (u32, u32) = (2200, 1000);
 const FONT: &str = "Helvetica, Arial, sans-serif";
 const TEXT_SIZE: i32 = 32;
-const LINE_HEIGHT: i32 = 32;
 /// To the right of a panel whose lines have names.
 const ROOM_FOR_NAMES: i32 = 250;
 
@@ -61,17 +62,10 @@ pub enum Shape {
     /// Named in the margin, level with its end.
     Line(Vec<(f64, f64)>),
     Dashes(Vec<(f64, f64)>),
-    Dot((f64, f64), Side),
+    /// Named beside it, in the clearest corner.
+    Dot((f64, f64)),
     /// Each from zero up to a height, over a span. Named in the margin, from the top down.
     Bars(Vec<(Range<f64>, f64)>),
-}
-
-/// Where a dot's name goes.
-#[derive(Clone, Copy)]
-pub enum Side {
-    AboveLeft,
-    AboveRight,
-    BelowRight,
 }
 
 impl Shape {
@@ -164,57 +158,23 @@ impl Panel {
             .y_label_formatter(&|&value| self.y.tick(value))
             .draw()?;
 
-        let (right, top) = chart.backend_coord(&(self.x.range.end, self.y.range.end));
-        let mut names = Vec::new();
-        for mark in &self.marks {
-            let (stroke, fill) = (mark.colour.stroke_width(4), mark.colour.filled());
-            let end_of = |points: &[(f64, f64)]| points.last().map(|end| chart.backend_coord(end).1);
-            let level = match &mark.shape {
-                Shape::Line(points) | Shape::Dashes(points) => end_of(points),
-                Shape::Bars(_) => Some(top),
-                Shape::Dot(..) => None,
+        for Mark { shape, colour, .. } in &self.marks {
+            let (stroke, fill) = (colour.stroke_width(4), colour.filled());
+            let bar = |(span, height): &(Range<f64>, f64)| {
+                Rectangle::new([(span.start, 0.0), (span.end, *height)], fill)
             };
-            names.extend(level.filter(|_| in_margin(mark)).map(|level| (level, mark)));
-            match &mark.shape {
+            match shape {
                 Shape::Line(points) => chart.draw_series(LineSeries::new(points.clone(), stroke))?,
                 Shape::Dashes(points) => {
                     chart.draw_series(DashedLineSeries::new(points.clone(), 14, 9, stroke))?
                 }
-                Shape::Bars(bars) => chart
-                    .draw_series(bars.iter().map(|(span, height)| {
-                        Rectangle::new([(span.start, 0.0), (span.end, *height)], fill)
-                    }))?,
-                &Shape::Dot(at, side) => {
-                    let (offset, anchor) = match side {
-                        Side::AboveLeft => ((-14, -24), HPos::Right),
-                        Side::AboveRight => ((14, -24), HPos::Left),
-                        Side::BelowRight => ((14, 26), HPos::Left),
-                    };
-                    let name = Text::new(
-                        mark.name.clone(),
-                        offset,
-                        text(&mark.colour).pos(Pos::new(anchor, VPos::Center)),
-                    );
-                    chart.draw_series([EmptyElement::at(at) + Circle::new((0, 0), 10, fill) + name])?
-                }
+                Shape::Bars(bars) => chart.draw_series(bars.iter().map(bar))?,
+                Shape::Dot(at) => chart.draw_series([Circle::new(*at, 10, fill)])?,
             };
         }
-
-        names.sort_by_key(|&(level, _)| level);
-        let levels = spread_out(names.iter().map(|&(level, _)| level).collect(), top);
-        for ((_, mark), level) in names.into_iter().zip(levels) {
-            let style = text(&mark.colour).pos(Pos::new(HPos::Left, VPos::Center));
-            root.draw_text(&mark.name, &style, (right + 12, level))?;
+        for (mark, at) in names::place(self, &|point| chart.backend_coord(point)) {
+            root.draw_text(&mark.name, &text(&mark.colour).pos(Pos::new(HPos::Left, VPos::Center)), at)?;
         }
         Ok(())
     }
-}
-
-/// Pushes rising levels apart until lines of text at them don't overlap, with none above `top`.
-fn spread_out(mut levels: Vec<i32>, top: i32) -> Vec<i32> {
-    while let Some(crowded) = levels.windows(2).position(|pair| pair[1] - pair[0] < LINE_HEIGHT) {
-        levels[crowded] = top.max(levels[crowded] - 1);
-        levels[crowded + 1] += 1;
-    }
-    levels
 }

@@ -6,11 +6,11 @@ use pistar_exact::frontier::{self, FrontierPoint, ResponseOdds};
 use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
-use super::figure::{Axis, BLUE, Colour, GREEN, GREY, INK, ORANGE, PURPLE, Panel, RED, Scale, Shape, Side};
+use super::figure::{Axis, BLUE, Colour, GREEN, GREY, INK, ORANGE, PURPLE, Panel, RED, Scale, Shape};
 use super::text::{nats, table};
 use super::{Experiment, Findings, Setup, beta_within};
 
-const SHOWN_RESPONSES: usize = 8;
+const SHOWN_RESPONSES: usize = 6;
 const COLOURS: [Colour; 5] = [BLUE, GREEN, ORANGE, RED, PURPLE];
 
 #[derive(Args)]
@@ -109,10 +109,10 @@ fn frontier_panel(curve: &[FrontierPoint], optima: &[FrontierPoint], start: f64)
     let at = |point: &FrontierPoint| (point.kl_to_reference, point.reward);
     let mut marks = vec![
         Shape::Line(curve.iter().map(at).collect()).named("", GREY),
-        Shape::Dot((0.0, start), Side::BelowRight).named("π_ref", INK),
+        Shape::Dot((0.0, start)).named("π_ref", INK),
     ];
     for (point, &colour) in optima.iter().zip(COLOURS.iter().cycle()) {
-        marks.push(Shape::Dot(at(point), Side::BelowRight).named(format!("β = {}", point.beta), colour));
+        marks.push(Shape::Dot(at(point)).named(format!("β = {}", point.beta), colour));
     }
     Panel {
         title: "The most reward that each KL can buy".into(),

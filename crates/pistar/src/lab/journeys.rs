@@ -2,12 +2,12 @@
 
 use pistar_exact::{Outcome, Position, Problem, frontier};
 
-use super::figure::{Axis, Colour, GREY, INK, Panel, Scale, Shape, Side};
+use super::figure::{Axis, Colour, GREY, INK, Panel, Scale, Shape};
 
-/// The bottom of the axis. Only the enumerated routes and distillation go lower.
-const LEAST_KL: f64 = 1e-3;
-/// Ends nearer to π* than this share of the plane's width are left unnamed, as the names would collide.
-const CROWDED: f64 = 0.04;
+/// The bottom of the axis. Only the enumerated routes go lower.
+const LEAST_KL: f64 = 4e-4;
+/// A run that ends with less than this share of its first KL to π* is left unnamed, in the crowd around π*.
+const ARRIVED: f64 = 0.15;
 
 pub struct Journey<'a> {
     pub name: &'a str,
@@ -32,8 +32,9 @@ pub fn distances(journeys: &[Journey]) -> Panel {
             .take(shown)
             .map(|p| (p.step as f64, p.position.kl_to_optimum.max(LEAST_KL)))
             .collect();
-        if journey.dashed { Shape::Dashes(points) } else { Shape::Line(points) }
-            .named(journey.name, journey.colour)
+        let leaves = if journey.outcome.end.kl_to_optimum < LEAST_KL { " ↓" } else { "" };
+        let shape = if journey.dashed { Shape::Dashes(points) } else { Shape::Line(points) };
+        shape.named(format!("{}{leaves}", journey.name), journey.colour)
     };
     Panel {
         title: "Distance from π* during training".into(),
@@ -47,8 +48,7 @@ pub fn ends(problem: &Problem, journeys: &[Journey]) -> Panel {
     let at = |position: Position| (position.kl_to_reference, position.reward);
     let [start, optimum] = [&problem.reference, &problem.optimum].map(|policy| at(problem.locate(policy)));
     let dots = || journeys.iter().map(|journey| at(journey.outcome.end)).chain([start, optimum]);
-    // The room on the right is for the furthest dot's name.
-    let x = Axis::around("KL(π ‖ π_ref), nats", dots().flat_map(|(kl, _)| [kl, 1.15 * kl]));
+    let x = Axis::around("KL(π ‖ π_ref), nats", dots().flat_map(|(kl, _)| [kl, 1.2 * kl]));
     let frontier = frontier::trace(problem, &frontier::betas());
     let frontier: Vec<(f64, f64)> = frontier
         .iter()
@@ -58,21 +58,10 @@ pub fn ends(problem: &Problem, journeys: &[Journey]) -> Panel {
     let y = Axis::around("reward", dots().chain(frontier.clone()).map(|(_, reward)| reward));
 
     let mut marks = vec![Shape::Line(frontier).named("", GREY)];
-    let mut arrived = 0;
-    for journey in journeys {
-        let end = at(journey.outcome.end);
-        let near = |from: f64, to: f64, axis: &Axis| {
-            (from - to).abs() < CROWDED * (axis.range.end - axis.range.start)
-        };
-        let crowded = near(end.0, optimum.0, &x) && near(end.1, optimum.1, &y);
-        arrived += usize::from(crowded);
-        marks.push(
-            Shape::Dot(end, Side::BelowRight).named(if crowded { "" } else { journey.name }, journey.colour),
-        );
+    for &Journey { name, colour, outcome, .. } in journeys {
+        let arrived = outcome.end.kl_to_optimum < ARRIVED * outcome.curve[0].position.kl_to_optimum;
+        marks.push(Shape::Dot(at(outcome.end)).named(if arrived { "" } else { name }, colour));
     }
-    let company =
-        if arrived > 0 { format!("π*, and {arrived} of {}", journeys.len()) } else { "π*".into() };
-    marks.push(Shape::Dot(start, Side::BelowRight).named("π_ref", INK));
-    marks.push(Shape::Dot(optimum, Side::AboveLeft).named(company, INK));
-    Panel { title: "Where they end; nothing can be above the line".into(), x, y, marks }
+    marks.extend([Shape::Dot(start).named("π_ref", INK), Shape::Dot(optimum).named("π*", INK)]);
+    Panel { title: "Where they end; the line is π* at every β".into(), x, y, marks }
 }

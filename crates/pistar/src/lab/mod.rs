@@ -55,6 +55,8 @@ impl Experiments {
 /// What every experiment has.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Lab")]
+// A whole language is one small prefix tree, which cutting would only repeat.
+#[command(mut_arg("token_budget", default("65536")))]
 struct Setup {
     /// A toy language's JSON file [default: the built-in one]
     #[arg(long, value_name = "FILE")]

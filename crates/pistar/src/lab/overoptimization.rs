@@ -6,7 +6,7 @@ use pistar_exact::overoptimization::{Sweep, SweepPoint, study};
 use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
-use super::figure::{Axis, BLUE, Colour, GREEN, ORANGE, PURPLE, Panel, Shape, Side};
+use super::figure::{Axis, BLUE, Colour, GREEN, ORANGE, PURPLE, Panel, Shape};
 use super::text::{nats, table};
 use super::{Experiment, Findings, Setup};
 
@@ -39,7 +39,7 @@ impl Experiment for Overoptimization {
         let mut truth = panel("What is true", "true reward", &sweeps, |point| point.true_reward);
         for (sweep, colour) in sweeps.iter().zip(COLOURS.into_iter().cycle()) {
             let SweepPoint { beta, kl_to_reference, true_reward, .. } = sweep.peak();
-            let peak = Shape::Dot((kl_to_reference, true_reward), Side::AboveRight);
+            let peak = Shape::Dot((kl_to_reference, true_reward));
             truth.marks.push(peak.named(format!("β = {beta:.2}"), colour));
         }
         let entry = |sweep: &Sweep| json!({"comparisons": sweep.comparisons, "peak": sweep.peak(), "points": sweep.points});

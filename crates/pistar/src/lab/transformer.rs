@@ -13,14 +13,18 @@ use crate::terminal::note;
 const WIDTH: usize = 64;
 const LAYERS: usize = 2;
 const CORPUS_ROWS_PER_PROMPT: usize = 4000;
-const FITTING_STEPS: u64 = 300;
-const FITTING_RATE: f64 = 3e-3;
-const TEACHING_STEPS: u64 = 300;
+const FITTING_STEPS: u64 = 600;
+const FITTING_BATCH: usize = 512;
+const FITTING_RATE: f64 = 1e-3;
+const TEACHING_STEPS: u64 = 500;
 
+/// All prefixes share the network's weights, so one's noise disturbs the rest, and batches must be larger
+/// than the table's. They cost little more: a prefix tree holds each prefix once.
 pub const BUDGET: Budget = Budget {
-    learning_rate: 1e-3,
-    ppo_learning_rate: 4e-4,
+    learning_rate: 7e-4,
+    ppo_learning_rate: 3e-4,
     responses_per_prompt: 32,
+    rows: 2048,
     seeds: 1,
     ..Budget::TABLE
 };
@@ -40,7 +44,7 @@ impl<B: Backend> Transformer<B> {
 
         let mut sft =
             Sft { policy: &mut fitted, sequences: &language.corpus(CORPUS_ROWS_PER_PROMPT), held_out: &[] };
-        let plan = Budget::plan(FITTING_STEPS, BUDGET.rows, FITTING_RATE, seed);
+        let plan = Budget::plan(FITTING_STEPS, FITTING_BATCH, FITTING_RATE, seed);
         train(&mut sft, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, _| ())?;
         let kl = Distribution::of(&fitted, shape)?.kl(&Distribution::of(&language.reference(), shape)?);
         note(
