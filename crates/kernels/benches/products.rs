@@ -7,7 +7,7 @@ use pistar_kernels::{Backend, Cpu, DType, Result, Shape};
 
 /// The weights that are gone through in turn, so that none is in the cache when it is needed.
 const WEIGHT_BYTES: usize = 200 << 20;
-const LEAST_TIME: Duration = Duration::from_millis(400);
+const LEAST_TIME: Duration = Duration::from_millis(250);
 
 fn main() -> Result<()> {
     // Work that starts outside the pool pays for entering it at every operation.
@@ -29,7 +29,7 @@ fn measure() -> Result<()> {
         let (weights, narrow) = (copies(DType::F32)?, copies(DType::BF16)?);
         let mut sums: Vec<_> = copies(DType::F32)?.into_iter().map(Some).collect();
 
-        for tokens in [1, 4, 16, 32, 64, 128, 256, 768] {
+        for tokens in [1, 4, 16, 64, 256, 768] {
             let (x, dy) = (
                 filled(Shape::new(tokens, inputs), DType::F32)?,
                 filled(Shape::new(tokens, outputs), DType::F32)?,

@@ -3,6 +3,7 @@
 //! The right operand is packed into panels, a slab at a time. The left one is read where it lies if it is
 //! float32 with contiguous rows. Threads split the result's rows, so their number changes no sum's order.
 
+mod dot;
 mod pack;
 mod tile;
 mod view;
@@ -36,11 +37,27 @@ pub(super) enum Write {
     Add,
 }
 
+impl Write {
+    #[inline(always)]
+    fn apply(self, target: &mut f32, value: f32) {
+        *target = if self == Self::Add { *target + value } else { value };
+    }
+}
+
 /// `target = left · right`, or `+=`, on all threads.
 pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, write: Write) -> Result<()> {
     let (rows, depth, columns) = (left.layout.rows, left.layout.columns, right.layout.columns);
     assert!(depth > 0 && depth == right.layout.rows);
     assert!(rows == target.layout.rows && columns == target.layout.columns);
+    if columns <= dot::MOST_COLUMNS && left.layout.column_stride == 1 && right.layout.row_stride == 1 {
+        let mut arranged = cpu.arena.take(depth * columns)?;
+        dot::arrange(cpu.isa, left.elements, right, &mut arranged);
+        return share_rows(left, target, |left, target| {
+            dot::multiply(cpu.isa, left, &arranged, target, write);
+            Ok(())
+        });
+    }
+
     let width = tile::panel_columns(cpu.isa);
     let slab_depth = even_part(depth, if columns <= NARROW { 4 * DEPTH } else { DEPTH });
     let slab_columns = even_part(columns, SLAB_FLOATS / slab_depth).next_multiple_of(width);
@@ -50,13 +67,8 @@ pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, w
         for terms in parts(depth, slab_depth) {
             let panels = pack_in_parallel(cpu.isa, right.part(terms.clone(), columns.clone()), &mut slab);
             let write = if terms.start == 0 { write } else { Write::Add };
-            multiply_slab(
-                cpu,
-                left.part(0..rows, terms),
-                panels,
-                target.part(0..rows, columns.clone()),
-                write,
-            )?;
+            let (left, target) = (left.part(0..rows, terms), target.part(0..rows, columns.clone()));
+            share_rows(left, target, |left, target| multiply_rows(cpu, left, panels, target, write))?;
         }
     }
     Ok(())
@@ -76,8 +88,7 @@ pub(super) fn pack<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels<
 /// `target = left · right`, or `+=`, on this thread, for a float32 `left` that fits in the cache. Only as
 /// many of the panels' rows and columns are used as `left` and `target` call for.
 pub(super) fn multiply_small(isa: Isa, left: View, right: Panels, target: Target, write: Write) {
-    let left = Left::in_place(left).expect("activations are float32");
-    tile::multiply_tiles(isa, left, right, target, write);
+    tile::multiply_tiles(isa, Left::in_place(left), right, target, write);
 }
 
 /// `0..length` in consecutive ranges of at most `size`.
@@ -102,28 +113,44 @@ fn pack_in_parallel<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels
     Panels { values: storage, depth }
 }
 
-fn multiply_slab(cpu: &Cpu, left: View, right: Panels, target: Target, write: Write) -> Result<()> {
+/// Multiplies some rows by a slab, first copying them if the tile kernel can't read them well where they lie.
+fn multiply_rows(cpu: &Cpu, left: View, right: Panels, mut target: Target, write: Write) -> Result<()> {
+    let (isa, rows, depth) = (cpu.isa, left.layout.rows, left.layout.columns);
+    match (left.elements, left.layout.column_stride == 1) {
+        (Elements::F32(_), true) => multiply_small(isa, left, right, target, write),
+        (Elements::Bf16(_), true) => {
+            let mut copy = cpu.arena.take(TILE_ROWS * depth)?;
+            for rows in parts(rows, TILE_ROWS) {
+                pack::widen_rows(isa, left.part(rows.clone(), 0..depth), &mut copy);
+                let wide = Left::in_place(View::of(&copy, Shape::new(rows.len(), depth)));
+                let (next, columns) = (left.address_of_row(rows.end), target.layout.columns);
+                tile::multiply_tiles(
+                    isa,
+                    wide.followed_by(next),
+                    right,
+                    target.part(rows, 0..columns),
+                    write,
+                );
+            }
+        }
+        (_, false) => {
+            let mut copy = cpu.arena.take(rows.next_multiple_of(TILE_ROWS) * depth)?;
+            pack::pack_left(isa, left.transposed(), &mut copy);
+            tile::multiply_tiles(isa, Left::packed(&copy, rows, depth), right, target, write);
+        }
+    }
+    Ok(())
+}
+
+/// Calls `task` with runs of the rows of `left` and `target`, on as many threads as the product is worth.
+fn share_rows(left: View, target: Target, task: impl Fn(View, Target) -> Result<()> + Sync) -> Result<()> {
     let (rows, depth, columns) = (left.layout.rows, left.layout.columns, target.layout.columns);
     let threads = (rows * depth * columns.max(NARROW) / SHARED_WORK).clamp(1, rayon::current_num_threads());
-    let contiguous_rows = left.layout.column_stride == 1;
-    let in_place = contiguous_rows && matches!(left.elements, Elements::F32(_));
     let queue = RowQueue { next: AtomicUsize::new(0), rows, threads };
-
     (0..threads).into_par_iter().try_for_each(|_| {
-        let mut copy = cpu.arena.take(if in_place { 0 } else { MOST_ROWS_IN_A_TASK * depth })?;
         while let Some(rows) = queue.take() {
-            let (part, count) = (left.part(rows.clone(), 0..depth), rows.len());
-            // SAFETY: the queue hands each row out once.
-            let target = unsafe { target.shared_part(rows, 0..columns) };
-            if in_place {
-                multiply_small(cpu.isa, part, right, target, write);
-            } else if contiguous_rows {
-                pack::widen_rows(cpu.isa, part, &mut copy);
-                multiply_small(cpu.isa, View::of(&copy, Shape::new(count, depth)), right, target, write);
-            } else {
-                pack::pack_left(cpu.isa, part.transposed(), &mut copy);
-                tile::multiply_tiles(cpu.isa, Left::packed(&copy, count, depth), right, target, write);
-            }
+            // SAFETY: the queue hands each row out once, and this function holds the target's only borrow.
+            task(left.part(rows.clone(), 0..depth), unsafe { target.shared_part(rows, 0..columns) })?;
         }
         Ok(())
     })

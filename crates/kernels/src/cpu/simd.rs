@@ -198,6 +198,16 @@ impl<S: Simd> Vector<S> {
         Self { simd, lanes: simd.splat_f32s(value) }
     }
 
+    /// Of two vectors' worth of bfloat16, the even-numbered and the odd-numbered: one shift and one mask.
+    #[inline(always)]
+    pub fn even_and_odd(simd: S, values: &[half::bf16]) -> [Self; 2] {
+        let pairs: S::u32s = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..2 * S::F32_LANES]));
+        let low = simd.transmute_f32s_u32s(simd.wrapping_dyn_shl_u32s(pairs, simd.splat_u32s(16)));
+        let high = simd.transmute_f32s_u32s(simd.and_u32s(pairs, simd.splat_u32s(0xffff_0000)));
+        let (even, odd) = if cfg!(target_endian = "little") { (low, high) } else { (high, low) };
+        [Self { simd, lanes: even }, Self { simd, lanes: odd }]
+    }
+
     /// # Safety
     /// A vector's worth of floats at `from` must be readable.
     #[inline(always)]

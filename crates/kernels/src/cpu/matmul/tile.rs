@@ -33,28 +33,40 @@ pub(super) struct Left<'a> {
     tile_stride: usize,
     row_stride: usize,
     step: usize,
+    /// What will be read after the first tile, if that is one run of memory. It is fetched meanwhile.
+    next: Option<*const u8>,
 }
 
 impl<'a> Left<'a> {
-    /// Reads a matrix where it lies, if it is float32.
-    pub fn in_place(view: View<'a>) -> Option<Self> {
-        let (Elements::F32(values), layout) = (view.elements, view.layout) else { return None };
+    /// Reads a float32 matrix where it lies.
+    pub fn in_place(view: View<'a>) -> Self {
+        let (Elements::F32(values), layout) = (view.elements, view.layout) else {
+            panic!("the matrix is not float32")
+        };
         let (rows, depth, row_stride, step) =
             (layout.rows, layout.columns, layout.row_stride, layout.column_stride);
-        Some(Self {
-            values: &values[layout.start..],
-            rows,
-            depth,
-            tile_stride: TILE_ROWS * row_stride,
-            row_stride,
-            step,
-        })
+        let (values, tile_stride) = (&values[layout.start..], TILE_ROWS * row_stride);
+        let next = (row_stride == depth).then(|| view.address_of_row(TILE_ROWS));
+        Self { values, rows, depth, tile_stride, row_stride, step, next }
+    }
+
+    /// For a copy of a tile, where the next tile's original lies.
+    pub fn followed_by(self, next: *const u8) -> Self {
+        Self { next: Some(next), ..self }
     }
 
     /// Reads what `pack_left` wrote.
     pub fn packed(values: &'a [f32], rows: usize, depth: usize) -> Self {
         assert!(values.len() >= rows.next_multiple_of(TILE_ROWS) * depth);
-        Self { values, rows, depth, tile_stride: TILE_ROWS * depth, row_stride: 1, step: TILE_ROWS }
+        Self {
+            values,
+            rows,
+            depth,
+            tile_stride: TILE_ROWS * depth,
+            row_stride: 1,
+            step: TILE_ROWS,
+            next: None,
+        }
     }
 }
 
@@ -140,7 +152,15 @@ impl Tile<'_> {
                 panel = panel.wrapping_add(panel_width::<S>());
             };
         }
+        // Four terms of six rows are 96 bytes. With nothing to fetch, the same line is asked for again.
+        let (mut ahead, pace) = match left.next.filter(|_| self.column == 0) {
+            Some(next) => (next.wrapping_add(self.row * left.row_stride * size_of::<f32>()), 96),
+            None => (first.cast(), 0),
+        };
         for _ in 0..left.depth / 4 {
+            prefetch(ahead);
+            prefetch(ahead.wrapping_add(48));
+            ahead = ahead.wrapping_add(pace);
             accumulate!();
             accumulate!();
             accumulate!();
@@ -175,7 +195,7 @@ impl Tile<'_> {
             for (row, sums) in spilled.iter().enumerate().take(rows) {
                 // SAFETY: `rows` and `columns` stop at the target's edges.
                 let to = unsafe { &mut *corner.add(row * layout.row_stride + column * layout.column_stride) };
-                *to = if self.write == Write::Add { *to + sums[column] } else { sums[column] };
+                self.write.apply(to, sums[column]);
             }
         }
     }
@@ -185,7 +205,7 @@ const WIDEST_PANEL: usize = 64;
 
 /// Asks for a cache line ahead of its use. Any address will do.
 #[inline(always)]
-pub(in crate::cpu) fn prefetch<T>(_address: *const T) {
+pub(super) fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and can't fault, and every x86-64 processor has it.
     unsafe {

@@ -119,6 +119,14 @@ impl<'a> View<'a> {
     pub fn transposed(self) -> Self {
         Self { layout: self.layout.transposed(), ..self }
     }
+
+    /// Where a row starts, or would if the matrix went on.
+    pub(super) fn address_of_row(self, row: usize) -> *const u8 {
+        match self.elements {
+            Elements::F32(values) => values.as_ptr().wrapping_add(self.layout.index(row, 0)).cast(),
+            Elements::Bf16(values) => values.as_ptr().wrapping_add(self.layout.index(row, 0)).cast(),
+        }
+    }
 }
 
 /// A view to write to. It is a pointer because threads' parts of a matrix interleave in memory.
@@ -141,6 +149,13 @@ impl<'a> Target<'a> {
     pub fn part(&mut self, rows: Range<usize>, columns: Range<usize>) -> Target<'_> {
         // SAFETY: `&mut self` rules out any other part.
         unsafe { self.shared_part(rows, columns) }
+    }
+
+    #[inline(always)]
+    pub(super) fn element(&mut self, row: usize, column: usize) -> &mut f32 {
+        assert!(row < self.layout.rows && column < self.layout.columns);
+        // SAFETY: the element is inside the target, which `&mut self` borrows uniquely.
+        unsafe { &mut *self.origin.add(self.layout.index(row, column)) }
     }
 
     /// # Safety

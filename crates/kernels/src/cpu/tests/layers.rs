@@ -2,11 +2,12 @@ use super::*;
 use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Rotation};
 
 /// Tokens, inputs and outputs: below and above each size at which a product is cut or turned round.
-const PRODUCTS: [[usize; 3]; 10] = [
+const PRODUCTS: [[usize; 3]; 11] = [
     [1, 1, 1],
     [1, 577, 50],
     [2, 33, 131],
     [3, 100, 7],
+    [4, 64, 9],
     [7, 5, 67],
     [17, 801, 13],
     [40, 3100, 9],
