@@ -2,9 +2,8 @@
 
 use pistar_kernels::DType;
 
-use crate::{Checkpoint, Role};
+use crate::{Checkpoint, HeadKind, Role};
 
-const FLOAT: u64 = size_of::<f32>() as u64;
 /// The most logits that are held at once.
 const LOGITS_AT_ONCE: usize = 1 << 25;
 
@@ -26,6 +25,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The size of the key-value cache for sampling so many sequences.
+    pub(crate) fn cache_slots(self, sequences: usize, longest: usize) -> usize {
+        longest.saturating_mul(sequences.min(self.decode_batch)).min(self.cache_tokens).max(longest)
+    }
+
     /// The rows of logits in one chunk of the output head.
     pub(crate) fn logit_rows(self, vocabulary: usize) -> usize {
         (LOGITS_AT_ONCE / vocabulary).min(self.token_budget).max(1)
@@ -43,38 +47,31 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn of(checkpoint: &Checkpoint, role: Role, limits: Limits, longest_sequence: usize) -> Self {
+        // In floating point, since users' limits may be absurd and this is what refuses them.
         let architecture = &checkpoint.config.architecture;
-        let (heads, hidden, layers) = (architecture.heads, architecture.hidden, architecture.layers as u64);
-        let parameters = checkpoint.blueprint().parameters() as u64;
-        let tokens = limits.token_budget.max(longest_sequence) as u64;
+        let (heads, layers) = (architecture.heads, architecture.layers as f64);
+        let parameters = checkpoint.blueprint().parameters() as f64;
 
         let up = architecture.inner * if architecture.activation.gated { 2 } else { 1 };
-        let layer_tape =
-            tokens.saturating_mul((2 * hidden + heads.width() + heads.query_width() + up) as u64);
-        let logits = match checkpoint.config.head {
-            crate::HeadKind::Language => {
-                (limits.logit_rows(architecture.vocabulary) * architecture.vocabulary) as u64
-            }
-            crate::HeadKind::Classifier { .. } => 0,
+        let tape_width = 2 * architecture.hidden + heads.width() + heads.query_width() + up;
+        let layer_tape = limits.token_budget.max(longest_sequence) as f64 * tape_width as f64;
+        let (logits, cache) = match checkpoint.config.head {
+            HeadKind::Classifier { .. } => (0.0, 0.0),
+            HeadKind::Language => (
+                (limits.logit_rows(architecture.vocabulary) * architecture.vocabulary) as f64,
+                limits.cache_slots(limits.decode_batch, longest_sequence) as f64
+                    * (2 * heads.key_width()) as f64
+                    * layers,
+            ),
         };
-        // One layer's tape again, twice over, covers the buffers that come and go within a layer.
-        let passing = layer_tape.saturating_mul(2).saturating_add(logits);
-
-        let (resident, working) = match role {
-            Role::Trained => {
-                let cached =
-                    limits.cache_tokens.min(limits.decode_batch.saturating_mul(longest_sequence)) as u64;
-                let cache = cached * 2 * heads.key_width() as u64 * layers;
-                (
-                    3 * parameters * FLOAT,
-                    layer_tape.saturating_mul(layers).saturating_add(parameters).max(cache),
-                )
-            }
-            Role::Frozen if checkpoint.stored_dtype() == DType::BF16 => {
-                (parameters * DType::BF16.bytes() as u64, 0)
-            }
-            Role::Frozen => (parameters * FLOAT, 0),
+        let (floats_per_weight, backward) = match role {
+            Role::Trained => (3.0, parameters + layers * layer_tape),
+            Role::Frozen if checkpoint.stored_dtype() == DType::BF16 => (0.5, 0.0),
+            Role::Frozen => (1.0, 0.0),
         };
-        Self { resident, working: working.saturating_add(passing).saturating_mul(FLOAT) }
+        // Twice a layer's tape covers the buffers that come and go within a layer.
+        let working = cache.max(backward) + 2.0 * layer_tape + logits;
+        let bytes = |floats: f64| (floats * size_of::<f32>() as f64) as u64;
+        Self { resident: bytes(floats_per_weight * parameters), working: bytes(working) }
     }
 }

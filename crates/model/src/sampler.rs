@@ -60,11 +60,10 @@ pub(crate) fn generate<B: Backend>(
         .map(|request| request.prompt.len() + room(model, request, generation))
         .max()
         .unwrap_or(0);
-    let enough = longest * requests.len().min(model.limits.decode_batch.max(1));
     let cache = KvCache::new(
         model.backend(),
         &model.architecture,
-        enough.min(model.limits.cache_tokens).max(longest),
+        model.limits.cache_slots(requests.len(), longest),
     )?;
     let mut sampler = Sampler {
         model,
