@@ -9,12 +9,16 @@ use crate::{Budget, Lab, Outcome, Problem, Subject, Trainer};
 
 /// Settings pass if they end within this many times default RLOO's distance from π*.
 pub const TOLERANCE: f64 = 5.0;
+/// A KL below this is as good as zero.
+const ROUNDING: f64 = 1e-6;
 /// The pairs or proposals for each prompt that methods with stored data get.
 pub const STORED_ROWS: usize = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Audit {
     pub passed: bool,
+    /// The greatest KL to π* that passes.
+    pub limit: f64,
     /// Of the π* that distances are measured to; where a run steers β, its first value.
     pub beta: f64,
     /// What the language's reward was multiplied by for training. Rewards are reported without it.
@@ -58,7 +62,8 @@ pub fn audit<S: Subject>(
     let lab = Lab { problem: &problem, budget: Budget { responses_per_prompt, ..lab.budget }, ..*lab };
     let mut outcomes = lab.compare(&[settings, Trainer::Grpo(rloo)], progress)?;
     let [rloo, outcome] = [1, 0].map(|index| unscaled(outcomes.remove(index), reward_scale));
-    let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= TOLERANCE * rloo.end.kl_to_optimum;
+    let limit = (TOLERANCE * rloo.end.kl_to_optimum).max(ROUNDING);
+    let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= limit;
     let passed = passes(&outcome);
 
     let changes = if passed { Vec::new() } else { knobs::changes(&settings, &defaults) };
@@ -72,7 +77,7 @@ pub fn audit<S: Subject>(
     };
     let mut suspects: Vec<Suspect> = changes.iter().zip(trials.as_chunks().0).map(judge).collect();
     suspects.sort_by(|a, b| b.to_blame.cmp(&a.to_blame).then(b.kl_alone.total_cmp(&a.kl_alone)));
-    Ok(Audit { passed, beta: problem.beta, reward_scale, settings: outcome, rloo, suspects })
+    Ok(Audit { passed, limit, beta: problem.beta, reward_scale, settings: outcome, rloo, suspects })
 }
 
 /// The problem at the user's β, with the reward scaled by the same factor so that π* stays where it was.

@@ -70,8 +70,7 @@ impl Experiment for Case {
         let (lab, counter) =
             (Lab { budget: self.effort.applied_to(lab.budget), ..*lab }, RunCounter::default());
         let audit = audit::audit(&lab, self.settings, self.defaults, &|total| counter.one_more_of(total))?;
-        let (start, yardstick) = (audit.rloo.curve[0].position.kl_to_optimum, audit.rloo.end.kl_to_optimum);
-        if TOLERANCE * yardstick > start {
+        if audit.limit > audit.rloo.curve[0].position.kl_to_optimum {
             note(
                 "warning",
                 "RLOO ended so far from π* that not training at all would pass; give more --steps",
@@ -83,7 +82,7 @@ impl Experiment for Case {
             Journey { name: "default RLOO", colour: SKY, dashed: false, outcome: &audit.rloo },
         ];
         let mut distances = journeys::distances(&journeys);
-        let limit = [0.0, lab.budget.steps as f64].map(|step| (step, TOLERANCE * yardstick));
+        let limit = [0.0, lab.budget.steps as f64].map(|step| (step, audit.limit));
         distances.marks.push(Shape::Dashes(limit.to_vec()).named("passes below", GREY));
         let row = |&Journey { name, outcome: Outcome { end, .. }, .. }: &Journey| {
             vec![
@@ -114,9 +113,9 @@ fn suspect_row(suspect: &Suspect) -> Vec<String> {
 }
 
 fn verdict(audit: &audit::Audit) -> String {
-    let ratio = audit.settings.end.kl_to_optimum / audit.rloo.end.kl_to_optimum;
+    let [kl, limit] = [audit.settings.end.kl_to_optimum, audit.limit].map(nats);
     let distance = format!(
-        "your settings end {ratio:.1} times as far from π* as default RLOO, and the limit is {TOLERANCE}."
+        "your settings end {kl} from π*, and the limit is {limit}, {TOLERANCE} times RLOO's distance."
     );
     let blamed: Vec<&str> =
         audit.suspects.iter().filter(|suspect| suspect.to_blame).map(|suspect| suspect.setting).collect();

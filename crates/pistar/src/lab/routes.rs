@@ -57,7 +57,7 @@ impl Experiment for Routes {
         let rows = results().map(|(route, outcome)| row(route.name(), outcome.end, route.description()));
         let mut text =
             table(&["route", "KL to π*", "KL to π_ref", "reward", ""], landmarks.into_iter().chain(rows));
-        text += &format!("\n\nAfter {} steps", budget.steps);
+        text += &format!("\n\nAt step {}", budget.steps);
         text += &if budget.seeds > 1 { format!("; medians of {} seeds.", budget.seeds) } else { ".".into() };
         if let Some(kl) = outcomes.iter().find_map(|outcome| outcome.teacher_kl_to_optimum) {
             text += &format!(" The teacher's own KL to π* is {}.", nats(kl));

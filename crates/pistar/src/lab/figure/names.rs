@@ -40,9 +40,8 @@ pub fn place<'a>(panel: &'a Panel, pixel: &dyn Fn(&(f64, f64)) -> Pixel) -> Vec<
                     (start < left || start + width > right, taken.iter().filter(covers).count())
                 };
                 let starts = [x + GAP, x - GAP - width, x - width / 2];
-                let corners = starts
-                    .into_iter()
-                    .flat_map(|start| [(start, y + LINE_HEIGHT - 4), (start, y - LINE_HEIGHT + 4)]);
+                let drops = [LINE_HEIGHT - 4, 4 - LINE_HEIGHT, LINE_HEIGHT + 10, -10 - LINE_HEIGHT];
+                let corners = drops.into_iter().flat_map(|drop| starts.map(|start| (start, y + drop)));
                 let clearest = corners.min_by_key(clutter).expect("there are corners");
                 taken.extend(between(clearest, (clearest.0 + width, clearest.1)));
                 placed.push((mark, clearest));
