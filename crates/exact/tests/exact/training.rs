@@ -168,7 +168,7 @@ impl Ranks for Rank {
 }
 
 #[test]
-fn ranks_gradients_add_up_to_one_processs() {
+fn the_ranks_gradients_add_up_to_the_whole() {
     let toy = Toy::variable();
     let pairs = &toy.problem.reference.comparisons(&toy.problem.reward, 6, 0);
     let first_gradients = |ranks: &dyn Ranks| {
