@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::{
     Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Result, Rotation, Sampled, Shape,
     Truncation,
@@ -45,7 +47,17 @@ pub trait Backend: Clone + Send + Sync + 'static {
     /// `target[rows[i]] += source[i]`: the gradient of `gather`.
     fn scatter_add(&self, source: &Self::Buffer, rows: &Self::Rows, target: &mut Self::Buffer) -> Result<()>;
 
-    fn add(&self, source: &Self::Buffer, target: &mut Self::Buffer) -> Result<()>;
+    /// `factor` times some columns of `source`.
+    fn columns(&self, source: &Self::Buffer, factor: f32, columns: Range<usize>) -> Result<Self::Buffer>;
+
+    /// Adds `factor · source` to the columns of `target` from `first_column` on.
+    fn add(
+        &self,
+        source: &Self::Buffer,
+        factor: f32,
+        first_column: usize,
+        target: &mut Self::Buffer,
+    ) -> Result<()>;
 
     /// Adds the sum of all rows to the one row of `target`: the gradient of a bias.
     fn add_row_sum(&self, source: &Self::Buffer, target: &mut Self::Buffer) -> Result<()>;
@@ -86,7 +98,7 @@ pub trait Backend: Clone + Send + Sync + 'static {
         input: &Self::Buffer,
         weight: &Self::Buffer,
         d_input: &mut Self::Buffer,
-        d_weight: &mut Self::Buffer,
+        d_weight: Option<&mut Self::Buffer>,
     ) -> Result<()>;
 
     fn activate(&self, activation: Activation, input: &Self::Buffer) -> Result<Self::Buffer>;

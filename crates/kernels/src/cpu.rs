@@ -18,6 +18,8 @@ mod softmax;
 mod tests;
 mod tree;
 
+use std::ops::Range;
+
 use arena::Arena;
 use buffer::Buffer;
 pub use simd::Instructions;
@@ -114,8 +116,12 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn add(&self, source: &Buffer, target: &mut Buffer) -> Result<()> {
-        rows::add(self, source, target);
+    fn columns(&self, source: &Buffer, factor: f32, columns: Range<usize>) -> Result<Buffer> {
+        rows::columns(self, source, factor, columns)
+    }
+
+    fn add(&self, source: &Buffer, factor: f32, first_column: usize, target: &mut Buffer) -> Result<()> {
+        rows::add(self, source, factor, first_column, target);
         Ok(())
     }
 
@@ -159,7 +165,7 @@ impl Backend for Cpu {
         input: &Buffer,
         weight: &Buffer,
         d_input: &mut Buffer,
-        d_weight: &mut Buffer,
+        d_weight: Option<&mut Buffer>,
     ) -> Result<()> {
         norm::backward(self, norm, [d_output, input, weight], d_input, d_weight)
     }

@@ -65,7 +65,7 @@ impl Architecture {
 
     /// As a language model.
     pub fn parameters(&self) -> usize {
-        Blueprint::new(self, Head::Vocabulary).parameters()
+        Blueprint::new(self, Head::Vocabulary, None).parameters()
     }
 
     fn check(&self) -> Result<(), ConfigProblem> {

@@ -1,22 +1,40 @@
 //! Which tensors a model has, what they are called in a checkpoint, and where each is used.
 
+use std::ops::Range;
+
 use pistar_kernels::{NormKind, Shape};
 
-use crate::Architecture;
 use crate::architecture::Positions;
+use crate::lora::Adapter;
+use crate::{Architecture, Role};
+
+pub(crate) const SCORE: &str = "score";
+pub(crate) const LORA_A: &str = "lora_A";
+const LORA_B: &str = "lora_B";
 
 /// A tensor's place in `Blueprint::tensors`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TensorId(pub usize);
 
 /// A linear layer or a norm.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Module {
     pub weight: TensorId,
     pub bias: Option<TensorId>,
+    /// One for each adapted part of the weight.
+    pub adapters: Vec<LowRank>,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// Adds `scale · B·A · input` to some of a module's outputs.
+#[derive(Clone, Debug)]
+pub(crate) struct LowRank {
+    pub a: TensorId,
+    pub b: TensorId,
+    pub scale: f32,
+    pub outputs: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub attention_norm: Module,
     pub qkv: Module,
@@ -40,6 +58,7 @@ pub(crate) struct Blueprint {
     pub layers: Vec<Layer>,
     pub final_norm: Module,
     pub head: Module,
+    pub adapter: Option<Adapter>,
 }
 
 /// One buffer. Projections of the same input are stacked in one, so that they are one matrix product.
@@ -50,6 +69,8 @@ pub(crate) struct Tensor {
     pub shape: Shape,
     /// The checkpoint's tensors, in the order of their values here.
     pub parts: Vec<Part>,
+    /// Whether it is stored with the adapter, and not with the base model.
+    pub in_adapter: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +80,8 @@ pub(crate) enum TensorKind {
     TransposedMatrix,
     Gain,
     Bias,
+    LoraA,
+    LoraB,
 }
 
 #[derive(Clone, Debug)]
@@ -76,16 +99,16 @@ impl Part {
 
 impl TensorKind {
     pub fn is_matrix(self) -> bool {
-        matches!(self, Self::Matrix | Self::TransposedMatrix)
+        !matches!(self, Self::Gain | Self::Bias)
     }
 }
 
 impl Blueprint {
-    pub fn new(architecture: &Architecture, head: Head) -> Self {
+    pub fn new(architecture: &Architecture, head: Head, adapter: Option<Adapter>) -> Self {
         let Architecture { vocabulary, context, hidden, heads, inner, .. } = *architecture;
         let names = architecture.family.names();
         let in_backbone = |name: &str| format!("{}{name}", names.backbone);
-        let mut list = TensorList { architecture, tensors: Vec::new() };
+        let mut list = TensorList { architecture, adapter: adapter.as_ref(), tensors: Vec::new() };
 
         let token_embedding = list.table(in_backbone(names.token_embedding), vocabulary);
         let position_embedding = (architecture.positions == Positions::Learned)
@@ -122,55 +145,52 @@ impl Blueprint {
         let weight = match head {
             Head::Vocabulary if architecture.tied => token_embedding,
             Head::Vocabulary => list.table("lm_head".into(), vocabulary),
-            Head::Score => list.table("score".into(), 1),
+            Head::Score => list.table(SCORE.into(), 1),
         };
-        let head = Module { weight, bias: None };
-        Self { tensors: list.tensors, token_embedding, position_embedding, layers, final_norm, head }
+        let mut tensors = list.tensors;
+        tensors[weight.0].in_adapter = adapter.is_some() && head == Head::Score;
+        let head = Module { weight, bias: None, adapters: Vec::new() };
+        Self { tensors, token_embedding, position_embedding, layers, final_norm, head, adapter }
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = (TensorId, &Tensor)> {
+        self.tensors.iter().enumerate().map(|(id, tensor)| (TensorId(id), tensor))
+    }
+
+    /// The tensors that training changes and saving writes: the adapter's, or with no adapter all.
+    pub fn own(&self) -> impl Iterator<Item = (TensorId, &Tensor)> {
+        self.each().filter(|&(id, _)| self.role_of(id, Role::Trained) == Role::Trained)
+    }
+
+    pub fn role_of(&self, id: TensorId, model: Role) -> Role {
+        if self.adapter.is_none() || self.tensors[id.0].in_adapter { model } else { Role::Frozen }
     }
 
     pub fn parameters(&self) -> usize {
         self.tensors.iter().map(|tensor| tensor.shape.elements()).sum()
+    }
+
+    /// The names of the modules that can have an adapter.
+    pub fn linear_modules(&self) -> Vec<String> {
+        let modules = self
+            .layers
+            .iter()
+            .flat_map(|layer| [&layer.qkv, &layer.attention_output, &layer.up, &layer.down]);
+        let parts = modules.flat_map(|module| &self.tensors[module.weight.0].parts);
+        parts.map(|part| part.name.trim_end_matches(".weight").into()).collect()
     }
 }
 
 /// Modules' names, each with its number of outputs.
 type Stack = Vec<(String, usize)>;
 
-struct TensorList<'a> {
-    architecture: &'a Architecture,
-    tensors: Vec<Tensor>,
-}
-
-impl TensorList<'_> {
-    fn table(&mut self, module: String, rows: usize) -> TensorId {
-        self.add(TensorKind::Matrix, &vec![(module, rows)], self.architecture.hidden)
-    }
-
-    fn linear(&mut self, stack: Stack, inputs: usize, bias: bool) -> Module {
-        let kind = if self.architecture.family.names().transposed {
-            TensorKind::TransposedMatrix
-        } else {
-            TensorKind::Matrix
-        };
-        Module {
-            weight: self.add(kind, &stack, inputs),
-            bias: bias.then(|| self.add(TensorKind::Bias, &stack, 1)),
-        }
-    }
-
-    fn norm(&mut self, module: String) -> Module {
-        let stack = vec![(module, self.architecture.hidden)];
-        let bias = self.architecture.norm.kind == NormKind::Layer;
-        Module {
-            weight: self.add(TensorKind::Gain, &stack, 1),
-            bias: bias.then(|| self.add(TensorKind::Bias, &stack, 1)),
-        }
-    }
-
-    fn add(&mut self, kind: TensorKind, stack: &Stack, inputs: usize) -> TensorId {
+impl Tensor {
+    fn new(kind: TensorKind, stack: &[(String, usize)], inputs: usize) -> Self {
         let part = |(module, outputs): &(String, usize)| {
             let (suffix, dimensions) = match kind {
-                TensorKind::Matrix => ("weight", vec![*outputs, inputs]),
+                TensorKind::Matrix | TensorKind::LoraA | TensorKind::LoraB => {
+                    ("weight", vec![*outputs, inputs])
+                }
                 TensorKind::TransposedMatrix => ("weight", vec![inputs, *outputs]),
                 TensorKind::Gain => ("weight", vec![*outputs]),
                 TensorKind::Bias => ("bias", vec![*outputs]),
@@ -179,7 +199,66 @@ impl TensorList<'_> {
         };
         let outputs = stack.iter().map(|(_, outputs)| outputs).sum();
         let shape = if kind.is_matrix() { Shape::new(outputs, inputs) } else { Shape::new(1, outputs) };
-        self.tensors.push(Tensor { kind, shape, parts: stack.iter().map(part).collect() });
+        let in_adapter = matches!(kind, TensorKind::LoraA | TensorKind::LoraB);
+        Self { kind, shape, parts: stack.iter().map(part).collect(), in_adapter }
+    }
+
+    /// A module's A and B.
+    pub fn low_rank(module: &str, inputs: usize, outputs: usize, rank: usize) -> [Self; 2] {
+        [
+            Self::new(TensorKind::LoraA, &[(format!("{module}.{LORA_A}"), rank)], inputs),
+            Self::new(TensorKind::LoraB, &[(format!("{module}.{LORA_B}"), outputs)], rank),
+        ]
+    }
+}
+
+struct TensorList<'a> {
+    architecture: &'a Architecture,
+    adapter: Option<&'a Adapter>,
+    tensors: Vec<Tensor>,
+}
+
+impl TensorList<'_> {
+    fn table(&mut self, module: String, rows: usize) -> TensorId {
+        self.add(Tensor::new(TensorKind::Matrix, &[(module, rows)], self.architecture.hidden))
+    }
+
+    fn linear(&mut self, stack: Stack, inputs: usize, bias: bool) -> Module {
+        let transposed = self.architecture.family.names().transposed;
+        let kind = if transposed { TensorKind::TransposedMatrix } else { TensorKind::Matrix };
+        let mut module = self.module(Tensor::new(kind, &stack, inputs), &stack, bias);
+        let mut first = 0;
+        for (name, outputs) in stack {
+            if let Some(adapter) = self.adapter.filter(|adapter| adapter.modules.contains(&name)) {
+                let [a, b] =
+                    Tensor::low_rank(&name, inputs, outputs, adapter.rank).map(|half| self.add(half));
+                module.adapters.push(LowRank { a, b, scale: adapter.scale, outputs: first..first + outputs });
+            }
+            first += outputs;
+        }
+        module
+    }
+
+    fn norm(&mut self, module: String) -> Module {
+        let stack = vec![(module, self.architecture.hidden)];
+        self.module(
+            Tensor::new(TensorKind::Gain, &stack, 1),
+            &stack,
+            self.architecture.norm.kind == NormKind::Layer,
+        )
+    }
+
+    fn module(&mut self, weight: Tensor, stack: &Stack, bias: bool) -> Module {
+        let weight = self.add(weight);
+        Module {
+            weight,
+            bias: bias.then(|| self.add(Tensor::new(TensorKind::Bias, stack, 1))),
+            adapters: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, tensor: Tensor) -> TensorId {
+        self.tensors.push(tensor);
         TensorId(self.tensors.len() - 1)
     }
 }

@@ -14,39 +14,20 @@ use crate::blueprint::{Blueprint, Head};
 use crate::parameters::{Parameters, initial_values};
 use crate::save::{SHARD_BYTES, write_weights};
 use crate::transformer::{Transformer, learner};
-use crate::{Architecture, Checkpoint, Error, Generation, HeadKind, Limits, Result, Role, config, sampler};
+use crate::{Architecture, Error, Generation, Limits, Result, Role, config, peft, sampler};
 
 /// The standard deviation of a new model's matrices, as in transformers.
 const INITIAL_SPREAD: f32 = 0.02;
 
 pub struct CausalModel<B: Backend> {
     pub(crate) transformer: Transformer<B>,
-    end_tokens: Vec<Token>,
-    generation_config: Map<String, Value>,
+    pub(crate) end_tokens: Vec<Token>,
+    pub(crate) generation_config: Map<String, Value>,
 }
 
 learner!(CausalModel);
 
 impl<B: Backend> CausalModel<B> {
-    pub fn load(
-        backend: &B,
-        checkpoint: &Checkpoint,
-        role: Role,
-        limits: Limits,
-        end_tokens: Vec<Token>,
-    ) -> Result<Self> {
-        if checkpoint.config.head != HeadKind::Language {
-            return Err(Error::NotALanguageModel { folder: checkpoint.folder.clone() });
-        }
-        let dtype = checkpoint.stored_dtype();
-        let parameters = Parameters::new(backend, checkpoint.blueprint(), role, |_, tensor| {
-            Ok((checkpoint.read(tensor)?, dtype))
-        })?;
-        let transformer =
-            Transformer { architecture: checkpoint.config.architecture.clone(), parameters, limits };
-        Ok(Self { transformer, end_tokens, generation_config: checkpoint.config.generation.clone() })
-    }
-
     pub fn random(
         backend: &B,
         architecture: Architecture,
@@ -54,9 +35,9 @@ impl<B: Backend> CausalModel<B> {
         end_tokens: Vec<Token>,
         seed: u64,
     ) -> Result<Self> {
-        let parameters = Parameters::new(
+        let parameters = Parameters::from_values(
             backend,
-            Blueprint::new(&architecture, Head::Vocabulary),
+            Blueprint::new(&architecture, Head::Vocabulary, None),
             Role::Trained,
             |id, tensor| Ok((initial_values(id, tensor, INITIAL_SPREAD, seed), DType::F32)),
         )?;
@@ -70,7 +51,10 @@ impl<B: Backend> CausalModel<B> {
     /// The same weights, with no gradient and a new optimiser.
     pub fn copy(&self, role: Role) -> Result<Self> {
         let Transformer { architecture, parameters: own, limits } = &self.transformer;
-        let parameters = Parameters::new(&own.backend, own.blueprint.clone(), role, |id, _| own.values(id))?;
+        let parameters =
+            Parameters::from_values(&own.backend, Blueprint::clone(&own.blueprint), role, |id, _| {
+                own.values(id)
+            })?;
         Ok(Self {
             transformer: Transformer { architecture: architecture.clone(), parameters, limits: *limits },
             end_tokens: self.end_tokens.clone(),
@@ -88,15 +72,19 @@ impl<B: Backend> CausalModel<B> {
         sampler::generate(&self.transformer, &self.end_tokens, requests, generation, on_token)
     }
 
+    /// Writes the adapter if the model has one, and otherwise the whole model.
     pub fn save(&self, folder: &Path, dtype: DType) -> Result<()> {
         let _timer = profile::phase("save");
-        config::write_language_model(
-            folder,
-            self.architecture(),
-            dtype,
-            &self.generation_config,
-            &self.end_tokens,
-        )?;
+        match &self.transformer.parameters.blueprint.adapter {
+            Some(adapter) => peft::write_language_model(folder, adapter)?,
+            None => config::write_language_model(
+                folder,
+                self.architecture(),
+                dtype,
+                &self.generation_config,
+                &self.end_tokens,
+            )?,
+        }
         write_weights(&self.transformer.parameters, folder, dtype, SHARD_BYTES)
     }
 }

@@ -1,34 +1,40 @@
-//! A Hugging Face model folder, checked before any weight is read.
+//! A Hugging Face model folder, perhaps with an adapter, checked before any weight is read.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use half::{bf16, f16};
-use pistar_kernels::{DType, MappedFile};
+use pistar_kernels::DType;
 use rayon::prelude::*;
-use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
-use crate::blueprint::{Blueprint, Head, Part, Tensor, TensorKind, transposed};
+use crate::blueprint::{Blueprint, Head, LORA_A, Part, SCORE, Tensor, TensorKind, transposed};
 use crate::config::read_json;
-use crate::{Config, Error, HeadKind, Result};
+use crate::lora::Adapter;
+use crate::parameters::Values;
+use crate::stored::{self, Stored};
+use crate::{AdapterConfig, Config, Error, HeadKind, Lora, Result, Role, peft};
 
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 
 pub struct Checkpoint {
     pub config: Config,
+    /// What adapters call this model: its absolute path, unless the caller knows its hub name.
+    pub base_name: String,
+    /// The adapter's folder, if there is one.
     pub(crate) folder: PathBuf,
+    /// The folder of the full weights, the same however it was spelt.
+    pub(crate) base: PathBuf,
+    adapter: Option<Adapter>,
     files: Vec<PathBuf>,
-    stored: HashMap<String, Stored>,
+    stored: BTreeMap<String, Stored>,
 }
 
-struct Stored {
-    file: usize,
-    bytes: Range<usize>,
-    dtype: Dtype,
-    dimensions: Vec<usize>,
+/// Whether a matrix is read with its adapter's change added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Adapting {
+    Merged,
+    Apart,
 }
 
 #[derive(Deserialize)]
@@ -38,45 +44,43 @@ struct Index {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let config = Config::read(folder)?;
-        let files = weight_files(folder)?;
-        let mut stored = HashMap::new();
-        for (file, path) in files.iter().enumerate() {
-            let damaged = |cause: safetensors::SafeTensorError| Error::DamagedWeights {
-                path: path.clone(),
-                cause: cause.to_string(),
-            };
-            let (header, metadata) = SafeTensors::read_metadata(&map(path)?).map_err(damaged)?;
-            let data = size_of::<u64>() + header;
-            stored.extend(metadata.tensors().into_iter().map(|(name, info)| {
-                let bytes = data + info.data_offsets.0..data + info.data_offsets.1;
-                (name, Stored { file, bytes, dtype: info.dtype, dimensions: info.shape.clone() })
-            }));
+        let (config, files) = (Config::read(folder)?, weight_files(folder)?);
+        let mut stored = BTreeMap::new();
+        for path in &files {
+            stored.extend(stored::list(path)?);
         }
-        let checkpoint = Self { config, folder: folder.into(), files, stored };
-        checkpoint.own_parts().try_for_each(|part| checkpoint.find(&part).map(drop))?;
-        checkpoint.refuse_extra_layers()?;
-        Ok(checkpoint)
+        let base = folder.canonicalize().map_err(|cause| Error::Read { path: folder.into(), cause })?;
+        let base_name = base.display().to_string();
+        Self { config, base_name, folder: folder.into(), base, adapter: None, files, stored }.checked()
     }
 
-    /// They would otherwise be left out without a word.
-    fn refuse_extra_layers(&self) -> Result<()> {
-        let architecture = &self.config.architecture;
-        let names = architecture.family.names();
-        let next = format!("{}.{}.", names.layers, architecture.layers);
-        match self
-            .stored
-            .keys()
-            .filter(|name| name.trim_start_matches(names.backbone).starts_with(&next))
-            .min()
-        {
-            Some(name) => Err(self.wrong(name, "shows more layers than config.json has".into())),
-            None => Ok(()),
-        }
-    }
+    /// This model with an adapter on it, which also decides its head.
+    pub fn with_adapter(mut self, config: AdapterConfig) -> Result<Self> {
+        let path = config.folder.join(AdapterConfig::WEIGHTS_FILE);
+        let own: BTreeMap<String, Stored> = stored::list(&path)?
+            .into_iter()
+            .map(|(name, stored)| (name.trim_start_matches(peft::PREFIX).into(), stored))
+            .collect();
+        let own_names: Vec<String> = own.keys().cloned().collect();
+        let modules = own_names.iter().filter_map(|name| name.strip_suffix(&format!(".{LORA_A}.weight")));
+        self.adapter = Some(Adapter { modules: modules.map(String::from).collect(), ..config.adapter });
+        self.folder = config.folder;
+        self.files.push(path);
+        self.stored.extend(own);
 
-    fn wrong(&self, tensor: &str, problem: String) -> Error {
-        Error::Tensor { folder: self.folder.clone(), name: tensor.into(), problem }
+        let score = self.stored.get(&format!("{SCORE}.weight"));
+        let labels = score.and_then(|score| score.dimensions.first().copied()).unwrap_or(1);
+        self.config.head =
+            if config.head == Head::Score { HeadKind::Classifier { labels } } else { HeadKind::Language };
+        self.config.reward_statistics = config.reward.and_then(|reward| reward.reward_statistics);
+        self.config.pad_token = config.reward.map_or(self.config.pad_token, |reward| reward.pad_token_id);
+
+        let known = self.blueprint().tensors.into_iter().filter(|tensor| tensor.in_adapter);
+        let known: BTreeSet<String> = known.flat_map(|tensor| tensor.parts).map(|part| part.name).collect();
+        match own_names.into_iter().find(|name| !known.contains(name)) {
+            Some(name) => Err(Error::AdapterTensor { folder: self.folder, name }),
+            None => self.checked(),
+        }
     }
 
     /// The files that hold the weights.
@@ -84,44 +88,98 @@ impl Checkpoint {
         &self.files
     }
 
-    /// The narrowest type that holds all of the weights exactly.
+    pub fn has_adapter(&self) -> bool {
+        self.adapter.is_some()
+    }
+
+    /// The narrowest type that holds all of the base model's weights exactly.
     pub fn stored_dtype(&self) -> DType {
-        let dtypes = self.own_parts().filter_map(|part| self.find(&part).ok().map(|(_, dtype)| dtype));
-        dtypes.reduce(|a, b| if a == b { a } else { DType::F32 }).unwrap_or(DType::F32)
+        let base = self.own_tensors().filter(|tensor| !tensor.in_adapter).flat_map(|tensor| tensor.parts);
+        common_dtype(base.filter_map(|part| self.find(&part).ok().map(|(_, dtype)| dtype)))
     }
 
-    /// A tensor's values in float32, laid out as the model uses them.
-    pub(crate) fn read(&self, tensor: &Tensor) -> Result<Vec<f32>> {
-        let mut values = Vec::new();
-        for part in &tensor.parts {
-            let (stored, dtype) = self.find(part)?;
-            // Mapped for one tensor at a time, so that the file's pages don't stay in the process.
-            let path = &self.files[stored.file];
-            let file = map(path)?;
-            let shrunk =
-                || Error::DamagedWeights { path: path.clone(), cause: "it changed while in use".into() };
-            let part_values = decode(file.get(stored.bytes.clone()).ok_or_else(shrunk)?, dtype);
-            match tensor.kind {
-                TensorKind::TransposedMatrix => values.extend(transposed(&part_values, part.dimensions[1])),
-                _ if values.is_empty() => values = part_values,
-                _ => values.extend(part_values),
-            }
+    /// The tensors of a model that is loaded in this role. `lora` is as in `Loader`.
+    pub(crate) fn blueprint_for(&self, role: Role, lora: Option<&Lora>, head: Head) -> Result<Blueprint> {
+        let architecture = &self.config.architecture;
+        let mut adapter = match (role, lora, &self.adapter) {
+            (Role::Trained, None, _) | (Role::Merged, _, _) => None,
+            (Role::Trained, Some(lora), None) => Some(lora.adapter(architecture)?),
+            (_, _, stored) => stored.clone(),
+        };
+        if let Some(adapter) = &mut adapter {
+            adapter.json.insert("base_model_name_or_path".into(), self.base_name.clone().into());
         }
-        Ok(values)
+        Ok(Blueprint::new(architecture, head, adapter))
     }
 
-    pub(crate) fn blueprint(&self) -> Blueprint {
-        let head = if self.config.head == HeadKind::Language { Head::Vocabulary } else { Head::Score };
-        Blueprint::new(&self.config.architecture, head)
+    pub(crate) fn head(&self) -> Head {
+        if self.config.head == HeadKind::Language { Head::Vocabulary } else { Head::Score }
+    }
+
+    /// A tensor's values, laid out as the model uses them.
+    pub(crate) fn read(&self, tensor: &Tensor, adapting: Adapting) -> Result<Values> {
+        let (mut values, mut dtypes) = (Vec::new(), Vec::new());
+        for part in &tensor.parts {
+            let (mut part_values, mut dtype) = self.read_part(part)?;
+            if tensor.kind == TensorKind::TransposedMatrix {
+                part_values = transposed(&part_values, part.dimensions[1]);
+            }
+            let module = part.name.strip_suffix(".weight").filter(|_| adapting == Adapting::Merged);
+            if let Some((adapter, module)) = self
+                .adapter
+                .as_ref()
+                .zip(module)
+                .filter(|(adapter, module)| adapter.modules.contains(*module))
+            {
+                self.merge(adapter, module, tensor.shape.columns, &mut part_values)?;
+                dtype = DType::F32;
+            }
+            dtypes.push(dtype);
+            if values.is_empty() { values = part_values } else { values.extend(part_values) }
+        }
+        Ok((values, common_dtype(dtypes.into_iter())))
+    }
+
+    fn merge(&self, adapter: &Adapter, module: &str, inputs: usize, matrix: &mut [f32]) -> Result<()> {
+        let [a, b] = Tensor::low_rank(module, inputs, matrix.len() / inputs, adapter.rank)
+            .map(|half| self.read_part(&half.parts[0]));
+        let ((a, _), (b, _)) = (a?, b?);
+        matrix.par_chunks_mut(inputs).zip(b.par_chunks(adapter.rank)).for_each(|(row, b_row)| {
+            for (a_row, b) in a.chunks(inputs).zip(b_row) {
+                row.iter_mut().zip(a_row).for_each(|(weight, a)| *weight += adapter.scale * b * a);
+            }
+        });
+        Ok(())
+    }
+
+    fn read_part(&self, part: &Part) -> Result<Values> {
+        let (stored, dtype) = self.find(part)?;
+        Ok((stored.read(dtype)?, dtype))
+    }
+
+    fn blueprint(&self) -> Blueprint {
+        Blueprint::new(&self.config.architecture, self.head(), self.adapter.clone())
     }
 
     /// What the checkpoint must hold. Of a classifier with several labels, only the backbone can be used.
-    fn own_parts(&self) -> impl Iterator<Item = Part> {
+    fn own_tensors(&self) -> impl Iterator<Item = Tensor> {
         let mut blueprint = self.blueprint();
         if matches!(self.config.head, HeadKind::Classifier { labels } if labels != 1) {
             blueprint.tensors.remove(blueprint.head.weight.0);
         }
-        blueprint.tensors.into_iter().flat_map(|tensor| tensor.parts)
+        blueprint.tensors.into_iter()
+    }
+
+    fn checked(self) -> Result<Self> {
+        self.own_tensors().flat_map(|tensor| tensor.parts).try_for_each(|part| self.find(&part).map(drop))?;
+        // Further layers would otherwise be left out without a word.
+        let architecture = &self.config.architecture;
+        let names = architecture.family.names();
+        let next = format!("{}.{}.", names.layers, architecture.layers);
+        match self.stored.keys().find(|name| name.trim_start_matches(names.backbone).starts_with(&next)) {
+            Some(name) => Err(self.wrong(name, "shows more layers than config.json has".into())),
+            None => Ok(self),
+        }
     }
 
     fn find(&self, part: &Part) -> Result<(&Stored, DType)> {
@@ -132,13 +190,17 @@ impl Checkpoint {
         if stored.dimensions != part.dimensions {
             return Err(wrong(format!("has the shape {:?}, not {:?}", stored.dimensions, part.dimensions)));
         }
-        match stored.dtype {
-            Dtype::F32 => Ok((stored, DType::F32)),
-            Dtype::F16 => Ok((stored, DType::F16)),
-            Dtype::BF16 => Ok((stored, DType::BF16)),
-            other => Err(wrong(format!("is {other}, not float32, float16 or bfloat16"))),
-        }
+        let unreadable = || wrong(format!("is {}, not float32, float16 or bfloat16", stored.dtype));
+        Ok((stored, stored.float_type().ok_or_else(unreadable)?))
     }
+
+    fn wrong(&self, tensor: &str, problem: String) -> Error {
+        Error::Tensor { folder: self.folder.clone(), name: tensor.into(), problem }
+    }
+}
+
+fn common_dtype(dtypes: impl Iterator<Item = DType>) -> DType {
+    dtypes.reduce(|a, b| if a == b { a } else { DType::F32 }).unwrap_or(DType::F32)
 }
 
 fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -151,19 +213,4 @@ fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let shards: BTreeSet<String> =
         read_json::<Index>(&folder.join(INDEX))?.weight_map.into_values().collect();
     Ok(shards.iter().map(|shard| folder.join(shard)).collect())
-}
-
-fn map(path: &Path) -> Result<MappedFile> {
-    MappedFile::open(path).map_err(|cause| Error::Read { path: path.into(), cause })
-}
-
-fn decode(bytes: &[u8], dtype: DType) -> Vec<f32> {
-    fn each<const N: usize>(bytes: &[u8], decode: impl Fn([u8; N]) -> f32 + Sync) -> Vec<f32> {
-        bytes.as_chunks().0.par_iter().with_min_len(1 << 16).map(|&bytes| decode(bytes)).collect()
-    }
-    match dtype {
-        DType::F32 => each(bytes, f32::from_le_bytes),
-        DType::F16 => each(bytes, |bytes| f16::from_le_bytes(bytes).to_f32()),
-        DType::BF16 => each(bytes, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-    }
 }

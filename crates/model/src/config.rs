@@ -99,7 +99,7 @@ pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T
     serde_json::from_slice(&bytes).map_err(problem_in(path))
 }
 
-fn problem_in<P: Into<ConfigProblem>>(path: &Path) -> impl FnOnce(P) -> Error {
+pub(crate) fn problem_in<P: Into<ConfigProblem>>(path: &Path) -> impl FnOnce(P) -> Error {
     let path = PathBuf::from(path);
     |problem| Error::Config { path, problem: problem.into() }
 }
@@ -127,8 +127,8 @@ pub(crate) fn write_reward_model(
     folder: &Path,
     architecture: &Architecture,
     dtype: DType,
-    statistics: RewardStatistics,
-    pad_token: Token,
+    statistics: Option<RewardStatistics>,
+    pad_token: Option<Token>,
 ) -> Result<()> {
     let mut config = describe(architecture, architecture.family.names().classifier, dtype);
     config.shift_remove("num_labels");

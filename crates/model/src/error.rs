@@ -60,6 +60,17 @@ pub enum Error {
     )]
     NotFinite,
 
+    #[error("{}: `{name}` is no LoRA matrix of one of the base model's layers\nhint: check the adapter's base model, or merge the adapter with PEFT", folder.display())]
+    AdapterTensor { folder: PathBuf, name: String },
+
+    #[error(
+        "the model's layers have no linear module `{target}`\nhint: give --lora-target-modules all-linear, or some of {choices}"
+    )]
+    LoraTarget { target: String, choices: String },
+
+    #[error("--lora-r is {rank}\nhint: give a rank from 1 to the model's width, {width}")]
+    LoraRank { rank: usize, width: usize },
+
     #[error("a frozen model can't be trained")]
     Frozen,
 
@@ -80,6 +91,12 @@ pub enum ConfigProblem {
 
     #[error("{0}\nhint: config.json must be as transformers wrote it")]
     Impossible(String),
+
+    #[error("the adapter names no base model\nhint: set `base_model_name_or_path` to its folder or hub name")]
+    NoBase,
+
+    #[error("its format, {0}, is that of a later pistar\nhint: upgrade pistar")]
+    LaterFormat(u32),
 }
 
 impl From<Error> for pistar_methods::Error {

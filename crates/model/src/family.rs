@@ -39,6 +39,7 @@ pub(crate) struct Names {
     pub down: &'static str,
     /// Whether the layers' matrices are stored as inputs × outputs.
     pub transposed: bool,
+    pub usual_lora_targets: &'static [&'static str],
 }
 
 impl Family {
@@ -76,7 +77,11 @@ impl fmt::Display for Family {
 }
 
 /// Refuses an option that would change the computation: one that is set, and to none of `harmless`.
-fn only(config: &Map<String, Value>, option: &'static str, harmless: &[Value]) -> Result<(), ConfigProblem> {
+pub(crate) fn only(
+    config: &Map<String, Value>,
+    option: &'static str,
+    harmless: &[Value],
+) -> Result<(), ConfigProblem> {
     match config.get(option) {
         Some(value) if !value.is_null() && !harmless.contains(value) => {
             Err(ConfigProblem::Unsupported { option, value: value.to_string() })

@@ -3,12 +3,12 @@
 use pistar_kernels::{Backend, Rotation, Shape};
 
 use crate::Result;
-use crate::blueprint::{Layer, Module};
+use crate::blueprint::Layer;
 use crate::transformer::Transformer;
 
 /// What a layer's backward pass needs. Norms and activations are cheaper to compute again than to keep.
 pub(crate) struct LayerTape<B: Backend> {
-    input: B::Buffer,
+    pub input: B::Buffer,
     qkv: B::Buffer,
     attended: B::Buffer,
     middle: B::Buffer,
@@ -25,13 +25,13 @@ pub(crate) struct Placement<'a, B: Backend> {
 impl<B: Backend> Transformer<B> {
     pub fn layer_forward(
         &self,
-        layer: Layer,
+        layer: &Layer,
         input: B::Buffer,
         placement: Placement<B>,
         attend: impl FnOnce(&B::Buffer) -> Result<B::Buffer>,
     ) -> Result<(B::Buffer, LayerTape<B>)> {
         let backend = self.backend();
-        let mut qkv = self.linear(layer.qkv, &self.norm(layer.attention_norm, &input)?, None)?;
+        let mut qkv = self.linear(&layer.qkv, &self.norm(&layer.attention_norm, &input)?, None)?;
         if let Some(angles) = placement.angles {
             backend.rotate(self.architecture.heads, angles, Rotation::Forward, &mut qkv)?;
         }
@@ -42,18 +42,18 @@ impl<B: Backend> Transformer<B> {
             attended = backend.gather(&attended, rows)?;
             kept_input = Some(backend.gather(&input, rows)?);
         }
-        let middle = self.linear(layer.attention_output, &attended, kept_input.as_ref().or(Some(&input)))?;
+        let middle = self.linear(&layer.attention_output, &attended, kept_input.as_ref().or(Some(&input)))?;
 
-        let up = self.linear(layer.up, &self.norm(layer.feed_forward_norm, &middle)?, None)?;
+        let up = self.linear(&layer.up, &self.norm(&layer.feed_forward_norm, &middle)?, None)?;
         let output =
-            self.linear(layer.down, &backend.activate(self.architecture.activation, &up)?, Some(&middle))?;
+            self.linear(&layer.down, &backend.activate(self.architecture.activation, &up)?, Some(&middle))?;
         Ok((output, LayerTape { input, qkv, attended, middle, up }))
     }
 
     /// Takes the gradient of the layer's output, and returns that of its input.
     pub fn layer_backward(
         &mut self,
-        layer: Layer,
+        layer: &Layer,
         tape: LayerTape<B>,
         placement: Placement<B>,
         tree: &B::Tree,
@@ -63,13 +63,15 @@ impl<B: Backend> Transformer<B> {
             (self.backend().clone(), self.architecture.heads, self.architecture.activation);
         let LayerTape { input, qkv, attended, middle, mut up } = tape;
 
-        let d_activated = self.linear_backward(layer.down, &backend.activate(activation, &up)?, &d_stream)?;
+        let d_activated =
+            self.linear_backward(&layer.down, &backend.activate(activation, &up)?, &d_stream)?;
         backend.activate_backward(activation, &d_activated, &mut up)?;
-        let d_normed = self.linear_backward(layer.up, &self.norm(layer.feed_forward_norm, &middle)?, &up)?;
-        self.norm_backward(layer.feed_forward_norm, &middle, &d_normed, &mut d_stream)?;
+        let d_normed =
+            self.linear_backward(&layer.up, &self.norm(&layer.feed_forward_norm, &middle)?, &up)?;
+        self.norm_backward(&layer.feed_forward_norm, &middle, &d_normed, &mut d_stream)?;
         drop((d_activated, d_normed, up, middle));
 
-        let mut d_attended = self.linear_backward(layer.attention_output, &attended, &d_stream)?;
+        let mut d_attended = self.linear_backward(&layer.attention_output, &attended, &d_stream)?;
         if let Some(rows) = placement.keep {
             for gradient in [&mut d_attended, &mut d_stream] {
                 let mut all =
@@ -83,62 +85,9 @@ impl<B: Backend> Transformer<B> {
         if let Some(angles) = placement.angles {
             backend.rotate(heads, angles, Rotation::Backward, &mut d_qkv)?;
         }
-        let d_normed = self.linear_backward(layer.qkv, &self.norm(layer.attention_norm, &input)?, &d_qkv)?;
-        self.norm_backward(layer.attention_norm, &input, &d_normed, &mut d_stream)?;
+        let d_normed =
+            self.linear_backward(&layer.qkv, &self.norm(&layer.attention_norm, &input)?, &d_qkv)?;
+        self.norm_backward(&layer.attention_norm, &input, &d_normed, &mut d_stream)?;
         Ok(d_stream)
-    }
-
-    pub fn linear(
-        &self,
-        module: Module,
-        input: &B::Buffer,
-        residual: Option<&B::Buffer>,
-    ) -> Result<B::Buffer> {
-        let bias = module.bias.map(|bias| self.parameters.weight(bias));
-        Ok(self.backend().linear(input, self.parameters.weight(module.weight), bias, residual)?)
-    }
-
-    /// Adds to the module's gradients, and returns the input's.
-    pub fn linear_backward(
-        &mut self,
-        module: Module,
-        input: &B::Buffer,
-        d_output: &B::Buffer,
-    ) -> Result<B::Buffer> {
-        self.bias_backward(module, d_output)?;
-        let matrix = self.parameters.trainable(module.weight)?;
-        matrix.backend.linear_weight_gradient(d_output, input, matrix.gradient)?;
-        Ok(matrix.backend.linear_input_gradient(d_output, matrix.weight)?)
-    }
-
-    pub fn norm(&self, module: Module, input: &B::Buffer) -> Result<B::Buffer> {
-        let bias = module.bias.map(|bias| self.parameters.weight(bias));
-        Ok(self.backend().norm(self.architecture.norm, input, self.parameters.weight(module.weight), bias)?)
-    }
-
-    /// Adds to the module's gradients and to `d_input`.
-    pub fn norm_backward(
-        &mut self,
-        module: Module,
-        input: &B::Buffer,
-        d_output: &B::Buffer,
-        d_input: &mut B::Buffer,
-    ) -> Result<()> {
-        self.bias_backward(module, d_output)?;
-        let gain = self.parameters.trainable(module.weight)?;
-        Ok(gain.backend.norm_backward(
-            self.architecture.norm,
-            d_output,
-            input,
-            gain.weight,
-            d_input,
-            gain.sum()?,
-        )?)
-    }
-
-    fn bias_backward(&mut self, module: Module, d_output: &B::Buffer) -> Result<()> {
-        let Some(bias) = module.bias else { return Ok(()) };
-        let bias = self.parameters.trainable(bias)?;
-        Ok(bias.backend.add_row_sum(d_output, bias.sum()?)?)
     }
 }

@@ -1,8 +1,12 @@
 //! The limits that bound a model's working memory, and what a model needs within them.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use pistar_kernels::DType;
 
-use crate::{Checkpoint, HeadKind, Role};
+use crate::blueprint::Head;
+use crate::{Architecture, Checkpoint, Lora, Result, Role};
 
 /// The most logits that are held at once.
 const LOGITS_AT_ONCE: usize = 1 << 25;
@@ -16,11 +20,13 @@ pub struct Limits {
     pub decode_batch: usize,
     /// The tokens in the key-value cache. It always has room for one sequence.
     pub cache_tokens: usize,
+    /// Keeps only each layer's input, and runs the layer again in the backward pass.
+    pub gradient_checkpointing: bool,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { token_budget: 1024, decode_batch: 64, cache_tokens: 16 * 1024 }
+        Self { token_budget: 1024, decode_batch: 64, cache_tokens: 16 * 1024, gradient_checkpointing: false }
     }
 }
 
@@ -36,42 +42,97 @@ impl Limits {
     }
 }
 
-/// In bytes. Models take turns, so a run needs the sum of their `resident` and the largest `working`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What some models need when they are loaded together and work in turn. Sizes are counted in floats, and in
+/// floating point: users' limits may be absurd, and this is what refuses them.
+#[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    /// Weights, and the optimiser's state.
-    pub resident: u64,
-    /// Gradients and activations, or the key-value cache.
-    pub working: u64,
+    /// Trained weights with their optimiser state, and adapters.
+    own: f64,
+    /// Frozen weights, once for each base model.
+    shared: BTreeMap<PathBuf, f64>,
+    jobs: Vec<Job>,
+}
+
+/// One model's turn at working.
+#[derive(Clone, Debug)]
+struct Job {
+    architecture: Architecture,
+    head: Head,
+    /// Zero for a frozen model.
+    trained_weights: f64,
+    longest_sequence: usize,
 }
 
 impl Footprint {
-    pub fn of(checkpoint: &Checkpoint, role: Role, limits: Limits, longest_sequence: usize) -> Self {
-        // In floating point, since users' limits may be absurd and this is what refuses them.
-        let architecture = &checkpoint.config.architecture;
-        let (heads, layers) = (architecture.heads, architecture.layers as f64);
-        let parameters = checkpoint.blueprint().parameters() as f64;
+    /// Counts a model that `Loader` would load with these arguments.
+    pub fn add(
+        &mut self,
+        checkpoint: &Checkpoint,
+        role: Role,
+        lora: Option<&Lora>,
+        longest_sequence: usize,
+    ) -> Result<()> {
+        let blueprint = checkpoint.blueprint_for(role, lora, checkpoint.head())?;
+        let frozen_size = if checkpoint.stored_dtype() == DType::BF16 { 0.5 } else { 1.0 };
+        let (mut trained_weights, mut shared) = (0.0, 0.0);
+        for (id, tensor) in blueprint.each() {
+            let weights = tensor.shape.elements() as f64;
+            match blueprint.role_of(id, role) {
+                Role::Trained => trained_weights += weights,
+                Role::Frozen if !tensor.in_adapter => shared += frozen_size * weights,
+                Role::Frozen | Role::Merged => self.own += weights,
+            }
+        }
+        self.own += 3.0 * trained_weights;
+        let held = self.shared.entry(checkpoint.base.clone()).or_default();
+        *held = held.max(shared);
+        let (architecture, head) = (checkpoint.config.architecture.clone(), checkpoint.head());
+        self.jobs.push(Job { architecture, head, trained_weights, longest_sequence });
+        Ok(())
+    }
 
-        let up = architecture.inner * if architecture.activation.gated { 2 } else { 1 };
-        let tape_width = 2 * architecture.hidden + heads.width() + heads.query_width() + up;
-        let layer_tape = limits.token_budget.max(longest_sequence) as f64 * tape_width as f64;
-        let (logits, cache) = match checkpoint.config.head {
-            HeadKind::Classifier { .. } => (0.0, 0.0),
-            HeadKind::Language => (
-                (limits.logit_rows(architecture.vocabulary) * architecture.vocabulary) as f64,
-                limits.cache_slots(limits.decode_batch, longest_sequence) as f64
-                    * (2 * heads.key_width()) as f64
-                    * layers,
+    /// Says that the models so far may also get sequences of this length.
+    pub fn lengthen(&mut self, sequence: usize) {
+        self.jobs.iter_mut().for_each(|job| job.longest_sequence = job.longest_sequence.max(sequence));
+    }
+
+    pub fn trained_weights(&self) -> u64 {
+        self.jobs.iter().map(|job| job.trained_weights as u64).sum()
+    }
+
+    /// The bytes of weights and optimiser state.
+    pub fn resident(&self) -> u64 {
+        bytes(self.own + self.shared.values().sum::<f64>())
+    }
+
+    /// The bytes of those, and of the gradients, activations or cache of the model that needs most.
+    pub fn peak(&self, limits: Limits) -> u64 {
+        let working = self.jobs.iter().map(|job| job.working(limits)).fold(0.0, f64::max);
+        self.resident().saturating_add(bytes(working))
+    }
+}
+
+impl Job {
+    fn working(&self, limits: Limits) -> f64 {
+        let Architecture { hidden, heads, inner, vocabulary, layers, activation, .. } = self.architecture;
+        let (tokens, layers) = (limits.token_budget.max(self.longest_sequence) as f64, layers as f64);
+        let up = if activation.gated { 2 * inner } else { inner };
+        let layer_tape = tokens * (2 * hidden + heads.width() + heads.query_width() + up) as f64;
+        let kept = if limits.gradient_checkpointing { tokens * hidden as f64 } else { layer_tape };
+        let backward = if self.trained_weights > 0.0 { self.trained_weights + layers * kept } else { 0.0 };
+        let (logits, cached) = match self.head {
+            Head::Score => (0, 0),
+            Head::Vocabulary => (
+                limits.logit_rows(vocabulary) * vocabulary,
+                limits.cache_slots(limits.decode_batch, self.longest_sequence),
             ),
         };
-        let (floats_per_weight, backward) = match role {
-            Role::Trained => (3.0, parameters + layers * layer_tape),
-            Role::Frozen if checkpoint.stored_dtype() == DType::BF16 => (0.5, 0.0),
-            Role::Frozen => (1.0, 0.0),
-        };
+        let cache = cached as f64 * (2 * heads.key_width()) as f64 * layers;
         // Twice a layer's tape covers the buffers that come and go within a layer.
-        let working = cache.max(backward) + 2.0 * layer_tape + logits;
-        let bytes = |floats: f64| (floats * size_of::<f32>() as f64) as u64;
-        Self { resident: bytes(floats_per_weight * parameters), working: bytes(working) }
+        cache.max(backward) + 2.0 * layer_tape + logits as f64
     }
+}
+
+fn bytes(floats: f64) -> u64 {
+    (floats * size_of::<f32>() as f64) as u64
 }

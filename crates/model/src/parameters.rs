@@ -1,107 +1,126 @@
 //! A model's weights, with their gradients and AdamW's state.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use pistar_kernels::{AdamW, Backend, DType, profile};
 use pistar_methods::{Purpose, RandomKey, Update};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
+use crate::Result;
 use crate::blueprint::{Blueprint, Tensor, TensorId, TensorKind, transposed};
-use crate::{Error, Result};
 
 /// Values by their name in a checkpoint, in its layout.
 pub type NamedTensors = BTreeMap<String, Vec<f32>>;
+
+/// A tensor's values, and a type that holds them exactly.
+pub(crate) type Values = (Vec<f32>, DType);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Trained,
     /// Has no gradient or optimiser, and may stay in the checkpoint's narrower type.
     Frozen,
+    /// Frozen, with its adapter added into its weights.
+    Merged,
+}
+
+pub(crate) enum Weight<B: Backend> {
+    Frozen(Arc<B::Buffer>),
+    Trained {
+        buffer: B::Buffer,
+        /// `None` is zero. Between steps it holds no memory, so sampling or another model can use that.
+        gradient: Option<B::Buffer>,
+        /// `None` until the first update.
+        moments: Option<[B::Buffer; 2]>,
+    },
 }
 
 pub(crate) struct Parameters<B: Backend> {
     pub backend: B,
-    pub blueprint: Blueprint,
-    role: Role,
-    weights: Vec<B::Buffer>,
-    /// `None` is zero. Between steps they hold no memory, so sampling or another model can use it.
-    gradients: Vec<Option<B::Buffer>>,
-    /// Empty until the first update.
-    moments: Vec<[B::Buffer; 2]>,
+    pub blueprint: Arc<Blueprint>,
+    weights: Vec<Weight<B>>,
     updates: u64,
 }
 
-/// What a backward pass needs of one tensor.
-pub(crate) struct Trainable<'a, B: Backend> {
-    pub backend: &'a B,
-    pub weight: &'a B::Buffer,
-    pub gradient: &'a mut Option<B::Buffer>,
-}
-
-impl<'a, B: Backend> Trainable<'a, B> {
-    /// The gradient, as a buffer that can be added to.
-    pub fn sum(self) -> Result<&'a mut B::Buffer> {
-        Ok(match self.gradient {
-            Some(sum) => sum,
-            none => none.insert(self.backend.zeros(self.backend.shape(self.weight))?),
+impl<B: Backend> Weight<B> {
+    pub fn new(backend: &B, tensor: &Tensor, role: Role, (values, exact): Values) -> Result<Self> {
+        let upload = |dtype| backend.upload(&values, tensor.shape, dtype);
+        Ok(match role {
+            Role::Frozen | Role::Merged => Self::Frozen(Arc::new(upload(exact)?)),
+            Role::Trained => Self::Trained { buffer: upload(DType::F32)?, gradient: None, moments: None },
         })
+    }
+
+    fn buffer(&self) -> &B::Buffer {
+        match self {
+            Self::Frozen(buffer) => buffer,
+            Self::Trained { buffer, .. } => buffer,
+        }
+    }
+
+    fn gradient(&self) -> Option<&B::Buffer> {
+        if let Self::Trained { gradient, .. } = self { gradient.as_ref() } else { None }
     }
 }
 
 impl<B: Backend> Parameters<B> {
-    /// `source` gives each tensor's values, and a type that holds them exactly.
     pub fn new(
         backend: &B,
         blueprint: Blueprint,
-        role: Role,
-        mut source: impl FnMut(TensorId, &Tensor) -> Result<(Vec<f32>, DType)>,
+        weight: impl Fn(TensorId, &Tensor, &Blueprint) -> Result<Weight<B>>,
     ) -> Result<Self> {
         let _timer = profile::phase("load");
-        let mut weights = Vec::with_capacity(blueprint.tensors.len());
-        for (id, tensor) in blueprint.tensors.iter().enumerate() {
-            let (values, exact) = source(TensorId(id), tensor)?;
-            weights.push(backend.upload(
-                &values,
-                tensor.shape,
-                if role == Role::Frozen { exact } else { DType::F32 },
-            )?);
-        }
-        let gradients = weights.iter().map(|_| None).collect();
-        Ok(Self {
-            backend: backend.clone(),
-            blueprint,
-            role,
-            weights,
-            gradients,
-            moments: Vec::new(),
-            updates: 0,
+        let weights =
+            blueprint.each().map(|(id, tensor)| weight(id, tensor, &blueprint)).collect::<Result<_>>()?;
+        Ok(Self { backend: backend.clone(), blueprint: Arc::new(blueprint), weights, updates: 0 })
+    }
+
+    /// A model that shares no weight with another.
+    pub fn from_values(
+        backend: &B,
+        blueprint: Blueprint,
+        role: Role,
+        values: impl Fn(TensorId, &Tensor) -> Result<Values>,
+    ) -> Result<Self> {
+        Self::new(backend, blueprint, |id, tensor, blueprint| {
+            Weight::new(backend, tensor, blueprint.role_of(id, role), values(id, tensor)?)
         })
     }
 
     pub fn weight(&self, id: TensorId) -> &B::Buffer {
-        &self.weights[id.0]
+        self.weights[id.0].buffer()
     }
 
-    /// A weight as `new` takes it.
-    pub fn values(&self, id: TensorId) -> Result<(Vec<f32>, DType)> {
+    pub fn values(&self, id: TensorId) -> Result<Values> {
         Ok((self.backend.download(self.weight(id))?, self.backend.dtype(self.weight(id))))
     }
 
-    pub fn trainable(&mut self, id: TensorId) -> Result<Trainable<'_, B>> {
-        match self.role {
-            Role::Frozen => Err(Error::Frozen),
-            Role::Trained => Ok(Trainable {
-                backend: &self.backend,
-                weight: &self.weights[id.0],
-                gradient: &mut self.gradients[id.0],
-            }),
+    pub fn is_frozen(&self) -> bool {
+        self.weights.iter().all(|weight| matches!(weight, Weight::Frozen(_)))
+    }
+
+    /// A weight, and its gradient unless it is frozen.
+    pub fn with_gradient(&mut self, id: TensorId) -> (&B::Buffer, Option<&mut Option<B::Buffer>>) {
+        match &mut self.weights[id.0] {
+            Weight::Frozen(buffer) => (buffer, None),
+            Weight::Trained { buffer, gradient, .. } => (buffer, Some(gradient)),
         }
+    }
+
+    /// The same, with the gradient as a buffer that can be added to.
+    pub fn with_sum(&mut self, id: TensorId) -> Result<(&B::Buffer, Option<&mut B::Buffer>)> {
+        if let Weight::Trained { buffer, gradient: gradient @ None, .. } = &mut self.weights[id.0] {
+            *gradient = Some(self.backend.zeros(self.backend.shape(buffer))?);
+        }
+        let (weight, gradient) = self.with_gradient(id);
+        Ok((weight, gradient.and_then(Option::as_mut)))
     }
 
     pub fn gradient_norm(&self) -> Result<f64> {
         let _timer = profile::phase("optimiser");
-        let gradients: Vec<&B::Buffer> = self.gradients.iter().flatten().collect();
+        let gradients: Vec<&B::Buffer> = self.weights.iter().filter_map(Weight::gradient).collect();
         Ok(self.backend.sum_of_squares(&gradients)?.sqrt())
     }
 
@@ -109,12 +128,13 @@ impl<B: Backend> Parameters<B> {
     pub fn step(&mut self, update: Update) -> Result<()> {
         let _timer = profile::phase("optimiser");
         self.updates += 1;
-        for id in 0..self.weights.len() {
-            self.trainable(TensorId(id))?.sum()?;
-            let tensor = &self.blueprint.tensors[id];
-            if id == self.moments.len() {
-                self.moments.push([self.backend.zeros(tensor.shape)?, self.backend.zeros(tensor.shape)?]);
-            }
+        for (weight, tensor) in self.weights.iter_mut().zip(&self.blueprint.tensors) {
+            let Weight::Trained { buffer, gradient, moments } = weight else { continue };
+            let zeros = || self.backend.zeros(tensor.shape);
+            let moments = match moments {
+                Some(moments) => moments,
+                None => moments.insert([zeros()?, zeros()?]),
+            };
             let adamw = AdamW {
                 learning_rate: update.learning_rate,
                 weight_decay: if tensor.kind.is_matrix() { update.weight_decay } else { 0.0 },
@@ -123,31 +143,36 @@ impl<B: Backend> Parameters<B> {
                 epsilon: Update::EPSILON,
                 step: self.updates,
             };
-            if let Some(gradient) = self.gradients[id].take() {
-                self.backend.adamw(adamw, &gradient, &mut self.moments[id], &mut self.weights[id])?;
-            }
+            self.backend.adamw(adamw, &gradient.take().map_or_else(zeros, Ok)?, moments, buffer)?;
         }
         Ok(())
     }
 
     pub fn discard_gradient(&mut self) {
-        self.gradients.fill_with(|| None);
+        for weight in &mut self.weights {
+            if let Weight::Trained { gradient, .. } = weight {
+                *gradient = None;
+            }
+        }
     }
 
     pub fn named_weights(&self) -> Result<NamedTensors> {
-        self.named(self.weights.iter().map(Some))
+        self.named(|weight| Some(weight.buffer()))
     }
 
     /// Without the tensors that no gradient has reached.
     pub fn named_gradients(&self) -> Result<NamedTensors> {
-        self.named(self.gradients.iter().map(Option::as_ref))
+        self.named(Weight::gradient)
     }
 
-    fn named<'a>(&self, buffers: impl Iterator<Item = Option<&'a B::Buffer>>) -> Result<NamedTensors> {
+    fn named(&self, buffer_of: impl Fn(&Weight<B>) -> Option<&B::Buffer>) -> Result<NamedTensors> {
         let mut named = NamedTensors::new();
-        for (id, buffer) in buffers.enumerate().filter_map(|(id, buffer)| Some((id, buffer?))) {
-            let names = self.blueprint.tensors[id].parts.iter().map(|part| part.name.clone());
-            named.extend(names.zip(self.stored_parts(TensorId(id), buffer)?));
+        for (id, tensor) in self.blueprint.each() {
+            if let Some(buffer) = buffer_of(&self.weights[id.0]) {
+                named.extend(
+                    tensor.parts.iter().map(|part| part.name.clone()).zip(self.stored_parts(id, buffer)?),
+                );
+            }
         }
         Ok(named)
     }
@@ -169,13 +194,15 @@ impl<B: Backend> Parameters<B> {
     }
 }
 
-/// A new tensor's values: normal with standard deviation `spread` for a matrix, and neutral for the rest.
+/// A new tensor's values. A matrix's are normal with standard deviation `spread`, and an adapter's are
+/// PEFT's, with which it changes nothing until it is trained.
 pub(crate) fn initial_values(id: TensorId, tensor: &Tensor, spread: f32, seed: u64) -> Vec<f32> {
     let mut random = RandomKey::new(seed, Purpose::Initialisation).at_index(id.0).generator();
     let value = |_| match tensor.kind {
         TensorKind::Matrix | TensorKind::TransposedMatrix => spread * random.sample::<f32, _>(StandardNormal),
+        TensorKind::LoraA => random.random_range(-1.0..1.0) / (tensor.shape.columns as f32).sqrt(),
         TensorKind::Gain => 1.0,
-        TensorKind::Bias => 0.0,
+        TensorKind::Bias | TensorKind::LoraB => 0.0,
     };
     (0..tensor.shape.elements()).map(value).collect()
 }

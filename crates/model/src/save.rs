@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::blueprint::{Part, TensorId};
 use crate::checkpoint::{INDEX, WEIGHTS};
 use crate::parameters::Parameters;
-use crate::{Error, Result};
+use crate::{AdapterConfig, Error, Result, peft};
 
 pub(crate) const SHARD_BYTES: usize = 5_000_000_000;
 
@@ -35,11 +35,16 @@ pub(crate) fn write_weights<B: Backend>(
     shard_bytes: usize,
 ) -> Result<()> {
     let failure = OnceCell::new();
+    // PEFT reads an adapter from one file, whatever its size.
+    let (whole, prefix, shard_bytes) = match parameters.blueprint.adapter {
+        Some(_) => (AdapterConfig::WEIGHTS_FILE, peft::PREFIX, usize::MAX),
+        None => (WEIGHTS, "", shard_bytes),
+    };
     let mut shards: Vec<Vec<Lazy<B>>> = Vec::new();
     let (mut total, mut in_shard) = (0, 0);
-    for (id, tensor) in parameters.blueprint.tensors.iter().enumerate() {
+    for (id, tensor) in parameters.blueprint.own() {
         for (index, part) in tensor.parts.iter().enumerate() {
-            let lazy = Lazy { parameters, id: TensorId(id), index, part, dtype, failure: &failure };
+            let lazy = Lazy { parameters, id, index, part, dtype, failure: &failure };
             let bytes = lazy.data_len();
             match shards.last_mut() {
                 Some(shard) if in_shard + bytes <= shard_bytes => shard.push(lazy),
@@ -56,10 +61,10 @@ pub(crate) fn write_weights<B: Backend>(
     let (count, mut weight_map) = (shards.len(), BTreeMap::new());
     for (number, shard) in (1..).zip(shards) {
         let name =
-            if count == 1 { WEIGHTS.into() } else { format!("model-{number:05}-of-{count:05}.safetensors") };
+            if count == 1 { whole.into() } else { format!("model-{number:05}-of-{count:05}.safetensors") };
         weight_map.extend(shard.iter().map(|lazy| (&lazy.part.name, name.clone())));
         let (path, format) = (folder.join(name), HashMap::from([("format".into(), "pt".into())]));
-        let tensors = shard.into_iter().map(|lazy| (&lazy.part.name, lazy));
+        let tensors = shard.into_iter().map(|lazy| (format!("{prefix}{}", lazy.part.name), lazy));
         // The library renames a private temporary file into place, which nobody else could then read.
         let usual =
             File::create(&path).and_then(|file| file.metadata()).map_err(failed(&path))?.permissions();
@@ -127,7 +132,7 @@ mod tests {
     use pistar_kernels::Cpu;
 
     use super::*;
-    use crate::{Architecture, CausalModel, Checkpoint, Limits, Role};
+    use crate::{Architecture, CausalModel, Checkpoint, Limits, Loader, Role};
 
     #[test]
     fn a_sharded_model_loads_back() {
@@ -140,7 +145,7 @@ mod tests {
 
         let checkpoint = Checkpoint::open(folder.path()).unwrap();
         assert!(checkpoint.files().len() > 3);
-        let loaded = CausalModel::load(&cpu, &checkpoint, Role::Frozen, limits, vec![]).unwrap();
+        let loaded = Loader::new(cpu, limits).language_model(&checkpoint, Role::Frozen, vec![]).unwrap();
         assert_eq!(loaded.weights().unwrap(), model.weights().unwrap());
     }
 }

@@ -10,9 +10,7 @@ use crate::blueprint::{Blueprint, Head, Tensor, TensorId};
 use crate::parameters::{Parameters, initial_values};
 use crate::save::{SHARD_BYTES, write_weights};
 use crate::transformer::{Transformer, learner};
-use crate::{
-    Architecture, CausalModel, Checkpoint, Error, HeadKind, Limits, Result, RewardStatistics, Role, config,
-};
+use crate::{CausalModel, Error, Result, RewardStatistics, Role, config, peft};
 
 /// Where the head's weights come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,62 +24,41 @@ pub enum ScoreHead {
     Zero,
 }
 
+impl ScoreHead {
+    /// `None` for a head that is to be read.
+    pub(crate) fn values(self, id: TensorId, tensor: &Tensor) -> Option<Vec<f32>> {
+        match self {
+            Self::Stored => None,
+            Self::Random { seed } => {
+                Some(initial_values(id, tensor, 1.0 / (tensor.shape.columns as f32 + 1.0).sqrt(), seed))
+            }
+            Self::Zero => Some(vec![0.0; tensor.shape.elements()]),
+        }
+    }
+}
+
 pub struct ScalarModel<B: Backend> {
-    transformer: Transformer<B>,
-    value_offset: f64,
+    pub(crate) transformer: Transformer<B>,
+    pub(crate) value_offset: f64,
 }
 
 learner!(ScalarModel);
 
 impl<B: Backend> ScalarModel<B> {
-    pub fn load(
-        backend: &B,
-        checkpoint: &Checkpoint,
-        role: Role,
-        limits: Limits,
-        head: ScoreHead,
-    ) -> Result<Self> {
-        if head == ScoreHead::Stored && checkpoint.config.head != (HeadKind::Classifier { labels: 1 }) {
-            return Err(Error::NotARewardModel { folder: checkpoint.folder.clone() });
-        }
-        let dtype = checkpoint.stored_dtype();
-        Self::new(backend, &checkpoint.config.architecture, role, limits, head, |_, tensor| {
-            Ok((checkpoint.read(tensor)?, dtype))
-        })
-    }
-
     /// A trainable model on a copy of a language model's backbone.
     pub fn from_backbone(model: &CausalModel<B>, head: ScoreHead) -> Result<Self> {
-        if head == ScoreHead::Stored {
-            return Err(Error::NotARewardModel { folder: "a language model".into() });
-        }
-        let Transformer { architecture, parameters, limits } = &model.transformer;
-        Self::new(&parameters.backend, architecture, Role::Trained, *limits, head, |id, _| {
-            parameters.values(id)
-        })
-    }
-
-    fn new(
-        backend: &B,
-        architecture: &Architecture,
-        role: Role,
-        limits: Limits,
-        head: ScoreHead,
-        stored: impl Fn(TensorId, &Tensor) -> Result<(Vec<f32>, DType)>,
-    ) -> Result<Self> {
-        let blueprint = Blueprint::new(architecture, Head::Score);
-        let (head_id, spread) = (blueprint.head.weight, 1.0 / (architecture.hidden as f32 + 1.0).sqrt());
-        let parameters = Parameters::new(backend, blueprint, role, |id, tensor| match head {
-            ScoreHead::Random { seed } if id == head_id => {
-                Ok((initial_values(id, tensor, spread, seed), DType::F32))
+        let Transformer { architecture, parameters: theirs, limits } = &model.transformer;
+        let blueprint = Blueprint::new(architecture, Head::Score, theirs.blueprint.adapter.clone());
+        let head_id = blueprint.head.weight;
+        let parameters = Parameters::from_values(&theirs.backend, blueprint, Role::Trained, |id, tensor| {
+            if id != head_id {
+                return theirs.values(id);
             }
-            ScoreHead::Zero if id == head_id => Ok((vec![0.0; tensor.shape.elements()], DType::F32)),
-            _ => stored(id, tensor),
+            let no_head = || Error::NotARewardModel { folder: "a language model".into() };
+            Ok((head.values(id, tensor).ok_or_else(no_head)?, DType::F32))
         })?;
-        Ok(Self {
-            transformer: Transformer { architecture: architecture.clone(), parameters, limits },
-            value_offset: 0.0,
-        })
+        let transformer = Transformer { architecture: architecture.clone(), parameters, limits: *limits };
+        Ok(Self { transformer, value_offset: 0.0 })
     }
 
     /// Subtracts `offset` from the model's values as a critic, and not from its scores.
@@ -89,15 +66,19 @@ impl<B: Backend> ScalarModel<B> {
         Self { value_offset: offset, ..self }
     }
 
+    /// Writes the adapter and the head if the model has an adapter, and otherwise the whole model.
     pub fn save(
         &self,
         folder: &Path,
         dtype: DType,
-        statistics: RewardStatistics,
-        pad_token: Token,
+        statistics: Option<RewardStatistics>,
+        pad_token: Option<Token>,
     ) -> Result<()> {
         let _timer = profile::phase("save");
-        config::write_reward_model(folder, self.architecture(), dtype, statistics, pad_token)?;
+        match &self.transformer.parameters.blueprint.adapter {
+            Some(adapter) => peft::write_reward_model(folder, adapter, statistics, pad_token)?,
+            None => config::write_reward_model(folder, self.architecture(), dtype, statistics, pad_token)?,
+        }
         write_weights(&self.transformer.parameters, folder, dtype, SHARD_BYTES)
     }
 
@@ -121,7 +102,7 @@ impl<B: Backend> ScalarModel<B> {
                 by_row[read.row as usize] += derivative as f32;
             }
             let d_outputs = model.backend().upload(&by_row, Shape::new(by_row.len(), 1), DType::F32)?;
-            *d_hidden = model.linear_backward(model.parameters.blueprint.head, hidden, &d_outputs)?;
+            *d_hidden = model.linear_backward(&model.blueprint().head, hidden, &d_outputs)?;
             Ok(())
         })
     }

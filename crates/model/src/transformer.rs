@@ -1,9 +1,12 @@
 //! The backbone: tokens in, final hidden states out, and their gradient back to every weight.
 
+use std::sync::Arc;
+
 use pistar_kernels::{Backend, profile};
 use pistar_methods::Token;
 
 use crate::batch::{MicroBatch, Read, Request};
+use crate::blueprint::Blueprint;
 use crate::layer::{LayerTape, Placement};
 use crate::parameters::Parameters;
 use crate::{Architecture, Error, Limits, Result};
@@ -23,6 +26,13 @@ pub(crate) struct Input<B: Backend> {
     read: Option<B::Rows>,
 }
 
+/// What the forward pass leaves for one layer's backward pass.
+enum Kept<B: Backend> {
+    Tape(LayerTape<B>),
+    /// With gradient checkpointing, the layer runs again from here.
+    Input(B::Buffer),
+}
+
 impl<B: Backend> Input<B> {
     fn placement(&self, last_layer: bool) -> Placement<'_, B> {
         Placement { angles: self.angles.as_ref(), keep: self.read.as_ref().filter(|_| last_layer) }
@@ -32,6 +42,11 @@ impl<B: Backend> Input<B> {
 impl<B: Backend> Transformer<B> {
     pub fn backend(&self) -> &B {
         &self.parameters.backend
+    }
+
+    /// A handle that can be kept while gradients are written.
+    pub fn blueprint(&self) -> Arc<Blueprint> {
+        Arc::clone(&self.parameters.blueprint)
     }
 
     /// Calls `visit` with each micro-batch's reads and final hidden states.
@@ -53,18 +68,24 @@ impl<B: Backend> Transformer<B> {
         mut head: impl FnMut(&mut Self, &MicroBatch, &B::Buffer, &mut B::Buffer) -> Result<()>,
     ) -> Result<()> {
         let _timer = profile::phase("forward and backward");
+        if self.parameters.is_frozen() {
+            return Err(Error::Frozen);
+        }
         self.check_request(request)?;
+        let (blueprint, checkpointing) = (self.blueprint(), self.limits.gradient_checkpointing);
         for batch in request.micro_batches(self.limits.token_budget) {
-            let ((input, tree), mut tapes) = (self.prepare(&batch)?, Vec::new());
-            let output = self.layers_forward(&input, self.attention_over(&tree), |tape| tapes.push(tape))?;
-            let final_norm = self.parameters.blueprint.final_norm;
-            let hidden = self.norm(final_norm, &output)?;
+            let ((input, tree), mut kept) = (self.prepare(&batch)?, Vec::new());
+            let keep = |tape: LayerTape<B>| {
+                kept.push(if checkpointing { Kept::Input(tape.input) } else { Kept::Tape(tape) })
+            };
+            let output = self.layers_forward(&input, self.attention_over(&tree), keep)?;
+            let hidden = self.norm(&blueprint.final_norm, &output)?;
 
             let shape = self.backend().shape(&output);
             let (mut d_hidden, mut d_output) = (self.backend().zeros(shape)?, self.backend().zeros(shape)?);
             head(self, &batch, &hidden, &mut d_hidden)?;
-            self.norm_backward(final_norm, &output, &d_hidden, &mut d_output)?;
-            self.layers_backward(&input, &tree, tapes, d_output)?;
+            self.norm_backward(&blueprint.final_norm, &output, &d_hidden, &mut d_output)?;
+            self.layers_backward(&input, &tree, kept, d_output)?;
         }
         Ok(())
     }
@@ -80,7 +101,7 @@ impl<B: Backend> Transformer<B> {
         input: &Input<B>,
         attend: impl FnMut(usize, &B::Buffer) -> Result<B::Buffer>,
     ) -> Result<B::Buffer> {
-        self.norm(self.parameters.blueprint.final_norm, &self.layers_forward(input, attend, drop)?)
+        self.norm(&self.parameters.blueprint.final_norm, &self.layers_forward(input, attend, drop)?)
     }
 
     pub fn input(&self, tokens: &[Token], positions: &[u32], read: &[u32]) -> Result<Input<B>> {
@@ -135,9 +156,14 @@ impl<B: Backend> Transformer<B> {
         let (backend, blueprint) = (self.backend(), &self.parameters.blueprint);
         let mut stream = backend.gather(self.parameters.weight(blueprint.token_embedding), &input.tokens)?;
         if let Some(table) = blueprint.position_embedding {
-            backend.add(&backend.gather(self.parameters.weight(table), &input.positions)?, &mut stream)?;
+            backend.add(
+                &backend.gather(self.parameters.weight(table), &input.positions)?,
+                1.0,
+                0,
+                &mut stream,
+            )?;
         }
-        for (index, &layer) in blueprint.layers.iter().enumerate() {
+        for (index, layer) in blueprint.layers.iter().enumerate() {
             let placement = input.placement(index + 1 == blueprint.layers.len());
             let (output, tape) = self.layer_forward(layer, stream, placement, |qkv| attend(index, qkv))?;
             stream = output;
@@ -150,25 +176,30 @@ impl<B: Backend> Transformer<B> {
         &mut self,
         input: &Input<B>,
         tree: &B::Tree,
-        tapes: Vec<LayerTape<B>>,
+        kept: Vec<Kept<B>>,
         mut d_stream: B::Buffer,
     ) -> Result<()> {
-        let backend = self.backend().clone();
-        for (index, tape) in tapes.into_iter().enumerate().rev() {
-            let placement = input.placement(index + 1 == self.architecture.layers);
-            d_stream = self.layer_backward(
-                self.parameters.blueprint.layers[index],
-                tape,
-                placement,
-                tree,
-                d_stream,
-            )?;
+        let (backend, blueprint) = (self.backend().clone(), self.blueprint());
+        for (index, (layer, kept)) in blueprint.layers.iter().zip(kept).enumerate().rev() {
+            let placement = || input.placement(index + 1 == blueprint.layers.len());
+            let tape = match kept {
+                Kept::Tape(tape) => tape,
+                Kept::Input(stream) => {
+                    self.layer_forward(layer, stream, placement(), |qkv| {
+                        self.attention_over(tree)(index, qkv)
+                    })?
+                    .1
+                }
+            };
+            d_stream = self.layer_backward(layer, tape, placement(), tree, d_stream)?;
         }
-        if let Some(table) = self.parameters.blueprint.position_embedding {
-            backend.scatter_add(&d_stream, &input.positions, self.parameters.trainable(table)?.sum()?)?;
+        let positions = blueprint.position_embedding.map(|table| (table, &input.positions));
+        for (table, rows) in positions.into_iter().chain([(blueprint.token_embedding, &input.tokens)]) {
+            if let (_, Some(sum)) = self.parameters.with_sum(table)? {
+                backend.scatter_add(&d_stream, rows, sum)?;
+            }
         }
-        let table = self.parameters.blueprint.token_embedding;
-        Ok(backend.scatter_add(&d_stream, &input.tokens, self.parameters.trainable(table)?.sum()?)?)
+        Ok(())
     }
 }
 

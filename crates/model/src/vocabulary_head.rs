@@ -26,7 +26,7 @@ impl<B: Backend> Transformer<B> {
     }
 
     pub fn logits(&self, hidden: &B::Buffer) -> Result<B::Buffer> {
-        self.linear(self.parameters.blueprint.head, hidden, None)
+        self.linear(&self.parameters.blueprint.head, hidden, None)
     }
 
     pub fn score_reads(
@@ -93,7 +93,7 @@ impl<B: Backend> Transformer<B> {
         let rows = self.backend().gather(hidden, &chunk.rows)?;
         let mut logits = self.logits(&rows)?;
         let result = differentiate(&chunk, &mut logits)?;
-        let d_rows = self.linear_backward(self.parameters.blueprint.head, &rows, &logits)?;
+        let d_rows = self.linear_backward(&self.blueprint().head, &rows, &logits)?;
         self.backend().scatter_add(&d_rows, &chunk.rows, d_hidden)?;
         Ok(result)
     }

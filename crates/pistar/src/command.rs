@@ -7,6 +7,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::inference::{Chat, Generate, Score};
 use crate::lab::Experiments;
+use crate::merge::Merge;
 use crate::recipe::RunRecipe;
 use crate::settings::flags;
 use crate::stage::Training;
@@ -25,6 +26,8 @@ pub enum Command {
     Chat(Chat),
     /// Give each row's log-probabilities or reward, as one JSON line each
     Score(Score),
+    /// Add a LoRA adapter into its base model's weights
+    Merge(Merge),
     /// Measure the trainers exactly, on a language small enough to enumerate
     #[command(subcommand)]
     Lab(Experiments),
@@ -43,6 +46,7 @@ impl Command {
             Self::Generate(generate) => generate.machine.clone().run(generate),
             Self::Chat(chat) => chat.machine.clone().run(chat),
             Self::Score(score) => score.machine.clone().run(score),
+            Self::Merge(merge) => merge.machine.clone().run(merge),
             Self::Lab(experiment) => experiment.run(),
         }
     }

@@ -5,6 +5,7 @@ mod inference;
 mod input;
 mod lab;
 mod machine;
+mod merge;
 mod recipe;
 mod reward;
 mod run;

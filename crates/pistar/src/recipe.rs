@@ -96,7 +96,7 @@ impl RunRecipe {
                 folder.display(),
                 differences.join("; ")
             ),
-            _ => memory.check()?,
+            _ => memory?,
         };
         let head = if matches!(stage.training, Training::Reward(_)) { Head::SCORE } else { Head::Language };
         Ok(Some(Earlier::Pending { origin, head }))

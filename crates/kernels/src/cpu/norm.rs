@@ -32,7 +32,7 @@ pub(super) fn backward(
     norm: Norm,
     [d_output, input, weight]: [&Buffer; 3],
     d_input: &mut Buffer,
-    d_weight: &mut Buffer,
+    d_weight: Option<&mut Buffer>,
 ) -> Result<()> {
     let _timer = profile::kernel("norm, backward");
     assert!(d_output.shape == input.shape && d_input.shape == input.shape);
@@ -44,7 +44,9 @@ pub(super) fn backward(
             backward_row(cpu.isa, norm, [d_output.row(row), input.row(row), weight.values()], d_input, sum);
         }
     });
-    add_row_sum(cpu, &sums, d_weight);
+    if let Some(d_weight) = d_weight {
+        add_row_sum(cpu, &sums, d_weight);
+    }
     Ok(())
 }
 

@@ -1,16 +1,22 @@
 //! Moving and adding whole rows.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::buffer::TASK_ELEMENTS;
-use super::simd::{add_scaled, vectorized};
+use super::simd::{Isa, add_scaled, vectorized};
 use super::{Buffer, Cpu};
 use crate::{Result, Shape, profile};
 
 vectorized! {
-    pub(super) fn add_row<S>(simd, source: &[f32], target: &mut [f32]) {
-        add_scaled(simd, 1.0, source, target);
+    fn add_scaled_row<S>(simd, factor: f32, source: &[f32], target: &mut [f32]) {
+        add_scaled(simd, factor, source, target);
     }
+}
+
+pub(super) fn add_row(isa: Isa, source: &[f32], target: &mut [f32]) {
+    add_scaled_row(isa, 1.0, source, target);
 }
 
 pub(super) fn gather(cpu: &Cpu, source: &Buffer, rows: &[u32]) -> Result<Buffer> {
@@ -38,10 +44,21 @@ pub(super) fn scatter_add(cpu: &Cpu, source: &Buffer, rows: &[u32], target: &mut
     });
 }
 
-pub(super) fn add(cpu: &Cpu, source: &Buffer, target: &mut Buffer) {
+pub(super) fn columns(cpu: &Cpu, source: &Buffer, factor: f32, columns: Range<usize>) -> Result<Buffer> {
+    let _timer = profile::kernel("columns");
+    let mut output = Buffer::new(&cpu.arena, Shape::new(source.shape.rows, columns.len()))?;
+    output.par_rows().for_each(|(row, output)| {
+        output.iter_mut().zip(&source.row(row)[columns.clone()]).for_each(|(to, from)| *to = factor * from);
+    });
+    Ok(output)
+}
+
+pub(super) fn add(cpu: &Cpu, source: &Buffer, factor: f32, first_column: usize, target: &mut Buffer) {
     let _timer = profile::kernel("add");
-    assert_eq!(source.shape, target.shape);
-    target.par_rows().for_each(|(row, target)| add_row(cpu.isa, source.row(row), target));
+    assert_eq!(source.shape.rows, target.shape.rows);
+    target.par_rows().for_each(|(row, target)| {
+        add_scaled_row(cpu.isa, factor, source.row(row), &mut target[first_column..][..source.shape.columns]);
+    });
 }
 
 pub(super) fn add_row_sum(cpu: &Cpu, source: &Buffer, target: &mut Buffer) {

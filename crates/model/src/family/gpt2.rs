@@ -23,6 +23,7 @@ pub(super) const NAMES: Names = Names {
     up: &["mlp.c_fc"],
     down: "mlp.c_proj",
     transposed: true,
+    usual_lora_targets: &["c_attn"],
 };
 
 /// Older versions of transformers leave out what has its default value.

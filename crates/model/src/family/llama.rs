@@ -23,6 +23,7 @@ pub(super) const NAMES: Names = Names {
     up: &["mlp.gate_proj", "mlp.up_proj"],
     down: "mlp.down_proj",
     transposed: false,
+    usual_lora_targets: &["q_proj", "v_proj"],
 };
 
 #[derive(Deserialize)]

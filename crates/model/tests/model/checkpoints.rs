@@ -2,9 +2,7 @@
 
 use pistar_kernels::{Cpu, DType};
 use pistar_methods::{LanguageModel, Policy, Scorer, Sequence};
-use pistar_model::{
-    CausalModel, Checkpoint, HeadKind, Limits, RewardStatistics, Role, ScalarModel, ScoreHead,
-};
+use pistar_model::{Checkpoint, HeadKind, Limits, Loader, RewardStatistics, Role, ScoreHead};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -31,8 +29,9 @@ fn a_saved_model_loads_back() {
             let folder = saved(name, dtype);
             let checkpoint = Checkpoint::open(folder.path()).unwrap();
             assert_eq!((checkpoint.stored_dtype(), &checkpoint.config.end_tokens[..]), (dtype, &[52][..]));
-            let loaded =
-                CausalModel::load(&cpu, &checkpoint, Role::Frozen, Limits::default(), vec![]).unwrap();
+            let loaded = Loader::new(cpu.clone(), Limits::default())
+                .language_model(&checkpoint, Role::Frozen, vec![])
+                .unwrap();
             assert_tensors_close(&loaded.weights().unwrap(), &original, tolerance);
 
             let permissions = |file: &str| std::fs::metadata(folder.path().join(file)).unwrap().permissions();
@@ -45,9 +44,11 @@ fn a_saved_model_loads_back() {
 fn a_reward_model_keeps_its_head_and_statistics() {
     let (cpu, limits, folder) = (Cpu::new(), Limits::default(), tempfile::tempdir().unwrap());
     let base = Checkpoint::open(&fixture("llama")).unwrap();
-    let model = ScalarModel::load(&cpu, &base, Role::Trained, limits, ScoreHead::Random { seed: 1 }).unwrap();
+    let model = Loader::new(cpu.clone(), limits)
+        .scalar_model(&base, Role::Trained, ScoreHead::Random { seed: 1 })
+        .unwrap();
     let statistics = RewardStatistics { mean: 0.25, spread: 1.5 };
-    model.save(folder.path(), DType::F32, statistics, 9).unwrap();
+    model.save(folder.path(), DType::F32, Some(statistics), Some(9)).unwrap();
 
     let checkpoint = Checkpoint::open(folder.path()).unwrap();
     let config = &checkpoint.config;
@@ -55,12 +56,13 @@ fn a_reward_model_keeps_its_head_and_statistics() {
         (config.head, config.reward_statistics, config.pad_token),
         (HeadKind::Classifier { labels: 1 }, Some(statistics), Some(9))
     );
-    let loaded = ScalarModel::load(&cpu, &checkpoint, Role::Frozen, limits, ScoreHead::Stored).unwrap();
+    let loaded =
+        Loader::new(cpu.clone(), limits).scalar_model(&checkpoint, Role::Frozen, ScoreHead::Stored).unwrap();
     let sequence = Sequence::from_response(&[1, 2], &[3]);
     assert_eq!(loaded.scores(&[&sequence]).unwrap(), model.scores(&[&sequence]).unwrap());
 
-    assert!(ScalarModel::load(&cpu, &base, Role::Frozen, limits, ScoreHead::Stored).is_err());
-    assert!(CausalModel::load(&cpu, &checkpoint, Role::Frozen, limits, vec![]).is_err());
+    assert!(Loader::new(cpu.clone(), limits).scalar_model(&base, Role::Frozen, ScoreHead::Stored).is_err());
+    assert!(Loader::new(cpu.clone(), limits).language_model(&checkpoint, Role::Frozen, vec![]).is_err());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 mod batching;
 mod checkpoints;
+mod lora;
 mod methods;
 mod pytorch;
 mod sampling;

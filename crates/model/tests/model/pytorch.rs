@@ -45,6 +45,20 @@ fn every_gradient_matches() {
 }
 
 #[test]
+fn gradient_checkpointing_changes_no_byte() {
+    for name in LANGUAGE_MODELS {
+        let sequences = sequences(&json(&format!("{name}/expected/sft.json")));
+        let [plain, checkpointed] = [false, true].map(|gradient_checkpointing| {
+            let mut model =
+                causal(&Cpu::new(), name, Role::Trained, Limits { gradient_checkpointing, ..budget(40) });
+            model.learn_tokens(&all(&sequences), 1.0, &mut |_, score| score.log_prob).unwrap();
+            model.gradients().unwrap()
+        });
+        assert_eq!(plain, checkpointed);
+    }
+}
+
+#[test]
 fn three_adamw_steps_match() {
     for name in LANGUAGE_MODELS {
         let expected = json(&format!("{name}/expected/sft.json"));

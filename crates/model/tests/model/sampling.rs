@@ -2,7 +2,7 @@
 
 use pistar_kernels::Cpu;
 use pistar_methods::{LanguageModel, Purpose, RandomKey, SampleRequest, Sampling, Sequence, Token};
-use pistar_model::{CausalModel, Checkpoint, Generation, Limits, Role};
+use pistar_model::{CausalModel, Checkpoint, Generation, Limits, Loader, Role};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -45,8 +45,8 @@ proptest! {
     ) {
         let (cpu, checkpoint) = (Cpu::new(), Checkpoint::open(&fixture(name)).unwrap());
         let ends: Vec<Token> = (45..VOCABULARY as Token).collect();
-        let load = |limits| CausalModel::load(&cpu, &checkpoint, Role::Frozen, limits, ends.clone()).unwrap();
-        let (model, roomy) = (load(Limits { token_budget: limits.0, decode_batch: limits.1, cache_tokens: limits.2 }), load(Limits::default()));
+        let load = |limits| Loader::new(cpu.clone(), limits).language_model(&checkpoint, Role::Frozen, ends.clone()).unwrap();
+        let (model, roomy) = (load(Limits { token_budget: limits.0, decode_batch: limits.1, cache_tokens: limits.2, ..Limits::default() }), load(Limits::default()));
         let requests = requests(groups.iter().flat_map(|(prompt, size)| std::iter::repeat_n(&prompt[..], *size)));
         let sampling = Sampling { temperature, max_tokens };
 

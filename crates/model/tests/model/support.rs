@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use pistar_kernels::{Cpu, Instructions};
 use pistar_methods::{Length, Method, Plan, Report, RunState, Schedule, Sequence, Solo, Token, train};
-use pistar_model::{CausalModel, Checkpoint, Limits, NamedTensors, Role, ScalarModel, ScoreHead};
+use pistar_model::{CausalModel, Checkpoint, Limits, Loader, NamedTensors, Role, ScalarModel, ScoreHead};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
@@ -62,12 +62,14 @@ pub fn budget(token_budget: usize) -> Limits {
 
 pub fn causal(cpu: &Cpu, name: &str, role: Role, limits: Limits) -> CausalModel<Cpu> {
     let checkpoint = Checkpoint::open(&fixture(name)).unwrap();
-    CausalModel::load(cpu, &checkpoint, role, limits, checkpoint.config.end_tokens.clone()).unwrap()
+    Loader::new(cpu.clone(), limits)
+        .language_model(&checkpoint, role, checkpoint.config.end_tokens.clone())
+        .unwrap()
 }
 
 pub fn scalar(cpu: &Cpu, limits: Limits) -> ScalarModel<Cpu> {
     let checkpoint = Checkpoint::open(&fixture("gpt2-reward")).unwrap();
-    ScalarModel::load(cpu, &checkpoint, Role::Trained, limits, ScoreHead::Stored).unwrap()
+    Loader::new(cpu.clone(), limits).scalar_model(&checkpoint, Role::Trained, ScoreHead::Stored).unwrap()
 }
 
 pub fn seeded(cases: u32) -> Config {

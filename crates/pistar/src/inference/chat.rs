@@ -9,7 +9,7 @@ use pistar_kernels::Backend;
 use pistar_methods::{SampleRequest, Token};
 use pistar_model::{CausalModel, Generation, Role};
 
-use super::{Decoding, check_memory};
+use super::Decoding;
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
 use crate::terminal::{ask, print, print_line, say};
@@ -38,8 +38,8 @@ impl Task for Chat {
             ensure!(self.system.is_none(), "{} has no chat template\nhint: leave out --system", model.name);
             say(format_args!("{} has no chat template, so it will continue each line as text.", model.name));
         }
-        engine.limits.decode_batch = 1;
-        check_memory(&model, &engine, model.context())?;
+        engine.loader.limits.decode_batch = 1;
+        engine.fit(&model.footprint(Role::Frozen, model.context())?)?;
         let policy = engine.language_model(&model, Role::Frozen)?;
         let mut history = History {
             model: &model,

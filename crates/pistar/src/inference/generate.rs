@@ -12,7 +12,7 @@ use pistar_methods::SampleRequest;
 use pistar_model::{Limits, Role};
 use serde_json::json;
 
-use super::{Decoding, check_memory, length_limit};
+use super::{Decoding, length_limit};
 use crate::input::{Model, Scope, longest};
 use crate::machine::{Engine, Machine, Task};
 use crate::terminal::{Progress, note, print_line};
@@ -84,12 +84,15 @@ impl Task for Generate {
 
         let each = self.num_generations.get() as usize;
         let total = prompts.len() * each;
-        engine.limits.decode_batch = total.min(self.batch_size.get() as usize);
-        check_memory(&model, &engine, longest(&prompts).saturating_add(generation.sampling.max_tokens))?;
+        engine.loader.limits.decode_batch = total.min(self.batch_size.get() as usize);
+        engine.fit(
+            &model
+                .footprint(Role::Frozen, longest(&prompts).saturating_add(generation.sampling.max_tokens))?,
+        )?;
         let policy = engine.language_model(&model, Role::Frozen)?;
 
         let (mut progress, began, mut tokens) = (Progress::new("samples", total as u64), Instant::now(), 0);
-        let at_a_time = engine.limits.decode_batch * BATCHES_AT_A_TIME;
+        let at_a_time = engine.loader.limits.decode_batch * BATCHES_AT_A_TIME;
         for first in (0..total).step_by(at_a_time) {
             let samples = first..total.min(first + at_a_time);
             let request = |sample: usize| {

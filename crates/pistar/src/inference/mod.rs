@@ -8,16 +8,13 @@ use std::num::NonZero;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use pistar_kernels::Backend;
 use pistar_methods::{Purpose, RandomKey, Sampling};
-use pistar_model::memory::Footprint;
-use pistar_model::{Generation, Role};
+use pistar_model::Generation;
 
 pub use self::chat::Chat;
 pub use self::generate::Generate;
 pub use self::score::Score;
 use crate::input::Model;
-use crate::machine::{Engine, Memory};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
@@ -57,12 +54,6 @@ impl Decoding {
     fn key(&self) -> RandomKey {
         RandomKey::new(self.seed, Purpose::Sampling)
     }
-}
-
-fn check_memory<B: Backend>(model: &Model, engine: &Engine<B>, longest: usize) -> Result<()> {
-    let mut memory = Memory::default();
-    memory.add(Footprint::of(&model.checkpoint, Role::Frozen, engine.limits, longest.min(model.context())));
-    memory.check().map(drop)
 }
 
 /// `--max-length`, within the model's context.

@@ -12,7 +12,7 @@ use pistar_model::Role;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::{check_memory, length_limit};
+use super::length_limit;
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
 use crate::reward::{Judge, Source};
@@ -41,12 +41,14 @@ pub struct Score {
 impl Task for Score {
     type Output = ();
 
-    fn run<B: Backend>(self, engine: Engine<B>) -> Result<()> {
+    fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
         let (rows, scope) = (read_rows(&self.data)?, Scope::default());
         let source = (!self.reward.is_empty()).then(|| Source::open(&self.reward, &scope)).transpose()?;
         match (&self.model, source) {
-            (Some(name), None) => self.log_probs(&rows, &Model::open(name, &scope)?.for_language()?, &engine),
-            (None, Some(Source::Model(model))) => self.model_rewards(&rows, &model, &engine),
+            (Some(name), None) => {
+                self.log_probs(&rows, &Model::open(name, &scope)?.for_language()?, &mut engine)
+            }
+            (None, Some(Source::Model(model))) => self.model_rewards(&rows, &model, &mut engine),
             (Some(name), Some(Source::Length)) => {
                 rule_rewards(&rows, &Model::open(name, &scope)?, |_, side| side.trained_count() as f64)
             }
@@ -66,7 +68,7 @@ impl Task for Score {
 }
 
 impl Score {
-    fn log_probs<B: Backend>(&self, rows: &[Row], model: &Model, engine: &Engine<B>) -> Result<()> {
+    fn log_probs<B: Backend>(&self, rows: &[Row], model: &Model, engine: &mut Engine<B>) -> Result<()> {
         let limit = length_limit(self.max_length, model);
         let encoder = Encoder::new(&model.tokenizer, limit);
         let sequences = map_rows(rows, |row| {
@@ -76,7 +78,7 @@ impl Score {
         })?;
         let fits = |sequence: &&Sequence| sequence.tokens().len() <= limit;
         let longest = sequences.iter().filter(fits).map(|sequence| sequence.tokens().len()).max();
-        check_memory(model, engine, longest.unwrap_or(0))?;
+        engine.fit(&model.footprint(Role::Frozen, longest.unwrap_or(0))?)?;
         let policy = engine.language_model(model, Role::Frozen)?;
 
         print_in_parts(&sequences, |part| {
@@ -102,7 +104,7 @@ impl Score {
         Ok(())
     }
 
-    fn model_rewards<B: Backend>(&self, rows: &[Row], model: &Model, engine: &Engine<B>) -> Result<()> {
+    fn model_rewards<B: Backend>(&self, rows: &[Row], model: &Model, engine: &mut Engine<B>) -> Result<()> {
         let limit = length_limit(self.max_length, model);
         let encoder = Encoder::new(&model.tokenizer, limit);
         let texts = map_rows(rows, |row| {
@@ -111,7 +113,8 @@ impl Score {
             Ok(sides)
         })?;
         let longest = |sides: &Vec<Sequence>| crate::input::longest(sides);
-        check_memory(model, engine, texts.iter().map(longest).max().unwrap_or(0).min(limit))?;
+        engine
+            .fit(&model.footprint(Role::Frozen, texts.iter().map(longest).max().unwrap_or(0).min(limit))?)?;
         let judge = Judge::load(model, engine)?;
 
         print_in_parts(&texts, |part| {

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hf_hub::Cache;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pistar_data::Tokenizer;
-use pistar_model::Config;
+use pistar_model::{AdapterConfig, Config};
 use serde::Deserialize;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -30,7 +30,9 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A model's files other than its weights. Most are optional.
 pub fn small_files() -> impl Iterator<Item = &'static str> {
-    [CONFIG, "generation_config.json"].into_iter().chain(Tokenizer::FILES.iter().copied())
+    [CONFIG, "generation_config.json", AdapterConfig::FILE, AdapterConfig::REWARD_FILE]
+        .into_iter()
+        .chain(Tokenizer::FILES.iter().copied())
 }
 
 /// `name` or `owner/name`, by the hub's rules.
@@ -44,7 +46,13 @@ pub fn is_name(name: &str) -> bool {
 
 /// The cached copy, if it is complete.
 pub fn cached(name: &str) -> Option<PathBuf> {
-    let config = cache().model(name.into()).get(CONFIG)?;
+    let repository = cache().model(name.into());
+    if let Some(adapter) =
+        repository.get(AdapterConfig::FILE).and(repository.get(AdapterConfig::WEIGHTS_FILE))
+    {
+        return adapter.parent().map(PathBuf::from);
+    }
+    let config = repository.get(CONFIG)?;
     let folder = config.parent()?;
     let has = |file: &str| folder.join(file).is_file();
     let has_weights =
@@ -74,14 +82,23 @@ pub fn download(name: &str) -> Result<PathBuf> {
     let lacks = |file| format!("{name} has no {file}\nhint: save the model to a folder with transformers");
 
     note("download", format_args!("{name}, into {}", cache().path().display()));
-    ensure!(has(CONFIG), lacks(CONFIG));
-    fetch(CONFIG)?;
-    Config::read(&folder)?;
-    ensure!(has(Tokenizer::FILES[0]), lacks(Tokenizer::FILES[0]));
-    ensure!(has(WEIGHTS) || has(INDEX), lacks("safetensors weights"));
+    let is_adapter = has(AdapterConfig::FILE);
+    if is_adapter {
+        fetch(AdapterConfig::FILE)?;
+        AdapterConfig::read(&folder)?;
+        ensure!(has(AdapterConfig::WEIGHTS_FILE), lacks(AdapterConfig::WEIGHTS_FILE));
+    } else {
+        ensure!(has(CONFIG), lacks(CONFIG));
+        fetch(CONFIG)?;
+        Config::read(&folder)?;
+        ensure!(has(Tokenizer::FILES[0]), lacks(Tokenizer::FILES[0]));
+        ensure!(has(WEIGHTS) || has(INDEX), lacks("safetensors weights"));
+    }
     small_files().filter(|file| has(file)).try_for_each(fetch)?;
     // The weights come last, so a copy that has them is complete.
-    if has(WEIGHTS) {
+    if is_adapter {
+        fetch(AdapterConfig::WEIGHTS_FILE)?;
+    } else if has(WEIGHTS) {
         fetch(WEIGHTS)?;
     } else {
         fetch(INDEX)?;

@@ -13,12 +13,12 @@ use anyhow::{Context, Result, ensure};
 use pistar_data::{Encoder, Prepared, Row, read_rows};
 use pistar_methods::{Aim, Pair, Prompt, Sampling, Sequence, Token};
 use pistar_model::memory::Footprint;
-use pistar_model::{Limits, Role};
+use pistar_model::{Lora, Role};
 use xxhash_rust::xxh3::Xxh3;
 
 pub use self::model::{Earlier, Head, Model, Scope};
 pub use self::prompts::Prompts;
-use crate::machine::Memory;
+
 use crate::reward::Source;
 use crate::settings::Files;
 
@@ -26,14 +26,14 @@ use crate::settings::Files;
 pub struct Intake {
     scope: Scope,
     files: Files,
-    limits: Limits,
+    lora: Option<Lora>,
     /// `--max-length`, within the model's context once that is known.
     pub max_length: usize,
     /// The folder of the model that the stage starts from.
     pub origin: PathBuf,
     /// By the setting that names the input. A model that is yet to be trained has none.
     pub fingerprints: BTreeMap<String, String>,
-    pub memory: Memory,
+    pub memory: Footprint,
     /// For the run's first lines.
     pub notes: Vec<(&'static str, String)>,
     pub aim: Option<Aim>,
@@ -58,15 +58,15 @@ pub trait Item {
 }
 
 impl Intake {
-    pub fn new(scope: Scope, files: &Files, limits: Limits) -> Self {
+    pub fn new(scope: Scope, files: &Files, lora: Option<Lora>) -> Self {
         Self {
             scope,
             files: files.clone(),
-            limits,
+            lora,
             max_length: files.max_length.get(),
             origin: PathBuf::new(),
             fingerprints: BTreeMap::new(),
-            memory: Memory::default(),
+            memory: Footprint::default(),
             notes: Vec::new(),
             aim: None,
         }
@@ -118,15 +118,14 @@ impl Intake {
         let model = self.policy()?;
         let data = self.encode(&rows, &model, |encoder, rows| encoder.prompts(rows, 1))?;
         let prompts = Prompts::new(rows, data, &model, sampling);
-        self.reserve(&model, Role::Trained, prompts.longest);
+        self.reserve(&model, Role::Trained, prompts.longest)?;
         Ok((model, prompts))
     }
 
     pub fn pretraining_text(&mut self, path: &Path, policy: &Model) -> Result<Vec<Sequence>> {
         let rows = self.read("ptx_data", path)?;
         let text = self.encode_file("ptx", &rows, policy, |encoder, rows| encoder.sequences(rows))?;
-        let footprint = Footprint::of(&policy.checkpoint, Role::Trained, self.limits, longest(&text));
-        self.memory.add(Footprint { resident: 0, ..footprint });
+        self.memory.lengthen(longest(&text));
         Ok(text)
     }
 
@@ -136,7 +135,7 @@ impl Intake {
             Source::Model(scorer) => {
                 self.admit("reward", scorer)?;
                 prompts.check_readable_by(scorer)?;
-                self.reserve(scorer, Role::Frozen, prompts.longest.min(scorer.context()));
+                self.reserve(scorer, Role::Frozen, prompts.longest.min(scorer.context()))?;
             }
             Source::Length | Source::Regex(_) => self.notes.push(("reward", names.concat())),
         }
@@ -144,13 +143,17 @@ impl Intake {
     }
 
     /// Counts one copy of the model towards the memory that the stage needs.
-    pub fn reserve(&mut self, model: &Model, role: Role, longest: usize) {
-        self.memory.add(Footprint::of(&model.checkpoint, role, self.limits, longest));
+    pub fn reserve(&mut self, model: &Model, role: Role, longest: usize) -> Result<()> {
+        Ok(self.memory.add(&model.checkpoint, role, self.lora.as_ref(), longest)?)
     }
 
     fn admit(&mut self, setting: &'static str, model: &Model) -> Result<()> {
         self.notes.push((setting, model.to_string()));
-        if model.is_stand_in { Ok(()) } else { self.depend_on(setting, &model.folder, &model.files()) }
+        if model.is_stand_in {
+            return Ok(());
+        }
+        self.keep_out_of_output(setting, &model.base_folder)?;
+        self.depend_on(setting, &model.folder, &model.files())
     }
 
     fn read(&mut self, setting: &str, path: &Path) -> Result<Vec<Row>> {
@@ -164,6 +167,12 @@ impl Intake {
     }
 
     fn depend_on(&mut self, setting: &str, input: &Path, files: &[PathBuf]) -> Result<()> {
+        self.keep_out_of_output(setting, input)?;
+        self.fingerprints.insert(setting.into(), fingerprint(files)?);
+        Ok(())
+    }
+
+    fn keep_out_of_output(&self, setting: &str, input: &Path) -> Result<()> {
         if let (Ok(real_input), Ok(output)) = (input.canonicalize(), self.files.output.canonicalize()) {
             ensure!(
                 !real_input.starts_with(output),
@@ -172,7 +181,6 @@ impl Intake {
                 input.display()
             );
         }
-        self.fingerprints.insert(setting.into(), fingerprint(files)?);
         Ok(())
     }
 

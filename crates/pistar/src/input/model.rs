@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pistar_data::{Row, Tokenizer};
 use pistar_methods::Token;
-use pistar_model::{Checkpoint, HeadKind};
+use pistar_model::memory::Footprint;
+use pistar_model::{AdapterConfig, Checkpoint, HeadKind, Role};
 
 use super::hub;
 
@@ -45,6 +46,8 @@ impl Head {
 pub struct Model {
     pub name: String,
     pub folder: PathBuf,
+    /// Of the full weights: the same folder, unless that holds an adapter.
+    pub base_folder: PathBuf,
     pub checkpoint: Checkpoint,
     pub tokenizer: Arc<Tokenizer>,
     pub head: Head,
@@ -64,15 +67,25 @@ impl Model {
                 bail!("`{name}` is not an earlier stage of a recipe\nhint: give {choices}");
             }
         };
-        let checkpoint = Checkpoint::open(&folder)?;
+        let (checkpoint, base_folder) = match AdapterConfig::read(&folder)? {
+            None => (open_base(name, &folder, scope)?, folder.clone()),
+            Some(adapter) => {
+                // PEFT takes a relative path from the working folder.
+                let base = locate(&adapter.base, &Scope::default());
+                let base = base.with_context(|| format!("the base model of the adapter {name}"))?;
+                (open_base(&adapter.base, &base, &Scope::default())?.with_adapter(adapter)?, base)
+            }
+        };
         let head = future_head.unwrap_or(match checkpoint.config.head {
             HeadKind::Language => Head::Language,
             HeadKind::Classifier { labels } => Head::Classifier { labels },
         });
-        let tokenizer = Arc::new(Tokenizer::load(&folder)?);
+        let has_own_tokenizer = folder.join(Tokenizer::FILES[0]).exists();
+        let tokenizer = Arc::new(Tokenizer::load(if has_own_tokenizer { &folder } else { &base_folder })?);
         Ok(Self {
             name: name.into(),
             folder,
+            base_folder,
             checkpoint,
             tokenizer,
             head,
@@ -129,11 +142,29 @@ impl Model {
         )
     }
 
+    /// What the model needs when it is loaded alone.
+    pub fn footprint(&self, role: Role, longest: usize) -> Result<Footprint> {
+        let mut footprint = Footprint::default();
+        footprint.add(&self.checkpoint, role, None, longest.min(self.context()))?;
+        Ok(footprint)
+    }
+
     /// All that the model's behaviour depends on.
     pub fn files(&self) -> Vec<PathBuf> {
-        let small = hub::small_files().map(|name| self.folder.join(name)).filter(|path| path.is_file());
-        small.chain(self.checkpoint.files().iter().cloned()).collect()
+        let folders =
+            [&self.folder].into_iter().chain(self.checkpoint.has_adapter().then_some(&self.base_folder));
+        let small = folders.flat_map(|folder| hub::small_files().map(|name| folder.join(name)));
+        small.filter(|path| path.is_file()).chain(self.checkpoint.files().iter().cloned()).collect()
     }
+}
+
+/// Adapters call a hub model by its name, so that they work on another machine.
+fn open_base(name: &str, folder: &Path, scope: &Scope) -> Result<Checkpoint> {
+    let mut checkpoint = Checkpoint::open(folder)?;
+    if hub::is_name(name) && !scope.base.join(name).is_dir() {
+        checkpoint.base_name = name.into();
+    }
+    Ok(checkpoint)
 }
 
 impl fmt::Display for Model {
@@ -142,8 +173,9 @@ impl fmt::Display for Model {
         let millions = architecture.parameters() as f64 / 1e6;
         write!(
             f,
-            "{}: {}, {millions:.1}M parameters, context {}",
+            "{}: {}{}, {millions:.1}M parameters, context {}",
             self.name,
+            if self.checkpoint.has_adapter() { "an adapter on " } else { "" },
             architecture.family,
             self.context()
         )

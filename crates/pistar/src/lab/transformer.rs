@@ -40,7 +40,13 @@ impl<B: Backend> Transformer<B> {
         let architecture =
             Architecture::small_llama(shape.tokens(), WIDTH, LAYERS, shape.prompt_length() + shape.length);
         let end_tokens = Vec::from_iter(shape.end_token());
-        let mut fitted = CausalModel::random(&engine.backend, architecture, engine.limits, end_tokens, seed)?;
+        let mut fitted = CausalModel::random(
+            &engine.loader.backend,
+            architecture,
+            engine.loader.limits,
+            end_tokens,
+            seed,
+        )?;
 
         let mut sft =
             Sft { policy: &mut fitted, sequences: &language.corpus(CORPUS_ROWS_PER_PROMPT), held_out: &[] };

@@ -125,7 +125,7 @@ fn remove(path: &Path) -> Result<()> {
     }
 }
 
-pub(super) fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> anyhow::Error {
+pub fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> anyhow::Error {
     let remedy = "check the folder's permissions and the free disk space";
     move |cause| anyhow!("can't write {}: {cause}\nhint: {remedy}", path.display())
 }

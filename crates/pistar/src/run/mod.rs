@@ -14,6 +14,7 @@ use pistar_methods::{Method, Plan, RunState, Sample, Solo};
 use pistar_model::CausalModel;
 use serde_json::{Value, json};
 
+pub use self::folder::cannot_write;
 use self::folder::{Folder, Log};
 use self::monitor::{History, Monitor};
 pub use self::record::Record;

@@ -13,8 +13,9 @@ use super::folder::cannot_write;
 
 pub const RECORD: &str = "run.json";
 const FORMAT_VERSION: u64 = 1;
-/// Settings that don't change the model.
-const INCIDENTAL: [&str; 4] = ["output", "overwrite", "profile", "threads"];
+/// Settings that don't change the model, beyond rounding.
+const INCIDENTAL: [&str; 7] =
+    ["output", "overwrite", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {

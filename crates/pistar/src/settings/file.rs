@@ -13,6 +13,9 @@ use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
 
 use super::flags::names;
 
+/// The settings that may have several values.
+const LISTS: [&str; 2] = ["reward", "lora_target_modules"];
+
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let shown = path.display();
     let bytes =
@@ -50,16 +53,16 @@ impl<'de> Visitor<'de> for Keys {
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
         #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected a reward, or a list of them")]
-        enum Rewards {
+        #[serde(untagged, expecting = "expected a name, or a list of them")]
+        enum Values {
             One(Option<String>),
             Several(Vec<String>),
         }
         while let Some(key) = map.next_key::<String>()? {
-            let values = if key == "reward" { map.next_value()? } else { Rewards::One(map.next_value()?) };
-            self.0.push(match values {
-                Rewards::One(value) => (key, Vec::from_iter(value)),
-                Rewards::Several(values) => (key, values),
+            let may_be_list = LISTS.contains(&key.to_lowercase().replace('-', "_").as_str());
+            self.0.push(match if may_be_list { map.next_value()? } else { Values::One(map.next_value()?) } {
+                Values::One(value) => (key, Vec::from_iter(value)),
+                Values::Several(values) => (key, values),
             });
         }
         Ok(self)

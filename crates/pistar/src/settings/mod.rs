@@ -1,6 +1,7 @@
 //! The settings that several commands share. One field defines a setting's flag, its key in a file, its
 //! help and its entry in run.json.
 
+mod adapter;
 pub mod file;
 pub mod flags;
 
@@ -14,6 +15,7 @@ use pistar_methods::grpo::{self, KlPenalty};
 use pistar_methods::{Decay, Length, Plan, Sampling, Schedule};
 use serde::Serialize;
 
+use self::adapter::Peft;
 use crate::machine::Machine;
 
 /// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
@@ -28,6 +30,9 @@ pub struct Common {
     #[command(flatten)]
     #[serde(flatten)]
     pub training: Loop,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub peft: Peft,
     #[command(flatten)]
     #[serde(flatten)]
     pub machine: Machine,
@@ -116,6 +121,9 @@ pub struct Loop {
     /// Shuffle the rows in each epoch
     #[arg(long, default_value = "true")]
     pub shuffle_dataset: bool,
+    /// Run each layer again in the backward pass: a third more arithmetic, in much less memory
+    #[arg(long)]
+    pub gradient_checkpointing: bool,
     /// The same seed and settings give the same model
     #[arg(long, default_value = "42", value_name = "N")]
     pub seed: u64,

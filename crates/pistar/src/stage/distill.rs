@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::Work;
 use crate::input::{Intake, Model};
-use crate::machine::Engine;
 use crate::settings::{Common, Rollouts};
 
 #[derive(Args, Clone, Serialize)]
@@ -50,15 +49,15 @@ impl Flags {
         Ok(settings)
     }
 
-    pub(super) fn prepare<B: Backend>(&self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
         let settings = self.resolve()?;
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let teacher = intake.model("teacher", &self.teacher)?.for_language()?;
         check_teacher(&teacher, &model, settings.estimate, prompts.longest)?;
-        intake.reserve(&teacher, Role::Frozen, prompts.longest);
+        intake.reserve(&teacher, Role::Frozen, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let mut policy = engine.language_model(&model, Role::Trained)?;
             let mut distill = Distill {
                 policy: &mut policy,

@@ -10,7 +10,6 @@ use serde::Serialize;
 
 use super::Work;
 use crate::input::Intake;
-use crate::machine::Engine;
 use crate::settings::Common;
 
 #[derive(Args, Clone, Serialize)]
@@ -54,16 +53,16 @@ impl Flags {
         Ok(settings)
     }
 
-    pub(super) fn prepare<B: Backend>(&self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
         let settings = self.resolve()?;
         let rows = intake.rows()?;
         let model = intake.policy()?;
         let data = intake.encode(&rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Cut))?;
-        intake.reserve(&model, Role::Trained, data.longest);
-        intake.reserve(&model, Role::Frozen, data.longest);
+        intake.reserve(&model, Role::Trained, data.longest)?;
+        intake.reserve(&model, Role::Frozen, data.longest)?;
         intake.aim = Some(settings.aim());
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let mut policy = engine.language_model(&model, Role::Trained)?;
             let reference = &engine.language_model(&model, Role::Frozen)?;
             let (pairs, held_out) = (&data.training, &data.held_out);

@@ -11,7 +11,6 @@ use serde::Serialize;
 
 use super::Work;
 use crate::input::Intake;
-use crate::machine::Engine;
 use crate::settings::{Common, Kl, Objective, Rollouts};
 
 pub const RLOO: Baseline = Baseline::LeaveOneOut;
@@ -93,24 +92,19 @@ impl Flags {
         Ok(settings)
     }
 
-    pub(super) fn prepare<B: Backend>(
-        &mut self,
-        baseline: Baseline,
-        engine: Engine<B>,
-        intake: &mut Intake,
-    ) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&mut self, baseline: Baseline, intake: &mut Intake) -> Result<Work<B>> {
         let settings = self.resolve(baseline)?;
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let source = intake.reward(&self.objective.reward, &prompts)?;
-        intake.reserve(&model, Role::Frozen, prompts.longest);
+        intake.reserve(&model, Role::Frozen, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let mut policy = engine.language_model(&model, Role::Trained)?;
             let mut grpo = Grpo {
                 policy: &mut policy,
                 reference: &engine.language_model(&model, Role::Frozen)?,
-                reward: &*source.load(&engine, &prompts)?,
+                reward: &*source.load(engine, &prompts)?,
                 prompts: &prompts.training,
                 held_out: &prompts.held_out,
                 settings,

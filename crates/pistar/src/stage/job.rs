@@ -7,7 +7,7 @@ use pistar_kernels::Backend;
 
 use super::{Training, Work};
 use crate::input::{Intake, Scope};
-use crate::machine::{Engine, Machine, Memory, Task};
+use crate::machine::{Engine, Machine, Task};
 use crate::run::{Record, Run};
 use crate::terminal::note;
 
@@ -19,7 +19,8 @@ pub struct Job {
 /// A stage that could start.
 pub struct Checked {
     pub record: Record,
-    pub memory: Memory,
+    /// Whether it would fit, which matters only if it has to be trained.
+    pub memory: Result<String>,
     /// The folder of the model that it starts from.
     pub origin: PathBuf,
 }
@@ -38,40 +39,50 @@ impl Job {
         self.training.common().machine.clone().run(Train(self))
     }
 
-    fn prepare<B: Backend>(&mut self, engine: Engine<B>) -> Result<(Record, Intake, Work)> {
-        let mut intake = Intake::new(self.scope.clone(), &self.training.common().files, engine.limits);
-        let work = self.training.prepare(engine, &mut intake)?;
+    fn prepare<B: Backend>(&mut self, engine: &mut Engine<B>) -> Result<(Checked, Intake, Work<B>)> {
+        let common = self.training.common();
+        engine.loader.lora = common.peft.lora(common.training.seed);
+        engine.loader.limits.gradient_checkpointing = common.training.gradient_checkpointing;
+        let mut intake = Intake::new(self.scope.clone(), &common.files, engine.loader.lora.clone());
+        let work = self.training.prepare(&mut intake)?;
+        let memory = engine.fit(&intake.memory);
+
         let mut record = Record::new(self.training.method(), &self.training, intake.fingerprints.clone())?;
         record.settings.insert("max_length".into(), intake.max_length.into());
         record.settings.insert("threads".into(), rayon::current_num_threads().into());
-        Ok((record, intake, work))
+        record.settings.insert("token_budget".into(), engine.loader.limits.token_budget.into());
+        Ok((Checked { record, memory, origin: intake.origin.clone() }, intake, work))
     }
 }
 
 impl Task for Check {
     type Output = Checked;
 
-    fn run<B: Backend>(mut self, engine: Engine<B>) -> Result<Checked> {
-        let (record, intake, _) = self.0.prepare(engine)?;
-        Ok(Checked { record, memory: intake.memory, origin: intake.origin })
+    fn run<B: Backend>(mut self, mut engine: Engine<B>) -> Result<Checked> {
+        Ok(self.0.prepare(&mut engine)?.0)
     }
 }
 
 impl Task for Train {
     type Output = ();
 
-    fn run<B: Backend>(mut self, engine: Engine<B>) -> Result<()> {
-        let device = engine.device.clone();
-        let (record, intake, work) = self.0.prepare(engine)?;
-        let memory = intake.memory.check()?;
+    fn run<B: Backend>(mut self, mut engine: Engine<B>) -> Result<()> {
+        let (Checked { record, memory, .. }, intake, work) = self.0.prepare(&mut engine)?;
+        let memory = memory?;
         let mut run = Run::start(self.0.training.common(), record)?;
 
         intake.notes.iter().for_each(|(label, text)| note(label, text));
-        note("device", device);
+        if engine.loader.lora.is_some() {
+            note(
+                "LoRA",
+                format_args!("{:.2}M weights are trained", intake.memory.trained_weights() as f64 / 1e6),
+            );
+        }
+        note("device", &engine.device);
         note("memory", memory);
         intake.aim.iter().for_each(|aim| note(self.0.training.method(), aim));
 
-        let outcome = work(&mut run);
+        let outcome = work(&engine, &mut run);
         run.end(outcome)
     }
 }

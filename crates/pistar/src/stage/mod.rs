@@ -70,7 +70,7 @@ pub enum MethodSettings {
 }
 
 /// The long part of a stage, with all that can be refused behind it.
-type Work = Box<dyn FnOnce(&mut Run) -> Result<()>>;
+type Work<B> = Box<dyn FnOnce(&Engine<B>, &mut Run) -> Result<()>>;
 
 /// What `pistar METHOD --config FILE` would train with. The file need name no model, data or output.
 pub fn method_settings(method: &str, config: Option<&Path>) -> Result<(MethodSettings, Plan)> {
@@ -143,16 +143,16 @@ impl Training {
         })
     }
 
-    fn prepare<B: Backend>(&mut self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    fn prepare<B: Backend>(&mut self, intake: &mut Intake) -> Result<Work<B>> {
         match self {
-            Self::Sft(flags) => flags.prepare(engine, intake),
-            Self::Reward(flags) => flags.prepare(engine, intake),
-            Self::Ppo(flags) => flags.prepare(engine, intake),
-            Self::Dpo(flags) => flags.prepare(engine, intake),
-            Self::Rloo(flags) => flags.prepare(grpo::RLOO, engine, intake),
-            Self::Grpo(flags) => flags.prepare(grpo::GRPO, engine, intake),
-            Self::Rft(flags) => flags.prepare(engine, intake),
-            Self::Distill(flags) => flags.prepare(engine, intake),
+            Self::Sft(flags) => flags.prepare(intake),
+            Self::Reward(flags) => flags.prepare(intake),
+            Self::Ppo(flags) => flags.prepare(intake),
+            Self::Dpo(flags) => flags.prepare(intake),
+            Self::Rloo(flags) => flags.prepare(grpo::RLOO, intake),
+            Self::Grpo(flags) => flags.prepare(grpo::GRPO, intake),
+            Self::Rft(flags) => flags.prepare(intake),
+            Self::Distill(flags) => flags.prepare(intake),
         }
     }
 

@@ -13,7 +13,6 @@ use serde::Serialize;
 
 use super::Work;
 use crate::input::{Intake, Model};
-use crate::machine::Engine;
 use crate::reward::Source;
 use crate::settings::{Common, Kl, Objective, Rollouts, unless_zero};
 
@@ -116,7 +115,7 @@ impl Flags {
         Ok(settings)
     }
 
-    pub(super) fn prepare<B: Backend>(&mut self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&mut self, intake: &mut Intake) -> Result<Work<B>> {
         let settings = self.resolve()?;
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let text =
@@ -125,13 +124,13 @@ impl Flags {
         let start = critic_start(&source, &model, prompts.longest);
         let described = start.map_or("the policy, with a zero head", |_| "the reward model");
         intake.notes.push(("critic", format!("starts as {described}")));
-        intake.reserve(start.unwrap_or(&model), Role::Trained, prompts.longest);
-        intake.reserve(&model, Role::Frozen, prompts.longest);
+        intake.reserve(start.unwrap_or(&model), Role::Trained, prompts.longest)?;
+        intake.reserve(&model, Role::Frozen, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let mut policy = engine.language_model(&model, Role::Trained)?;
-            let reward = source.load(&engine, &prompts)?;
+            let reward = source.load(engine, &prompts)?;
             let mut critic = match critic_start(&source, &model, prompts.longest) {
                 Some(scorer) => engine
                     .scalar_model(scorer, Role::Trained, ScoreHead::Stored)?

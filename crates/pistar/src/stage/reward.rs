@@ -11,7 +11,6 @@ use serde_json::json;
 
 use super::Work;
 use crate::input::{Head, Intake};
-use crate::machine::Engine;
 use crate::run::Run;
 use crate::settings::Common;
 use crate::terminal::note;
@@ -24,16 +23,16 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub(super) fn prepare<B: Backend>(&self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
         let rows = intake.rows()?;
         let model = intake.backbone()?;
         model.tokenizer.scorer_pad()?;
         let data = intake.encode(&rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Drop))?;
-        intake.reserve(&model, Role::Trained, data.longest);
+        intake.reserve(&model, Role::Trained, data.longest)?;
         intake.aim = Some(reward_model::aim());
         let seed = self.common.training.seed;
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let head = if model.head == Head::SCORE { ScoreHead::Stored } else { ScoreHead::Random { seed } };
             let mut scorer = engine.scalar_model(&model, Role::Trained, head)?;
             run.train(&mut RewardModel {
@@ -52,7 +51,7 @@ impl Flags {
             note("scores", format_args!("mean {:.3}, spread {:.3}", statistics.mean, statistics.spread));
             run.save(|folder, dtype| {
                 let pad = model.tokenizer.save_for_scorer(folder)?;
-                Ok(scorer.save(folder, dtype, statistics, pad)?)
+                Ok(scorer.save(folder, dtype, Some(statistics), Some(pad))?)
             })
         }))
     }

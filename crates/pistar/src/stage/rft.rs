@@ -13,7 +13,6 @@ use serde_json::json;
 
 use super::Work;
 use crate::input::{Intake, Prompts};
-use crate::machine::Engine;
 use crate::reward;
 use crate::run::Run;
 use crate::settings::{Common, Objective, Rollouts};
@@ -57,16 +56,16 @@ impl Flags {
         Ok(settings)
     }
 
-    pub(super) fn prepare<B: Backend>(&self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
         let (settings, seed) = (self.resolve()?, self.common.training.seed);
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let source = intake.reward(&self.objective.reward, &prompts)?;
-        intake.reserve(&model, Role::Frozen, prompts.longest);
+        intake.reserve(&model, Role::Frozen, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let reference = &engine.language_model(&model, Role::Frozen)?;
-            let reward = &*source.load(&engine, &prompts)?;
+            let reward = &*source.load(engine, &prompts)?;
             let proposals = prompts.training.len().saturating_mul(settings.proposals_per_prompt);
             let mut progress = Progress::new("samples", proposals as u64);
             let collection =

@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::Work;
 use crate::input::Intake;
-use crate::machine::Engine;
 use crate::settings::Common;
 
 #[derive(Args, Clone, Serialize)]
@@ -20,14 +19,14 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub(super) fn prepare<B: Backend>(&self, engine: Engine<B>, intake: &mut Intake) -> Result<Work> {
+    pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
         let rows = intake.rows()?;
         let model = intake.policy()?;
         let data = intake.encode(&rows, &model, |encoder, rows| encoder.sequences(rows))?;
-        intake.reserve(&model, Role::Trained, data.longest);
+        intake.reserve(&model, Role::Trained, data.longest)?;
         intake.aim = Some(sft::aim());
 
-        Ok(Box::new(move |run| {
+        Ok(Box::new(move |engine, run| {
             let mut policy = engine.language_model(&model, Role::Trained)?;
             run.train(&mut Sft { policy: &mut policy, sequences: &data.training, held_out: &data.held_out })?;
             run.save_policy(&policy, &model.tokenizer)

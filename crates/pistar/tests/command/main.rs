@@ -1,5 +1,6 @@
 //! End-to-end tests, through the binary, on tiny random models.
 
+mod adapters;
 mod hub;
 mod inference;
 mod recipes;

@@ -58,8 +58,16 @@ fn rows_are_gathered_scattered_and_summed() {
         let (mut target, mut sum) = (upload(&cpu, &table), cpu.zeros(Shape::new(1, 301)).unwrap());
         cpu.scatter_add(&upload(&cpu, &source), &rows, &mut target).unwrap();
         assert_matches(&cpu, &target, &scattered, 0.0);
-        cpu.add(&upload(&cpu, &table), &mut target).unwrap();
-        assert_matches(&cpu, &target, &plain::add(&scattered, &table), 0.0);
+        let mut doubled = upload(&cpu, &table);
+        cpu.add(&cpu.columns(&doubled, 0.5, 7..40).unwrap(), 2.0, 7, &mut doubled).unwrap();
+        let double =
+            |(column, value): (usize, &f64)| if (7..40).contains(&column) { 2.0 * value } else { *value };
+        assert_matches(
+            &cpu,
+            &doubled,
+            &table.iter().map(|row| row.iter().enumerate().map(double).collect()).collect(),
+            0.0,
+        );
         cpu.add_row_sum(&upload(&cpu, &source), &mut sum).unwrap();
         assert_matches(&cpu, &sum, &plain::linear(&vec![vec![1.0; 200]], &plain::transposed(&source)), 0.0);
     }
@@ -80,7 +88,7 @@ fn norms() {
             assert_matches(&cpu, &cpu.norm(norm, &x, &w, Some(&b)).unwrap(), &expected, 1e-5);
 
             let (mut dx, mut dw) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(w.shape).unwrap());
-            cpu.norm_backward(norm, &dy, &x, &w, &mut dx, &mut dw).unwrap();
+            cpu.norm_backward(norm, &dy, &x, &w, &mut dx, Some(&mut dw)).unwrap();
             assert_gradient(&cpu, &dx, &input, &d_output, |input| plain::norm(norm, input, &weight[0]));
             assert_gradient(&cpu, &dw, &weight, &d_output, |weight| plain::norm(norm, &input, &weight[0]));
         }
@@ -213,7 +221,7 @@ fn the_number_of_threads_changes_no_byte() {
             let (d_normed, mut dw) = (cpu.linear_input_gradient(&d_qkv, &w).unwrap(), None);
             cpu.linear_weight_gradient(&d_qkv, &x, &mut dw).unwrap();
             let (mut dx, mut d_gain) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(gain.shape).unwrap());
-            cpu.norm_backward(norm, &d_normed, &x, &gain, &mut dx, &mut d_gain).unwrap();
+            cpu.norm_backward(norm, &d_normed, &x, &gain, &mut dx, Some(&mut d_gain)).unwrap();
             let squares = cpu.sum_of_squares(&[&dx, &d_qkv]).unwrap();
             ([dx, d_gain, dw.unwrap()].map(|buffer| cpu.download(&buffer).unwrap()), squares)
         })

@@ -1,0 +1,144 @@
+//! From checkpoints to models. Frozen weights that several models have in common are held once.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use pistar_kernels::{Backend, DType};
+use pistar_methods::Token;
+
+use crate::blueprint::{Blueprint, Head, Tensor, TensorId};
+use crate::checkpoint::Adapting;
+use crate::parameters::{Parameters, Weight, initial_values};
+use crate::transformer::Transformer;
+use crate::{CausalModel, Checkpoint, Error, HeadKind, Limits, Lora, Result, Role, ScalarModel, ScoreHead};
+
+/// By base model and tensor name.
+type SharedWeights<B> = HashMap<(PathBuf, String), Weak<<B as Backend>::Buffer>>;
+
+#[derive(Clone)]
+pub struct Loader<B: Backend> {
+    pub backend: B,
+    pub limits: Limits,
+    /// With this, training changes an adapter: the checkpoint's own, or else a new one. Without it, training
+    /// changes every weight, and a checkpoint's adapter is merged in first.
+    pub lora: Option<Lora>,
+    shared: Arc<Mutex<SharedWeights<B>>>,
+}
+
+impl<B: Backend> Loader<B> {
+    pub fn new(backend: B, limits: Limits) -> Self {
+        Self { backend, limits, lora: None, shared: Arc::default() }
+    }
+
+    pub fn language_model(
+        &self,
+        checkpoint: &Checkpoint,
+        role: Role,
+        end_tokens: Vec<Token>,
+    ) -> Result<CausalModel<B>> {
+        if checkpoint.config.head != HeadKind::Language {
+            return Err(Error::NotALanguageModel { folder: checkpoint.folder.clone() });
+        }
+        let transformer = self.transformer(checkpoint, role, Head::Vocabulary, ScoreHead::Stored)?;
+        Ok(CausalModel { transformer, end_tokens, generation_config: checkpoint.config.generation.clone() })
+    }
+
+    pub fn scalar_model(
+        &self,
+        checkpoint: &Checkpoint,
+        role: Role,
+        head: ScoreHead,
+    ) -> Result<ScalarModel<B>> {
+        if head == ScoreHead::Stored && checkpoint.config.head != (HeadKind::Classifier { labels: 1 }) {
+            return Err(Error::NotARewardModel { folder: checkpoint.folder.clone() });
+        }
+        Ok(ScalarModel {
+            transformer: self.transformer(checkpoint, role, Head::Score, head)?,
+            value_offset: 0.0,
+        })
+    }
+
+    fn transformer(
+        &self,
+        checkpoint: &Checkpoint,
+        role: Role,
+        head: Head,
+        start: ScoreHead,
+    ) -> Result<Transformer<B>> {
+        let blueprint = checkpoint.blueprint_for(role, self.lora.as_ref(), head)?;
+        let adapting = if blueprint.adapter.is_some() { Adapting::Apart } else { Adapting::Merged };
+        let new_adapter = self.lora.as_ref().filter(|_| !checkpoint.has_adapter());
+
+        let weight = |id: TensorId, tensor: &Tensor, blueprint: &Blueprint| {
+            let new_values = match new_adapter {
+                _ if id == blueprint.head.weight => start.values(id, tensor),
+                Some(lora) if tensor.in_adapter => Some(initial_values(id, tensor, 0.0, lora.seed)),
+                _ => None,
+            };
+            let role = blueprint.role_of(id, role);
+            let read = || Weight::new(&self.backend, tensor, role, checkpoint.read(tensor, adapting)?);
+            match new_values {
+                Some(values) => Weight::new(&self.backend, tensor, role, (values, DType::F32)),
+                None if role == Role::Frozen && !tensor.in_adapter => self.share(checkpoint, tensor, read),
+                None => read(),
+            }
+        };
+        let parameters = Parameters::new(&self.backend, blueprint, weight)?;
+        Ok(Transformer {
+            architecture: checkpoint.config.architecture.clone(),
+            parameters,
+            limits: self.limits,
+        })
+    }
+
+    fn share(
+        &self,
+        checkpoint: &Checkpoint,
+        tensor: &Tensor,
+        read: impl Fn() -> Result<Weight<B>>,
+    ) -> Result<Weight<B>> {
+        let key = (checkpoint.base.clone(), tensor.parts[0].name.clone());
+        let shared = || self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(buffer) = shared().get(&key).and_then(Weak::upgrade) {
+            return Ok(Weight::Frozen(buffer));
+        }
+        let weight = read()?;
+        if let Weight::Frozen(buffer) = &weight {
+            shared().insert(key, Arc::downgrade(buffer));
+        }
+        Ok(weight)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use pistar_kernels::Cpu;
+
+    use super::*;
+    use crate::{AdapterConfig, LoraTargets};
+
+    #[test]
+    fn ppos_four_models_hold_one_backbone() {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+        let base = || Checkpoint::open(&fixtures.join("llama")).unwrap();
+        let adapter = AdapterConfig::read(&fixtures.join("lora/llama-reward")).unwrap().unwrap();
+        let (policy, reward) = (base(), base().with_adapter(adapter).unwrap());
+        let lora = Lora { rank: 2, alpha: 4.0, targets: LoraTargets::AllLinear, seed: 0 };
+        let loader = Loader { lora: Some(lora), ..Loader::new(Cpu::new(), Limits::default()) };
+
+        let roles = [Role::Trained, Role::Frozen];
+        let language = roles.map(|role| loader.language_model(&policy, role, vec![]).unwrap().transformer);
+        let scalar =
+            roles.map(|role| loader.scalar_model(&reward, role, ScoreHead::Stored).unwrap().transformer);
+        let backbone = |model: &Transformer<Cpu>| -> Vec<*const <Cpu as Backend>::Buffer> {
+            let (parameters, blueprint) = (&model.parameters, &model.parameters.blueprint);
+            let ids = (0..blueprint.head.weight.0).filter(|&id| !blueprint.tensors[id].in_adapter);
+            ids.map(|id| std::ptr::from_ref(parameters.weight(TensorId(id)))).collect()
+        };
+        assert_eq!(backbone(&language[0]).len(), 14);
+        assert!(language.iter().chain(&scalar).all(|model| backbone(model) == backbone(&language[0])));
+    }
+}

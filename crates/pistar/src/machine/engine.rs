@@ -1,0 +1,124 @@
+//! A back end that models are loaded onto, within the memory that there is.
+
+use std::num::NonZero;
+
+use anyhow::{Result, ensure};
+use indicatif::DecimalBytes;
+use pistar_kernels::Backend;
+use pistar_model::memory::Footprint;
+use pistar_model::{CausalModel, Limits, Loader, Role, ScalarModel, ScoreHead};
+
+use crate::input::Model;
+
+/// Below this, a micro-batch spends more time reading weights than using them.
+const SMALLEST_CHOSEN_BUDGET: usize = 128;
+
+pub struct Engine<B: Backend> {
+    pub loader: Loader<B>,
+    /// In words.
+    pub device: String,
+    /// Whether the token budget is the user's, and so not to be changed.
+    is_budget_given: bool,
+}
+
+impl<B: Backend> Engine<B> {
+    pub fn new(backend: B, device: String, token_budget: Option<NonZero<usize>>) -> Self {
+        let usual = Limits::default();
+        let limits = Limits { token_budget: token_budget.map_or(usual.token_budget, NonZero::get), ..usual };
+        Self { loader: Loader::new(backend, limits), device, is_budget_given: token_budget.is_some() }
+    }
+
+    pub fn language_model(&self, model: &Model, role: Role) -> Result<CausalModel<B>> {
+        Ok(self.loader.language_model(&model.checkpoint, role, model.end_tokens())?)
+    }
+
+    pub fn scalar_model(&self, model: &Model, role: Role, head: ScoreHead) -> Result<ScalarModel<B>> {
+        Ok(self.loader.scalar_model(&model.checkpoint, role, head)?)
+    }
+
+    /// Lowers the token budget until the models fit, and says how well they do. Refuses them if they can't.
+    pub fn fit(&mut self, footprint: &Footprint) -> Result<String> {
+        self.fit_within(footprint, available_memory())
+    }
+
+    fn fit_within(&mut self, footprint: &Footprint, available: u64) -> Result<String> {
+        let limits = &mut self.loader.limits;
+        while !self.is_budget_given
+            && limits.token_budget > SMALLEST_CHOSEN_BUDGET
+            && footprint.peak(*limits) > available
+        {
+            limits.token_budget /= 2;
+        }
+
+        let (needed, weights_fit, trains) =
+            (footprint.peak(*limits), footprint.resident() < available, footprint.trained_weights() > 0);
+        let remedies = [
+            (trains && self.loader.lora.is_none(), "--use-peft"),
+            (weights_fit && trains && !self.loader.limits.gradient_checkpointing, "--gradient-checkpointing"),
+            (weights_fit && self.is_budget_given, "a lower --token-budget"),
+            (weights_fit, "a lower --max-length or --max-completion-length"),
+            (true, "a smaller model"),
+        ];
+        let remedies: Vec<&str> =
+            remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect();
+        let [total, resident, free] = [needed, footprint.resident(), available].map(DecimalBytes);
+        ensure!(
+            needed <= available,
+            "this needs about {total} of memory, {resident} of it for weights and optimiser state, \
+             and {free} is available\nhint: try {}",
+            remedies.join(", or ")
+        );
+        Ok(format!(
+            "about {total} at {} tokens a micro-batch, of {free} available",
+            self.loader.limits.token_budget
+        ))
+    }
+}
+
+fn available_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    if system.total_memory() == 0 {
+        return u64::MAX;
+    }
+    // A container's own count of free memory leaves out cached files, which the kernel gives back.
+    let container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    system.available_memory().min(container.unwrap_or(u64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use pistar_kernels::Cpu;
+    use pistar_model::Checkpoint;
+
+    use super::*;
+
+    #[test]
+    fn the_token_budget_falls_until_the_run_fits() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/fixtures/gpt2");
+        let mut footprint = Footprint::default();
+        footprint.add(&Checkpoint::open(&folder).unwrap(), Role::Trained, None, 8).unwrap();
+        let room_for_300 = footprint.peak(Limits { token_budget: 300, ..Limits::default() });
+        let fit = |budget, available| {
+            let mut engine = Engine::new(Cpu::new(), String::new(), NonZero::new(budget));
+            engine
+                .fit_within(&footprint, available)
+                .map(|_| engine.loader.limits.token_budget)
+                .map_err(|error| error.to_string())
+        };
+
+        assert_eq!((fit(0, u64::MAX), fit(0, room_for_300)), (Ok(1024), Ok(256)));
+        assert!(
+            fit(512, room_for_300)
+                .unwrap_err()
+                .contains("--gradient-checkpointing, or a lower --token-budget")
+        );
+        assert!(
+            fit(0, footprint.resident() - 1)
+                .unwrap_err()
+                .ends_with("hint: try --use-peft, or a smaller model")
+        );
+    }
+}
