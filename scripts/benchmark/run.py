@@ -9,6 +9,7 @@ The first run installs PyTorch and TRL, several gigabytes, into ~/.cache/pistar/
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -31,32 +32,35 @@ RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 class Cost:
     seconds_per_step: float
     peak_gib: float
+    share_of_peak_flops: float  # from pistar's profile; 0 for TRL
 
 
 def flags(**settings: object) -> list[str]:
     return [part for name, value in settings.items() for part in (f"--{name.replace('_', '-')}", str(value))]
 
 
-def run_for_peak_bytes(command: Sequence[str], variables: dict[str, str]) -> int:
+def run(command: Sequence[str], variables: dict[str, str]) -> tuple[int, str]:
+    """The peak resident bytes, and the end of the output."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | variables)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        tail = log.read().decode(errors="replace")[-3000:]
         if process.returncode != 0:
-            log.seek(0)
-            tail = log.read().decode(errors="replace")[-3000:]
             raise SystemExit(f"{tail}\nerror: `{' '.join(command)}` ended with status {process.returncode}")
-    return usage.ru_maxrss * RSS_UNIT
+    return usage.ru_maxrss * RSS_UNIT, tail
 
 
 def measure(command: Sequence[str], variables: dict[str, str], steps: int, output: Path) -> Cost:
-    peak = run_for_peak_bytes([*command, *flags(output=output)], variables)
+    peak, tail = run([*command, *flags(output=output)], variables)
     records = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
     times = [record["step_time"] for record in records if "step_time" in record]
     shutil.rmtree(output)
     if len(times) != steps:
         raise SystemExit(f"error: `{' '.join(command)}` took {len(times)} steps, not {steps}")
-    return Cost(mean(times[WARM_UP_STEPS:]), peak / 2**30)
+    share = re.search(r"(\d+)% of the peak", tail)
+    return Cost(mean(times[WARM_UP_STEPS:]), peak / 2**30, int(share[1]) / 100 if share else 0.0)
 
 
 def pistar_command(workload: Workload, data: Path, options: argparse.Namespace) -> list[str]:
@@ -80,7 +84,7 @@ def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path
     # TRL's reward model is the backbone with a fresh head; one step of training makes the like.
     stage, folder = WORKLOADS["reward"], scratch / "reward-model"
     pairs = write_rows(PAIRS, stage.batch, options.data, scratch / "pairs.jsonl")
-    run_for_peak_bytes(pistar_command(stage, pairs, options) + flags(max_steps=1, output=folder), {})
+    run(pistar_command(stage, pairs, options) + flags(max_steps=1, output=folder), {})
     return flags(reward=folder)
 
 
@@ -90,7 +94,7 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
     variables = TRL_VARIABLES | trl_environment.variables_for(python, workload.trl_version)
     theirs = [str(python), str(HERE / "trl_side.py"), workload.method]
     theirs += flags(model=options.model, data=data, micro_batch=micro_batch)
-    ours = pistar_command(workload, data, options) + flags(max_steps=workload.steps)
+    ours = pistar_command(workload, data, options) + flags(max_steps=workload.steps, profile="true")
     ours += pistar_reward(workload, options, scratch)
 
     rounds = []
@@ -102,7 +106,7 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
         print(f"{workload.method}, round {number} of {options.runs}: {times} a step", file=sys.stderr)
 
     def medians(costs: list[Cost]) -> dict[str, float]:
-        return asdict(Cost(median(c.seconds_per_step for c in costs), median(c.peak_gib for c in costs)))
+        return {field: median(asdict(cost)[field] for cost in costs) for field in asdict(costs[0])}
 
     return {
         "trl": {
@@ -119,12 +123,14 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
 
 def print_table(results: dict[str, dict[str, Any]]) -> None:
     rows = [["Workload", "TRL, s a step", "pistar, s a step", "Speed", "TRL, GiB", "pistar, GiB", "Memory"]]
+    rows[0].append("Of FMA peak")
     for name, result in results.items():
         seconds = [f"{result[side]['seconds_per_step']:.2f}" for side in ("trl", "pistar")]
         memory = [f"{result[side]['peak_gib']:.2f}" for side in ("trl", "pistar")]
         rows.append(
             [name, *seconds, f"{result['speed_ratio']:.2f}x", *memory, f"{result['memory_ratio']:.0%}"]
         )
+        rows[-1].append(f"{result['pistar']['share_of_peak_flops']:.0%}")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))

@@ -9,6 +9,7 @@ mod linear;
 mod matmul;
 mod norm;
 mod optimizer;
+mod peak;
 mod rotary;
 mod rows;
 mod sample;
@@ -53,6 +54,11 @@ impl Cpu {
 
     pub fn instructions(&self) -> Instructions {
         self.instructions
+    }
+
+    /// Measures the floating-point operations a second of multiply-adds that never leave the registers.
+    pub fn peak_flops(&self) -> f64 {
+        peak::flops(self.isa)
     }
 }
 

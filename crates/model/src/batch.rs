@@ -2,7 +2,7 @@
 
 use pistar_methods::{Pair, PerToken, Place, Sequence, Token};
 
-use crate::tree::{PrefixTree, shared_prefix};
+use crate::tree::{NodeCounter, PrefixTree};
 
 /// Where a model's output is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,26 +80,16 @@ impl<'a> Request<'a> {
     fn cut(self, token_budget: usize) -> Vec<Vec<usize>> {
         let mut firsts: Vec<usize> = (0..self.sequences.len()).step_by(self.together).collect();
         firsts.sort_by_key(|&first| self.input(first));
-        let new_nodes = |first: usize, mut previous: &'a [Token]| -> usize {
-            let inputs = (first..first + self.together).map(|index| self.input(index));
-            inputs
-                .map(|input| input.len() - shared_prefix(std::mem::replace(&mut previous, input), input))
-                .sum()
-        };
-
-        let (mut batches, mut nodes): (Vec<Vec<usize>>, usize) = (Vec::new(), 0);
+        let (mut batches, mut counter): (Vec<Vec<usize>>, _) = (Vec::new(), NodeCounter::default());
         for first in firsts {
             let members = first..first + self.together;
-            let added =
-                batches.last().and_then(|batch| batch.last()).map(|&last| new_nodes(first, self.input(last)));
-            match (batches.last_mut(), added) {
-                (Some(batch), Some(added)) if nodes + added <= token_budget => {
-                    batch.extend(members);
-                    nodes += added;
-                }
+            let inputs = || members.clone().map(|index| self.input(index));
+            match batches.last_mut() {
+                Some(batch) if counter.add(inputs()) <= token_budget => batch.extend(members),
                 _ => {
+                    counter = NodeCounter::default();
+                    counter.add(inputs());
                     batches.push(members.collect());
-                    nodes = new_nodes(first, &[]);
                 }
             }
         }
@@ -158,5 +148,17 @@ mod tests {
         assert_eq!(sizes(100), [36]);
         assert_eq!(sizes(20), [18, 18]);
         assert_eq!(sizes(1), [12; 8]);
+    }
+
+    #[test]
+    fn pairs_stay_together_and_pay_only_for_what_is_new() {
+        let sequences = [[1, 5], [9, 5], [2, 5], [9, 5], [3, 5], [9, 5]]
+            .map(|response| Sequence::from_response(&[0], &response));
+        let all: Vec<&Sequence> = sequences.iter().collect();
+        let sizes = |budget| -> Vec<(usize, usize)> {
+            let batches = Request::pairs(&all, Reading::Last).micro_batches(budget);
+            batches.map(|batch| (batch.tree.tokens.len(), batch.reads.len())).collect()
+        };
+        assert_eq!((sizes(9), sizes(8)), (vec![(9, 6)], vec![(7, 4), (5, 2)]));
     }
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use pistar_methods::Token;
 
 /// Sequences with each shared prefix stored once. Nodes are in depth-first order, so node q sees node k
@@ -34,6 +36,27 @@ impl PrefixTree {
             previous = sequence;
         }
         tree
+    }
+}
+
+/// The size of the tree that some sequences would make.
+#[derive(Default)]
+pub(crate) struct NodeCounter<'a> {
+    sequences: BTreeSet<&'a [Token]>,
+    nodes: usize,
+}
+
+impl<'a> NodeCounter<'a> {
+    /// Returns the number of nodes so far.
+    pub fn add(&mut self, sequences: impl Iterator<Item = &'a [Token]>) -> usize {
+        for sequence in sequences {
+            let before = self.sequences.range::<&[Token], _>(..sequence).next_back();
+            let after = self.sequences.range::<&[Token], _>(sequence..).next();
+            let shared = before.into_iter().chain(after).map(|other| shared_prefix(other, sequence)).max();
+            self.nodes += sequence.len() - shared.unwrap_or(0);
+            self.sequences.insert(sequence);
+        }
+        self.nodes
     }
 }
 

@@ -56,7 +56,7 @@ impl Experiments {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Lab")]
 // A whole language is one small prefix tree, which cutting would only repeat.
-#[command(mut_arg("token_budget", default("65536")))]
+#[command(mut_arg("token_budget", |flag| default("65536")(flag).help("Tokens in a micro-batch")))]
 struct Setup {
     /// A toy language's JSON file [default: the built-in one]
     #[arg(long, value_name = "FILE")]

@@ -89,21 +89,21 @@ impl Machine {
         if self.profile {
             profile::enable();
         }
-        let output = pool.install(|| match self.device {
+        pool.install(|| match self.device {
             Device::Auto | Device::Cpu => {
                 let cpu = self.instructions.cpu()?;
                 let device = format!("cpu, {} threads, {}", pool.current_num_threads(), cpu.instructions());
-                task.run(Engine::new(cpu, device, self.token_budget))
+                let output = task.run(Engine::new(cpu.clone(), device, self.token_budget))?;
+                if self.profile {
+                    print_profile(cpu.peak_flops());
+                }
+                Ok(output)
             }
-        })?;
-        if self.profile {
-            print_profile();
-        }
-        Ok(output)
+        })
     }
 }
 
-fn print_profile() {
+fn print_profile(peak_flops: f64) {
     let entries = profile::report();
     for (label, kind) in [("phases", profile::Kind::Phase), ("kernels", profile::Kind::Kernel)] {
         let mut entries = entries.iter().filter(|entry| entry.kind == kind).peekable();
@@ -116,5 +116,22 @@ fn print_profile() {
             let rate = if entry.flops > 0 { format!("{rate:.1}") } else { String::new() };
             note("", format_args!("{:28} {:9.3} {:9} {rate:>9}", entry.name, entry.seconds, entry.calls));
         }
+    }
+
+    let is_work = |entry: &&profile::Entry| {
+        entry.kind == profile::Kind::Phase && !["load", "save"].contains(&entry.name)
+    };
+    let seconds: f64 = entries.iter().filter(is_work).map(|entry| entry.seconds).sum();
+    let flops: u64 = entries.iter().map(|entry| entry.flops).sum();
+    if flops > 0 {
+        let (rate, peak) = (flops as f64 / seconds / 1e9, peak_flops / 1e9);
+        say("");
+        note(
+            "overall",
+            format_args!(
+                "{rate:.1} GFLOP/s in linear layers over all work, {:.0}% of the peak of {peak:.1}",
+                100.0 * rate / peak
+            ),
+        );
     }
 }
