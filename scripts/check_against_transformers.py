@@ -3,7 +3,8 @@
 
 With --model, compares the token ids and each trained token's log-probability, on demonstrations.
 With --reward, compares the rewards, on demonstrations or pairs.
-Fails if any id differs, or any number by more than 1e-3. Needs `pip install torch transformers`.
+Fails if any id differs, or any number by more than 1e-3. Needs `pip install torch transformers`, and
+`peft` for an adapter.
 """
 
 import argparse
@@ -59,6 +60,19 @@ def reward_differences(model: Any, tokenizer: Any, row: Row, scored: Row) -> lis
     ]
 
 
+def load(source: str, is_reward: bool) -> Any:
+    if not (Path(source) / "adapter_config.json").is_file():
+        kind = AutoModelForSequenceClassification if is_reward else AutoModelForCausalLM
+        return kind.from_pretrained(source, dtype=torch.float32).eval()
+    from peft import AutoPeftModelForCausalLM, AutoPeftModelForSequenceClassification
+
+    if not is_reward:
+        return AutoPeftModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+    pad = json.loads((Path(source) / "reward_config.json").read_text())["pad_token_id"]
+    kind = AutoPeftModelForSequenceClassification
+    return kind.from_pretrained(source, dtype=torch.float32, num_labels=1, pad_token_id=pad).eval()
+
+
 def pistar_scores(command: list[str], rows: list[Row]) -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch) / "rows.jsonl"
@@ -100,20 +114,10 @@ def main() -> None:
     options = parse_options()
     with options.data.open(encoding="utf-8-sig") as lines:
         rows = [json.loads(line) for line in itertools.islice(filter(str.strip, lines), options.rows)]
-    if options.model:
-        flag, source, kind, compare = "--model", options.model, AutoModelForCausalLM, log_prob_differences
-    else:
-        flag, source, kind, compare = (
-            "--reward",
-            options.reward,
-            AutoModelForSequenceClassification,
-            reward_differences,
-        )
+    flag, source = ("--model", options.model) if options.model else ("--reward", options.reward)
+    compare = log_prob_differences if options.model else reward_differences
     scores = pistar_scores([str(options.pistar.resolve()), "score", flag, source], rows)
-    model, tokenizer = (
-        kind.from_pretrained(source, dtype=torch.float32).eval(),
-        AutoTokenizer.from_pretrained(source),
-    )
+    model, tokenizer = load(source, is_reward=not options.model), AutoTokenizer.from_pretrained(source)
 
     differences = []
     for number, (row, scored) in enumerate(zip(rows, scores, strict=True), start=1):
