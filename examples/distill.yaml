@@ -35,3 +35,4 @@ stages:
     per_device_train_batch_size: 32
     max_steps: 24
     max_completion_length: 24
+    learning_rate: 5e-5

@@ -1,4 +1,4 @@
-//! The learning rate over a run, as transformers' schedulers define it.
+//! The learning rate over a run: a linear warm-up from zero, then a decay, each as in transformers.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decay {

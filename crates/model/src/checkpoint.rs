@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use pistar_kernels::DType;
 use rayon::prelude::*;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::blueprint::{Blueprint, Head, LORA_A, Part, SCORE, Tensor, TensorKind, transposed};
 use crate::config::read_json;
@@ -83,6 +84,11 @@ impl Checkpoint {
         }
     }
 
+    /// The names of the files that a sharded model's index lists.
+    pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
+        Ok(read_json::<Index>(&folder.join(INDEX))?.weight_map.into_values().collect())
+    }
+
     /// The files that hold the weights.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
@@ -90,6 +96,12 @@ impl Checkpoint {
 
     pub fn has_adapter(&self) -> bool {
         self.adapter.is_some()
+    }
+
+    /// The adapter_config.json of the adapter that training with `lora` changes: this one's own, or a new one.
+    pub fn adapter_to_train(&self, lora: &Lora) -> Result<Map<String, Value>> {
+        let adapter = self.blueprint_for(Role::Trained, Some(lora), Head::Score)?.adapter;
+        Ok(adapter.map(|adapter| adapter.json).unwrap_or_default())
     }
 
     /// The narrowest type that holds all of the base model's weights exactly.
@@ -110,10 +122,6 @@ impl Checkpoint {
             adapter.json.insert("base_model_name_or_path".into(), self.base_name.clone().into());
         }
         Ok(Blueprint::new(architecture, head, adapter))
-    }
-
-    pub(crate) fn head(&self) -> Head {
-        if self.config.head == HeadKind::Language { Head::Vocabulary } else { Head::Score }
     }
 
     /// A tensor's values, laid out as the model uses them.
@@ -158,7 +166,8 @@ impl Checkpoint {
     }
 
     fn blueprint(&self) -> Blueprint {
-        Blueprint::new(&self.config.architecture, self.head(), self.adapter.clone())
+        let head = if self.config.head == HeadKind::Language { Head::Vocabulary } else { Head::Score };
+        Blueprint::new(&self.config.architecture, head, self.adapter.clone())
     }
 
     /// What the checkpoint must hold. Of a classifier with several labels, only the backbone can be used.
@@ -210,7 +219,6 @@ fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if !folder.join(INDEX).exists() {
         return Err(Error::NoWeights { folder: folder.into() });
     }
-    let shards: BTreeSet<String> =
-        read_json::<Index>(&folder.join(INDEX))?.weight_map.into_values().collect();
+    let shards = Checkpoint::shards(folder)?;
     Ok(shards.iter().map(|shard| folder.join(shard)).collect())
 }

@@ -96,7 +96,8 @@ impl Config {
 
 pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = std::fs::read(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-    serde_json::from_slice(&bytes).map_err(problem_in(path))
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+        .map_err(problem_in(path))
 }
 
 pub(crate) fn problem_in<P: Into<ConfigProblem>>(path: &Path) -> impl FnOnce(P) -> Error {

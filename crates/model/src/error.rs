@@ -71,6 +71,11 @@ pub enum Error {
     #[error("--lora-r is {rank}\nhint: give a rank from 1 to the model's width, {width}")]
     LoraRank { rank: usize, width: usize },
 
+    #[error(
+        "`{name}` holds weights that are not finite in the type to be saved\nhint: training diverged; lower --learning-rate"
+    )]
+    NotFiniteWeights { name: String },
+
     #[error("a frozen model can't be trained")]
     Frozen,
 

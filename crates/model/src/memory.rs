@@ -53,26 +53,36 @@ pub struct Footprint {
     jobs: Vec<Job>,
 }
 
+/// The most demanding thing that a model is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Scores,
+    LogProbs,
+    Samples,
+}
+
 /// One model's turn at working.
 #[derive(Clone, Debug)]
 struct Job {
     architecture: Architecture,
-    head: Head,
+    output: Output,
     /// Zero for a frozen model.
     trained_weights: f64,
     longest_sequence: usize,
 }
 
 impl Footprint {
-    /// Counts a model that `Loader` would load with these arguments.
+    /// Counts a model that `Loader` would load. A pair's two sides count as one sequence.
     pub fn add(
         &mut self,
         checkpoint: &Checkpoint,
         role: Role,
         lora: Option<&Lora>,
+        output: Output,
         longest_sequence: usize,
     ) -> Result<()> {
-        let blueprint = checkpoint.blueprint_for(role, lora, checkpoint.head())?;
+        let head = if output == Output::Scores { Head::Score } else { Head::Vocabulary };
+        let blueprint = checkpoint.blueprint_for(role, lora, head)?;
         let frozen_size = if checkpoint.stored_dtype() == DType::BF16 { 0.5 } else { 1.0 };
         let (mut trained_weights, mut shared) = (0.0, 0.0);
         for (id, tensor) in blueprint.each() {
@@ -86,8 +96,8 @@ impl Footprint {
         self.own += 3.0 * trained_weights;
         let held = self.shared.entry(checkpoint.base.clone()).or_default();
         *held = held.max(shared);
-        let (architecture, head) = (checkpoint.config.architecture.clone(), checkpoint.head());
-        self.jobs.push(Job { architecture, head, trained_weights, longest_sequence });
+        let architecture = checkpoint.config.architecture.clone();
+        self.jobs.push(Job { architecture, output, trained_weights, longest_sequence });
         Ok(())
     }
 
@@ -120,12 +130,12 @@ impl Job {
         let layer_tape = tokens * (2 * hidden + heads.width() + heads.query_width() + up) as f64;
         let kept = if limits.gradient_checkpointing { tokens * hidden as f64 } else { layer_tape };
         let backward = if self.trained_weights > 0.0 { self.trained_weights + layers * kept } else { 0.0 };
-        let (logits, cached) = match self.head {
-            Head::Score => (0, 0),
-            Head::Vocabulary => (
-                limits.logit_rows(vocabulary) * vocabulary,
-                limits.cache_slots(limits.decode_batch, self.longest_sequence),
-            ),
+        let logits =
+            if self.output == Output::Scores { 0 } else { limits.logit_rows(vocabulary) * vocabulary };
+        let cached = if self.output == Output::Samples {
+            limits.cache_slots(limits.decode_batch, self.longest_sequence)
+        } else {
+            0
         };
         let cache = cached as f64 * (2 * heads.key_width()) as f64 * layers;
         // Twice a layer's tape covers the buffers that come and go within a layer.

@@ -112,6 +112,15 @@ impl<B: Backend> View for Lazy<'_, B> {
                 Vec::new()
             }
         };
+
+        let largest = match self.dtype {
+            DType::F32 => f32::MAX,
+            DType::F16 => f16::MAX.to_f32(),
+            DType::BF16 => bf16::MAX.to_f32(),
+        };
+        if !values.iter().all(|value| value.abs() <= largest) {
+            self.failure.get_or_init(|| Error::NotFiniteWeights { name: self.part.name.clone() });
+        }
         fn each<const N: usize>(values: Vec<f32>, encode: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
             values.into_iter().map(encode).collect::<Vec<_>>().into_flattened()
         }

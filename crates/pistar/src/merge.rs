@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_kernels::Backend;
+use pistar_model::memory::Output;
 use pistar_model::{Role, ScoreHead};
 
 use crate::input::{Head, Model, Scope};
@@ -46,7 +47,7 @@ impl Task for Merge {
             "{} is no adapter, so there is nothing to merge\nhint: use it as it is",
             model.name
         );
-        engine.fit(&model.footprint(Role::Merged, 0)?)?;
+        engine.fit(&model.footprint(Role::Merged, Output::LogProbs, 0)?)?;
 
         // Written beside the output, so that the model appears whole or not at all.
         let parent =

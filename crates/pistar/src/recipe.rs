@@ -86,11 +86,12 @@ impl RunRecipe {
     /// Checks the stage's inputs and output. Gives a stand-in for its model if it has to be trained.
     fn check(&self, stage: &Stage, scope: &Scope) -> Result<Option<Earlier>> {
         let folder = stage.folder();
-        let earlier = Record::find(folder)?.filter(|earlier| earlier.is_whole(folder));
+        let earlier = Record::find(folder)?.filter(Record::is_finished);
+        let is_whole = earlier.as_ref().is_some_and(|earlier| earlier.has_its_model(folder));
         let Checked { record, memory, origin } = stage.job(scope).check()?;
         match earlier.map(|earlier| record.differences_from(&earlier)).as_deref() {
-            Some([]) => return Ok(None),
-            Some(differences) if !self.overwrite => bail!(
+            Some([]) if is_whole => return Ok(None),
+            Some(differences @ [_, ..]) if !self.overwrite => bail!(
                 "{} holds a finished run, but {}\n\
                  hint: give --overwrite to train the changed stages again, or choose another --output",
                 folder.display(),
@@ -138,7 +139,10 @@ impl RunRecipe {
         values.set_all(&command, &Keys(defaults.cloned().collect()))?;
         values.set_all(&command, own)?;
         for key in ["output", "overwrite"] {
-            ensure!(!values.has(key), "a recipe can't set `{key}`\nhint: give --{key} to `pistar run`");
+            ensure!(
+                values.get(key).is_none(),
+                "a recipe can't set `{key}`\nhint: give --{key} to `pistar run`"
+            );
         }
 
         let usual = || Path::new("runs").join(self.recipe.file_stem().unwrap_or_default());

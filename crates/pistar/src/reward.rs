@@ -120,8 +120,4 @@ impl Reward for Matches<'_> {
             .map(|episode| self.pattern.is_match(&self.prompts.completion(episode)).into())
             .collect())
     }
-
-    fn upper_bound(&self) -> Option<f64> {
-        Some(1.0)
-    }
 }

@@ -23,7 +23,7 @@ pub(super) fn forward(cpu: &Cpu, heads: Heads, tree: &Tree, qkv: &Buffer) -> Res
     let _timer = profile::kernel("attention");
     let mut output = Buffer::new(&cpu.arena, Shape::new(tree.tokens, heads.query_width()))?;
     let target = output.target();
-    tasks(cpu, heads, tree, qkv).try_for_each(|task| task.forward(&target))?;
+    tasks(cpu, heads, &tree.branches, qkv).try_for_each(|task| task.forward(&target))?;
     Ok(output)
 }
 
@@ -36,36 +36,40 @@ pub(super) fn backward(
 ) -> Result<Buffer> {
     let _timer = profile::kernel("attention, backward");
     let mut d_qkv = Buffer::zeros(&cpu.arena, qkv.shape)?;
-    let target = d_qkv.target();
-    let d_paths: Vec<[Buffer; 2]> =
-        tasks(cpu, heads, tree, qkv).map(|task| task.backward(d_output, &target)).collect::<Result<_>>()?;
+    for wave in tree.waves() {
+        let target = d_qkv.target();
+        let tasks = tasks(cpu, heads, &tree.branches[wave.clone()], qkv);
+        let d_paths: Vec<[Buffer; 2]> =
+            tasks.map(|task| task.backward(d_output, &target)).collect::<Result<_>>()?;
 
-    // Branches share ancestors, so each token adds up its own gradients, in the branches' order.
-    d_qkv.par_rows().for_each(|(token, row)| {
-        let d_keys_and_values = &mut row[heads.query_width()..];
-        for (branch, depth) in tree.branches_through(token) {
-            for (head, d_path) in d_paths[branch * heads.key_value..][..heads.key_value].iter().enumerate() {
-                for (half, d_half) in d_keys_and_values.chunks_mut(heads.key_width()).zip(d_path) {
-                    add_row(cpu.isa, d_half.row(depth), &mut half[head * heads.size..][..heads.size]);
+        // Branches share ancestors, so each token adds up its own gradients, in the branches' order.
+        d_qkv.par_rows().for_each(|(token, row)| {
+            let d_keys_and_values = &mut row[heads.query_width()..];
+            for (branch, depth) in tree.branches_through(token, wave.clone()) {
+                let first_task = (branch - wave.start) * heads.key_value;
+                for (head, d_path) in d_paths[first_task..][..heads.key_value].iter().enumerate() {
+                    for (half, d_half) in d_keys_and_values.chunks_mut(heads.key_width()).zip(d_path) {
+                        add_row(cpu.isa, d_half.row(depth), &mut half[head * heads.size..][..heads.size]);
+                    }
                 }
             }
-        }
-    });
+        });
+    }
     Ok(d_qkv)
 }
 
 fn tasks<'a>(
     cpu: &'a Cpu,
     heads: Heads,
-    tree: &'a Tree,
+    branches: &'a [Branch],
     qkv: &'a Buffer,
 ) -> impl IndexedParallelIterator<Item = Task<'a>> {
-    assert_eq!(qkv.shape, Shape::new(tree.tokens, heads.width()));
-    (0..tree.branches.len() * heads.key_value).into_par_iter().with_max_len(1).map(move |index| Task {
+    assert_eq!(qkv.shape.columns, heads.width());
+    (0..branches.len() * heads.key_value).into_par_iter().with_max_len(1).map(move |index| Task {
         cpu,
         heads,
         qkv,
-        branch: &tree.branches[index / heads.key_value],
+        branch: &branches[index / heads.key_value],
         head: index % heads.key_value,
     })
 }
@@ -92,9 +96,10 @@ impl Queries {
         buffer.view().part(self.tokens.clone(), self.columns.clone())
     }
 
-    fn in_output<'a>(&self, output: &'a Target) -> Target<'a> {
-        // SAFETY: a token is in one branch and a query head has one key-value head, so only one task has these
-        // queries, and it drops each part before it takes the next.
+    /// # Safety
+    /// No other part of `output` may exist for these queries.
+    unsafe fn in_output<'a>(&self, output: &'a Target) -> Target<'a> {
+        // SAFETY: different queries have different tokens or different columns.
         unsafe { output.shared_part(self.tokens.clone(), self.columns.clone()) }
     }
 }
@@ -108,7 +113,10 @@ impl Task<'_> {
             (pack(isa, keys.view().transposed(), &mut a), pack(isa, values.view(), &mut b));
         for queries in self.blocks() {
             let weights = self.weights(&queries, keys_across, &mut scores);
-            multiply_small(isa, weights, values, queries.in_output(output), Write::Replace);
+            // SAFETY: a token is in one branch and a query head has one key-value head, so only this task has
+            // these queries, and it takes them once.
+            let target = unsafe { queries.in_output(output) };
+            multiply_small(isa, weights, values, target, Write::Replace);
         }
         Ok(())
     }
@@ -140,7 +148,9 @@ impl Task<'_> {
             multiply_small(isa, d_mixed, values_across, Target::new(&mut d_scores, shape), Write::Replace);
             softmax_backward(isa, sharpness(self.heads), shape, &scores, &mut d_scores);
             let d_scores = View::of(&d_scores, shape);
-            multiply_small(isa, d_scores, keys, queries.in_output(d_qkv), Write::Replace);
+            // SAFETY: as in `forward`.
+            let d_queries = unsafe { queries.in_output(d_qkv) };
+            multiply_small(isa, d_scores, keys, d_queries, Write::Replace);
             let query_block = pack(isa, queries.of(self.qkv), &mut block);
             multiply_small(
                 isa,

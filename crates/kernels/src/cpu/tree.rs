@@ -4,6 +4,7 @@ use std::ops::Range;
 /// copies its context, so a fixed limit keeps memory linear in the sequence's length.
 const MOST_PIECES: usize = 8;
 const SHORTEST_PIECE: usize = 96;
+const TREES_IN_A_WAVE: usize = 4;
 
 /// A prefix tree as branches. Attention within one is ordinary causal attention after a prefix.
 pub struct Tree {
@@ -37,11 +38,30 @@ impl Tree {
         Self { branches, tokens: start }
     }
 
-    /// The branches whose paths hold `token`, with its place on them. In depth-first order they are neighbours.
-    pub(super) fn branches_through(&self, token: usize) -> impl Iterator<Item = (usize, usize)> {
+    /// Runs of branches whose paths together are a few times the tree's size at most. Many short branches
+    /// after a long prefix would otherwise hold a copy of it each, all at once.
+    pub(super) fn waves(&self) -> Vec<Range<usize>> {
+        let (mut waves, mut start, mut length) = (Vec::new(), 0, 0);
+        for (index, branch) in self.branches.iter().enumerate() {
+            length += branch.path.len();
+            if length >= TREES_IN_A_WAVE * self.tokens || index + 1 == self.branches.len() {
+                waves.push(start..index + 1);
+                (start, length) = (index + 1, 0);
+            }
+        }
+        waves
+    }
+
+    /// Those of some branches whose paths hold `token`, with its place on them. In depth-first order they are
+    /// neighbours.
+    pub(super) fn branches_through(
+        &self,
+        token: usize,
+        among: Range<usize>,
+    ) -> impl Iterator<Item = (usize, usize)> {
         let own = self.branches.partition_point(|branch| branch.tokens.end <= token);
         let depth = self.branches[own].path.len() - (self.branches[own].tokens.end - token);
-        (own..self.branches.len())
+        (own.max(among.start)..among.end)
             .take_while(move |&branch| self.branches[branch].path.get(depth) == Some(&token))
             .map(move |branch| (branch, depth))
     }

@@ -116,3 +116,11 @@ fn sequences_that_a_model_cannot_read_are_errors() {
     }
     assert!(model.learn_tokens(&[&Sequence::from_response(&[1], &[2])], 1.0, &mut |_, _| 1.0).is_err());
 }
+
+#[test]
+fn a_config_may_start_with_a_byte_order_mark() {
+    let folder = saved("gpt2", DType::F32);
+    let (path, clean) = (folder.path().join("config.json"), Checkpoint::open(folder.path()).unwrap().config);
+    std::fs::write(&path, format!("\u{feff}{}", std::fs::read_to_string(&path).unwrap())).unwrap();
+    assert_eq!(Checkpoint::open(folder.path()).unwrap().config, clean);
+}

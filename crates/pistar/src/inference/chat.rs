@@ -1,15 +1,17 @@
 //! `pistar chat`
 
 use std::io::{self, IsTerminal};
+use std::num::NonZero;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use pistar_data::{Content, Encoder, Message, Row, Source};
 use pistar_kernels::Backend;
 use pistar_methods::{SampleRequest, Token};
+use pistar_model::memory::Output;
 use pistar_model::{CausalModel, Generation, Role};
 
-use super::Decoding;
+use super::{Decoding, length_limit};
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
 use crate::terminal::{ask, print, print_line, say};
@@ -22,6 +24,9 @@ pub struct Chat {
     /// The system turn [default: the chat template's own]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
+    /// The oldest turns are forgotten to keep the chat within this many tokens, and within the model's context
+    #[arg(long, default_value = "4096", value_name = "N")]
+    max_length: NonZero<usize>,
     #[command(flatten)]
     decoding: Decoding,
     #[command(flatten)]
@@ -39,13 +44,19 @@ impl Task for Chat {
             say(format_args!("{} has no chat template, so it will continue each line as text.", model.name));
         }
         engine.loader.limits.decode_batch = 1;
-        engine.fit(&model.footprint(Role::Frozen, model.context())?)?;
+        let limit = length_limit(Some(self.max_length), &model);
+        engine.fit(&model.footprint(
+            Role::Frozen,
+            Output::Samples,
+            limit.saturating_add(generation.sampling.max_tokens),
+        )?)?;
         let policy = engine.language_model(&model, Role::Frozen)?;
         let mut history = History {
             model: &model,
             system: self.system.as_deref().map(Message::system),
             turns: Vec::new(),
-            room: generation.sampling.max_tokens.min(model.context() / 2),
+            limit,
+            room: generation.sampling.max_tokens.min(limit / 2),
         };
 
         let invite = |text| io::stdin().is_terminal().then(|| ask(text));
@@ -61,7 +72,7 @@ impl Task for Chat {
                             stream(&policy, &model, SampleRequest { prompt: &prompt, key }, generation)?;
                         history.turns.extend([Message::user(line), Message::assistant(&reply)]);
                     }
-                    None => say(format_args!("That doesn't fit in the model's {} tokens.", model.context())),
+                    None => say(format_args!("That doesn't fit in the model's {limit} tokens.")),
                 }
             }
             invite("> ");
@@ -76,6 +87,7 @@ struct History<'a> {
     system: Option<Message>,
     /// The user's and the assistant's, in pairs.
     turns: Vec<Message>,
+    limit: usize,
     /// The tokens to leave free for a reply.
     room: usize,
 }
@@ -83,7 +95,7 @@ struct History<'a> {
 impl History<'_> {
     /// The tokens to continue, forgetting the oldest turns to make room. None if `line` alone is too long.
     fn prompt(&mut self, line: &str, source: Source) -> Result<Option<Vec<Token>>> {
-        let (tokenizer, context) = (&self.model.tokenizer, self.model.context());
+        let (tokenizer, context) = (&self.model.tokenizer, self.limit);
         let mut forgotten = if tokenizer.has_chat_template() { 0 } else { self.turns.len() };
         loop {
             let content = if tokenizer.has_chat_template() {

@@ -9,6 +9,7 @@ use clap::Args;
 use pistar_data::{Content, Encoder, Message, Row, Source, read_rows};
 use pistar_kernels::Backend;
 use pistar_methods::SampleRequest;
+use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
 use serde_json::json;
 
@@ -85,10 +86,11 @@ impl Task for Generate {
         let each = self.num_generations.get() as usize;
         let total = prompts.len() * each;
         engine.loader.limits.decode_batch = total.min(self.batch_size.get() as usize);
-        engine.fit(
-            &model
-                .footprint(Role::Frozen, longest(&prompts).saturating_add(generation.sampling.max_tokens))?,
-        )?;
+        engine.fit(&model.footprint(
+            Role::Frozen,
+            Output::Samples,
+            longest(&prompts).saturating_add(generation.sampling.max_tokens),
+        )?)?;
         let policy = engine.language_model(&model, Role::Frozen)?;
 
         let (mut progress, began, mut tokens) = (Progress::new("samples", total as u64), Instant::now(), 0);

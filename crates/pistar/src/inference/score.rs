@@ -3,12 +3,13 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use pistar_data::{Encoder, Row, Tokenizer, read_rows};
 use pistar_kernels::Backend;
 use pistar_methods::{LanguageModel, Sequence};
 use pistar_model::Role;
+use pistar_model::memory::Output;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -78,12 +79,17 @@ impl Score {
         })?;
         let fits = |sequence: &&Sequence| sequence.tokens().len() <= limit;
         let longest = sequences.iter().filter(fits).map(|sequence| sequence.tokens().len()).max();
-        engine.fit(&model.footprint(Role::Frozen, longest.unwrap_or(0))?)?;
+        engine.fit(&model.footprint(Role::Frozen, Output::LogProbs, longest.unwrap_or(0))?)?;
         let policy = engine.language_model(model, Role::Frozen)?;
 
         print_in_parts(&sequences, |part| {
             let scorable = part.iter().filter(fits).filter(|sequence| sequence.trained_count() > 0);
-            let mut scored = policy.log_probs(&Vec::from_iter(scorable), 1.0)?.into_iter();
+            let scored = policy.log_probs(&Vec::from_iter(scorable), 1.0)?;
+            ensure!(
+                scored.iter().flatten().all(|log_prob| log_prob.is_finite()),
+                pistar_model::Error::NotFinite
+            );
+            let mut scored = scored.into_iter();
             let line = |sequence: &Sequence| {
                 let log_probs = match sequence.trained_count() {
                     _ if !fits(&sequence) => None,
@@ -113,8 +119,11 @@ impl Score {
             Ok(sides)
         })?;
         let longest = |sides: &Vec<Sequence>| crate::input::longest(sides);
-        engine
-            .fit(&model.footprint(Role::Frozen, texts.iter().map(longest).max().unwrap_or(0).min(limit))?)?;
+        engine.fit(&model.footprint(
+            Role::Frozen,
+            Output::Scores,
+            texts.iter().map(longest).max().unwrap_or(0).min(limit),
+        )?)?;
         let judge = Judge::load(model, engine)?;
 
         print_in_parts(&texts, |part| {

@@ -3,7 +3,7 @@
 //! `hf_hub` knows the cache. Its own blocking client can't be given the system's certificates or a
 //! time-out, so the two kinds of request are made here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hf_hub::Cache;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pistar_data::Tokenizer;
-use pistar_model::{AdapterConfig, Config};
+use pistar_model::{AdapterConfig, Checkpoint, Config};
 use serde::Deserialize;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -123,15 +123,9 @@ fn cache() -> Cache {
 }
 
 fn shards(folder: &Path) -> Result<BTreeSet<String>> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-    let path = folder.join(INDEX);
-    let damaged = || format!("{} is damaged", path.display());
-    let index: Index = serde_json::from_slice(&fs::read(&path)?).with_context(damaged)?;
-    ensure!(index.weight_map.values().all(|shard| stays_inside(shard)), damaged());
-    Ok(index.weight_map.into_values().collect())
+    let shards = Checkpoint::shards(folder)?;
+    ensure!(shards.iter().all(|shard| stays_inside(shard)), "{} is damaged", folder.join(INDEX).display());
+    Ok(shards)
 }
 
 /// For names from the hub that become paths.

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use pistar_data::{Encoder, Prepared, Row, read_rows};
 use pistar_methods::{Aim, Pair, Prompt, Sampling, Sequence, Token};
-use pistar_model::memory::Footprint;
+use pistar_model::memory::{Footprint, Output};
 use pistar_model::{Lora, Role};
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
 pub use self::model::{Earlier, Head, Model, Scope};
@@ -34,6 +35,8 @@ pub struct Intake {
     /// By the setting that names the input. A model that is yet to be trained has none.
     pub fingerprints: BTreeMap<String, String>,
     pub memory: Footprint,
+    /// The rank, alpha and modules of the adapter that is trained, which may be the model's own.
+    pub adapter: Option<Value>,
     /// For the run's first lines.
     pub notes: Vec<(&'static str, String)>,
     pub aim: Option<Aim>,
@@ -67,6 +70,7 @@ impl Intake {
             origin: PathBuf::new(),
             fingerprints: BTreeMap::new(),
             memory: Footprint::default(),
+            adapter: None,
             notes: Vec::new(),
             aim: None,
         }
@@ -85,6 +89,14 @@ impl Intake {
         let model = self.model("model", &self.files.model.clone())?;
         self.max_length = self.max_length.min(model.context());
         self.origin.clone_from(&model.folder);
+        if let Some(lora) = &self.lora {
+            let config = Value::Object(model.checkpoint.adapter_to_train(lora)?);
+            let [rank, alpha, modules] = ["r", "lora_alpha", "target_modules"].map(|key| &config[key]);
+            let whose =
+                if model.checkpoint.has_adapter() { "the model's own adapter" } else { "a new adapter" };
+            self.notes.push(("LoRA", format!("{whose}, of rank {rank} and alpha {alpha}, on {modules}")));
+            self.adapter = Some(json!({"r": rank, "lora_alpha": alpha, "target_modules": modules}));
+        }
         Ok(model)
     }
 
@@ -118,7 +130,7 @@ impl Intake {
         let model = self.policy()?;
         let data = self.encode(&rows, &model, |encoder, rows| encoder.prompts(rows, 1))?;
         let prompts = Prompts::new(rows, data, &model, sampling);
-        self.reserve(&model, Role::Trained, prompts.longest)?;
+        self.reserve(&model, Role::Trained, Output::Samples, prompts.longest)?;
         Ok((model, prompts))
     }
 
@@ -135,7 +147,7 @@ impl Intake {
             Source::Model(scorer) => {
                 self.admit("reward", scorer)?;
                 prompts.check_readable_by(scorer)?;
-                self.reserve(scorer, Role::Frozen, prompts.longest.min(scorer.context()))?;
+                self.reserve(scorer, Role::Frozen, Output::Scores, prompts.longest.min(scorer.context()))?;
             }
             Source::Length | Source::Regex(_) => self.notes.push(("reward", names.concat())),
         }
@@ -143,8 +155,8 @@ impl Intake {
     }
 
     /// Counts one copy of the model towards the memory that the stage needs.
-    pub fn reserve(&mut self, model: &Model, role: Role, longest: usize) -> Result<()> {
-        Ok(self.memory.add(&model.checkpoint, role, self.lora.as_ref(), longest)?)
+    pub fn reserve(&mut self, model: &Model, role: Role, output: Output, longest: usize) -> Result<()> {
+        Ok(self.memory.add(&model.checkpoint, role, self.lora.as_ref(), output, longest)?)
     }
 
     fn admit(&mut self, setting: &'static str, model: &Model) -> Result<()> {

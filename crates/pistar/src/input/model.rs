@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use pistar_data::{Row, Tokenizer};
 use pistar_methods::Token;
-use pistar_model::memory::Footprint;
+use pistar_model::memory::{Footprint, Output};
 use pistar_model::{AdapterConfig, Checkpoint, HeadKind, Role};
 
 use super::hub;
@@ -143,9 +143,9 @@ impl Model {
     }
 
     /// What the model needs when it is loaded alone.
-    pub fn footprint(&self, role: Role, longest: usize) -> Result<Footprint> {
+    pub fn footprint(&self, role: Role, output: Output, longest: usize) -> Result<Footprint> {
         let mut footprint = Footprint::default();
-        footprint.add(&self.checkpoint, role, None, longest.min(self.context()))?;
+        footprint.add(&self.checkpoint, role, None, output, longest.min(self.context()))?;
         Ok(footprint)
     }
 

@@ -45,7 +45,7 @@ impl Audit {
 }
 
 fn trainer(method: &str, config: Option<&Path>) -> Result<(Trainer, Aim)> {
-    Ok(match method_settings(method, config)?.0 {
+    Ok(match method_settings(method, config)? {
         MethodSettings::Ppo(settings) => (Trainer::Ppo(settings), settings.aim()),
         MethodSettings::Grpo(settings) => (Trainer::Grpo(settings), settings.aim()),
         MethodSettings::Dpo(settings) => {

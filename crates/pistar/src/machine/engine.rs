@@ -92,6 +92,7 @@ mod tests {
 
     use pistar_kernels::Cpu;
     use pistar_model::Checkpoint;
+    use pistar_model::memory::Output;
 
     use super::*;
 
@@ -99,7 +100,7 @@ mod tests {
     fn the_token_budget_falls_until_the_run_fits() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/fixtures/gpt2");
         let mut footprint = Footprint::default();
-        footprint.add(&Checkpoint::open(&folder).unwrap(), Role::Trained, None, 8).unwrap();
+        footprint.add(&Checkpoint::open(&folder).unwrap(), Role::Trained, None, Output::LogProbs, 8).unwrap();
         let room_for_300 = footprint.peak(Limits { token_budget: 300, ..Limits::default() });
         let fit = |budget, available| {
             let mut engine = Engine::new(Cpu::new(), String::new(), NonZero::new(budget));

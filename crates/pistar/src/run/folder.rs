@@ -46,7 +46,7 @@ impl Folder {
     pub fn start(path: &Path, mut record: Record) -> Result<Self> {
         let (earlier, is_new) = (Record::find(path)?, !path.exists());
         let incoming = path.join(INCOMING);
-        let is_replacing = earlier.as_ref().is_some_and(|earlier| earlier.is_whole(path));
+        let is_replacing = earlier.as_ref().is_some_and(Record::is_finished);
         let logs = if is_replacing { incoming.clone() } else { path.into() };
         record.files = earlier.map(|earlier| earlier.files).unwrap_or_default();
 

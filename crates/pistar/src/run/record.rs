@@ -15,7 +15,7 @@ pub const RECORD: &str = "run.json";
 const FORMAT_VERSION: u64 = 1;
 /// Settings that don't change the model, beyond rounding.
 const INCIDENTAL: [&str; 7] =
-    ["output", "overwrite", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing"];
+    ["output", "device", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -91,10 +91,12 @@ impl Record {
         write().map_err(cannot_write(&path))
     }
 
-    /// Whether the run ended with a model, and that is still in `folder`.
-    pub fn is_whole(&self, folder: &Path) -> bool {
-        let mut model = self.files.iter().filter(|file| !file.ends_with(".jsonl"));
-        self.status == Status::Finished && model.all(|file| folder.join(file).exists())
+    pub fn is_finished(&self) -> bool {
+        self.status == Status::Finished
+    }
+
+    pub fn has_its_model(&self, folder: &Path) -> bool {
+        self.files.iter().filter(|file| !file.ends_with(".jsonl")).all(|file| folder.join(file).exists())
     }
 
     /// The ways in which this run would give another model than `earlier` did, in words.

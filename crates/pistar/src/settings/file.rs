@@ -89,8 +89,8 @@ impl Assignments {
         Ok(())
     }
 
-    pub fn has(&self, id: &str) -> bool {
-        self.0.contains_key(id)
+    pub fn get(&self, id: &str) -> Option<&str> {
+        self.0.get(id)?.last().map(String::as_str)
     }
 
     pub fn as_defaults(&self, command: Command) -> Command {

@@ -58,6 +58,8 @@ pub struct Files {
     pub output: PathBuf,
     /// Replace the run in that folder, once the new model is whole
     #[arg(long, alias = "overwrite-output-dir")]
+    // Not recorded: settings taken from a run.json must not replace that run.
+    #[serde(skip)]
     pub overwrite: bool,
     /// The precision of the saved weights; 16 bits can round small updates away
     #[arg(long, default_value = "float32", value_name = "DTYPE")]

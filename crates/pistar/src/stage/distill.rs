@@ -5,6 +5,7 @@ use clap::{Args, ValueEnum};
 use pistar_kernels::Backend;
 use pistar_methods::distill::{Distill, Estimate, Settings};
 use pistar_model::Role;
+use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
@@ -54,7 +55,7 @@ impl Flags {
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let teacher = intake.model("teacher", &self.teacher)?.for_language()?;
         check_teacher(&teacher, &model, settings.estimate, prompts.longest)?;
-        intake.reserve(&teacher, Role::Frozen, prompts.longest)?;
+        intake.reserve(&teacher, Role::Frozen, Output::LogProbs, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {

@@ -6,6 +6,7 @@ use pistar_data::LongPairs;
 use pistar_kernels::Backend;
 use pistar_methods::dpo::{Dpo, Loss, Settings};
 use pistar_model::Role;
+use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
@@ -58,8 +59,8 @@ impl Flags {
         let rows = intake.rows()?;
         let model = intake.policy()?;
         let data = intake.encode(&rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Cut))?;
-        intake.reserve(&model, Role::Trained, data.longest)?;
-        intake.reserve(&model, Role::Frozen, data.longest)?;
+        intake.reserve(&model, Role::Trained, Output::LogProbs, 2 * data.longest)?;
+        intake.reserve(&model, Role::Frozen, Output::LogProbs, 2 * data.longest)?;
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {

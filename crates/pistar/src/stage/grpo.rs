@@ -7,6 +7,7 @@ use pistar_methods::advantage::Baseline;
 use pistar_methods::grpo::{Aggregation, Grpo, Scale, Settings};
 use pistar_methods::loss::ClipRange;
 use pistar_model::Role;
+use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
@@ -96,7 +97,7 @@ impl Flags {
         let settings = self.resolve(baseline)?;
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let source = intake.reward(&self.objective.reward, &prompts)?;
-        intake.reserve(&model, Role::Frozen, prompts.longest)?;
+        intake.reserve(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {

@@ -51,6 +51,7 @@ impl Job {
         record.settings.insert("max_length".into(), intake.max_length.into());
         record.settings.insert("threads".into(), rayon::current_num_threads().into());
         record.settings.insert("token_budget".into(), engine.loader.limits.token_budget.into());
+        record.results.extend(intake.adapter.clone().map(|adapter| ("adapter".into(), adapter)));
         Ok((Checked { record, memory, origin: intake.origin.clone() }, intake, work))
     }
 }
@@ -72,12 +73,7 @@ impl Task for Train {
         let mut run = Run::start(self.0.training.common(), record)?;
 
         intake.notes.iter().for_each(|(label, text)| note(label, text));
-        if engine.loader.lora.is_some() {
-            note(
-                "LoRA",
-                format_args!("{:.2}M weights are trained", intake.memory.trained_weights() as f64 / 1e6),
-            );
-        }
+        note("training", format_args!("{:.2}M weights", intake.memory.trained_weights() as f64 / 1e6));
         note("device", &engine.device);
         note("memory", memory);
         intake.aim.iter().for_each(|aim| note(self.0.training.method(), aim));

@@ -14,14 +14,14 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Command, FromArgMatches, Subcommand};
 use pistar_kernels::Backend;
-use pistar_methods::Plan;
+
 use serde::Serialize;
 
 pub use self::job::{Checked, Job};
 use crate::input::{Intake, Scope};
 use crate::machine::Engine;
 use crate::run::{Record, Run};
-use crate::settings::file::{self, Assignments};
+use crate::settings::file::{self, Assignments, Keys};
 use crate::settings::flags::{self, default};
 use crate::settings::{Common, LARGEST_BATCH};
 
@@ -52,7 +52,7 @@ pub enum Training {
     #[command(mut_arg("learning_rate", default("2e-5")))]
     Rft(rft::Flags),
     /// Move a model towards a teacher, on the model's own samples
-    #[command(mut_arg("learning_rate", default("2e-5")), mut_arg("num_generations", default("1")))]
+    #[command(mut_arg("learning_rate", default("1e-6")), mut_arg("num_generations", default("1")))]
     Distill(distill::Flags),
 }
 
@@ -69,19 +69,26 @@ pub enum MethodSettings {
     Distill(pistar_methods::distill::Settings),
 }
 
+/// Enough for the default group and for any likely number of minibatches.
+const GROUPS_IN_ANY_BATCH: usize = 32;
+
 /// The long part of a stage, with all that can be refused behind it.
 type Work<B> = Box<dyn FnOnce(&Engine<B>, &mut Run) -> Result<()>>;
 
-/// What `pistar METHOD --config FILE` would train with. The file need name no model, data or output.
-pub fn method_settings(method: &str, config: Option<&Path>) -> Result<(MethodSettings, Plan)> {
+/// What `pistar METHOD --config FILE` would train with. The file need name no model, data or output,
+/// and its batch size is set aside.
+pub fn method_settings(method: &str, config: Option<&Path>) -> Result<MethodSettings> {
     let command = Training::command_for(method)?;
     let mut values = Assignments::default();
     if let Some(path) = config {
         values.set_all(&command, &file::read(path)?).with_context(|| path.display().to_string())?;
     }
     let command = command.mut_args(|flag| if flag.is_required_set() { default("-")(flag) } else { flag });
-    let mut training = Training::from_values(command, &values)?;
-    Ok((training.resolve()?, training.common().training.plan()))
+    let group: usize = values.get("num_generations").map_or(Ok(1), str::parse)?;
+    let batch = group.clamp(1, LARGEST_BATCH / GROUPS_IN_ANY_BATCH) * GROUPS_IN_ANY_BATCH;
+    let sizes = [("per_device_train_batch_size", batch), ("gradient_accumulation_steps", 1)];
+    values.set_all(&command, &Keys(sizes.map(|(key, size)| (key.into(), vec![size.to_string()])).into()))?;
+    Training::from_values(command, &values)?.resolve()
 }
 
 impl Training {
@@ -192,8 +199,16 @@ mod tests {
             ("rloo", MethodSettings::Grpo(grpo::Settings::rloo(512))),
             ("grpo", MethodSettings::Grpo(grpo::Settings::grpo(512))),
         ] {
-            assert_eq!(method_settings(method, None).unwrap().0, expected);
+            assert_eq!(method_settings(method, None).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn a_methods_settings_do_not_depend_on_the_batch_size() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "num_generations: 48\nper_device_train_batch_size: 7").unwrap();
+        let expected = grpo::Settings { group: 48, ..grpo::Settings::rloo(512) };
+        assert_eq!(method_settings("rloo", Some(file.path())).unwrap(), MethodSettings::Grpo(expected));
     }
 
     #[test]

@@ -8,13 +8,14 @@ use pistar_kernels::Backend;
 use pistar_methods::AdaptiveKl;
 use pistar_methods::grpo::KlPenalty;
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
+use pistar_model::memory::Output;
 use pistar_model::{Role, ScoreHead};
 use serde::Serialize;
 
 use super::Work;
 use crate::input::{Intake, Model};
 use crate::reward::Source;
-use crate::settings::{Common, Kl, Objective, Rollouts, unless_zero};
+use crate::settings::{Common, Kl, LARGEST_BATCH, Objective, Rollouts, unless_zero};
 
 #[derive(Args, Clone, Serialize)]
 pub struct Flags {
@@ -92,6 +93,7 @@ impl Flags {
         let (plan, own) = (self.common.training.plan(), &mut self.own);
         let minibatch = plan.batch_size / own.num_mini_batches.max(1);
         let rows = *own.ptx_batch_size.get_or_insert((minibatch / 4).max(1));
+        ensure!(rows <= LARGEST_BATCH, "--ptx-batch-size is {rows}\nhint: give at most {LARGEST_BATCH}");
         // The policy's own rate is left unsaid, so that the critic follows a plan with another rate.
         let critic_learning_rate = Some(*own.critic_learning_rate.get_or_insert(plan.schedule.peak))
             .filter(|&rate| rate != plan.schedule.peak);
@@ -124,8 +126,8 @@ impl Flags {
         let start = critic_start(&source, &model, prompts.longest);
         let described = start.map_or("the policy, with a zero head", |_| "the reward model");
         intake.notes.push(("critic", format!("starts as {described}")));
-        intake.reserve(start.unwrap_or(&model), Role::Trained, prompts.longest)?;
-        intake.reserve(&model, Role::Frozen, prompts.longest)?;
+        intake.reserve(start.unwrap_or(&model), Role::Trained, Output::Scores, prompts.longest)?;
+        intake.reserve(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {

@@ -5,6 +5,7 @@ use clap::Args;
 use pistar_data::LongPairs;
 use pistar_kernels::Backend;
 use pistar_methods::reward_model::{self, Assessment, RewardModel, assess, assess_sample};
+use pistar_model::memory::Output;
 use pistar_model::{RewardStatistics, Role, ScoreHead};
 use serde::Serialize;
 use serde_json::json;
@@ -28,7 +29,7 @@ impl Flags {
         let model = intake.backbone()?;
         model.tokenizer.scorer_pad()?;
         let data = intake.encode(&rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Drop))?;
-        intake.reserve(&model, Role::Trained, data.longest)?;
+        intake.reserve(&model, Role::Trained, Output::Scores, 2 * data.longest)?;
         intake.aim = Some(reward_model::aim());
         let seed = self.common.training.seed;
 

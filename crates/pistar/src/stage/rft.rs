@@ -8,6 +8,7 @@ use pistar_methods::rft::{self, Collection, Rule, Settings};
 use pistar_methods::sft::Sft;
 use pistar_methods::{Method, Moments, Policy, Sequence, Step};
 use pistar_model::Role;
+use pistar_model::memory::Output;
 use serde::Serialize;
 use serde_json::json;
 
@@ -60,7 +61,7 @@ impl Flags {
         let (settings, seed) = (self.resolve()?, self.common.training.seed);
         let (model, prompts) = intake.policy_and_prompts(settings.sampling)?;
         let source = intake.reward(&self.objective.reward, &prompts)?;
-        intake.reserve(&model, Role::Frozen, prompts.longest)?;
+        intake.reserve(&model, Role::Frozen, Output::Samples, prompts.longest)?;
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {

@@ -5,6 +5,7 @@ use clap::Args;
 use pistar_kernels::Backend;
 use pistar_methods::sft::{self, Sft};
 use pistar_model::Role;
+use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
@@ -23,7 +24,7 @@ impl Flags {
         let rows = intake.rows()?;
         let model = intake.policy()?;
         let data = intake.encode(&rows, &model, |encoder, rows| encoder.sequences(rows))?;
-        intake.reserve(&model, Role::Trained, data.longest)?;
+        intake.reserve(&model, Role::Trained, Output::LogProbs, data.longest)?;
         intake.aim = Some(sft::aim());
 
         Ok(Box::new(move |engine, run| {

@@ -21,7 +21,7 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 fn every_method_trains_an_adapter_from_an_adapter() {
     let sandbox = Sandbox::new();
     let log_probs = |model: &str| scores(&sandbox, &format!("--model {model}"), "demos.jsonl", "logprob");
-    sandbox.succeed(&format!("{SFT} {LORA} --output tuned")).says(&["weights are trained"]);
+    sandbox.succeed(&format!("{SFT} {LORA} --output tuned")).says(&["a new adapter, of rank 2"]);
     sandbox.succeed(&format!("reward --model tuned --data pairs.jsonl --max-steps 2 {LORA} --output judge"));
     let tuned = log_probs("tuned");
     assert!(distance(&tuned, &log_probs("base")) > 0.1);
@@ -35,7 +35,10 @@ fn every_method_trains_an_adapter_from_an_adapter() {
         ("distill", format!("{sampling} --teacher base")),
         ("dpo", "--model tuned --data pairs.jsonl --max-steps 2".into()),
     ] {
-        sandbox.succeed(&format!("{method} {rest} {LORA} --gradient-checkpointing --output {method}"));
+        sandbox.succeed(&format!(
+            "{method} {rest} {LORA} --lora-r 8 --gradient-checkpointing --output {method}"
+        ));
+        assert_eq!(sandbox.json(&format!("{method}/run.json"))["results"]["adapter"]["r"], 2);
         assert!(!sandbox.path(&format!("{method}/model.safetensors")).exists());
         assert!(distance(&log_probs(method), &tuned) > 1e-3, "{method}");
 

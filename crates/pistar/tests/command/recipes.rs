@@ -53,8 +53,11 @@ fn stages_equal_their_commands_and_are_skipped_once_finished() {
 fn a_changed_stage_is_refused_by_name_or_trained_again_with_what_follows_from_it() {
     let sandbox = with_recipe(RECIPE);
     sandbox.succeed(RUN);
+    assert!(trained(&sandbox, &format!("{RUN} --device cpu --threads 1")).is_empty());
     sandbox.write("recipes/mine.yaml", RECIPE.replace("beta: 0.1", "beta: 0.2"));
     sandbox.refuse(RUN, &["stage ppo", "beta was 0.1 and is now 0.2", "--overwrite"]);
+    fs::remove_file(sandbox.path("runs/mine/ppo/generation_config.json")).unwrap();
+    sandbox.refuse(RUN, &["stage ppo", "beta was 0.1 and is now 0.2"]);
     assert_eq!(trained(&sandbox, "run --overwrite recipes/mine.yaml"), ["ppo"]);
 
     sandbox.write_rows("pairs.jsonl", sandbox.rows("pairs.jsonl").into_iter().skip(1));

@@ -86,3 +86,15 @@ fn a_failed_run_keeps_its_logs_and_has_no_model() {
     assert!(!sandbox.rows("run/metrics.jsonl").is_empty());
     assert!(!sandbox.path("run/model.safetensors").exists());
 }
+
+#[test]
+fn weights_that_are_not_finite_never_replace_a_model() {
+    let sandbox = Sandbox::new();
+    sandbox.succeed(&format!("{SFT} --output good"));
+    let before = sandbox.contents("good");
+    for settings in ["--learning-rate 1e39", "--learning-rate 1e5 --save-dtype float16"] {
+        let output = sandbox.run(&format!("{SFT} --max-steps 1 {settings} --output good --overwrite"), "");
+        output.says(&["not finite", "--learning-rate"]);
+        assert!(!output.succeeded && sandbox.contents("good") == before);
+    }
+}

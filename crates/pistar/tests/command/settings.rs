@@ -10,11 +10,11 @@ fn flags_are_read_in_every_spelling() {
     sandbox.succeed(
         "grpo --model_name_or_path base --dataset-name=prompts.jsonl --output_dir out --reward length \
          --kl_coef 1e-2 --max_steps -1 --num-train-epochs 0.1 --max-completion-length 2 --top-k 0 --top-p 1 \
-         --shuffle_dataset False --overwrite --profile=false --loss-type dr_grpo --kl-in LOSS",
+         --shuffle_dataset False --gradient_checkpointing --profile=false --loss-type dr_grpo --kl-in LOSS",
     );
     let settings = &sandbox.json("out/run.json")["settings"];
     let expected = json!({
-        "beta": 0.01, "shuffle_dataset": false, "overwrite": true, "profile": false, "loss_type": "dr_grpo",
+        "beta": 0.01, "shuffle_dataset": false, "gradient_checkpointing": true, "profile": false, "loss_type": "dr_grpo",
         "kl_estimator": "k3", "epsilon_high": 0.2, "num_generations": 8,
     });
     for (key, value) in expected.as_object().unwrap() {

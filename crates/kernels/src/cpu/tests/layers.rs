@@ -148,6 +148,10 @@ fn attention_over_trees_and_caches() {
     for (heads, chains) in [
         (Heads { query: 1, key_value: 1, size: 1 }, &[(0, 1)][..]),
         (Heads { query: 6, key_value: 2, size: 10 }, &[(0, 9), (7, 40), (20, 1), (3, 5), (0, 2), (1, 1)]),
+        (
+            Heads { query: 2, key_value: 1, size: 4 },
+            &[[(0, 30)].as_slice(), &[(29, 1); 12], &[(5, 2)]].concat(),
+        ),
         (Heads { query: 5, key_value: 1, size: 72 }, &[(0, 20), (11, 3)]),
         (Heads { query: 2, key_value: 2, size: 16 }, &[(0, 200), (150, 7), (50, 3)]),
     ] {
