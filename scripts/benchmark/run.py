@@ -25,13 +25,15 @@ from workloads import LEARNING_RATE, MODEL, PAIRS, WARM_UP_STEPS, WORKLOADS, Wor
 
 HERE = Path(__file__).resolve().parent
 TRL_VARIABLES = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
+# PyTorch's own kernels and its two matrix libraries are each limited apart.
+TRL_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds_per_step: float
-    peak_gib: float
+    peak_gb: float
     share_of_peak_flops: float  # from pistar's profile; 0 for TRL
 
 
@@ -60,7 +62,7 @@ def measure(command: Sequence[str], variables: dict[str, str], steps: int, outpu
     if len(times) != steps:
         raise SystemExit(f"error: `{' '.join(command)}` took {len(times)} steps, not {steps}")
     share = re.search(r"(\d+)% of the peak", tail)
-    return Cost(mean(times[WARM_UP_STEPS:]), peak / 2**30, int(share[1]) / 100 if share else 0.0)
+    return Cost(mean(times[WARM_UP_STEPS:]), peak / 1e9, int(share[1]) / 100 if share else 0.0)
 
 
 def pistar_command(workload: Workload, data: Path, options: argparse.Namespace) -> list[str]:
@@ -71,6 +73,7 @@ def pistar_command(workload: Workload, data: Path, options: argparse.Namespace) 
         learning_rate=LEARNING_RATE,
         shuffle_dataset="false",
         device="cpu",
+        instructions="avx2" if options.avx2 else "auto",
         **workload.settings,
     )
     return [str(options.pistar), workload.method, *settings]
@@ -92,6 +95,7 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
     data = write_rows(workload.data, workload.rows, options.data, scratch / "rows.jsonl")
     micro_batch = options.trl_micro_batch or workload.trl_micro_batch
     variables = TRL_VARIABLES | trl_environment.variables_for(python, workload.trl_version)
+    variables |= TRL_AVX2 if options.avx2 else {}
     theirs = [str(python), str(HERE / "trl_side.py"), workload.method]
     theirs += flags(model=options.model, data=data, micro_batch=micro_batch)
     ours = pistar_command(workload, data, options) + flags(max_steps=workload.steps, profile="true")
@@ -116,17 +120,17 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
         },
         "pistar": medians([p for _, p in rounds]),
         "speed_ratio": median(t.seconds_per_step / p.seconds_per_step for t, p in rounds),
-        "memory_ratio": median(p.peak_gib / t.peak_gib for t, p in rounds),
+        "memory_ratio": median(p.peak_gb / t.peak_gb for t, p in rounds),
         "rounds": [{"trl": asdict(t), "pistar": asdict(p)} for t, p in rounds],
     }
 
 
 def print_table(results: dict[str, dict[str, Any]]) -> None:
-    rows = [["Workload", "TRL, s a step", "pistar, s a step", "Speed", "TRL, GiB", "pistar, GiB", "Memory"]]
+    rows = [["Workload", "TRL, s a step", "pistar, s a step", "Speed", "TRL, GB", "pistar, GB", "Memory"]]
     rows[0].append("Of FMA peak")
     for name, result in results.items():
         seconds = [f"{result[side]['seconds_per_step']:.2f}" for side in ("trl", "pistar")]
-        memory = [f"{result[side]['peak_gib']:.2f}" for side in ("trl", "pistar")]
+        memory = [f"{result[side]['peak_gb']:.2f}" for side in ("trl", "pistar")]
         rows.append(
             [name, *seconds, f"{result['speed_ratio']:.2f}x", *memory, f"{result['memory_ratio']:.0%}"]
         )
@@ -145,6 +149,7 @@ def parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
     add("--data", type=Path, metavar="FOLDER", help=f"holds {files}, as chats (default: made-up rows)")
     add("--runs", type=int, default=3, metavar="N", help="rounds of each workload (default: 3)")
+    add("--avx2", action="store_true", help="limit both sides' vector instructions to AVX2")
     add("--json", action="store_true", help="print JSON, with every round")
     add("--python", metavar="PATH", help="the Python of an environment that has torch and trl")
     add("--pistar", type=Path, default=HERE.parents[1] / "target/release/pistar", metavar="PATH")
