@@ -7,16 +7,18 @@ use super::simd::{Isa, Vector, lanes, vectorized};
 
 /// Enough independent sums to keep every multiply-add unit busy.
 const SUMS: usize = 12;
-const ROUNDS: usize = 20_000_000;
+const ROUNDS: usize = 2_000_000;
+/// Many short tries, since two threads may share a core for a while, which halves the rate.
+const TRIES: usize = 200;
 
-/// The best of a few tries with all threads at once, in floating-point operations a second.
+/// The best try with all threads at once, in floating-point operations a second.
 pub(super) fn flops(isa: Isa) -> f64 {
     let attempt = |_| {
         let start = Instant::now();
         let operations: usize = rayon::broadcast(|_| multiply_and_add(isa)).into_iter().sum();
         operations as f64 / start.elapsed().as_secs_f64()
     };
-    (0..3).map(attempt).fold(0.0, f64::max)
+    (0..TRIES).map(attempt).fold(0.0, f64::max)
 }
 
 vectorized! {

@@ -3,13 +3,16 @@
 //! A matrix is cut into panels of a fixed number of columns. Each panel is stored row by row, and the last
 //! is padded with zeros.
 
-use super::tile::{TILE_ROWS, panel_width};
+use super::tile::{TILE_ROWS, panel_width, prefetch};
 use super::view::{Elements, Layout, View, Widen};
 use crate::cpu::simd::vectorized;
 
 /// Rows of a panel that are copied before moving on to the next, so that reads use whole cache lines.
 const ROWS_AT_A_TIME: usize = 16;
-const STREAMS: usize = 4;
+/// The floats in a cache line.
+const LINE: usize = 16;
+/// Of the squares that are transposed in registers.
+const SIDE: usize = 4;
 
 /// The right operand of a product, in panels.
 #[derive(Clone, Copy)]
@@ -84,27 +87,44 @@ fn copy<T: Widen>(source: &[T], target: &mut [f32]) {
     }
 }
 
-/// For a source whose columns are contiguous.
+/// For a source whose columns are contiguous. It is transposed in squares, a cache line of each row at a time.
 #[inline(always)]
 fn interleave_columns<T: Widen>(values: &[T], layout: Layout, width: usize, panels: &mut [f32]) {
     let depth = layout.rows;
     for (index, panel) in panels.chunks_exact_mut(width * depth).enumerate() {
         let columns = width.min(layout.columns - index * width);
-        let column = |offset: usize| &values[layout.index(0, index * width + offset)..][..depth];
-        let together = columns / STREAMS * STREAMS;
-        for first in (0..together).step_by(STREAMS) {
-            let streams: [&[T]; STREAMS] =
-                [column(first), column(first + 1), column(first + 2), column(first + 3)];
-            for (row, target) in panel.chunks_exact_mut(width).enumerate().take(depth) {
-                for (to, stream) in target[first..first + STREAMS].iter_mut().zip(streams) {
-                    *to = stream[row].widen();
+        let start = |column: usize| layout.index(0, index * width + column);
+        let (square_rows, square_columns) = (depth / SIDE * SIDE, columns / LINE * LINE);
+        for first in (0..square_columns).step_by(LINE) {
+            let source = &values[start(first)..start(first + LINE - 1) + depth];
+            let next = source.as_ptr().wrapping_add(LINE * layout.column_stride);
+            for (block, rows) in panel.chunks_exact_mut(SIDE * width).enumerate() {
+                for column in 0..SIDE {
+                    let column = block % SIDE * SIDE + column;
+                    prefetch(next.wrapping_add(column * layout.column_stride + block / SIDE * LINE));
+                }
+                for corner in (0..LINE).step_by(SIDE) {
+                    let mut square = [[0.0; SIDE]; SIDE];
+                    for (column, to) in square.iter_mut().enumerate() {
+                        copy(&source[(corner + column) * layout.column_stride + block * SIDE..][..SIDE], to);
+                    }
+                    for (row, from) in transposed(square).iter().enumerate() {
+                        rows[row * width + first + corner..][..SIDE].copy_from_slice(from);
+                    }
                 }
             }
         }
-        for offset in together..columns {
-            for (target, from) in panel.chunks_exact_mut(width).zip(column(offset)) {
-                target[offset] = from.widen();
+        for column in 0..columns {
+            let done = if column < square_columns { square_rows } else { 0 };
+            for row in done..depth {
+                panel[row * width + column] = values[start(column) + row].widen();
             }
         }
     }
+}
+
+#[inline(always)]
+fn transposed(square: [[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
+    let [a, b, c, d] = square;
+    [[a[0], b[0], c[0], d[0]], [a[1], b[1], c[1], d[1]], [a[2], b[2], c[2], d[2]], [a[3], b[3], c[3], d[3]]]
 }
