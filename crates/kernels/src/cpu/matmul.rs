@@ -5,6 +5,7 @@
 
 mod dot;
 mod pack;
+mod prefetch;
 mod tile;
 mod view;
 

@@ -5,7 +5,7 @@ use half::bf16;
 use pulp::Simd;
 
 use super::Write;
-use super::tile::prefetch;
+use super::prefetch::prefetch;
 use super::view::{Elements, Target, View, Widen};
 use crate::cpu::simd::{Span, Vector, vectorized};
 

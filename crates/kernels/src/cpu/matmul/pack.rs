@@ -3,14 +3,13 @@
 //! A matrix is cut into panels of a fixed number of columns. Each panel is stored row by row, and the last
 //! is padded with zeros.
 
-use super::tile::{TILE_ROWS, panel_width, prefetch};
+use super::prefetch::{LINE, prefetch};
+use super::tile::{TILE_ROWS, panel_width};
 use super::view::{Elements, Layout, View, Widen};
 use crate::cpu::simd::vectorized;
 
 /// Rows of a panel that are copied before moving on to the next, so that reads use whole cache lines.
 const ROWS_AT_A_TIME: usize = 16;
-/// The floats in a cache line.
-const LINE: usize = 16;
 /// Of the squares that are transposed in registers.
 const SIDE: usize = 4;
 

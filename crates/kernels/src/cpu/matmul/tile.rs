@@ -4,12 +4,17 @@ use pulp::Simd;
 
 use super::Write;
 use super::pack::Panels;
+use super::prefetch::{LINE, Stream, prefetch};
 use super::view::{Elements, Target, View};
 use crate::cpu::simd::{Vector, vectorized};
 
 pub(super) const TILE_ROWS: usize = 6;
 /// The floats of the right operand that are used for all rows before moving on. They should stay in L2.
 const HOT_FLOATS: usize = 48 * 1024;
+/// The terms that one turn of the inner loop adds.
+const TURN: usize = 4;
+/// How many terms ahead a panel is fetched into L1.
+const TERMS_AHEAD: usize = 8;
 
 /// AVX2 has 16 registers, enough for 6 × 2 sums. AVX-512 and NEON have 32.
 #[inline(always)]
@@ -78,10 +83,17 @@ vectorized! {
         assert!(right.values.len() >= columns.next_multiple_of(width) * right.depth);
         let hot_columns = (HOT_FLOATS / (left.depth.max(1) * width)).max(1) * width;
 
+        let turns_a_tile = left.depth / TURN;
+        let turns = left.rows.div_ceil(TILE_ROWS) * (hot_columns / width) * turns_a_tile;
+
         for hot in (0..columns).step_by(hot_columns) {
+            // Where L3 is slow, waiting for each new run of panels would cost a tenth of the time.
+            let [start, end] = [1, 2].map(|runs| columns.next_multiple_of(width).min(hot + runs * hot_columns));
+            let mut coming = Stream::over(&right.values[start * right.depth..end * right.depth], turns);
             for row in (0..left.rows).step_by(TILE_ROWS) {
                 for column in (hot..columns.min(hot + hot_columns)).step_by(width) {
-                    let tile = Tile { left: &left, right: &right, target: &target, row, column, write };
+                    let tile = Tile { left: &left, right: &right, target: &target, row, column, write, coming };
+                    coming.skip(turns_a_tile);
                     // SAFETY: the row and the column are inside the target, the assertions above say that the
                     // operands cover it, and this function holds the target's only borrow.
                     unsafe {
@@ -105,6 +117,8 @@ struct Tile<'a> {
     row: usize,
     column: usize,
     write: Write,
+    /// This tile's share of fetching the panels that come next.
+    coming: Stream,
 }
 
 impl Tile<'_> {
@@ -127,7 +141,9 @@ impl Tile<'_> {
         let corner = self.target.origin.wrapping_add(layout.index(self.row, self.column));
         if layout.column_stride == 1 {
             for row in 0..rows {
-                prefetch(corner.wrapping_add(row * layout.row_stride));
+                for column in (0..VECTORS * S::F32_LANES).step_by(LINE) {
+                    prefetch(corner.wrapping_add(row * layout.row_stride + column));
+                }
             }
         }
 
@@ -136,6 +152,7 @@ impl Tile<'_> {
         let mut offset = 0;
         macro_rules! accumulate {
             () => {
+                prefetch(panel.wrapping_add(TERMS_AHEAD * panel_width::<S>()));
                 let mut factors = [zero; VECTORS];
                 for (vector, factor) in factors.iter_mut().enumerate() {
                     // SAFETY: this is one of the panel's first `left.depth` rows, which are padded to its width.
@@ -152,12 +169,14 @@ impl Tile<'_> {
                 panel = panel.wrapping_add(panel_width::<S>());
             };
         }
-        // Four terms of six rows are 96 bytes. With nothing to fetch, the same line is asked for again.
+        // A turn's terms of six rows are 96 bytes. With nothing to fetch, the same line is asked for again.
         let (mut ahead, pace) = match left.next.filter(|_| self.column == 0) {
             Some(next) => (next.wrapping_add(self.row * left.row_stride * size_of::<f32>()), 96),
             None => (first.cast(), 0),
         };
-        for _ in 0..left.depth / 4 {
+        let mut coming = self.coming;
+        for _ in 0..left.depth / TURN {
+            coming.fetch();
             prefetch(ahead);
             prefetch(ahead.wrapping_add(48));
             ahead = ahead.wrapping_add(pace);
@@ -166,7 +185,7 @@ impl Tile<'_> {
             accumulate!();
             accumulate!();
         }
-        for _ in 0..left.depth % 4 {
+        for _ in 0..left.depth % TURN {
             accumulate!();
         }
 
@@ -202,13 +221,3 @@ impl Tile<'_> {
 }
 
 const WIDEST_PANEL: usize = 64;
-
-/// Asks for a cache line ahead of its use. Any address will do.
-#[inline(always)]
-pub(super) fn prefetch<T>(_address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing and can't fault, and every x86-64 processor has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
-    }
-}
