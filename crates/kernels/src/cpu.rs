@@ -10,6 +10,7 @@ mod matmul;
 mod norm;
 mod optimizer;
 mod peak;
+mod prefetch;
 mod rotary;
 mod rows;
 mod sample;

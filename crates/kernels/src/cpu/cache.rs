@@ -4,10 +4,14 @@ use rayon::prelude::*;
 
 use super::attention::sharpness;
 use super::buffer::TASK_ELEMENTS;
+use super::prefetch::prefetch_all;
 use super::simd::{add_scaled, dot, vectorized};
 use super::softmax::normalise;
 use super::{Buffer, Cpu};
 use crate::{Heads, Result, Shape, profile};
+
+/// How many tokens ahead keys are fetched. Slots lie apart, so the processor can't guess them.
+const KEYS_AHEAD: usize = 4;
 
 pub(super) fn store(heads: Heads, qkv: &Buffer, slots: &[u32], cache: &mut Buffer) {
     let _timer = profile::kernel("cache store");
@@ -55,10 +59,13 @@ vectorized! {
     fn attend_group<S>(simd, context: Context, queries: &[f32], scores: &mut [f32], output: &mut [f32]) {
         let Context { heads, slots, cache } = context;
         let (size, stride, length) = (heads.size, 2 * heads.key_width(), slots.len());
+        let key = |slot: u32| &cache[slot as usize * stride..][..size];
+        let value = |slot: u32| &cache[slot as usize * stride + heads.key_width()..][..size];
         for (position, &slot) in slots.iter().enumerate() {
-            let key = &cache[slot as usize * stride..][..size];
+            prefetch_all(key(slots[(position + KEYS_AHEAD).min(length - 1)]));
+            prefetch_all(value(slot));
             for head in 0..queries.len() / size {
-                scores[head * length + position] = dot(simd, key, &queries[head * size..]);
+                scores[head * length + position] = dot(simd, key(slot), &queries[head * size..]);
             }
         }
         for scores in scores.chunks_exact_mut(length) {
@@ -66,9 +73,9 @@ vectorized! {
         }
         output.fill(0.0);
         for (position, &slot) in slots.iter().enumerate() {
-            let value = &cache[slot as usize * stride + heads.key_width()..][..size];
             for head in 0..queries.len() / size {
-                add_scaled(simd, scores[head * length + position], value, &mut output[head * size..][..size]);
+                let weight = scores[head * length + position];
+                add_scaled(simd, weight, value(slot), &mut output[head * size..][..size]);
             }
         }
     }

@@ -5,7 +5,6 @@
 
 mod dot;
 mod pack;
-mod prefetch;
 mod tile;
 mod view;
 

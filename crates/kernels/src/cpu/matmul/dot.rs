@@ -5,8 +5,8 @@ use half::bf16;
 use pulp::Simd;
 
 use super::Write;
-use super::prefetch::prefetch;
 use super::view::{Elements, Target, View, Widen};
+use crate::cpu::prefetch::prefetch;
 use crate::cpu::simd::{Span, Vector, vectorized};
 
 pub(super) const MOST_COLUMNS: usize = 4;

@@ -3,9 +3,9 @@
 //! A matrix is cut into panels of a fixed number of columns. Each panel is stored row by row, and the last
 //! is padded with zeros.
 
-use super::prefetch::{LINE, prefetch};
 use super::tile::{TILE_ROWS, panel_width};
 use super::view::{Elements, Layout, View, Widen};
+use crate::cpu::prefetch::{LINE, prefetch};
 use crate::cpu::simd::vectorized;
 
 /// Rows of a panel that are copied before moving on to the next, so that reads use whole cache lines.

@@ -4,8 +4,8 @@ use pulp::Simd;
 
 use super::Write;
 use super::pack::Panels;
-use super::prefetch::{LINE, Stream, prefetch};
 use super::view::{Elements, Target, View};
+use crate::cpu::prefetch::{LINE, Stream, prefetch};
 use crate::cpu::simd::{Vector, vectorized};
 
 pub(super) const TILE_ROWS: usize = 6;

@@ -17,6 +17,13 @@ pub(super) fn prefetch<T>(_address: *const T) {
 }
 
 #[inline(always)]
+pub(super) fn prefetch_all(values: &[f32]) {
+    for line in values.chunks(LINE) {
+        prefetch(line.as_ptr());
+    }
+}
+
+#[inline(always)]
 fn prefetch_to_l2(_address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as for `prefetch`.
