@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(super) use pack::Panels;
 use rayon::prelude::*;
-use tile::{Left, TILE_ROWS};
+use tile::{Left, TILE_ROWS, WIDENED_STRIDE};
 pub(super) use view::{Elements, Target, View};
 
 use super::Cpu;
@@ -23,6 +23,8 @@ use crate::{Result, Shape};
 
 /// The most terms of a sum that are added in one visit to a tile. Six rows of them should stay in L1.
 const DEPTH: usize = 768;
+/// The same for a narrow product.
+const DEEPEST: usize = 4 * DEPTH;
 /// The floats of the right operand that are packed at once. They should stay in L3.
 const SLAB_FLOATS: usize = 1 << 20;
 /// With no more columns than this, a product is bound by reading the left operand, best done in order.
@@ -59,7 +61,7 @@ pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, w
     }
 
     let width = tile::panel_columns(cpu.isa);
-    let slab_depth = even_part(depth, if columns <= NARROW { 4 * DEPTH } else { DEPTH });
+    let slab_depth = even_part(depth, if columns <= NARROW { DEEPEST } else { DEPTH });
     let slab_columns = even_part(columns, SLAB_FLOATS / slab_depth).next_multiple_of(width);
     let mut slab = cpu.arena.take(slab_depth * slab_columns)?;
 
@@ -119,18 +121,12 @@ fn multiply_rows(cpu: &Cpu, left: View, right: Panels, mut target: Target, write
     match (left.elements, left.layout.column_stride == 1) {
         (Elements::F32(_), true) => multiply_small(isa, left, right, target, write),
         (Elements::Bf16(_), true) => {
-            let mut copy = cpu.arena.take(TILE_ROWS * depth)?;
+            let mut copy = cpu.arena.take(TILE_ROWS * WIDENED_STRIDE)?;
             for rows in parts(rows, TILE_ROWS) {
                 pack::widen_rows(isa, left.part(rows.clone(), 0..depth), &mut copy);
-                let wide = Left::in_place(View::of(&copy, Shape::new(rows.len(), depth)));
-                let (next, columns) = (left.address_of_row(rows.end), target.layout.columns);
-                tile::multiply_tiles(
-                    isa,
-                    wide.followed_by(next),
-                    right,
-                    target.part(rows, 0..columns),
-                    write,
-                );
+                let wide = Left::widened(&copy, rows.len(), depth, left.address_of_row(rows.end));
+                let columns = target.layout.columns;
+                tile::multiply_tiles(isa, wide, right, target.part(rows, 0..columns), write);
             }
         }
         (_, false) => {

@@ -3,7 +3,7 @@
 //! A matrix is cut into panels of a fixed number of columns. Each panel is stored row by row, and the last
 //! is padded with zeros.
 
-use super::tile::{TILE_ROWS, panel_width};
+use super::tile::{TILE_ROWS, WIDENED_STRIDE, panel_width};
 use super::view::{Elements, Layout, View, Widen};
 use crate::cpu::prefetch::{LINE, prefetch};
 use crate::cpu::simd::vectorized;
@@ -36,10 +36,10 @@ vectorized! {
 }
 
 vectorized! {
-    /// Copies a matrix whose rows are contiguous, as float32.
+    /// Copies a tile whose rows are contiguous, as float32.
     pub(super) fn widen_rows<S>(_simd, source: View, target: &mut [f32]) {
-        for (row, target) in target.chunks_exact_mut(source.layout.columns).take(source.layout.rows).enumerate() {
-            source.elements.widen_into(source.layout.index(row, 0), target);
+        for (row, target) in target.chunks_exact_mut(WIDENED_STRIDE).take(source.layout.rows).enumerate() {
+            source.elements.widen_into(source.layout.index(row, 0), &mut target[..source.layout.columns]);
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use pulp::Simd;
 
-use super::Write;
 use super::pack::Panels;
 use super::view::{Elements, Target, View};
+use super::{DEEPEST, Write};
 use crate::cpu::prefetch::{LINE, Stream, prefetch};
 use crate::cpu::simd::{Vector, vectorized};
 
@@ -15,6 +15,9 @@ const HOT_FLOATS: usize = 48 * 1024;
 const TURN: usize = 4;
 /// How many terms ahead a panel is fetched into L1.
 const TERMS_AHEAD: usize = 8;
+
+/// The distance between the rows of a widened tile. The extra lines spread the rows over L1's sets.
+pub(super) const WIDENED_STRIDE: usize = DEEPEST + 11 * LINE;
 
 /// AVX2 has 16 registers, enough for 6 × 2 sums. AVX-512 and NEON have 32.
 #[inline(always)]
@@ -40,6 +43,7 @@ pub(super) struct Left<'a> {
     step: usize,
     /// What will be read after the first tile, if that is one run of memory. It is fetched meanwhile.
     next: Option<*const u8>,
+    widened: bool,
 }
 
 impl<'a> Left<'a> {
@@ -52,12 +56,14 @@ impl<'a> Left<'a> {
             (layout.rows, layout.columns, layout.row_stride, layout.column_stride);
         let (values, tile_stride) = (&values[layout.start..], TILE_ROWS * row_stride);
         let next = (row_stride == depth).then(|| view.address_of_row(TILE_ROWS));
-        Self { values, rows, depth, tile_stride, row_stride, step, next }
+        Self { values, rows, depth, tile_stride, row_stride, step, next, widened: false }
     }
 
-    /// For a copy of a tile, where the next tile's original lies.
-    pub fn followed_by(self, next: *const u8) -> Self {
-        Self { next: Some(next), ..self }
+    /// Reads the one tile that `widen_rows` wrote. `next` is where the next tile's original lies.
+    pub fn widened(values: &'a [f32], rows: usize, depth: usize, next: *const u8) -> Self {
+        assert!(rows <= TILE_ROWS && depth <= WIDENED_STRIDE && values.len() >= TILE_ROWS * WIDENED_STRIDE);
+        let (row_stride, next) = (WIDENED_STRIDE, Some(next));
+        Self { values, rows, depth, tile_stride: 0, row_stride, step: 1, next, widened: true }
     }
 
     /// Reads what `pack_left` wrote.
@@ -71,6 +77,7 @@ impl<'a> Left<'a> {
             row_stride: 1,
             step: TILE_ROWS,
             next: None,
+            widened: false,
         }
     }
 }
@@ -98,10 +105,11 @@ vectorized! {
                     // operands cover it, and this function holds the target's only borrow.
                     unsafe {
                         match (columns - column).min(width).div_ceil(S::F32_LANES) {
-                            1 => tile.compute::<S, 1>(simd),
-                            2 => tile.compute::<S, 2>(simd),
-                            3 => tile.compute::<S, 3>(simd),
-                            _ => tile.compute::<S, 4>(simd),
+                            1 if left.widened => tile.compute::<S, 1, true>(simd),
+                            1 => tile.compute::<S, 1, false>(simd),
+                            2 => tile.compute::<S, 2, false>(simd),
+                            3 => tile.compute::<S, 3, false>(simd),
+                            _ => tile.compute::<S, 4, false>(simd),
                         }
                     }
                 }
@@ -122,18 +130,22 @@ struct Tile<'a> {
 }
 
 impl Tile<'_> {
+    /// With one vector, each multiplication has its own load, so the loop has no time for more: `WIDENED` makes
+    /// the left operand's strides constants, and the panels are not fetched ahead.
+    ///
     /// # Safety
-    /// The tile must start inside the target, at a multiple of the tile's size, and the operands must cover
-    /// the target. Nothing else may access the tile's part of the target.
+    /// `WIDENED` must be set only for a `Left::widened`. The tile must start inside the target, at a multiple of
+    /// the tile's size, and the operands must cover the target. Nothing else may access the tile's part of it.
     #[inline(always)]
-    unsafe fn compute<S: Simd, const VECTORS: usize>(&self, simd: S) {
+    unsafe fn compute<S: Simd, const VECTORS: usize, const WIDENED: bool>(&self, simd: S) {
         let left = self.left;
         let rows = TILE_ROWS.min(left.rows - self.row);
         let first = left.values.as_ptr().wrapping_add(self.row / TILE_ROWS * left.tile_stride);
         let mut sources = [first; TILE_ROWS];
         for (row, source) in sources.iter_mut().enumerate() {
-            // Rows past the end repeat the last one, and are never stored.
-            *source = first.wrapping_add(row.min(rows - 1) * left.row_stride);
+            // Rows past the end repeat the last one or hold leftovers, and are never stored.
+            let offset = if WIDENED { row * WIDENED_STRIDE } else { row.min(rows - 1) * left.row_stride };
+            *source = first.wrapping_add(offset);
         }
         let mut panel = self.right.values.as_ptr().wrapping_add(self.column * self.right.depth);
 
@@ -152,7 +164,9 @@ impl Tile<'_> {
         let mut offset = 0;
         macro_rules! accumulate {
             () => {
-                prefetch(panel.wrapping_add(TERMS_AHEAD * panel_width::<S>()));
+                if VECTORS > 1 {
+                    prefetch(panel.wrapping_add(TERMS_AHEAD * panel_width::<S>()));
+                }
                 let mut factors = [zero; VECTORS];
                 for (vector, factor) in factors.iter_mut().enumerate() {
                     // SAFETY: this is one of the panel's first `left.depth` rows, which are padded to its width.
@@ -165,20 +179,26 @@ impl Tile<'_> {
                         sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
                     }
                 }
-                offset += left.step;
+                offset += if WIDENED { 1 } else { left.step };
                 panel = panel.wrapping_add(panel_width::<S>());
             };
         }
-        // A turn's terms of six rows are 96 bytes. With nothing to fetch, the same line is asked for again.
+        // A turn's terms of six rows are 96 bytes, or 48 in bfloat16. With nothing to fetch, the same line is
+        // asked for again.
         let (mut ahead, pace) = match left.next.filter(|_| self.column == 0) {
+            Some(next) if left.widened => (next, 48),
             Some(next) => (next.wrapping_add(self.row * left.row_stride * size_of::<f32>()), 96),
             None => (first.cast(), 0),
         };
         let mut coming = self.coming;
         for _ in 0..left.depth / TURN {
-            coming.fetch();
+            if VECTORS > 1 {
+                coming.fetch();
+            }
             prefetch(ahead);
-            prefetch(ahead.wrapping_add(48));
+            if !WIDENED {
+                prefetch(ahead.wrapping_add(48));
+            }
             ahead = ahead.wrapping_add(pace);
             accumulate!();
             accumulate!();
