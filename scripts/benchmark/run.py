@@ -21,10 +21,11 @@ from statistics import mean, median
 from typing import Any
 
 import trl_environment
-from workloads import LEARNING_RATE, MODEL, PAIRS, WARM_UP_STEPS, WORKLOADS, Workload, write_rows
+from columns import print_columns
+from commands import flags, steps_of, training_command
+from workloads import MODEL, PAIRS, WARM_UP_STEPS, WORKLOADS, Workload, write_rows
 
 HERE = Path(__file__).resolve().parent
-TRL_VARIABLES = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
 # PyTorch's own kernels and its two matrix libraries are each limited apart.
 TRL_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -35,10 +36,6 @@ class Cost:
     seconds_per_step: float
     peak_gb: float
     share_of_peak_flops: float  # from pistar's profile; 0 for TRL
-
-
-def flags(**settings: object) -> list[str]:
-    return [part for name, value in settings.items() for part in (f"--{name.replace('_', '-')}", str(value))]
 
 
 def run(command: Sequence[str], variables: dict[str, str]) -> tuple[int, str]:
@@ -56,8 +53,7 @@ def run(command: Sequence[str], variables: dict[str, str]) -> tuple[int, str]:
 
 def measure(command: Sequence[str], variables: dict[str, str], steps: int, output: Path) -> Cost:
     peak, tail = run([*command, *flags(output=output)], variables)
-    records = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
-    times = [record["step_time"] for record in records if "step_time" in record]
+    times = [step["step_time"] for step in steps_of(output)]
     shutil.rmtree(output)
     if len(times) != steps:
         raise SystemExit(f"error: `{' '.join(command)}` took {len(times)} steps, not {steps}")
@@ -66,17 +62,8 @@ def measure(command: Sequence[str], variables: dict[str, str], steps: int, outpu
 
 
 def pistar_command(workload: Workload, data: Path, options: argparse.Namespace) -> list[str]:
-    settings = flags(
-        model=options.model,
-        data=data,
-        per_device_train_batch_size=workload.batch,
-        learning_rate=LEARNING_RATE,
-        shuffle_dataset="false",
-        device="cpu",
-        instructions="avx2" if options.avx2 else "auto",
-        **workload.settings,
-    )
-    return [str(options.pistar), workload.method, *settings]
+    machine = flags(device="cpu", instructions="avx2" if options.avx2 else "auto")
+    return training_command(options.pistar, workload, options.model, data) + machine
 
 
 def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path) -> list[str]:
@@ -94,7 +81,7 @@ def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path
 def compare(workload: Workload, python: Path, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     data = write_rows(workload.data, workload.rows, options.data, scratch / "rows.jsonl")
     micro_batch = options.trl_micro_batch or workload.trl_micro_batch
-    variables = TRL_VARIABLES | trl_environment.variables_for(python, workload.trl_version)
+    variables = trl_environment.VARIABLES | trl_environment.variables_for(python, workload.trl_version)
     variables |= TRL_AVX2 if options.avx2 else {}
     theirs = [str(python), str(HERE / "trl_side.py"), workload.method]
     theirs += flags(model=options.model, data=data, micro_batch=micro_batch)
@@ -135,9 +122,7 @@ def print_table(results: dict[str, dict[str, Any]]) -> None:
             [name, *seconds, f"{result['speed_ratio']:.2f}x", *memory, f"{result['memory_ratio']:.0%}"]
         )
         rows[-1].append(f"{result['pistar']['share_of_peak_flops']:.0%}")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
+    print_columns(rows)
 
 
 def parse_options() -> argparse.Namespace:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pistar/benchmark"
+VARIABLES = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
 
 
 def install_once(folder: Path, *commands: list[str | Path]) -> None:

@@ -5,46 +5,35 @@ TRL gets its fastest CPU settings: float32, fused AdamW, no checkpointing, nothi
 
 import argparse
 import json
-import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 import trl
+from clock import Clock
 from datasets import Dataset
+from loader import Loader
 from workloads import LEARNING_RATE, WORKLOADS, Workload
 
 
 class StepClock(transformers.TrainerCallback):
-    def __init__(self) -> None:
-        self.last_end = time.perf_counter()
-        self.step_times: list[float] = []
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
 
     def on_step_end(self, *_: object, **__: object) -> None:
-        start, self.last_end = self.last_end, time.perf_counter()
-        self.step_times.append(self.last_end - start)
+        self.clock.end_step()
 
 
 def length(completion_ids: list[list[int]], **_: object) -> list[float]:
     return [float(len(ids)) for ids in completion_ids]
 
 
-def load_policy(model: str) -> torch.nn.Module:
-    return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-
-
-def load_scorer(model: str, tokenizer: Any) -> torch.nn.Module:
-    return transformers.AutoModelForSequenceClassification.from_pretrained(
-        model, num_labels=1, dtype=torch.float32, pad_token_id=tokenizer.pad_token_id
-    )
-
-
-def ppo_trainer(
-    workload: Workload, model: str, data: Dataset, tokenizer: Any, settings: dict[str, Any]
-) -> Any:
+def ppo_trainer(workload: Workload, loader: Loader, data: Dataset, settings: dict[str, Any]) -> Any:
     from trl.experimental.ppo import PPOConfig, PPOTrainer
 
+    tokenizer = loader.tokenizer
     # This trainer masks by token id, so padding can't be the end token, which the chat template writes.
     tokenizer.add_special_tokens({"pad_token": "<|endoftext|>"})
     tokenizer.padding_side = "left"
@@ -65,10 +54,10 @@ def ppo_trainer(
     )
     trainer = PPOTrainer(
         args=config,
-        model=load_policy(model),
-        ref_model=load_policy(model),
-        reward_model=load_scorer(model, tokenizer),
-        value_model=load_scorer(model, tokenizer),
+        model=loader.policy(),
+        ref_model=loader.policy(frozen=True),
+        reward_model=loader.scorer(frozen=True),
+        value_model=loader.scorer(),
         train_dataset=data,
         eval_dataset=data,
         processing_class=tokenizer,
@@ -78,28 +67,49 @@ def ppo_trainer(
     return trainer
 
 
-def build_trainer(workload: Workload, model: str, data: Dataset, settings: dict[str, Any]) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+def build_trainer(
+    workload: Workload,
+    loader: Loader,
+    rows: list[dict[str, Any]],
+    settings: dict[str, Any],
+    reward: Callable[..., list[float]],
+) -> Any:
+    data = Dataset.from_list(rows)
     if workload.method == "ppo":
-        return ppo_trainer(workload, model, data, tokenizer, settings)
+        return ppo_trainer(workload, loader, data, settings)
 
     settings = {**settings, **workload.settings, "max_steps": workload.steps}
-    parts = {"train_dataset": data, "processing_class": tokenizer}
+    parts = {"train_dataset": data, "processing_class": loader.tokenizer}
     if workload.method in ("grpo", "rloo"):
         name = workload.method.upper()
-        settings.update(shuffle_dataset=False, model_init_kwargs={"dtype": torch.float32})
+        # These trainers load the reference themselves.
+        settings.update(shuffle_dataset=False, model_init_kwargs=loader.arguments)
         config = getattr(trl, f"{name}Config")(**settings)
-        return getattr(trl, f"{name}Trainer")(model, reward_funcs=length, args=config, **parts)
+        return getattr(trl, f"{name}Trainer")(loader.policy(), reward_funcs=reward, args=config, **parts)
 
     if workload.method == "sft":
-        trainer = trl.SFTTrainer(load_policy(model), args=trl.SFTConfig(**settings), **parts)
+        trainer = trl.SFTTrainer(loader.policy(), args=trl.SFTConfig(**settings), **parts)
     elif workload.method == "reward":
-        trainer = trl.RewardTrainer(load_scorer(model, tokenizer), args=trl.RewardConfig(**settings), **parts)
+        trainer = trl.RewardTrainer(loader.scorer(), args=trl.RewardConfig(**settings), **parts)
     else:
-        reference = load_policy(model)
-        trainer = trl.DPOTrainer(load_policy(model), reference, args=trl.DPOConfig(**settings), **parts)
+        reference = loader.policy(frozen=True)
+        trainer = trl.DPOTrainer(loader.policy(), reference, args=trl.DPOConfig(**settings), **parts)
     trainer._get_train_sampler = lambda *_, **__: torch.utils.data.SequentialSampler(trainer.train_dataset)
     return trainer
+
+
+def common_settings(workload: Workload, micro_batch: int, output: Path) -> dict[str, Any]:
+    return {
+        "output_dir": str(output),
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": workload.batch // micro_batch,
+        "learning_rate": LEARNING_RATE,
+        "optim": "adamw_torch_fused",
+        "save_strategy": "no",
+        "report_to": "none",
+        "logging_steps": 1,
+        "disable_tqdm": True,
+    }
 
 
 def main() -> None:
@@ -114,24 +124,13 @@ def main() -> None:
     workload = WORKLOADS[options.workload]
     assert trl.__version__ == workload.trl_version, f"found TRL {trl.__version__}"
     with options.data.open(encoding="utf-8") as lines:
-        data = Dataset.from_list([json.loads(line) for line in lines])
-    settings = {
-        "output_dir": str(options.output),
-        "per_device_train_batch_size": options.micro_batch,
-        "gradient_accumulation_steps": workload.batch // options.micro_batch,
-        "learning_rate": LEARNING_RATE,
-        "optim": "adamw_torch_fused",
-        "use_cpu": True,
-        "bf16": False,
-        "gradient_checkpointing": False,
-        "save_strategy": "no",
-        "report_to": "none",
-        "logging_steps": 1,
-        "disable_tqdm": True,
-    }
-    trainer = build_trainer(workload, options.model, data, settings)
-    clock = StepClock()
-    trainer.add_callback(clock)
+        rows = [json.loads(line) for line in lines]
+    settings = common_settings(workload, options.micro_batch, options.output)
+    settings.update(use_cpu=True, bf16=False, gradient_checkpointing=False)
+    loader = Loader(options.model, options.model, transformers.AutoTokenizer.from_pretrained(options.model))
+    trainer = build_trainer(workload, loader, rows, settings, length)
+    clock = Clock()
+    trainer.add_callback(StepClock(clock))
     trainer.train()
     lines_out = [json.dumps({"step_time": seconds}) + "\n" for seconds in clock.step_times]
     (options.output / "metrics.jsonl").write_text("".join(lines_out))

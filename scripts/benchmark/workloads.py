@@ -28,10 +28,11 @@ class Workload:
     trl_micro_batch: int  # TRL's fastest of those tried, on two AVX-512 cores
     settings: dict[str, Any]  # under pistar's names
     trl_version: str = "1.20.0"
+    warm_up_steps: int = WARM_UP_STEPS
 
     @property
     def steps(self) -> int:
-        return WARM_UP_STEPS + self.timed_steps
+        return self.warm_up_steps + self.timed_steps
 
     @property
     def rows(self) -> int:
@@ -67,15 +68,20 @@ LENGTHS = {
 WORDS = "river house morning garden letter window road market friend winter music stone bread island"
 
 
+def lengths(median: int, spread: float, count: int, rng: random.Random) -> list[int]:
+    # Quantiles, since a few dozen draws from so long a tail would make the total a matter of luck.
+    logs = [NormalDist(math.log(median), spread).inv_cdf((row + 0.5) / count) for row in range(count)]
+    rng.shuffle(logs)
+    return [round(math.exp(x)) for x in logs]
+
+
 def made_up_rows(name: str, count: int) -> list[dict[str, Any]]:
     rng = random.Random(name)
 
     def column(key: str, median: int, spread: float) -> list[list[dict[str, str]]]:
-        # Quantiles, since a few dozen draws from so long a tail would make the total a matter of luck.
-        logs = [NormalDist(math.log(median), spread).inv_cdf((row + 0.5) / count) for row in range(count)]
-        rng.shuffle(logs)
         role, start = ("user", ["Write", "a", "story:"]) if key == "prompt" else ("assistant", [])
-        texts = [start + rng.choices(WORDS.split(), k=max(1, round(math.exp(x)) - len(start))) for x in logs]
+        sizes = lengths(median, spread, count, rng)
+        texts = [start + rng.choices(WORDS.split(), k=max(1, size - len(start))) for size in sizes]
         return [[{"role": role, "content": " ".join(words)}] for words in texts]
 
     columns = {key: column(key, *shape) for key, shape in LENGTHS[name].items()}
