@@ -39,6 +39,7 @@ pub trait Backend: Clone + Send + Sync + 'static {
     /// Tokens are in depth-first order, and token q sees token k exactly when `k <= q < subtree_ends[k]`.
     fn tree(&self, subtree_ends: &[u32]) -> Result<Self::Tree>;
 
+    /// Begins a step of decoding, which `sample` ends.
     fn contexts(&self, slots: &[&[u32]]) -> Result<Self::Contexts>;
 
     /// The given rows of `source`, in the order given.
@@ -70,6 +71,12 @@ pub trait Backend: Clone + Send + Sync + 'static {
         bias: Option<&Self::Buffer>,
         residual: Option<&Self::Buffer>,
     ) -> Result<Self::Buffer>;
+
+    /// `input · weightᵀ` in float32, whatever the back end computes in: bfloat16 would round a logit of 20 to
+    /// the nearest eighth.
+    fn logits(&self, input: &Self::Buffer, weight: &Self::Buffer) -> Result<Self::Buffer> {
+        self.linear(input, weight, None, None)
+    }
 
     /// `d_output · weight`.
     fn linear_input_gradient(&self, d_output: &Self::Buffer, weight: &Self::Buffer) -> Result<Self::Buffer>;
@@ -152,10 +159,11 @@ pub trait Backend: Clone + Send + Sync + 'static {
         cache: &Self::Buffer,
     ) -> Result<Self::Buffer>;
 
-    /// Replaces logits with probabilities at `temperature`, and scores the picked tokens.
+    /// Scores the picked tokens at `temperature`, and replaces logits with what `softmax_backward` needs.
     fn softmax(&self, temperature: f64, picks: &[Pick], logits: &mut Self::Buffer) -> Result<Vec<PickScore>>;
 
-    /// Replaces probabilities with the logits' gradient, given the derivative for each pick's log-probability.
+    /// Replaces what `softmax` left with the logits' gradient, given the derivative for each pick's
+    /// log-probability.
     fn softmax_backward(
         &self,
         temperature: f64,

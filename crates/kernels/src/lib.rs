@@ -1,10 +1,12 @@
-//! The operations that a transformer is made of, behind one trait, and their implementation for CPUs.
-//! Internal to pistar: this API may change. All of the project's `unsafe` code is in this crate.
+//! The operations that a transformer is made of, behind one trait, and their implementations for CPUs and
+//! NVIDIA GPUs. Internal to pistar: this API may change. All of the project's `unsafe` code is in this crate.
 
 #![allow(unsafe_code)]
 
 mod backend;
+pub mod check;
 mod cpu;
+pub mod cuda;
 mod mapped;
 mod operands;
 pub mod profile;
@@ -29,4 +31,7 @@ pub enum Error {
 
     #[error("this processor has no {0} instructions")]
     NoInstructions(Instructions),
+
+    #[error(transparent)]
+    Cuda(#[from] cuda::Error),
 }

@@ -1,6 +1,8 @@
 //! The plain values that describe an operation, whichever back end runs it.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
     F32,
     F16,
@@ -16,8 +18,18 @@ impl DType {
     }
 }
 
+impl fmt::Display for DType {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::F32 => "float32",
+            Self::F16 => "float16",
+            Self::BF16 => "bfloat16",
+        })
+    }
+}
+
 /// Every buffer is a matrix stored row by row. Activations have one row for each token.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub rows: usize,
     pub columns: usize,
@@ -58,6 +70,12 @@ pub struct Activation {
 pub enum Nonlinearity {
     Silu,
     GeluTanh,
+}
+
+impl Nonlinearity {
+    /// 2·√(2/π), since ½(1 + tanh u) = σ(2u).
+    pub(crate) const GELU_LINEAR: f32 = 1.595_769_2;
+    pub(crate) const GELU_CUBIC: f32 = Self::GELU_LINEAR * 0.044_715;
 }
 
 /// The layout of a row of `[queries | keys | values]`. Neighbouring query heads share a key-value head.
@@ -134,4 +152,30 @@ pub struct AdamW {
     pub epsilon: f64,
     /// 1 for the first update.
     pub step: u64,
+}
+
+/// An update's constants, in the form that kernels use.
+pub(crate) struct AdamWFactors {
+    /// Of the weight.
+    pub decay: f32,
+    /// Of the first moment.
+    pub rate: f32,
+    /// Of the second moment's root.
+    pub unbias: f32,
+}
+
+impl AdamW {
+    pub(crate) fn factors(self) -> AdamWFactors {
+        let [bias1, bias2] = self.betas.map(|beta| 1.0 - beta.powf(self.step as f64));
+        AdamWFactors {
+            decay: (1.0 - self.learning_rate * self.weight_decay) as f32,
+            rate: (self.learning_rate / bias1) as f32,
+            unbias: (1.0 / bias2.sqrt()) as f32,
+        }
+    }
+}
+
+/// What logits are multiplied by.
+pub(crate) fn sharpness_at(temperature: f64) -> f32 {
+    ((1.0 / temperature) as f32).min(f32::MAX)
 }

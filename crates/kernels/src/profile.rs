@@ -34,6 +34,10 @@ pub fn enable() {
     ENABLED.store(true, Ordering::Relaxed);
 }
 
+pub(crate) fn is_enabled() -> bool {
+    ENABLED.load(Ordering::Relaxed)
+}
+
 pub fn phase(name: &'static str) -> Timer {
     start(Kind::Phase, name, 0)
 }
@@ -55,7 +59,7 @@ pub fn report() -> Vec<Entry> {
 }
 
 fn start(kind: Kind, name: &'static str, flops: u64) -> Timer {
-    let start = ENABLED.load(Ordering::Relaxed).then(Instant::now);
+    let start = is_enabled().then(Instant::now);
     Timer { entry: Entry { kind, name, seconds: 0.0, calls: 0, flops }, start }
 }
 

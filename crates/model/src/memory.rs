@@ -8,9 +8,6 @@ use pistar_kernels::DType;
 use crate::blueprint::Head;
 use crate::{Architecture, Checkpoint, Lora, Result, Role};
 
-/// The most logits that are held at once.
-const LOGITS_AT_ONCE: usize = 1 << 25;
-
 /// None of these changes a result, beyond rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -20,17 +17,34 @@ pub struct Limits {
     pub decode_batch: usize,
     /// The tokens in the key-value cache. It always has room for one sequence.
     pub cache_tokens: usize,
+    /// The logits in one chunk of the output head.
+    pub logits: usize,
     /// Keeps only each layer's input, and runs the layer again in the backward pass.
     pub gradient_checkpointing: bool,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { token_budget: 1024, decode_batch: 64, cache_tokens: 16 * 1024, gradient_checkpointing: false }
+        Self {
+            token_budget: 1024,
+            decode_batch: 64,
+            cache_tokens: 16 * 1024,
+            logits: 1 << 25,
+            gradient_checkpointing: false,
+        }
     }
 }
 
 impl Limits {
+    /// A GPU needs far more work at a time to be kept busy.
+    pub const GPU: Self = Self {
+        token_budget: 16 * 1024,
+        decode_batch: 256,
+        cache_tokens: 256 * 1024,
+        logits: 1 << 29,
+        gradient_checkpointing: false,
+    };
+
     /// The size of the key-value cache for sampling so many sequences.
     pub(crate) fn cache_slots(self, sequences: usize, longest: usize) -> usize {
         longest.saturating_mul(sequences.min(self.decode_batch)).min(self.cache_tokens).max(longest)
@@ -38,18 +52,37 @@ impl Limits {
 
     /// The rows of logits in one chunk of the output head.
     pub(crate) fn logit_rows(self, vocabulary: usize) -> usize {
-        (LOGITS_AT_ONCE / vocabulary).min(self.token_budget).max(1)
+        (self.logits / vocabulary).min(self.token_budget).max(1)
     }
+}
+
+/// The room that a back end takes for one number of each kind, in floats.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sizes {
+    /// A weight that only float32 holds exactly, with any narrow copy of it.
+    wide_weight: f64,
+    /// A frozen weight from a bfloat16 checkpoint.
+    narrow_weight: f64,
+    /// Outside the residual stream, which is always float32.
+    activation: f64,
+    /// With its gradient, where that has a buffer of its own.
+    logit: f64,
+}
+
+impl Sizes {
+    pub const CPU: Self = Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0 };
+    pub const GPU_FLOAT32: Self = Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0 };
+    pub const GPU_BFLOAT16: Self = Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5 };
 }
 
 /// What some models need when they are loaded together and work in turn. Sizes are counted in floats, and in
 /// floating point: users' limits may be absurd, and this is what refuses them.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    /// Trained weights with their optimiser state, and adapters.
+    /// Trained and merged weights, and adapters.
     own: f64,
-    /// Frozen weights, once for each base model.
-    shared: BTreeMap<PathBuf, f64>,
+    /// Frozen weights and their type, once for each base model.
+    shared: BTreeMap<PathBuf, (f64, DType)>,
     jobs: Vec<Job>,
 }
 
@@ -83,18 +116,18 @@ impl Footprint {
     ) -> Result<()> {
         let head = if output == Output::Scores { Head::Score } else { Head::Vocabulary };
         let blueprint = checkpoint.blueprint_for(role, lora, head)?;
-        let frozen_size = if checkpoint.stored_dtype() == DType::BF16 { 0.5 } else { 1.0 };
         let (mut trained_weights, mut shared) = (0.0, 0.0);
         for (id, tensor) in blueprint.each() {
             let weights = tensor.shape.elements() as f64;
             match blueprint.role_of(id, role) {
                 Role::Trained => trained_weights += weights,
-                Role::Frozen if !tensor.in_adapter => shared += frozen_size * weights,
+                Role::Frozen if !tensor.in_adapter => shared += weights,
                 Role::Frozen | Role::Merged => self.own += weights,
             }
         }
-        self.own += 3.0 * trained_weights;
-        let held = self.shared.entry(checkpoint.base.clone()).or_default();
+        self.own += trained_weights;
+        let (held, _) =
+            self.shared.entry(checkpoint.base.clone()).or_insert((0.0, checkpoint.stored_dtype()));
         *held = held.max(shared);
         let architecture = checkpoint.config.architecture.clone();
         self.jobs.push(Job { architecture, output, trained_weights, longest_sequence });
@@ -111,23 +144,26 @@ impl Footprint {
     }
 
     /// The bytes of weights and optimiser state.
-    pub fn resident(&self) -> u64 {
-        bytes(self.own + self.shared.values().sum::<f64>())
+    pub fn resident(&self, sizes: Sizes) -> u64 {
+        let size_of = |dtype| if dtype == DType::BF16 { sizes.narrow_weight } else { sizes.wide_weight };
+        let shared: f64 = self.shared.values().map(|&(weights, dtype)| weights * size_of(dtype)).sum();
+        bytes(self.own * sizes.wide_weight + 2.0 * self.trained_weights() as f64 + shared)
     }
 
     /// The bytes of those, and of the gradients, activations or cache of the model that needs most.
-    pub fn peak(&self, limits: Limits) -> u64 {
-        let working = self.jobs.iter().map(|job| job.working(limits)).fold(0.0, f64::max);
-        self.resident().saturating_add(bytes(working))
+    pub fn peak(&self, limits: Limits, sizes: Sizes) -> u64 {
+        let working = self.jobs.iter().map(|job| job.working(limits, sizes)).fold(0.0, f64::max);
+        self.resident(sizes).saturating_add(bytes(working))
     }
 }
 
 impl Job {
-    fn working(&self, limits: Limits) -> f64 {
+    fn working(&self, limits: Limits, sizes: Sizes) -> f64 {
         let Architecture { hidden, heads, inner, vocabulary, layers, activation, .. } = self.architecture;
         let (tokens, layers) = (limits.token_budget.max(self.longest_sequence) as f64, layers as f64);
         let up = if activation.gated { 2 * inner } else { inner };
-        let layer_tape = tokens * (2 * hidden + heads.width() + heads.query_width() + up) as f64;
+        let activations = (heads.width() + heads.query_width() + up) as f64 * sizes.activation;
+        let layer_tape = tokens * (2.0 * hidden as f64 + activations);
         let kept = if limits.gradient_checkpointing { tokens * hidden as f64 } else { layer_tape };
         let backward = if self.trained_weights > 0.0 { self.trained_weights + layers * kept } else { 0.0 };
         let logits =
@@ -137,9 +173,9 @@ impl Job {
         } else {
             0
         };
-        let cache = cached as f64 * (2 * heads.key_width()) as f64 * layers;
+        let cache = cached as f64 * (2 * heads.key_width()) as f64 * layers * sizes.activation;
         // Twice a layer's tape covers the buffers that come and go within a layer.
-        cache.max(backward) + 2.0 * layer_tape + logits as f64
+        cache.max(backward) + 2.0 * layer_tape + logits as f64 * sizes.logit
     }
 }
 

@@ -26,7 +26,7 @@ impl<B: Backend> Transformer<B> {
     }
 
     pub fn logits(&self, hidden: &B::Buffer) -> Result<B::Buffer> {
-        self.linear(&self.parameters.blueprint.head, hidden, None)
+        Ok(self.backend().logits(hidden, self.parameters.weight(self.parameters.blueprint.head.weight))?)
     }
 
     pub fn score_reads(

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use crate::doctor::Doctor;
 use crate::inference::{Chat, Generate, Score};
 use crate::lab::Experiments;
 use crate::merge::Merge;
@@ -31,6 +32,8 @@ pub enum Command {
     /// Measure the trainers exactly, on a language small enough to enumerate
     #[command(subcommand)]
     Lab(Experiments),
+    /// List the devices and libraries, and check every operation on each device
+    Doctor(Doctor),
 }
 
 impl Command {
@@ -46,8 +49,9 @@ impl Command {
             Self::Generate(generate) => generate.machine.clone().run(generate),
             Self::Chat(chat) => chat.machine.clone().run(chat),
             Self::Score(score) => score.machine.clone().run(score),
-            Self::Merge(merge) => merge.machine.clone().run(merge),
+            Self::Merge(merge) => merge.machine.preferring_cpu().run(merge),
             Self::Lab(experiment) => experiment.run(),
+            Self::Doctor(doctor) => doctor.run(),
         }
     }
 }

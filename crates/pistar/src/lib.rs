@@ -1,6 +1,7 @@
 //! pistar is RLHF for language models in one binary. This crate is its command line.
 
 mod command;
+mod doctor;
 mod inference;
 mod input;
 mod lab;

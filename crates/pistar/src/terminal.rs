@@ -40,10 +40,14 @@ pub fn ask(text: impl Display) {
     io::stderr().write_all(escaped(&text.to_string()).as_bytes()).ok();
 }
 
-/// A line of a two-column summary.
 pub fn note(label: &str, text: impl Display) {
+    say(labelled(label, text));
+}
+
+/// A line of a two-column summary.
+pub fn labelled(label: &str, text: impl Display) -> String {
     let text = text.to_string().replace('\n', &format!("\n{:LABEL_WIDTH$} ", ""));
-    say(format_args!("{label:>LABEL_WIDTH$} {text}"));
+    format!("{label:>LABEL_WIDTH$} {text}")
 }
 
 /// Models and files can hold control characters that would drive a terminal. The escapes are JSON's, so

@@ -7,10 +7,6 @@ use super::simd::{Vector, each_vector, vectorized};
 use super::{Buffer, Cpu};
 use crate::{Activation, Nonlinearity, Result, Shape, profile};
 
-/// 2·√(2/π), since ½(1 + tanh u) = σ(2u).
-const GELU_LINEAR: f32 = 1.595_769_2;
-const GELU_CUBIC: f32 = GELU_LINEAR * 0.044_715;
-
 pub(super) fn forward(cpu: &Cpu, activation: Activation, input: &Buffer) -> Result<Buffer> {
     let _timer = profile::kernel("activation");
     let columns = input.shape.columns / if activation.gated { 2 } else { 1 };
@@ -29,7 +25,8 @@ fn value_and_slope<S: Simd>(function: Nonlinearity, x: Vector<S>) -> (Vector<S>,
     let (inner, inner_slope) = match function {
         Nonlinearity::Silu => (x, x.all(1.0)),
         Nonlinearity::GeluTanh => {
-            (x * (x * x * GELU_CUBIC + GELU_LINEAR), x * x * (3.0 * GELU_CUBIC) + GELU_LINEAR)
+            let (linear, cubic) = (Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC);
+            (x * (x * x * cubic + linear), x * x * (3.0 * cubic) + linear)
         }
     };
     let gate = inner.sigmoid();

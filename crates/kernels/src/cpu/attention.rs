@@ -171,7 +171,7 @@ impl Task<'_> {
             for (to, &token) in copy.values_mut().chunks_mut(size).zip(&self.branch.path) {
                 to.copy_from_slice(&self.qkv.row(token)[first_column + self.head * size..][..size]);
             }
-            Ok(copy)
+            Result::Ok(copy)
         };
         Ok([copy(self.heads.query_width())?, copy(self.heads.query_width() + self.heads.key_width())?])
     }

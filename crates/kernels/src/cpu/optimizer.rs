@@ -6,6 +6,7 @@ use super::buffer::TASK_ELEMENTS;
 use super::simd::{Vector, dot, each_vector, vectorized};
 use super::softmax::TERMS_IN_A_SUM;
 use super::{Buffer, Cpu};
+use crate::operands::AdamWFactors;
 use crate::{AdamW, profile};
 
 pub(super) fn sum_of_squares(cpu: &Cpu, buffers: &[&Buffer]) -> f64 {
@@ -45,9 +46,7 @@ pub(super) fn adamw(
 vectorized! {
     fn update_piece<S>(simd, update: AdamW, gradient: &[f32], first: &mut [f32], second: &mut [f32], weight: &mut [f32]) {
         let [beta1, beta2] = update.betas;
-        let [bias1, bias2] = update.betas.map(|beta| 1.0 - beta.powf(update.step as f64));
-        let decay = (1.0 - update.learning_rate * update.weight_decay) as f32;
-        let (rate, unbias) = ((update.learning_rate / bias1) as f32, (1.0 / bias2.sqrt()) as f32);
+        let AdamWFactors { decay, rate, unbias } = update.factors();
         let epsilon = Vector::splat(simd, update.epsilon as f32);
         each_vector!(simd, weight.len(), |at| {
             let g = at.load(gradient) * update.gradient_scale as f32;

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use super::simd::{Vector, each_vector, largest, scale, vectorized};
 use super::{Buffer, Cpu};
+use crate::operands::sharpness_at;
 use crate::{Pick, PickScore, profile};
 
 /// Sums move to float64 after this many terms: in float32 a long tail of tiny probabilities would be lost.
@@ -56,7 +57,7 @@ pub(super) fn forward(cpu: &Cpu, temperature: f64, picks: &[Pick], logits: &mut 
     let _timer = profile::kernel("softmax");
     let picked: Vec<f32> =
         picks.iter().map(|pick| logits.row(pick.row as usize)[pick.token as usize]).collect();
-    let sharpness = ((1.0 / temperature) as f32).min(f32::MAX);
+    let sharpness = sharpness_at(temperature);
     let rows: Vec<Normaliser> =
         logits.par_rows().map(|(_, row)| normalise_row(cpu.isa, sharpness, row)).collect();
     let score = |(pick, logit): (&Pick, f32)| {
@@ -96,7 +97,7 @@ pub(super) fn kl_divergence(
 ) -> Vec<f64> {
     let _timer = profile::kernel("KL divergence");
     assert!(teacher.shape == logits.shape && weights.len() == logits.shape.rows);
-    let sharpness = (1.0 / temperature) as f32;
+    let sharpness = sharpness_at(temperature);
     let divergence = |scratch: &mut Vec<f32>, (row, logits): (usize, &mut [f32])| {
         scratch.resize(logits.len(), 0.0);
         kl_row(cpu.isa, sharpness, weights[row] as f32, teacher.row(row), logits, scratch)

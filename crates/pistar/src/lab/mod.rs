@@ -155,7 +155,11 @@ fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
         ),
     );
 
-    let findings = setup.machine.run(Trial { setup: &setup, language, experiment })?;
+    let machine = match setup.policy {
+        PolicyKind::Table => setup.machine.preferring_cpu(),
+        PolicyKind::Transformer => setup.machine.clone(),
+    };
+    let findings = machine.run(Trial { setup: &setup, language, experiment })?;
     if let Some(folder) = &setup.output {
         let path = folder.join(E::NAME).with_extension("svg");
         fs::write(&path, figure::svg(&findings.figure)?).map_err(|cause| unwritable(&path, cause))?;

@@ -5,9 +5,10 @@ use std::num::NonZero;
 use anyhow::{Result, ensure};
 use indicatif::DecimalBytes;
 use pistar_kernels::Backend;
-use pistar_model::memory::Footprint;
+use pistar_model::memory::{Footprint, Sizes};
 use pistar_model::{CausalModel, Limits, Loader, Role, ScalarModel, ScoreHead};
 
+use super::Precision;
 use crate::input::Model;
 
 /// Below this, a micro-batch spends more time reading weights than using them.
@@ -15,17 +16,26 @@ const SMALLEST_CHOSEN_BUDGET: usize = 128;
 
 pub struct Engine<B: Backend> {
     pub loader: Loader<B>,
-    /// In words.
-    pub device: String,
+    pub host: Host,
     /// Whether the token budget is the user's, and so not to be changed.
     is_budget_given: bool,
 }
 
+/// What planning a run needs to know of a back end.
+pub struct Host {
+    /// In words.
+    pub name: String,
+    pub precision: Precision,
+    pub sizes: Sizes,
+    /// A GPU's free bytes. The machine's own are counted when they are needed, once the data is read.
+    pub device_memory: Option<u64>,
+}
+
 impl<B: Backend> Engine<B> {
-    pub fn new(backend: B, device: String, token_budget: Option<NonZero<usize>>) -> Self {
-        let usual = Limits::default();
+    pub fn new(backend: B, host: Host, token_budget: Option<NonZero<usize>>) -> Self {
+        let usual = if host.device_memory.is_some() { Limits::GPU } else { Limits::default() };
         let limits = Limits { token_budget: token_budget.map_or(usual.token_budget, NonZero::get), ..usual };
-        Self { loader: Loader::new(backend, limits), device, is_budget_given: token_budget.is_some() }
+        Self { loader: Loader::new(backend, limits), host, is_budget_given: token_budget.is_some() }
     }
 
     pub fn language_model(&self, model: &Model, role: Role) -> Result<CausalModel<B>> {
@@ -38,20 +48,21 @@ impl<B: Backend> Engine<B> {
 
     /// Lowers the token budget until the models fit, and says how well they do. Refuses them if they can't.
     pub fn fit(&mut self, footprint: &Footprint) -> Result<String> {
-        self.fit_within(footprint, available_memory())
+        self.fit_within(footprint, self.host.device_memory.unwrap_or_else(available_memory))
     }
 
     fn fit_within(&mut self, footprint: &Footprint, available: u64) -> Result<String> {
-        let limits = &mut self.loader.limits;
-        while !self.is_budget_given
-            && limits.token_budget > SMALLEST_CHOSEN_BUDGET
-            && footprint.peak(*limits) > available
-        {
-            limits.token_budget /= 2;
+        let (limits, sizes) = (&mut self.loader.limits, self.host.sizes);
+        while footprint.peak(*limits, sizes) > available {
+            let Some(lower) = lowered(*limits, self.is_budget_given) else { break };
+            *limits = lower;
         }
 
-        let (needed, weights_fit, trains) =
-            (footprint.peak(*limits), footprint.resident() < available, footprint.trained_weights() > 0);
+        let (needed, weights_fit, trains) = (
+            footprint.peak(*limits, sizes),
+            footprint.resident(sizes) < available,
+            footprint.trained_weights() > 0,
+        );
         let remedies = [
             (trains && self.loader.lora.is_none(), "--use-peft"),
             (weights_fit && trains && !self.loader.limits.gradient_checkpointing, "--gradient-checkpointing"),
@@ -61,10 +72,11 @@ impl<B: Backend> Engine<B> {
         ];
         let remedies: Vec<&str> =
             remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect();
-        let [total, resident, free] = [needed, footprint.resident(), available].map(DecimalBytes);
+        let [total, resident, free] = [needed, footprint.resident(sizes), available].map(DecimalBytes);
+        let memory = if self.host.device_memory.is_some() { "the GPU's memory" } else { "memory" };
         ensure!(
             needed <= available,
-            "this needs about {total} of memory, {resident} of it for weights and optimiser state, \
+            "this needs about {total} of {memory}, {resident} of it for weights and optimiser state, \
              and {free} is available\nhint: try {}",
             remedies.join(", or ")
         );
@@ -75,7 +87,18 @@ impl<B: Backend> Engine<B> {
     }
 }
 
-fn available_memory() -> u64 {
+/// With half the token budget and half the cache, where each may still fall. `None` if neither may.
+fn lowered(limits: Limits, is_budget_given: bool) -> Option<Limits> {
+    let keeps_budget = is_budget_given || limits.token_budget <= SMALLEST_CHOSEN_BUDGET;
+    let lower = Limits {
+        token_budget: if keeps_budget { limits.token_budget } else { limits.token_budget / 2 },
+        cache_tokens: (limits.cache_tokens / 2).max(Limits::default().cache_tokens),
+        ..limits
+    };
+    (lower != limits).then_some(lower)
+}
+
+pub fn available_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     if system.total_memory() == 0 {
@@ -101,9 +124,10 @@ mod tests {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/fixtures/gpt2");
         let mut footprint = Footprint::default();
         footprint.add(&Checkpoint::open(&folder).unwrap(), Role::Trained, None, Output::LogProbs, 8).unwrap();
-        let room_for_300 = footprint.peak(Limits { token_budget: 300, ..Limits::default() });
+        let room_for_300 = footprint.peak(Limits { token_budget: 300, ..Limits::default() }, Sizes::CPU);
         let fit = |budget, available| {
-            let mut engine = Engine::new(Cpu::new(), String::new(), NonZero::new(budget));
+            let mut engine =
+                Engine::new(Cpu::new(), crate::machine::host_of_cpu(&Cpu::new()), NonZero::new(budget));
             engine
                 .fit_within(&footprint, available)
                 .map(|_| engine.loader.limits.token_budget)
@@ -117,7 +141,7 @@ mod tests {
                 .contains("--gradient-checkpointing, or a lower --token-budget")
         );
         assert!(
-            fit(0, footprint.resident() - 1)
+            fit(0, footprint.resident(Sizes::CPU) - 1)
                 .unwrap_err()
                 .ends_with("hint: try --use-peft, or a smaller model")
         );

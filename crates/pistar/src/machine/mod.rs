@@ -1,25 +1,33 @@
 //! Where models run: the back end, its threads and its memory.
 
 mod engine;
+mod report;
 
 use std::num::NonZero;
+use std::sync::Once;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
-use pistar_kernels::{Backend, Cpu, Instructions, profile};
+use pistar_kernels::cuda::{self, Cuda};
+use pistar_kernels::{Backend, Cpu, DType, Instructions, profile};
+use pistar_model::memory::Sizes;
 use serde::Serialize;
 
-pub use self::engine::Engine;
-use crate::terminal::{note, say};
+use self::engine::Host;
+pub use self::engine::{Engine, available_memory};
+use crate::terminal::note;
+
+/// The rest is left for kernels' code and for the gaps between buffers.
+const USABLE_GPU_MEMORY: f64 = 0.9;
 
 #[derive(Args, Clone, Serialize)]
 #[command(next_help_heading = "Machine")]
 pub struct Machine {
-    /// Where to run
+    /// Where to run; auto takes the first NVIDIA GPU if there is one
     #[arg(long, default_value = "auto")]
     pub device: Device,
-    /// The precision to compute in
-    #[arg(long, default_value = "float32")]
+    /// The precision to compute in; auto is bfloat16 on a GPU and float32 on a CPU
+    #[arg(long, default_value = "auto")]
     pub dtype: Precision,
     /// CPU threads; results don't depend on it [default: every core]
     #[arg(long, value_name = "N")]
@@ -27,7 +35,8 @@ pub struct Machine {
     /// The CPU's vector instructions to use
     #[arg(long, default_value = "auto", value_name = "SET")]
     pub instructions: InstructionSet,
-    /// Tokens in a micro-batch; fewer need less memory, and change only rounding [default: 1024, or what fits]
+    /// Tokens in a micro-batch; fewer need less memory, and change only rounding [default: 1024, 16384 on a GPU,
+    /// or what fits]
     #[arg(long, value_name = "N")]
     pub token_budget: Option<NonZero<usize>>,
     /// Print the time spent in each phase and kernel at the end
@@ -35,17 +44,20 @@ pub struct Machine {
     pub profile: bool,
 }
 
-#[derive(Clone, Copy, Serialize, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Device {
     Auto,
     Cpu,
+    Cuda,
 }
 
-#[derive(Clone, Copy, Serialize, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
+    Auto,
     Float32,
+    Bfloat16,
 }
 
 #[derive(Clone, Copy, Serialize, ValueEnum)]
@@ -80,6 +92,12 @@ pub trait Task: Send {
 }
 
 impl Machine {
+    /// For work that a GPU would not speed up.
+    pub fn preferring_cpu(&self) -> Self {
+        let has_choice = self.device == Device::Auto && self.dtype != Precision::Bfloat16;
+        Self { device: if has_choice { Device::Cpu } else { self.device }, ..self.clone() }
+    }
+
     /// The one place where a back end is chosen.
     pub fn run<T: Task>(&self, task: T) -> Result<T::Output> {
         let threads = self.threads.map_or(0, |threads| threads.get().into());
@@ -89,49 +107,72 @@ impl Machine {
         if self.profile {
             profile::enable();
         }
-        pool.install(|| match self.device {
-            Device::Auto | Device::Cpu => {
+        pool.install(|| match self.gpu()? {
+            Some(gpu) => self.run_on(task, host_of_gpu(&gpu)?, gpu, |gpu| Ok(gpu.peak_flops()?)),
+            None => {
                 let cpu = self.instructions.cpu()?;
-                let device = format!("cpu, {} threads, {}", pool.current_num_threads(), cpu.instructions());
-                let output = task.run(Engine::new(cpu.clone(), device, self.token_budget))?;
-                if self.profile {
-                    print_profile(cpu.peak_flops());
-                }
-                Ok(output)
+                self.run_on(task, host_of_cpu(&cpu), cpu, |cpu| Ok(cpu.peak_flops()))
             }
         })
     }
+
+    fn run_on<B: Backend, T: Task>(
+        &self,
+        task: T,
+        host: Host,
+        backend: B,
+        peak_flops: fn(&B) -> Result<f64>,
+    ) -> Result<T::Output> {
+        let output = task.run(Engine::new(backend.clone(), host, self.token_budget))?;
+        if self.profile {
+            // Before the peak is measured, since that runs kernels too.
+            let entries = profile::report();
+            report::print_profile(&entries, peak_flops(&backend)?);
+        }
+        Ok(output)
+    }
+
+    /// The first GPU, unless the CPU is asked for or is all there is.
+    fn gpu(&self) -> Result<Option<Cuda>> {
+        let needs_gpu = self.dtype == Precision::Bfloat16;
+        if self.device == Device::Cpu {
+            ensure!(!needs_gpu, "the CPU computes only in float32\nhint: leave out --dtype");
+            return Ok(None);
+        }
+        let precision = if self.dtype == Precision::Float32 { DType::F32 } else { DType::BF16 };
+        match cuda::Device::all().and_then(|devices| Cuda::new(&devices[0], precision)) {
+            Ok(gpu) => Ok(Some(gpu)),
+            Err(cause) if self.device == Device::Cuda => Err(cause).context("--device cuda can't be used"),
+            Err(cause) if needs_gpu => Err(cause).context("--dtype bfloat16 needs a GPU"),
+            Err(cause) if cause.is_absence() => Ok(None),
+            Err(cause) => {
+                // A recipe comes here for each of its stages.
+                static SAID: Once = Once::new();
+                SAID.call_once(|| note("warning", format_args!("the GPU is not used: {cause}")));
+                Ok(None)
+            }
+        }
+    }
 }
 
-fn print_profile(peak_flops: f64) {
-    let entries = profile::report();
-    for (label, kind) in [("phases", profile::Kind::Phase), ("kernels", profile::Kind::Kernel)] {
-        let mut entries = entries.iter().filter(|entry| entry.kind == kind).peekable();
-        if entries.peek().is_some() {
-            say("");
-            note(label, format_args!("{:28} {:>9} {:>9} {:>9}", "", "seconds", "calls", "GFLOP/s"));
-        }
-        for entry in entries {
-            let rate = entry.flops as f64 / entry.seconds / 1e9;
-            let rate = if entry.flops > 0 { format!("{rate:.1}") } else { String::new() };
-            note("", format_args!("{:28} {:9.3} {:9} {rate:>9}", entry.name, entry.seconds, entry.calls));
-        }
+fn host_of_cpu(cpu: &Cpu) -> Host {
+    Host {
+        name: format!("cpu, {} threads, {}", rayon::current_num_threads(), cpu.instructions()),
+        precision: Precision::Float32,
+        sizes: Sizes::CPU,
+        device_memory: None,
     }
+}
 
-    let is_work = |entry: &&profile::Entry| {
-        entry.kind == profile::Kind::Phase && !["load", "save"].contains(&entry.name)
+fn host_of_gpu(gpu: &Cuda) -> Result<Host> {
+    let (precision, sizes) = match gpu.precision() {
+        DType::F32 => (Precision::Float32, Sizes::GPU_FLOAT32),
+        _ => (Precision::Bfloat16, Sizes::GPU_BFLOAT16),
     };
-    let seconds: f64 = entries.iter().filter(is_work).map(|entry| entry.seconds).sum();
-    let flops: u64 = entries.iter().map(|entry| entry.flops).sum();
-    if flops > 0 {
-        let (rate, peak) = (flops as f64 / seconds / 1e9, peak_flops / 1e9);
-        say("");
-        note(
-            "overall",
-            format_args!(
-                "{rate:.1} GFLOP/s in linear layers over all work, {:.0}% of the peak of {peak:.1}",
-                100.0 * rate / peak
-            ),
-        );
-    }
+    Ok(Host {
+        name: format!("cuda, {}, {}", gpu.device().name, gpu.precision()),
+        precision,
+        sizes,
+        device_memory: Some((gpu.free_memory()? as f64 * USABLE_GPU_MEMORY) as u64),
+    })
 }

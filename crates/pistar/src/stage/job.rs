@@ -49,6 +49,7 @@ impl Job {
 
         let mut record = Record::new(self.training.method(), &self.training, intake.fingerprints.clone())?;
         record.settings.insert("max_length".into(), intake.max_length.into());
+        record.settings.insert("dtype".into(), serde_json::to_value(engine.host.precision)?);
         record.settings.insert("threads".into(), rayon::current_num_threads().into());
         record.settings.insert("token_budget".into(), engine.loader.limits.token_budget.into());
         record.results.extend(intake.adapter.clone().map(|adapter| ("adapter".into(), adapter)));
@@ -74,7 +75,7 @@ impl Task for Train {
 
         intake.notes.iter().for_each(|(label, text)| note(label, text));
         note("training", format_args!("{:.2}M weights", intake.memory.trained_weights() as f64 / 1e6));
-        note("device", &engine.device);
+        note("device", &engine.host.name);
         note("memory", memory);
         intake.aim.iter().for_each(|aim| note(self.0.training.method(), aim));
 

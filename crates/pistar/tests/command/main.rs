@@ -1,6 +1,7 @@
 //! End-to-end tests, through the binary, on tiny random models.
 
 mod adapters;
+mod devices;
 mod hub;
 mod inference;
 mod recipes;

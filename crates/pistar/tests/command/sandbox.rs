@@ -31,8 +31,9 @@ pub struct Output {
 impl Sandbox {
     /// Holds the model `base`, which has no chat template, and a file of each shape.
     pub fn new() -> Self {
-        let sandbox =
-            Self { folder: TempDir::new().unwrap(), variables: vec![("HF_HUB_OFFLINE", "1".into())] };
+        // With no GPU in sight, results are the same on every machine.
+        let variables = vec![("HF_HUB_OFFLINE", "1".into()), ("CUDA_VISIBLE_DEVICES", String::new())];
+        let sandbox = Self { folder: TempDir::new().unwrap(), variables };
         sandbox.add_model("base", "plain", None, 1);
         let prompts =
             ["The film", "The book", "A meal", "The room", "This song", "The day", "A game", "The cat"];
@@ -45,11 +46,21 @@ impl Sandbox {
 
     /// The vocabulary is the tokenizer's unless it is given.
     pub fn add_model(&self, name: &str, tokenizer: &str, vocabulary: Option<usize>, seed: u64) {
+        let shape = |size| Architecture::small_llama(vocabulary.unwrap_or(size), 32, 1, CONTEXT);
+        self.add_model_of(name, tokenizer, shape, seed);
+    }
+
+    /// `shape` is given the size of the tokenizer's vocabulary.
+    pub fn add_model_of(
+        &self,
+        name: &str,
+        tokenizer: &str,
+        shape: impl Fn(usize) -> Architecture,
+        seed: u64,
+    ) {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../data/tests/fixtures");
         let tokenizer = Tokenizer::load(&fixtures.join(tokenizer)).unwrap();
-        let shape =
-            Architecture::small_llama(vocabulary.unwrap_or(tokenizer.vocabulary_size()), 32, 1, CONTEXT);
-        let ends = tokenizer.end_tokens().to_vec();
+        let (shape, ends) = (shape(tokenizer.vocabulary_size()), tokenizer.end_tokens().to_vec());
         let model = CausalModel::random(&Cpu::new(), shape, Limits::default(), ends, seed).unwrap();
         fs::create_dir_all(self.path(name)).unwrap();
         model.save(&self.path(name), DType::F32).unwrap();

@@ -1,0 +1,217 @@
+// Stands in for libcuda: one small GPU whose memory is the host's. It refuses what the real one would.
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "threads.h"
+
+namespace {
+
+enum Status {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    NOT_FOUND = 500,
+    CAPTURE_UNSUPPORTED = 900,
+};
+
+enum Attribute { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_MEMORY_OPT_IN = 97 };
+constexpr int MAX_DYNAMIC_SHARED_SIZE = 8;
+// A consumer card's, which is the least.
+constexpr int SHARED_BYTES = 99 << 10;
+
+using Graph = std::vector<std::function<void()>>;
+
+struct Stream {
+    Graph* capture = nullptr;
+};
+
+struct Function {
+    const shim::Kernel* kernel;
+    unsigned shared_limit = 48 << 10;
+};
+
+std::mutex device;
+std::map<uintptr_t, size_t> allocations;
+size_t allocated;
+thread_local void* context;
+
+// SHIM_GPU_MEGABYTES lets a test run out of memory.
+size_t total_bytes() {
+    const char* megabytes = getenv("SHIM_GPU_MEGABYTES");
+    return size_t(megabytes ? atoi(megabytes) : 4096) << 20;
+}
+
+template <class T, class Value>
+int give(T* place, Value value) {
+    *place = T(value);
+    return SUCCESS;
+}
+
+}  // namespace
+
+bool shim::is_allocated(const void* address, size_t bytes) {
+    std::lock_guard lock(device);
+    auto next = allocations.upper_bound(uintptr_t(address));
+    if (next == allocations.begin()) return false;
+    auto [start, size] = *--next;
+    return uintptr_t(address) + bytes <= start + size;
+}
+
+int shim::enqueue(void* stream, std::function<void()> work) {
+    if (!context) return INVALID_CONTEXT;
+    std::lock_guard lock(device);
+    if (Graph* graph = static_cast<Stream*>(stream)->capture) graph->push_back(work);
+    else work();
+    return SUCCESS;
+}
+
+extern "C" {
+
+int cuInit(unsigned) {
+    const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && *visible != '0' ? NO_DEVICE : SUCCESS;
+}
+
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuGetErrorString(int, const char** text) { return give(text, "the shim refused a call"); }
+int cuDeviceGetCount(int* count) { return give(count, 1); }
+int cuDeviceGet(int* handle, int ordinal) { return give(handle, ordinal); }
+int cuDeviceGetName(char* name, int length, int) { return strncpy(name, "Host shim", length), SUCCESS; }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, total_bytes()); }
+
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+    switch (attribute) {
+        case CAPABILITY_MAJOR: return give(value, 8);
+        case CAPABILITY_MINOR: return give(value, 6);
+        case SHARED_MEMORY_OPT_IN: return give(value, SHARED_BYTES);
+        default: return INVALID_VALUE;
+    }
+}
+
+int cuDevicePrimaryCtxRetain(void** handle, int) { return give(handle, &device); }
+int cuCtxSetCurrent(void* handle) { return give(&context, handle); }
+int cuCtxSynchronize() { return context ? SUCCESS : INVALID_CONTEXT; }
+
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+    std::lock_guard lock(device);
+    *total = total_bytes(), *free = *total - allocated;
+    return cuCtxSynchronize();
+}
+
+int cuMemAlloc_v2(uintptr_t* address, size_t bytes) {
+    if (!context) return INVALID_CONTEXT;
+    std::lock_guard lock(device);
+    if (bytes > total_bytes() - allocated) return OUT_OF_MEMORY;
+    // NaNs in either type, so that reading what was never written shows.
+    *address = uintptr_t(memset(aligned_alloc(256, bytes), 0xff, bytes));
+    allocated += allocations[*address] = bytes;
+    return SUCCESS;
+}
+
+int cuMemFree_v2(uintptr_t address) {
+    std::lock_guard lock(device);
+    allocated -= allocations.at(address);
+    allocations.erase(address);
+    free(reinterpret_cast<void*>(address));
+    return SUCCESS;
+}
+
+int cuStreamCreate(Stream** stream, unsigned) { return context ? give(stream, new Stream) : INVALID_CONTEXT; }
+int cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
+int cuStreamSynchronize(Stream* stream) { return stream->capture ? CAPTURE_UNSUPPORTED : cuCtxSynchronize(); }
+
+int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, Stream* stream) {
+    if (!shim::is_allocated(to, bytes)) return INVALID_VALUE;
+    return shim::enqueue(stream, [=] { memset(to, value, bytes); });
+}
+
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+    if (!shim::is_allocated(to, bytes) || !shim::is_allocated(from, bytes)) return INVALID_VALUE;
+    return shim::enqueue(stream, [=] { memcpy(to, from, bytes); });
+}
+
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+    if (!shim::is_allocated(to, bytes) || stream->capture) return INVALID_VALUE;
+    return shim::enqueue(stream, [=] { memcpy(to, from, bytes); });
+}
+
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+    if (!shim::is_allocated(from, bytes) || stream->capture) return INVALID_VALUE;
+    return shim::enqueue(stream, [=] { memcpy(to, from, bytes); });
+}
+
+// The stand-in NVRTC's code is a shared library after its length.
+int cuModuleLoadData(void** module, const char* image) {
+    if (!context) return INVALID_CONTEXT;
+    ssize_t length;
+    memcpy(&length, image, sizeof length);
+    int file = memfd_create("module", 0);
+    if (write(file, image + sizeof length, length) != length) return INVALID_IMAGE;
+    *module = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+    return *module ? SUCCESS : INVALID_IMAGE;
+}
+
+int cuModuleUnload(void* module) { return dlclose(module); }
+
+int cuModuleGetFunction(Function** function, void* module, const char* name) {
+    auto kernel = static_cast<const shim::Kernel*>(dlsym(module, (std::string("entry_") + name).c_str()));
+    return kernel ? give(function, new Function{kernel}) : NOT_FOUND;
+}
+
+int cuFuncSetAttribute(Function* function, int attribute, int value) {
+    if (attribute != MAX_DYNAMIC_SHARED_SIZE || value > SHARED_BYTES) return INVALID_VALUE;
+    return give(&function->shared_limit, value);
+}
+
+int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
+                   unsigned threads_z, unsigned shared_bytes, Stream* stream, uint64_t** arguments, void**) {
+    if (x == 0 || x > INT32_MAX || y == 0 || y > 65535 || threads == 0 || threads > 1024) return INVALID_VALUE;
+    if (z * threads_y * threads_z != 1 || shared_bytes > function->shared_limit) return INVALID_VALUE;
+    const shim::Kernel* kernel = function->kernel;
+    std::vector<uint64_t> words;
+    while (*arguments) words.push_back(**arguments++);
+    if (int(words.size()) != kernel->parameters) shim::fail("a launch has the wrong number of arguments");
+    for (int index = 0; index < kernel->parameters; index++) {
+        size_t bytes = kernel->sizes[index];
+        if (bytes > 8 || (bytes < 8 && words[index] >> 8 * bytes)) shim::fail("an argument doesn't fit its parameter");
+    }
+    return shim::enqueue(stream, [=]() mutable {
+        std::vector<void*> pointers;
+        for (uint64_t& word : words) pointers.push_back(&word);
+        shim::run_grid(*kernel, {x, y, 1}, threads, shared_bytes, pointers.data());
+    });
+}
+
+int cuStreamBeginCapture_v2(Stream* stream, int) {
+    return stream->capture ? INVALID_VALUE : give(&stream->capture, new Graph);
+}
+
+int cuStreamEndCapture(Stream* stream, Graph** graph) {
+    *graph = stream->capture;
+    return *graph ? give(&stream->capture, nullptr) : INVALID_VALUE;
+}
+
+int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) { return give(executable, new Graph(*graph)); }
+int cuGraphDestroy(Graph* graph) { return delete graph, SUCCESS; }
+int cuGraphExecDestroy(Graph* executable) { return delete executable, SUCCESS; }
+
+int cuGraphLaunch(Graph* executable, Stream* stream) {
+    return shim::enqueue(stream, [=] {
+        for (auto& work : *executable) work();
+    });
+}
+}

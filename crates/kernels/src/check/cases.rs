@@ -1,0 +1,344 @@
+//! What is asked of each operation. Sizes are chosen to fall both on and off every boundary that a kernel has.
+
+use super::trial::{Run, Trial};
+use crate::{
+    Activation, AdamW, Backend, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, Result, Rotation,
+    Shape, Truncation,
+};
+
+/// Rows and columns.
+const SHAPES: [(usize, usize); 4] = [(1, 3), (19, 64), (270, 21), (5, 4200)];
+/// Tokens, inputs and outputs.
+const PRODUCTS: [(usize, usize, usize); 4] = [(1, 7, 3), (19, 64, 1), (37, 21, 53), (130, 96, 72)];
+const HEADS: [Heads; 3] = [
+    Heads { query: 17, key_value: 1, size: 6 },
+    Heads { query: 4, key_value: 2, size: 64 },
+    Heads { query: 1, key_value: 1, size: 128 },
+];
+const VOCABULARIES: [usize; 3] = [3, 1001, 20_480];
+const TEMPERATURE: f64 = 0.8;
+
+pub(super) struct Case<B> {
+    pub name: &'static str,
+    /// Whether its outputs may be rounded to the type that the back end computes in.
+    pub rounds: bool,
+    pub run: Run<B>,
+}
+
+pub(super) fn cases<B: Backend>() -> Vec<Case<B>> {
+    let exact = |name, run: Run<B>| Case { name, rounds: false, run };
+    let rounded = |name, run: Run<B>| Case { name, rounds: true, run };
+    vec![
+        exact("upload and download", transfers),
+        exact("gather and scatter", gather_and_scatter),
+        exact("columns and sums", columns_and_sums),
+        rounded("linear", linear),
+        exact("logits and residuals", wide_products),
+        rounded("linear, input gradient", input_gradient),
+        exact("linear, weight gradient", weight_gradient),
+        rounded("norm", norm),
+        exact("norm, backward", norm_backward),
+        rounded("activation", activation),
+        rounded("rotary", rotary),
+        rounded("attention", attention),
+        rounded("attention, backward", attention_backward),
+        rounded("attention, cached", cached_attention),
+        exact("softmax", softmax),
+        rounded("softmax, backward", softmax_backward),
+        rounded("KL divergence", kl_divergence),
+        exact("sample", sample),
+        exact("gradient norm", sum_of_squares),
+        exact("AdamW", adamw),
+        rounded("products of changed weights", changed_weights),
+    ]
+}
+
+fn transfers<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (rows, columns) in SHAPES {
+        for dtype in [DType::F32, DType::F16, DType::BF16] {
+            let matrix = trial.scaled(rows, columns, 1.0, dtype)?;
+            trial.keep(&matrix)?;
+        }
+        trial.keep(&backend.zeros(Shape::new(rows, columns))?)?;
+    }
+    Ok(())
+}
+
+fn gather_and_scatter<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (rows, columns) in SHAPES {
+        let (table, mut sum) = (trial.scaled(rows, columns, 1.0, DType::BF16)?, trial.matrix(rows, columns)?);
+        let chosen = backend.rows(&trial.numbers(23, rows))?;
+        trial.keep(&backend.gather(&table, &chosen)?)?;
+        backend.scatter_add(&trial.activations(23, columns)?, &chosen, &mut sum)?;
+        trial.keep(&sum)?;
+    }
+    Ok(())
+}
+
+fn columns_and_sums<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (rows, columns) in SHAPES {
+        let (mut matrix, mut sum) = (trial.matrix(rows, columns)?, trial.matrix(1, columns)?);
+        let part = backend.columns(&matrix, 0.5, columns / 2..columns)?;
+        backend.add(&part, -3.0, columns / 4, &mut matrix)?;
+        backend.add_row_sum(&matrix, &mut sum)?;
+        [part, matrix, sum].iter().try_for_each(|output| trial.keep(output))?;
+    }
+    Ok(())
+}
+
+fn linear<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (tokens, inputs, outputs) in PRODUCTS {
+        let (input, bias) = (trial.activations(tokens, inputs)?, trial.scaled(1, outputs, 4.0, DType::BF16)?);
+        for (dtype, bias) in [(DType::F32, Some(&bias)), (DType::BF16, None)] {
+            let weight = trial.scaled(outputs, inputs, 1.0, dtype)?;
+            trial.keep(&backend.linear(&input, &weight, bias, None)?)?;
+        }
+    }
+    Ok(())
+}
+
+fn wide_products<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (tokens, inputs, outputs) in PRODUCTS {
+        let (input, weight) = (trial.matrix(tokens, inputs)?, trial.matrix(outputs, inputs)?);
+        let (bias, residual) = (trial.matrix(1, outputs)?, trial.matrix(tokens, outputs)?);
+        trial.keep(&backend.logits(&input, &weight)?)?;
+        for bias in [None, Some(&bias)] {
+            trial.keep(&backend.linear(&input, &weight, bias, Some(&residual))?)?;
+        }
+    }
+    Ok(())
+}
+
+fn input_gradient<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (tokens, inputs, outputs) in PRODUCTS {
+        let (d_output, weight) = (trial.matrix(tokens, outputs)?, trial.matrix(outputs, inputs)?);
+        trial.keep(&backend.linear_input_gradient(&d_output, &weight)?)?;
+    }
+    Ok(())
+}
+
+fn weight_gradient<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (tokens, inputs, outputs) in PRODUCTS {
+        let mut sum = None;
+        for _ in 0..2 {
+            let (d_output, input) = (trial.matrix(tokens, outputs)?, trial.activations(tokens, inputs)?);
+            backend.linear_weight_gradient(&d_output, &input, &mut sum)?;
+            sum.iter().try_for_each(|sum| trial.keep(sum))?;
+        }
+    }
+    Ok(())
+}
+
+fn norms() -> impl Iterator<Item = (Norm, (usize, usize))> {
+    [NormKind::Layer, NormKind::Rms]
+        .into_iter()
+        .flat_map(|kind| SHAPES.map(|shape| (Norm { kind, epsilon: 0.01 }, shape)))
+}
+
+fn norm<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (norm, (rows, columns)) in norms() {
+        let (input, weight, bias) =
+            (trial.matrix(rows, columns)?, trial.matrix(1, columns)?, trial.matrix(1, columns)?);
+        trial.keep(&backend.norm(
+            norm,
+            &input,
+            &weight,
+            (norm.kind == NormKind::Layer).then_some(&bias),
+        )?)?;
+    }
+    Ok(())
+}
+
+fn norm_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (norm, (rows, columns)) in norms() {
+        let (d_output, input) = (trial.activations(rows, columns)?, trial.matrix(rows, columns)?);
+        let (weight, mut d_weight) = (trial.matrix(1, columns)?, trial.matrix(1, columns)?);
+        let mut d_input = trial.matrix(rows, columns)?;
+        backend.norm_backward(norm, &d_output, &input, &weight, &mut d_input, Some(&mut d_weight))?;
+        backend.norm_backward(norm, &d_output, &input, &weight, &mut d_input, None)?;
+        [d_input, d_weight].iter().try_for_each(|output| trial.keep(output))?;
+    }
+    Ok(())
+}
+
+fn activation<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (function, gated) in
+        [Nonlinearity::Silu, Nonlinearity::GeluTanh].map(|f| [(f, false), (f, true)]).concat()
+    {
+        for ((rows, columns), scale) in SHAPES.into_iter().zip([1.0, 4.0, 128.0, 2.0]) {
+            let activation = Activation { function, gated };
+            let mut input =
+                trial.scaled(rows, if gated { 2 * columns } else { columns }, scale, DType::F32)?;
+            trial.keep(&backend.activate(activation, &input)?)?;
+            backend.activate_backward(activation, &trial.activations(rows, columns)?, &mut input)?;
+            trial.keep(&input)?;
+        }
+    }
+    Ok(())
+}
+
+fn rotary<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for heads in HEADS {
+        let frequencies: Vec<f32> = (0..heads.size as i32 / 2).map(|index| 0.8f32.powi(index)).collect();
+        let angles = backend.rotary_angles(&backend.rows(&trial.numbers(19, 30_000))?, &frequencies)?;
+        for rotation in [Rotation::Forward, Rotation::Backward] {
+            let mut qkv = trial.activations(19, heads.width())?;
+            backend.rotate(heads, &angles, rotation, &mut qkv)?;
+            trial.keep(&qkv)?;
+        }
+    }
+    Ok(())
+}
+
+/// For each layout of heads, prompts with the lengths of their responses.
+fn forests() -> impl Iterator<Item = (Heads, Vec<u32>)> {
+    let forests: [&[(u32, &[u32])]; 3] =
+        [&[(1, &[]), (3, &[2, 1, 60])], &[(70, &[150, 1, 60, 50]), (9, &[])], &[(5, &[]), (200, &[3])]];
+    HEADS.into_iter().zip(forests).map(|(heads, trees)| {
+        let mut ends = Vec::new();
+        for &(prompt, responses) in trees {
+            ends.resize(
+                ends.len() + prompt as usize,
+                ends.len() as u32 + prompt + responses.iter().sum::<u32>(),
+            );
+            for &length in responses {
+                ends.resize(ends.len() + length as usize, ends.len() as u32 + length);
+            }
+        }
+        (heads, ends)
+    })
+}
+
+fn attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (heads, ends) in forests() {
+        let qkv = trial.scaled(ends.len(), heads.width(), 2.0, DType::F32)?;
+        trial.keep(&backend.attention(heads, &backend.tree(&ends)?, &qkv)?)?;
+    }
+    Ok(())
+}
+
+fn attention_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (heads, ends) in forests() {
+        let qkv = trial.scaled(ends.len(), heads.width(), 2.0, DType::F32)?;
+        let d_output = trial.matrix(ends.len(), heads.query_width())?;
+        let d_qkv = backend.attention_backward(heads, &backend.tree(&ends)?, &d_output, &qkv)?;
+        // Apart, since the values' gradient is much the largest.
+        let [keys, values] = [heads.query_width(), heads.query_width() + heads.key_width()];
+        for part in [0..keys, keys..values, values..heads.width()] {
+            trial.keep(&backend.columns(&d_qkv, 1.0, part)?)?;
+        }
+    }
+    Ok(())
+}
+
+fn cached_attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    const SLOTS: usize = 90;
+    for heads in HEADS {
+        let mut cache = backend.reserve(Shape::new(SLOTS, 2 * heads.key_width()))?;
+        let slots = backend.rows(&Vec::from_iter((0..SLOTS as u32).rev()))?;
+        let earlier = trial.scaled(SLOTS, heads.width(), 2.0, DType::F32)?;
+        backend.store_keys_and_values(heads, &earlier, &slots, &mut cache)?;
+        for lengths in [[1, 33], [128, 301]] {
+            let contexts = lengths.map(|length| trial.numbers(length, SLOTS));
+            let qkv = trial.scaled(contexts.len(), heads.width(), 2.0, DType::F32)?;
+            let contexts = backend.contexts(&contexts.each_ref().map(Vec::as_slice))?;
+            trial.keep(&backend.cached_attention(heads, &contexts, &qkv, &cache)?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Of three rows: one with a repeated pick, and one with none.
+fn picks() -> [Pick; 4] {
+    [(0, 1), (2, 0), (0, 2), (0, 1)].map(|(row, token)| Pick { row, token })
+}
+
+fn softmax<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for vocabulary in VOCABULARIES {
+        let scores =
+            backend.softmax(TEMPERATURE, &picks(), &mut trial.scaled(3, vocabulary, 16.0, DType::F32)?)?;
+        trial.keep_numbers(scores.iter().flat_map(|score| [score.log_prob, score.entropy]));
+    }
+    Ok(())
+}
+
+fn softmax_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for vocabulary in VOCABULARIES {
+        let mut logits = trial.scaled(3, vocabulary, 16.0, DType::F32)?;
+        backend.softmax(TEMPERATURE, &picks(), &mut logits)?;
+        backend.softmax_backward(TEMPERATURE, &picks(), &[0.5, -1.0, 2.0, 0.25], &mut logits)?;
+        trial.keep(&logits)?;
+        // The tokens that nothing picked have far smaller gradients.
+        trial.keep(&backend.columns(&logits, 1.0, vocabulary / 2..vocabulary)?)?;
+    }
+    Ok(())
+}
+
+fn kl_divergence<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for vocabulary in VOCABULARIES {
+        let (mut logits, teacher) =
+            (trial.matrix(3, vocabulary)?, trial.scaled(3, vocabulary, 8.0, DType::F32)?);
+        trial.keep_numbers(backend.kl_divergence(TEMPERATURE, &[0.5, 0.0, 2.0], &teacher, &mut logits)?);
+        trial.keep(&logits)?;
+    }
+    Ok(())
+}
+
+fn sample<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    let cuts = [(None, None), (Some(1), None), (Some(40), None), (None, Some(0.7)), (Some(200), Some(0.5))];
+    for vocabulary in VOCABULARIES {
+        for (top_k, top_p) in cuts {
+            let draws: Vec<Draw> =
+                (0..5).map(|draw| Draw { row: draw % 2, uniform: trial.uniform() }).collect();
+            let logits = trial.scaled(2, vocabulary, 32.0, DType::F32)?;
+            let sampled = backend.sample(TEMPERATURE, Truncation { top_k, top_p }, &draws, logits)?;
+            trial.keep_numbers(sampled.iter().map(|sampled| sampled.token.into()));
+            trial.keep_numbers(sampled.iter().map(|sampled| sampled.log_prob.exp()));
+        }
+    }
+    Ok(())
+}
+
+fn sum_of_squares<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    let (small, large) = (trial.scaled(3, 7, 64.0, DType::F32)?, trial.matrix(301, 501)?);
+    trial.keep_numbers([backend.sum_of_squares(&[&small, &large])?, backend.sum_of_squares(&[])?]);
+    Ok(())
+}
+
+fn update(step: u64) -> AdamW {
+    AdamW {
+        learning_rate: 0.3,
+        weight_decay: 0.1,
+        gradient_scale: 0.7,
+        betas: [0.9, 0.99],
+        epsilon: 0.01,
+        step,
+    }
+}
+
+fn adamw<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (rows, columns) in SHAPES {
+        let (mut weight, zeros) = (trial.matrix(rows, columns)?, || backend.zeros(Shape::new(rows, columns)));
+        let mut moments = [zeros()?, zeros()?];
+        for step in 1..=2 {
+            backend.adamw(update(step), &trial.matrix(rows, columns)?, &mut moments, &mut weight)?;
+        }
+        moments.iter().chain([&weight]).try_for_each(|output| trial.keep(output))?;
+    }
+    Ok(())
+}
+
+/// A back end may keep a narrow copy of a buffer for products, which must follow every change to it.
+fn changed_weights<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    let (rows, columns, norm) = (9, 24, Norm { kind: NormKind::Rms, epsilon: 0.01 });
+    let (input, gain) = (trial.matrix(rows, columns)?, trial.matrix(1, columns)?);
+    let (mut weight, change) = (trial.matrix(rows, columns)?, trial.matrix(rows, columns)?);
+    let mut moments = [backend.zeros(Shape::new(rows, columns))?, backend.zeros(Shape::new(rows, columns))?];
+    trial.keep(&backend.logits(&input, &weight)?)?;
+    backend.adamw(update(1), &change, &mut moments, &mut weight)?;
+    trial.keep(&backend.logits(&input, &weight)?)?;
+    backend.norm_backward(norm, &change, &input, &gain, &mut weight, None)?;
+    trial.keep(&backend.logits(&input, &weight)?)?;
+    backend.add(&change, 1.0, 0, &mut weight)?;
+    trial.keep(&backend.logits(&input, &weight)?)
+}

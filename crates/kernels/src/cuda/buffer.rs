@@ -1,0 +1,102 @@
+//! Matrices on the device, in float32 or bfloat16.
+
+use std::sync::OnceLock;
+
+use super::arena::Block;
+use super::command::Command;
+use super::error::Result;
+use super::{Cuda, rows};
+use crate::{DType, Shape, profile};
+
+/// Buffers have room for a multiple of this many rows, and forward operations run on them all. The commands of
+/// a step of decoding then stay the same while most sequences leave. The extra rows hold nothing of meaning,
+/// and never mix with the others.
+pub(super) const ROW_MULTIPLE: usize = 16;
+
+pub struct Buffer {
+    pub(super) block: Block,
+    pub(super) shape: Shape,
+    pub(super) dtype: DType,
+    /// A float32 buffer's values in bfloat16, made when a product first needs them.
+    pub(super) narrow_copy: OnceLock<Box<Buffer>>,
+    /// What `softmax` found for each row of logits.
+    pub(super) normalisers: Option<Block>,
+}
+
+impl Buffer {
+    pub(super) fn new(cuda: &Cuda, shape: Shape, dtype: DType) -> Result<Self> {
+        let rows = shape.rows.checked_next_multiple_of(ROW_MULTIPLE).unwrap_or(usize::MAX);
+        let block = cuda.allocate(rows.saturating_mul(shape.columns).saturating_mul(dtype.bytes()))?;
+        Ok(Self { block, shape, dtype, narrow_copy: OnceLock::new(), normalisers: None })
+    }
+
+    pub(super) fn zeros(cuda: &Cuda, shape: Shape) -> Result<Self> {
+        let buffer = Self::new(cuda, shape, DType::F32)?;
+        let zero = Command::Zero { address: buffer.block.address(), bytes: buffer.block.size() };
+        cuda.queue().submit(zero, || profile::kernel("zeros"))?;
+        Ok(buffer)
+    }
+
+    pub(super) fn from_values(cuda: &Cuda, values: &[f32], shape: Shape, exact: DType) -> Result<Self> {
+        assert_eq!(values.len(), shape.elements());
+        let wide = Self::new(cuda, shape, DType::F32)?;
+        cuda.queue().write(&wide.block, bytemuck::cast_slice(values))?;
+        // A bias must be at hand in the type of whichever output it is added to.
+        let narrows = exact == DType::BF16 && cuda.precision() == DType::BF16 && shape.rows > 1;
+        if narrows { wide.converted(cuda, DType::BF16) } else { Ok(wide) }
+    }
+
+    pub(super) fn values(&self, cuda: &Cuda) -> Result<Vec<f32>> {
+        let widened = self.widened(cuda)?;
+        cuda.queue().read(&widened.as_ref().unwrap_or(self).block, self.shape.elements())
+    }
+
+    /// With the extra rows.
+    pub(super) fn padded(&self) -> Shape {
+        Shape::new(self.shape.rows.next_multiple_of(ROW_MULTIPLE), self.shape.columns)
+    }
+
+    /// The values in the type that the back end computes in.
+    pub(super) fn operand(&self, cuda: &Cuda) -> Result<&Self> {
+        if self.dtype == cuda.precision() {
+            return Ok(self);
+        }
+        match self.narrow_copy.get() {
+            Some(copy) => Ok(copy),
+            None => {
+                let copy = self.converted(cuda, cuda.precision())?;
+                Ok(self.narrow_copy.get_or_init(|| Box::new(copy)))
+            }
+        }
+    }
+
+    /// `None` for a buffer that is float32 already.
+    pub(super) fn widened(&self, cuda: &Cuda) -> Result<Option<Self>> {
+        (self.dtype != DType::F32).then(|| self.converted(cuda, DType::F32)).transpose()
+    }
+
+    fn converted(&self, cuda: &Cuda, dtype: DType) -> Result<Self> {
+        rows::columns(cuda, self, 1.0, 0..self.shape.columns, dtype)
+    }
+
+    /// Runs a kernel that changes the buffer, and its narrow copy if it has one.
+    pub(super) fn update(
+        &mut self,
+        launch: impl FnOnce(&mut Self, Option<&mut Self>) -> Result<()>,
+    ) -> Result<()> {
+        let mut copy = self.narrow_copy.take();
+        launch(self, copy.as_deref_mut())?;
+        self.narrow_copy = copy.map(OnceLock::from).unwrap_or_default();
+        Ok(())
+    }
+
+    pub(super) fn forget_derived(&mut self) {
+        self.narrow_copy.take();
+        self.normalisers = None;
+    }
+
+    /// As `Values` in `common.cuh`.
+    pub(super) fn tagged_address(&self) -> u64 {
+        self.block.address() | u64::from(self.dtype == DType::BF16)
+    }
+}

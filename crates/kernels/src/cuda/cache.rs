@@ -1,0 +1,70 @@
+//! The key-value cache, and attention of one new token for each sequence over it.
+
+use super::Cuda;
+use super::arena::Block;
+use super::attention::{FRAGMENT, Tiling, WARPS};
+use super::buffer::{Buffer, ROW_MULTIPLE};
+use super::command::{Grid, arguments};
+use super::compile::Family;
+use super::error::Result;
+use super::rows::Rows;
+use super::tree::starts_of;
+use crate::{DType, Heads, Shape};
+
+pub struct Contexts {
+    /// As `cached_attention` in `decode.cu` reads it.
+    block: Block,
+    count: usize,
+    highest_slot: Option<u32>,
+}
+
+impl Contexts {
+    pub(super) fn new(cuda: &Cuda, slots: &[&[u32]]) -> Result<Self> {
+        let padded = slots.len().next_multiple_of(ROW_MULTIPLE);
+        let mut list =
+            starts_of(padded + 1, (0..padded).map(|row| slots.get(row).map_or(0, |slots| slots.len())));
+        slots.iter().for_each(|slots| list.extend_from_slice(slots));
+        let highest_slot = list[padded + 1..].iter().copied().max();
+        // The list grows with every token, and the step's commands change only when its size does.
+        list.resize(list.len().next_power_of_two(), 0);
+        Ok(Self { block: cuda.list(&list)?, count: slots.len(), highest_slot })
+    }
+}
+
+pub(super) fn tiling(head_size: usize, dtype: DType) -> Tiling {
+    Tiling::new(head_size, dtype, 2 * FRAGMENT)
+}
+
+pub(super) fn store(cuda: &Cuda, heads: Heads, qkv: &Buffer, slots: &Rows, cache: &mut Buffer) -> Result<()> {
+    slots.assert_within(cache);
+    let width = 2 * heads.key_width();
+    assert!(qkv.shape == Shape::new(slots.numbers.len(), heads.width()) && cache.shape.columns == width);
+    let grid = Grid::packs(Shape::new(qkv.padded().rows, width));
+    let arguments = arguments![qkv, heads.width(), &slots.block, width, cache];
+    cuda.launch("cache store", (Family::Rows, "store_in_cache"), grid, arguments)
+}
+
+pub(super) fn attend(
+    cuda: &Cuda,
+    heads: Heads,
+    contexts: &Contexts,
+    qkv: &Buffer,
+    cache: &Buffer,
+) -> Result<Buffer> {
+    assert!(
+        qkv.shape == Shape::new(contexts.count, heads.width())
+            && cache.shape.columns == 2 * heads.key_width()
+    );
+    assert!(contexts.highest_slot.is_none_or(|slot| (slot as usize) < cache.shape.rows));
+    let tiling = tiling(heads.size, cuda.precision());
+    let output = Buffer::new(cuda, Shape::new(contexts.count, heads.query_width()), cuda.precision())?;
+    let blocks = [qkv.padded().rows, heads.key_value * (heads.query / heads.key_value).div_ceil(FRAGMENT)];
+    let (qkv, cache) = (&qkv.operand(cuda)?.block, &cache.operand(cuda)?.block);
+    cuda.launch(
+        "attention, cached",
+        (Family::Decode(tiling), "cached_attention"),
+        tiling.grid(cuda, blocks, FRAGMENT + 2 * WARPS * tiling.step)?,
+        arguments![qkv, cache, &contexts.block, heads.query, heads.key_value, &output.block],
+    )?;
+    Ok(output)
+}

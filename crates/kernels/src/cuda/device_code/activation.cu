@@ -1,0 +1,35 @@
+// SiLU and GELU, gated or not. Both are x·σ(linear·x + cubic·x³).
+#include "common.cuh"
+
+struct Curve {
+    float value, slope;
+};
+
+INLINE Curve curve(float x, float linear, float cubic) {
+    float gate = __fdividef(1, 1 + fast_exp(-x * (linear + cubic * x * x)));
+    return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
+}
+
+KERNEL activate(Values input, int width, bool gated, float linear, float cubic, Values output) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    u64 from = spot.row * width * (gated ? 2 : 1) + spot.column;
+    Pack x = input.load(from, spot.left), up = gated ? input.load(from + width, spot.left) : Pack{};
+    EACH(i, PACK) x.at[i] = curve(x.at[i], linear, cubic).value * (gated ? up.at[i] : 1);
+    output.store(spot.row * width + spot.column, spot.left, x);
+}
+
+KERNEL activate_backward(Values d_output, int width, bool gated, float linear, float cubic, Values input) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    u64 own = spot.row * width * (gated ? 2 : 1) + spot.column;
+    Pack x = input.load(own, spot.left), up = gated ? input.load(own + width, spot.left) : Pack{};
+    Pack d = d_output.load(spot.row * width + spot.column, spot.left);
+    EACH(i, PACK) {
+        auto [value, slope] = curve(x.at[i], linear, cubic);
+        x.at[i] = d.at[i] * slope * (gated ? up.at[i] : 1);
+        up.at[i] = d.at[i] * value;
+    }
+    input.store(own, spot.left, x);
+    if (gated) input.store(own + width, spot.left, up);
+}

@@ -1,0 +1,70 @@
+use cudarc::cublaslt::result::CublasError;
+use cudarc::driver::DriverError;
+use cudarc::nvrtc::result::NvrtcError;
+
+use super::libraries::Version;
+
+pub(super) type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "NVIDIA's driver is not installed (libcuda was not found)\n\
+         hint: install it from nvidia.com/drivers, or start a container with --gpus all"
+    )]
+    NoDriver,
+
+    #[error("NVIDIA's driver finds no GPU\nhint: see what nvidia-smi says, and check CUDA_VISIBLE_DEVICES")]
+    NoDevice,
+
+    #[error("NVIDIA's driver supports CUDA {0}, and pistar needs 12 or later\nhint: update the driver")]
+    OldDriver(Version),
+
+    #[error("the {name} has compute capability {capability}, and pistar needs 8.0 (Ampere) or later")]
+    OldDevice { name: String, capability: Version },
+
+    #[error("NVIDIA's {name} library was not found\nhint: run `pip install {wheels}`, or set CUDA_HOME")]
+    NoLibrary { name: &'static str, wheels: &'static str },
+
+    #[error(
+        "{name} {version} was found, which doesn't suit a driver for CUDA {driver}\n\
+         hint: run `pip install {wheels}` and put their lib folders first in LD_LIBRARY_PATH"
+    )]
+    UnsuitableLibrary { name: &'static str, version: Version, driver: Version, wheels: &'static str },
+
+    #[error(
+        "the GPU ran out of memory while asking for {} MB more\n\
+         hint: try a lower --token-budget or --max-length, --gradient-checkpointing, --use-peft, or a smaller model",
+        bytes >> 20
+    )]
+    OutOfMemory { bytes: usize },
+
+    #[error(
+        "attention heads of {size} need more shared memory than this GPU has\n\
+         hint: use --dtype bfloat16 or --device cpu"
+    )]
+    HeadTooLarge { size: usize },
+
+    #[error("NVRTC can't compile {file}:\n{log}")]
+    Compile { file: &'static str, log: String },
+
+    #[error("NVIDIA's driver failed: {}\nhint: `pistar doctor` checks the GPU", describe(.0))]
+    Driver(#[from] DriverError),
+
+    #[error("cuBLAS failed: {:?}\nhint: `pistar doctor` checks the GPU", .0.0)]
+    Cublas(#[from] CublasError),
+
+    #[error("NVRTC failed: {:?}", .0.0)]
+    Nvrtc(#[from] NvrtcError),
+}
+
+impl Error {
+    /// Whether the machine simply has no GPU, as opposed to one that can't be used.
+    pub fn is_absence(&self) -> bool {
+        matches!(self, Self::NoDriver | Self::NoDevice)
+    }
+}
+
+fn describe(error: &DriverError) -> String {
+    error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
+}

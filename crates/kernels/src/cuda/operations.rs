@@ -1,0 +1,219 @@
+//! `Backend`, operation by operation.
+
+use std::ops::Range;
+
+use super::buffer::Buffer;
+use super::cache::Contexts;
+use super::rows::Rows;
+use super::tree::Tree;
+use super::{Cuda, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
+use crate::{
+    Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Result, Rotation, Sampled, Shape,
+    Truncation,
+};
+
+impl Backend for Cuda {
+    type Buffer = Buffer;
+    type Rows = Rows;
+    type Tree = Tree;
+    type Contexts = Contexts;
+
+    fn zeros(&self, shape: Shape) -> Result<Buffer> {
+        Ok(Buffer::zeros(self, shape)?)
+    }
+
+    fn reserve(&self, shape: Shape) -> Result<Buffer> {
+        Ok(Buffer::new(self, shape, self.precision())?)
+    }
+
+    fn upload(&self, values: &[f32], shape: Shape, dtype: DType) -> Result<Buffer> {
+        Ok(Buffer::from_values(self, values, shape, dtype)?)
+    }
+
+    fn download(&self, buffer: &Buffer) -> Result<Vec<f32>> {
+        Ok(buffer.values(self)?)
+    }
+
+    fn shape(&self, buffer: &Buffer) -> Shape {
+        buffer.shape
+    }
+
+    fn dtype(&self, buffer: &Buffer) -> DType {
+        buffer.dtype
+    }
+
+    fn rows(&self, rows: &[u32]) -> Result<Rows> {
+        Ok(Rows::new(self, rows)?)
+    }
+
+    fn tree(&self, subtree_ends: &[u32]) -> Result<Tree> {
+        Ok(Tree::new(self, subtree_ends)?)
+    }
+
+    fn contexts(&self, slots: &[&[u32]]) -> Result<Contexts> {
+        self.queue().begin_step();
+        Ok(Contexts::new(self, slots)?)
+    }
+
+    fn gather(&self, source: &Buffer, rows: &Rows) -> Result<Buffer> {
+        Ok(rows::gather(self, source, rows)?)
+    }
+
+    fn scatter_add(&self, source: &Buffer, rows: &Rows, target: &mut Buffer) -> Result<()> {
+        Ok(rows::scatter_add(self, source, rows, target)?)
+    }
+
+    fn columns(&self, source: &Buffer, factor: f32, columns: Range<usize>) -> Result<Buffer> {
+        Ok(rows::columns(self, source, factor, columns, self.precision())?)
+    }
+
+    fn add(&self, source: &Buffer, factor: f32, first_column: usize, target: &mut Buffer) -> Result<()> {
+        Ok(rows::add(self, source, factor, first_column, target)?)
+    }
+
+    fn add_row_sum(&self, source: &Buffer, target: &mut Buffer) -> Result<()> {
+        Ok(rows::add_row_sum(self, source, target)?)
+    }
+
+    fn linear(
+        &self,
+        input: &Buffer,
+        weight: &Buffer,
+        bias: Option<&Buffer>,
+        residual: Option<&Buffer>,
+    ) -> Result<Buffer> {
+        Ok(linear::forward(self, [input, weight], bias, residual, self.precision())?)
+    }
+
+    fn logits(&self, input: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        Ok(linear::forward(self, [input, weight], None, None, DType::F32)?)
+    }
+
+    fn linear_input_gradient(&self, d_output: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        Ok(linear::input_gradient(self, d_output, weight)?)
+    }
+
+    fn linear_weight_gradient(
+        &self,
+        d_output: &Buffer,
+        input: &Buffer,
+        d_weight: &mut Option<Buffer>,
+    ) -> Result<()> {
+        Ok(linear::weight_gradient(self, d_output, input, d_weight)?)
+    }
+
+    fn norm(&self, norm: Norm, input: &Buffer, weight: &Buffer, bias: Option<&Buffer>) -> Result<Buffer> {
+        Ok(norm::forward(self, norm, input, weight, bias)?)
+    }
+
+    fn norm_backward(
+        &self,
+        norm: Norm,
+        d_output: &Buffer,
+        input: &Buffer,
+        weight: &Buffer,
+        d_input: &mut Buffer,
+        d_weight: Option<&mut Buffer>,
+    ) -> Result<()> {
+        Ok(norm::backward(self, norm, [d_output, input, weight], d_input, d_weight)?)
+    }
+
+    fn activate(&self, activation: Activation, input: &Buffer) -> Result<Buffer> {
+        Ok(activation::forward(self, activation, input)?)
+    }
+
+    fn activate_backward(&self, activation: Activation, d_output: &Buffer, input: &mut Buffer) -> Result<()> {
+        Ok(activation::backward(self, activation, d_output, input)?)
+    }
+
+    fn rotary_angles(&self, positions: &Rows, frequencies: &[f32]) -> Result<Buffer> {
+        Ok(rotary::angles(self, positions, frequencies)?)
+    }
+
+    fn rotate(&self, heads: Heads, angles: &Buffer, rotation: Rotation, qkv: &mut Buffer) -> Result<()> {
+        Ok(rotary::rotate(self, heads, angles, rotation, qkv)?)
+    }
+
+    fn attention(&self, heads: Heads, tree: &Tree, qkv: &Buffer) -> Result<Buffer> {
+        Ok(attention::forward(self, heads, tree, qkv)?)
+    }
+
+    fn attention_backward(
+        &self,
+        heads: Heads,
+        tree: &Tree,
+        d_output: &Buffer,
+        qkv: &Buffer,
+    ) -> Result<Buffer> {
+        Ok(attention::backward(self, heads, tree, d_output, qkv)?)
+    }
+
+    fn store_keys_and_values(
+        &self,
+        heads: Heads,
+        qkv: &Buffer,
+        slots: &Rows,
+        cache: &mut Buffer,
+    ) -> Result<()> {
+        Ok(cache::store(self, heads, qkv, slots, cache)?)
+    }
+
+    fn cached_attention(
+        &self,
+        heads: Heads,
+        contexts: &Contexts,
+        qkv: &Buffer,
+        cache: &Buffer,
+    ) -> Result<Buffer> {
+        Ok(cache::attend(self, heads, contexts, qkv, cache)?)
+    }
+
+    fn softmax(&self, temperature: f64, picks: &[Pick], logits: &mut Buffer) -> Result<Vec<PickScore>> {
+        Ok(softmax::forward(self, temperature, picks, logits)?)
+    }
+
+    fn softmax_backward(
+        &self,
+        temperature: f64,
+        picks: &[Pick],
+        derivatives: &[f64],
+        logits: &mut Buffer,
+    ) -> Result<()> {
+        *logits = softmax::backward(self, temperature, picks, derivatives, logits)?;
+        Ok(())
+    }
+
+    fn kl_divergence(
+        &self,
+        temperature: f64,
+        weights: &[f64],
+        teacher_logits: &Buffer,
+        logits: &mut Buffer,
+    ) -> Result<Vec<f64>> {
+        Ok(softmax::kl_divergence(self, temperature, weights, teacher_logits, logits)?)
+    }
+
+    fn sample(
+        &self,
+        temperature: f64,
+        truncation: Truncation,
+        draws: &[Draw],
+        logits: Buffer,
+    ) -> Result<Vec<Sampled>> {
+        Ok(sample::sample(self, temperature, truncation, draws, &logits)?)
+    }
+
+    fn sum_of_squares(&self, buffers: &[&Buffer]) -> Result<f64> {
+        Ok(optimizer::sum_of_squares(self, buffers)?)
+    }
+
+    fn adamw(
+        &self,
+        update: AdamW,
+        gradient: &Buffer,
+        moments: &mut [Buffer; 2],
+        weight: &mut Buffer,
+    ) -> Result<()> {
+        Ok(optimizer::adamw(self, update, gradient, moments, weight)?)
+    }
+}

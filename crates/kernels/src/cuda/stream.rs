@@ -1,0 +1,166 @@
+//! The one stream that all of a back end's work runs on, and the kernels that are loaded for it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::CString;
+
+use bytemuck::Pod;
+use cudarc::driver::result::{self as driver, function, graph, module, stream};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUstreamCaptureMode};
+
+use super::command::{Command, Grid, Kernel};
+use super::compile::{Compiler, Family};
+use super::cublas::Cublas;
+use super::device::Context;
+use super::error::Result;
+
+pub(super) struct Stream {
+    context: Context,
+    handle: sys::CUstream,
+    cublas: Cublas,
+    compiler: Compiler,
+    modules: HashMap<Family, sys::CUmodule>,
+    functions: HashMap<Kernel, sys::CUfunction>,
+}
+
+/// Commands that the driver launches as one.
+pub(super) struct Graph(Context, sys::CUgraphExec);
+
+// SAFETY: the driver's and cuBLAS's objects may be used from any one thread at a time, with their context bound,
+// which every method does first.
+unsafe impl Send for Stream {}
+// SAFETY: as above.
+unsafe impl Send for Graph {}
+
+impl Stream {
+    pub fn new(context: Context, compiler: Compiler) -> Result<Self> {
+        context.bind()?;
+        let (cublas, handle) = (Cublas::new(context)?, stream::create(stream::StreamKind::NonBlocking)?);
+        Ok(Self { context, handle, cublas, compiler, modules: HashMap::new(), functions: HashMap::new() })
+    }
+
+    pub fn run(&mut self, command: &Command) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: commands are made only by this back end's operations, from live blocks whose shapes they have
+        // checked, and with the arguments that the kernel declares. A block that has been dropped since is
+        // still mapped, and its next owner's work comes later on this stream.
+        unsafe {
+            match *command {
+                Command::Launch { kernel, grid, ref arguments } => {
+                    let function = self.function(kernel, grid)?;
+                    let mut pointers: Vec<_> =
+                        arguments.iter().map(|word| (&raw const *word).cast_mut().cast()).collect();
+                    // The driver doesn't need this end mark; the test shim counts the arguments by it.
+                    pointers.push(std::ptr::null_mut());
+                    let Grid { blocks: [x, y], threads, shared_bytes } = grid;
+                    let (blocks, threads) = ((x as u32, y as u32, 1), (threads as u32, 1, 1));
+                    driver::launch_kernel(
+                        function,
+                        blocks,
+                        threads,
+                        shared_bytes as u32,
+                        self.handle,
+                        &mut pointers,
+                    )?;
+                }
+                Command::Multiply(ref product) => self.cublas.multiply(product, self.handle)?,
+                Command::Zero { address, bytes } => driver::memset_d8_async(address, 0, bytes, self.handle)?,
+                Command::Copy { from, to, bytes } => driver::memcpy_dtod_async(to, from, bytes, self.handle)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The commands must have been run before, so that their kernels are loaded.
+    pub fn capture(&mut self, commands: &[Command]) -> Result<Graph> {
+        self.context.bind()?;
+        // SAFETY: the capture is ended whatever happens in it, and its graph is destroyed once, after its last use.
+        unsafe {
+            stream::begin_capture(self.handle, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+            let outcome = commands.iter().try_for_each(|command| self.run(command));
+            let executable = stream::end_capture(self.handle).and_then(|captured| {
+                let executable = graph::instantiate(captured, sys::CUgraphInstantiate_flags_enum(0));
+                graph::destroy(captured).and(executable)
+            });
+            let executable = executable.map(|executable| Graph(self.context, executable));
+            outcome.and(executable.map_err(Into::into))
+        }
+    }
+
+    pub fn replay(&mut self, graph: &Graph) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: as in `run`: a graph is replayed only in place of commands equal to those it was made from.
+        Ok(unsafe { graph::launch(graph.1, self.handle) }?)
+    }
+
+    /// # Safety
+    /// There must be room for the bytes at the address.
+    pub unsafe fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: the driver has finished reading memory that isn't page-locked by the time it returns.
+        Ok(unsafe { driver::memcpy_htod_async(address, bytes, self.handle) }?)
+    }
+
+    /// # Safety
+    /// There must be that many values at the address.
+    pub unsafe fn read<T: Pod>(&mut self, address: u64, values: &mut [T]) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: any bytes are a valid `T`, and the copy is over before the borrow ends.
+        unsafe { driver::memcpy_dtoh_async(values, address, self.handle) }?;
+        self.synchronize()
+    }
+
+    pub fn synchronize(&mut self) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: the stream is alive.
+        Ok(unsafe { stream::synchronize(self.handle) }?)
+    }
+
+    /// Compiles and loads the kernel if this is its first use. It always asks for the same shared memory.
+    pub fn function(&mut self, kernel @ (family, name): Kernel, grid: Grid) -> Result<sys::CUfunction> {
+        if let Some(&function) = self.functions.get(&kernel) {
+            return Ok(function);
+        }
+        self.context.bind()?;
+        let module = match self.modules.entry(family) {
+            Entry::Occupied(loaded) => *loaded.get(),
+            Entry::Vacant(place) => {
+                let code = self.compiler.cached(family)?;
+                // SAFETY: the code is NVRTC's, whole, and the driver copies it.
+                *place.insert(unsafe { module::load_data(code.as_ptr().cast()) }?)
+            }
+        };
+        let name = CString::new(name).expect("names hold no zero byte");
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the module stays loaded while the stream lives.
+        unsafe {
+            let function = module::get_function(module, name)?;
+            function::set_function_attribute(function, limit, grid.shared_bytes as i32)?;
+            Ok(*self.functions.entry(kernel).or_insert(function))
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.synchronize().is_err() {
+            return;
+        }
+        // SAFETY: no work is left that uses these, and they are not used again.
+        unsafe {
+            for &module in self.modules.values() {
+                let _ = module::unload(module);
+            }
+            let _ = stream::destroy(self.handle);
+        }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        if self.0.bind().is_ok() {
+            // SAFETY: it is not launched again, and the driver lets a launch in flight finish.
+            let _ = unsafe { graph::exec_destroy(self.1) };
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! These need NVIDIA's libraries or the shim in their place, so `scripts/check-cuda` runs them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use super::attention::Tiling;
+use super::compile::Family;
+use super::*;
+use crate::{Backend, Cpu, Draw, Heads, Pick, Truncation, check};
+
+fn open(precision: DType) -> Cuda {
+    Cuda::new(&Device::all().unwrap()[0], precision).unwrap()
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_kernel_compiles() {
+    use Family::*;
+    let mut families = vec![Rows, Norm, Activation, Rotary, Softmax, Sample, Optimizer];
+    for (size, dtype) in [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (80, DType::F32)] {
+        families.extend([Attention(Tiling::for_trees(size, dtype)), Decode(cache::tiling(size, dtype))]);
+    }
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cuda/device_code");
+    let files = folder.read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let files: BTreeSet<String> = files.filter(|name| name.ends_with(".cu")).collect();
+    assert_eq!(files, families.iter().map(|family| family.source().0.to_owned()).collect());
+
+    let version = Library::Nvrtc.load(Version { major: 13, minor: 0 }).unwrap();
+    for major in [8, 9] {
+        families.par_iter().for_each(|&family| {
+            let compiler = Compiler { version, capability: Version { major, minor: 0 } };
+            let code = compiler.compile(family).unwrap_or_else(|error| panic!("{family:?}: {error}"));
+            assert!(code.starts_with(b"\x7fELF"), "{family:?}");
+        });
+    }
+}
+
+mod on_device {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn every_operation_agrees_with_the_cpu() {
+        for precision in [DType::F32, DType::BF16] {
+            for finding in check::every_operation(&open(precision), precision) {
+                assert!(finding.is_right(), "{precision:?}: {finding:?}");
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn steps_of_decoding_share_a_graph_while_sequences_grow_and_leave() {
+        fn decode<B: Backend>(backend: &B) -> Vec<u32> {
+            let heads = Heads { query: 2, key_value: 1, size: 16 };
+            let table = |rows, columns| {
+                let values: Vec<f32> = (0..rows * columns).map(|index| (index as f32).sin()).collect();
+                backend.upload(&values, Shape::new(rows, columns), DType::F32).unwrap()
+            };
+            let (embedding, head, cache) =
+                (table(9, heads.width()), table(9, heads.query_width()), table(20, 32));
+            let (slots, mut tokens, mut all) = (Vec::from_iter(0..20), vec![1, 2, 3, 4, 5, 6, 7], Vec::new());
+            for step in 1..7 {
+                let contexts = backend.contexts(&vec![&slots[step..2 * step]; tokens.len()]).unwrap();
+                let qkv = backend.gather(&embedding, &backend.rows(&tokens).unwrap()).unwrap();
+                let attended = backend.cached_attention(heads, &contexts, &qkv, &cache).unwrap();
+                let draw = |row| Draw { row, uniform: (f64::from(row) * 0.37 + step as f64 * 0.11).fract() };
+                let draws: Vec<Draw> = (1..tokens.len() as u32).map(draw).collect();
+                let logits = backend.logits(&attended, &head).unwrap();
+                let sampled = backend.sample(4.0, Truncation::default(), &draws, logits).unwrap();
+                tokens = sampled.iter().map(|sampled| sampled.token).collect();
+                all.extend(&tokens);
+            }
+            all
+        }
+        let cuda = open(DType::F32);
+        assert_eq!(decode(&cuda), decode(&Cpu::new()));
+        assert_eq!(cuda.queue().graph_count(), 1);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn a_logit_that_is_not_finite_shows_in_the_result() {
+        let cuda = open(DType::BF16);
+        for bad in [f32::NAN, f32::INFINITY] {
+            let logits = || cuda.upload(&[0.5, 0.0, bad, 1.0], Shape::new(1, 4), DType::F32).unwrap();
+            let scores = cuda.softmax(1.0, &[Pick { row: 0, token: 0 }], &mut logits()).unwrap();
+            assert!(!scores[0].log_prob.is_finite());
+            for (top_k, top_p) in [(None, None), (Some(1), None), (Some(3), Some(0.5))] {
+                let draws = [Draw { row: 0, uniform: 0.5 }];
+                let sampled = cuda.sample(1.0, Truncation { top_k, top_p }, &draws, logits()).unwrap();
+                assert!(!sampled[0].log_prob.is_finite() && sampled[0].token < 4);
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn running_out_of_memory_names_the_remedies_and_harms_nothing() {
+        let cuda = open(DType::BF16);
+        let kept = cuda.upload(&[1.0, 2.0], Shape::new(2, 1), DType::BF16).unwrap();
+        for rows in [cuda.device().memory, usize::MAX] {
+            let error = cuda.reserve(Shape::new(rows, 1)).err().unwrap();
+            assert!(error.to_string().contains("--token-budget"), "{error}");
+        }
+        assert_eq!(cuda.download(&kept).unwrap(), [1.0, 2.0]);
+    }
+}

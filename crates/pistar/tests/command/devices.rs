@@ -1,0 +1,156 @@
+//! Choosing a device, and whole runs on a GPU against the same runs on the CPU.
+
+use pistar_kernels::Cpu;
+use pistar_model::{Checkpoint, Config, Limits, Loader, Role};
+use serde_json::json;
+
+use crate::sandbox::{SAMPLING, SFT, Sandbox, number, numbers};
+
+#[test]
+fn without_a_gpu_the_cpu_is_used_and_asking_for_one_says_what_is_missing() {
+    let sandbox = Sandbox::new();
+    sandbox.refuse(
+        &format!("{SFT} --output out --device cuda"),
+        &["--device cuda can't be used", "NVIDIA's driver"],
+    );
+    sandbox.refuse(&format!("{SFT} --output out --dtype bfloat16"), &["needs a GPU", "NVIDIA's driver"]);
+    sandbox.refuse(&format!("{SFT} --output out --dtype bfloat16 --device cpu"), &["only in float32"]);
+    let output = sandbox.succeed(&format!("{SFT} --output out"));
+    assert!(output.stderr.contains("device cpu") && !output.stderr.contains("warning"));
+    assert_eq!(sandbox.json("out/run.json")["settings"]["dtype"], "float32");
+}
+
+#[test]
+fn doctor_checks_the_cpu_and_says_why_there_is_no_gpu() {
+    let sandbox = Sandbox::new();
+    let text = sandbox.succeed("doctor").stdout;
+    assert!(text.contains(" threads, ") && text.contains("cuda NVIDIA's driver"), "{text}");
+    let report = &sandbox.succeed("doctor --json").rows()[0];
+    assert_eq!(
+        (report["devices"][0]["name"].as_str(), report["problems"].as_array()),
+        (Some("cpu"), Some(&vec![]))
+    );
+}
+
+/// `scripts/check-cuda` runs these through the shim. `cargo test -- --ignored on_device` runs them on a GPU.
+mod on_device {
+    use super::*;
+
+    fn sandbox() -> Sandbox {
+        let mut sandbox = Sandbox::new();
+        let inherited =
+            ["CUDA_HOME", "CUDA_VISIBLE_DEVICES", "HOME", "LD_LIBRARY_PATH", "PATH", "XDG_CACHE_HOME"];
+        sandbox.variables.retain(|(name, _)| !inherited.contains(name));
+        sandbox
+            .variables
+            .extend(inherited.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
+        sandbox
+    }
+
+    fn weights(sandbox: &Sandbox, run: &str) -> Vec<f32> {
+        let (loader, checkpoint) =
+            (Loader::new(Cpu::new(), Limits::default()), Checkpoint::open(&sandbox.path(run)).unwrap());
+        let model = loader.language_model(&checkpoint, Role::Frozen, vec![]).unwrap();
+        model.weights().unwrap().into_values().flatten().collect()
+    }
+
+    fn distance(a: &[f32], b: &[f32]) -> f32 {
+        assert_eq!(a.len(), b.len());
+        a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt()
+    }
+
+    /// Each step's loss and gradient norm must be the CPU's, within `tolerance` of their size.
+    #[track_caller]
+    fn assert_same_steps(sandbox: &Sandbox, line: &str, dtype: &str, tolerance: f64) {
+        let line = format!("{line} --learning-rate 1e-3 --overwrite");
+        sandbox.succeed(&format!("{line} --device cpu --output cpu"));
+        sandbox.succeed(&format!("{line} --dtype {dtype} --output gpu")).says(&["device cuda"]);
+        let [expected, steps] = ["cpu", "gpu"].map(|run| sandbox.rows(&format!("{run}/metrics.jsonl")));
+        assert!(steps.len() == expected.len() && steps.iter().any(|step| number(&step["grad_norm"]) > 0.0));
+        for (step, expected) in steps.iter().zip(&expected) {
+            for name in ["loss", "grad_norm"] {
+                let (ours, theirs) = (number(&step[name]), number(&expected[name]));
+                assert!(
+                    (ours - theirs).abs() <= tolerance * theirs.abs().max(0.1),
+                    "{line}: {step}\n{expected}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn every_method_takes_the_cpus_steps_in_float32() {
+        let sandbox = sandbox();
+        sandbox.add_model("teacher", "plain", None, 2);
+        let pairs = "--model base --data pairs.jsonl --max-steps 2";
+        for line in [
+            format!(
+                "{SFT} --use-peft --lora-target-modules all-linear --gradient-checkpointing --token-budget 8"
+            ),
+            format!("dpo {pairs}"),
+            format!("ppo {SAMPLING} --reward regex:e"),
+            format!("grpo {SAMPLING} --reward regex:e --use-peft"),
+            format!("distill {SAMPLING} --teacher teacher"),
+            format!("reward {pairs}"),
+        ] {
+            assert_same_steps(&sandbox, &line, "float32", 1e-3);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn both_families_end_with_the_cpus_weights() {
+        let sandbox = sandbox();
+        let gpt2 = |vocabulary| {
+            let config = json!({"model_type": "gpt2", "vocab_size": vocabulary, "n_embd": 24, "n_head": 2, "n_layer": 2});
+            sandbox.write("shape/config.json", config.to_string());
+            Config::read(&sandbox.path("shape")).unwrap().architecture
+        };
+        sandbox.add_model_of("gpt2", "plain", gpt2, 3);
+        for model in ["base", "gpt2"] {
+            for (dtype, step_tolerance, share_of_update) in [("float32", 1e-4, 0.02), ("auto", 0.02, 0.2)] {
+                assert_same_steps(&sandbox, &format!("{SFT} --model {model}"), dtype, step_tolerance);
+                let [start, expected, ours] = [model, "cpu", "gpu"].map(|run| weights(&sandbox, run));
+                assert!(
+                    distance(&ours, &expected) < share_of_update * distance(&start, &expected),
+                    "{model} {dtype}"
+                );
+            }
+        }
+        assert_eq!(sandbox.json("gpu/run.json")["settings"]["dtype"], "bfloat16");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn in_bfloat16_the_sampler_stays_near_the_trainer_and_runs_repeat_exactly() {
+        let sandbox = sandbox();
+        for run in ["one", "two"] {
+            sandbox.succeed(&format!("ppo {SAMPLING} --reward regex:e --learning-rate 1e-3 --output {run}"));
+        }
+        assert!(sandbox.weights("one") == sandbox.weights("two"));
+        assert!(
+            sandbox.rows("one/metrics.jsonl").iter().all(|step| number(&step["policy/sampler_gap"]) < 0.02)
+        );
+
+        let [ours, expected] = ["cuda", "cpu"].map(|device| {
+            let rows =
+                sandbox.succeed(&format!("score --model one --data demos.jsonl --device {device}")).rows();
+            rows.iter().flat_map(|row| numbers(&row["logprobs"])).collect::<Vec<_>>()
+        });
+        assert!(
+            ours != expected && ours.iter().zip(expected).all(|(ours, theirs)| (ours - theirs).abs() < 0.02)
+        );
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn a_run_that_cannot_fit_or_find_a_gpu_is_refused() {
+        let mut sandbox = sandbox();
+        let line = format!("{SFT} --output out --device cuda");
+        sandbox
+            .refuse(&format!("{line} --token-budget 100000000000"), &["the GPU's memory", "--token-budget"]);
+        sandbox.variables.push(("CUDA_VISIBLE_DEVICES", String::new()));
+        sandbox.refuse(&line, &["finds no GPU"]);
+    }
+}
