@@ -32,6 +32,7 @@ enum Attribute { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_MEMORY_OPT
 constexpr int MAX_DYNAMIC_SHARED_SIZE = 8;
 // A consumer card's, which is the least.
 constexpr int SHARED_BYTES = 99 << 10;
+constexpr size_t TOTAL_BYTES = size_t(4) << 30;
 
 using Graph = std::vector<std::function<void()>>;
 
@@ -48,12 +49,6 @@ std::mutex device;
 std::map<uintptr_t, size_t> allocations;
 size_t allocated;
 thread_local void* context;
-
-// SHIM_GPU_MEGABYTES lets a test run out of memory.
-size_t total_bytes() {
-    const char* megabytes = getenv("SHIM_GPU_MEGABYTES");
-    return size_t(megabytes ? atoi(megabytes) : 4096) << 20;
-}
 
 template <class T, class Value>
 int give(T* place, Value value) {
@@ -91,7 +86,7 @@ int cuGetErrorString(int, const char** text) { return give(text, "the shim refus
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGet(int* handle, int ordinal) { return give(handle, ordinal); }
 int cuDeviceGetName(char* name, int length, int) { return strncpy(name, "Host shim", length), SUCCESS; }
-int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, total_bytes()); }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, TOTAL_BYTES); }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     switch (attribute) {
@@ -108,14 +103,14 @@ int cuCtxSynchronize() { return context ? SUCCESS : INVALID_CONTEXT; }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
     std::lock_guard lock(device);
-    *total = total_bytes(), *free = *total - allocated;
+    *total = TOTAL_BYTES, *free = *total - allocated;
     return cuCtxSynchronize();
 }
 
 int cuMemAlloc_v2(uintptr_t* address, size_t bytes) {
     if (!context) return INVALID_CONTEXT;
     std::lock_guard lock(device);
-    if (bytes > total_bytes() - allocated) return OUT_OF_MEMORY;
+    if (bytes > TOTAL_BYTES - allocated) return OUT_OF_MEMORY;
     // NaNs in either type, so that reading what was never written shows.
     *address = uintptr_t(memset(aligned_alloc(256, bytes), 0xff, bytes));
     allocated += allocations[*address] = bytes;

@@ -39,6 +39,9 @@ extern "C" {
 // No real version, so that a cache never confuses the two.
 int nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 99, SUCCESS; }
 
+int nvrtcGetNumSupportedArchs(int* count) { return *count = 1, SUCCESS; }
+int nvrtcGetSupportedArchs(int* known) { return *known = 86, SUCCESS; }
+
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char** texts,
                        const char** names) {
     *program = new Program{source, "", "", {}};

@@ -61,7 +61,7 @@ impl Cuda {
     pub fn new(device: &Device, precision: DType) -> Result<Self> {
         assert_ne!(precision, DType::F16);
         let (driver, context) = (driver_version()?, device.context()?);
-        let compiler = Compiler { version: Library::Nvrtc.load(driver)?, capability: device.capability };
+        let compiler = Compiler::new(driver, device.capability)?;
         Library::Cublas.load(driver)?;
         let queue = Mutex::new(Queue::new(context, compiler)?);
         Ok(Self(Arc::new(Shared {
@@ -116,9 +116,15 @@ impl Cuda {
             if let Some(block) = self.0.arena.take(bytes) {
                 return Ok(block);
             }
-            let mut queue = self.queue();
-            queue.flush()?;
-            self.0.arena.grow(self.0.context, bytes)?;
+            let (mut queue, Shared { arena, context, .. }) = (self.queue(), &*self.0);
+            if let Err(error) = arena.grow(*context, bytes) {
+                if !matches!(error, Error::OutOfMemory { .. }) {
+                    return Err(error);
+                }
+                queue.forget_memory()?;
+                arena.shrink();
+                arena.grow(*context, bytes)?;
+            }
         }
     }
 

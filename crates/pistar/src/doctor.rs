@@ -94,9 +94,9 @@ impl Examination {
                 Err(cause) => return self.problem(cause.to_string()),
             };
         let libraries = Library::ALL.map(|library| (library.name(), library.load(driver)));
-        for (name, version) in [("driver", Ok(driver))].into_iter().chain(libraries) {
+        for (name, version) in [("CUDA", Ok(driver))].into_iter().chain(libraries) {
             let Ok(version) = version else { continue };
-            self.say(name, format_args!("for CUDA {version}"))?;
+            self.say(name, version)?;
             self.libraries.push(FoundLibrary { name, version: version.to_string() });
         }
         gpus.iter().enumerate().try_for_each(|(number, gpu)| self.gpu(format!("cuda:{number}"), gpu))

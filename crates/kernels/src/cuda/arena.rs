@@ -12,7 +12,9 @@ use range_alloc::RangeAllocator;
 use super::device::Context;
 use super::error::{Error, Result};
 
-const SLAB_BYTES: usize = 256 << 20;
+const LEAST_SLAB_BYTES: usize = 64 << 20;
+/// Left for the kernels and graphs that the driver loads as a run goes.
+const DRIVERS_BYTES: usize = 256 << 20;
 /// What cuBLAS assumes unless it is told otherwise.
 pub(super) const ALIGNMENT: usize = 256;
 
@@ -62,24 +64,31 @@ pub(super) struct Block {
 impl Arena {
     /// `None` if no slab has room.
     pub fn take(&self, bytes: usize) -> Option<Block> {
-        let size = rounded(bytes, ALIGNMENT);
+        let size = rounded(bytes);
         self.slabs().iter_mut().find_map(|(&slab, Slab { free, .. })| {
             free.allocate_range(size).ok().map(|bytes| Block { arena: self.clone(), slab, bytes })
         })
     }
 
-    /// Adds a slab with room for `bytes`. Where that takes giving back the empty ones, queued work must
-    /// already be on the stream.
+    /// Adds a slab with room for `bytes`. Slabs grow with the arena, so that little is lost at their ends.
     pub fn grow(&self, context: Context, bytes: usize) -> Result<()> {
-        let add = |size| {
-            let memory = Allocation::new(context, size)?;
-            self.slabs().insert(memory.address, Slab { _memory: memory, free: RangeAllocator::new(0..size) });
-            Ok(())
-        };
-        add(rounded(bytes, SLAB_BYTES)).or_else(|_: Error| {
-            self.slabs().retain(|_, slab| !slab.free.is_empty());
-            add(rounded(bytes, SLAB_BYTES)).or_else(|_: Error| add(rounded(bytes, ALIGNMENT)))
-        })
+        let (needed, room) = (rounded(bytes), context.free_memory()?.saturating_sub(DRIVERS_BYTES));
+        if needed > room {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        let size = rounded((self.held() / 4).max(LEAST_SLAB_BYTES).clamp(needed, room));
+        let memory = Allocation::new(context, size)?;
+        self.slabs().insert(memory.address, Slab { _memory: memory, free: RangeAllocator::new(0..size) });
+        Ok(())
+    }
+
+    pub fn held(&self) -> usize {
+        self.slabs().values().map(|slab| slab.free.initial_range().end).sum()
+    }
+
+    /// Gives empty slabs back to the driver. Work that is held back, and graphs, may still name them.
+    pub fn shrink(&self) {
+        self.slabs().retain(|_, slab| !slab.free.is_empty());
     }
 
     fn slabs(&self) -> MutexGuard<'_, BTreeMap<u64, Slab>> {
@@ -88,8 +97,8 @@ impl Arena {
 }
 
 /// The cap keeps sums of sizes from overflowing, and is far beyond any device.
-fn rounded(bytes: usize, unit: usize) -> usize {
-    bytes.clamp(1, usize::MAX / 4).next_multiple_of(unit)
+fn rounded(bytes: usize) -> usize {
+    bytes.clamp(1, usize::MAX / 4).next_multiple_of(ALIGNMENT)
 }
 
 impl Block {

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::attention::Tiling;
 use super::error::{Error, Result};
-use super::libraries::Version;
+use super::libraries::{Library, Version};
 
 /// A file's name and text.
 type Source = (&'static str, &'static str);
@@ -54,14 +54,28 @@ impl Family {
     }
 }
 
-/// Made only once NVRTC is loaded.
 #[derive(Clone, Copy)]
 pub(super) struct Compiler {
-    pub version: Version,
-    pub capability: Version,
+    version: Version,
+    capability: Version,
 }
 
 impl Compiler {
+    pub fn new(driver: Version, capability: Version) -> Result<Self> {
+        let (version, mut count) = (Library::Nvrtc.load(driver)?, 0);
+        // SAFETY: NVRTC is loaded, and the list has the length that it asks for.
+        let known = unsafe {
+            sys::nvrtcGetNumSupportedArchs(&mut count).result()?;
+            let mut known = vec![0; count as usize];
+            sys::nvrtcGetSupportedArchs(known.as_mut_ptr()).result()?;
+            known
+        };
+        if !known.contains(&(10 * capability.major + capability.minor)) {
+            return Err(Error::OldCompiler { version, capability });
+        }
+        Ok(Self { version, capability })
+    }
+
     /// The cache only saves time, so a folder that can't be read or written is no error.
     pub fn cached(self, family: Family) -> Result<Vec<u8>> {
         let Some(folder) = dirs::cache_dir().map(|cache| cache.join("pistar").join("kernels")) else {

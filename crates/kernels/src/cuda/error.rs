@@ -28,9 +28,15 @@ pub enum Error {
 
     #[error(
         "{name} {version} was found, which doesn't suit a driver for CUDA {driver}\n\
-         hint: run `pip install {wheels}` and put their lib folders first in LD_LIBRARY_PATH"
+         hint: take it off the library path, and run `pip install {wheels}`"
     )]
     UnsuitableLibrary { name: &'static str, version: Version, driver: Version, wheels: &'static str },
+
+    #[error(
+        "NVRTC {version} can't compile for compute capability {capability}\n\
+         hint: install a later one, in place of this one"
+    )]
+    OldCompiler { version: Version, capability: Version },
 
     #[error(
         "the GPU ran out of memory while asking for {} MB more\n\

@@ -59,7 +59,7 @@ impl Library {
         }
     }
 
-    /// Loads a version that the driver can run: the system's, or else a toolkit's or a pip wheel's.
+    /// Loads the one on the library path, or else a toolkit's or a pip wheel's. The driver must be able to run it.
     pub fn load(self, driver: Version) -> Result<Version> {
         let wheels = match driver.major {
             12 => "nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12",

@@ -14,6 +14,7 @@ use super::error::Result;
 use super::stream::{Graph, Stream};
 use crate::profile::{self, Timer};
 
+/// A step with more to upload, some two million tokens of context, runs without a graph.
 const INBOX_BYTES: usize = 16 << 20;
 const MOST_GRAPHS: usize = 64;
 
@@ -92,8 +93,15 @@ impl Queue {
         Ok(values)
     }
 
+    /// Leaves nothing here that names a block, so that empty slabs can be freed.
+    pub fn forget_memory(&mut self) -> Result<()> {
+        self.flush()?;
+        self.graphs.clear();
+        Ok(())
+    }
+
     /// Ends the step, if one is being held back, and puts it on the stream.
-    pub fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         let Some(Step { commands, uploads }) = self.step.take() else { return Ok(()) };
         if !uploads.is_empty() {
             // SAFETY: `write` keeps the uploads within the inbox's size.

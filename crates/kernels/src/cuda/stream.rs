@@ -97,7 +97,8 @@ impl Stream {
     /// There must be room for the bytes at the address.
     pub unsafe fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.context.bind()?;
-        // SAFETY: the driver has finished reading memory that isn't page-locked by the time it returns.
+        // SAFETY: the bytes aren't page-locked, so the driver copies them to a buffer of its own before it
+        // returns. cudarc's safe copies rely on the same.
         Ok(unsafe { driver::memcpy_htod_async(address, bytes, self.handle) }?)
     }
 

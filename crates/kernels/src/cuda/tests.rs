@@ -27,11 +27,14 @@ fn every_kernel_compiles() {
     let files: BTreeSet<String> = files.filter(|name| name.ends_with(".cu")).collect();
     assert_eq!(files, families.iter().map(|family| family.source().0.to_owned()).collect());
 
-    let version = Library::Nvrtc.load(Version { major: 13, minor: 0 }).unwrap();
+    let compiler = |major| Compiler::new(Version { major: 13, minor: 0 }, Version { major, minor: 0 });
+    assert!(matches!(compiler(99), Err(Error::OldCompiler { .. })));
     for major in [8, 9] {
         families.par_iter().for_each(|&family| {
-            let compiler = Compiler { version, capability: Version { major, minor: 0 } };
-            let code = compiler.compile(family).unwrap_or_else(|error| panic!("{family:?}: {error}"));
+            let code = compiler(major)
+                .unwrap()
+                .compile(family)
+                .unwrap_or_else(|error| panic!("{family:?}: {error}"));
             assert!(code.starts_with(b"\x7fELF"), "{family:?}");
         });
     }
@@ -106,5 +109,13 @@ mod on_device {
             assert!(error.to_string().contains("--token-budget"), "{error}");
         }
         assert_eq!(cuda.download(&kept).unwrap(), [1.0, 2.0]);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn buffers_of_an_awkward_size_waste_little_memory() {
+        let (cuda, bytes) = (open(DType::BF16), 33 << 20);
+        let blocks: Vec<Block> = (0..40).map(|_| cuda.allocate(bytes).unwrap()).collect();
+        assert!(cuda.0.arena.held() < blocks.len() * bytes * 3 / 2);
     }
 }

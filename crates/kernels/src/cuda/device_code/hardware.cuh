@@ -49,7 +49,7 @@ INLINE void load_matrices_transposed(unsigned (&words)[4], const void* row) {
 
 // On the tensor cores: sums (16 × 8, float32) += a (16 × 16) · b (16 × 8).
 INLINE void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned b_low, unsigned b_high) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
