@@ -7,27 +7,44 @@ use std::ops::Range;
 
 use pistar_methods::{Sequence, Token};
 
-use crate::exchange::{Exchange, common_prefix};
+use crate::exchange::common_prefix;
+use crate::template::Rendered;
 use crate::tokenizer::Tokenized;
-use crate::{Content, DropReason, Ending, Message, RowProblem, Tokenizer};
+use crate::{ChatExtras, Content, DropReason, Ending, Exchange, Message, Row, RowProblem, Tokenizer};
 
-pub fn prompt(tokenizer: &Tokenizer, prompt: &Content) -> Result<Vec<Token>, RowProblem> {
+pub fn prompt(
+    tokenizer: &Tokenizer,
+    prompt: &Content,
+    extras: &ChatExtras,
+) -> Result<Vec<Token>, RowProblem> {
     let tokenized = match prompt {
         Content::Text(text) => tokenizer.tokenize_plain(text)?,
         Content::Chat(messages) => {
-            tokenizer.tokenize(&tokenizer.template()?.render(messages, Ending::GenerationPrompt)?)?
+            let (template, mut messages, mut extras) =
+                (tokenizer.template(extras)?, messages.clone(), extras.clone());
+            template.spell_out_tools(&mut messages, &mut extras);
+            tokenizer.tokenize(&template.render_with(&messages, &extras, Ending::GenerationPrompt)?)?
         }
     };
     Ok(tokenized.ids)
 }
 
-pub fn exchange(tokenizer: &Tokenizer, exchange: &Exchange) -> Result<Sequence, RowProblem> {
-    let (tokens, trained) = tokens_and_spans(tokenizer, exchange)?;
+pub fn exchange(
+    tokenizer: &Tokenizer,
+    exchange: &Exchange,
+    extras: &ChatExtras,
+) -> Result<Sequence, RowProblem> {
+    let (tokens, trained) = tokens_and_spans(tokenizer, exchange, extras)?;
     Ok(Sequence::new(tokens, trained))
 }
 
-pub fn pair(tokenizer: &Tokenizer, sides: &[Exchange; 2]) -> Result<[Sequence; 2], RowProblem> {
-    let mut encoded = [tokens_and_spans(tokenizer, &sides[0])?, tokens_and_spans(tokenizer, &sides[1])?];
+pub fn pair(
+    tokenizer: &Tokenizer,
+    sides: &[Exchange; 2],
+    extras: &ChatExtras,
+) -> Result<[Sequence; 2], RowProblem> {
+    let mut encoded =
+        [tokens_and_spans(tokenizer, &sides[0], extras)?, tokens_and_spans(tokenizer, &sides[1], extras)?];
     let shared = common_prefix(&encoded[0].0, &encoded[1].0);
     let start = match sides {
         [Exchange::Text { prompt, .. }, _] if prompt.is_empty() => Some(shared),
@@ -56,10 +73,23 @@ pub fn nothing_to_learn(tokenizer: &Tokenizer, exchange: &Exchange) -> Option<Dr
             if !response.is_empty() && !response.iter().any(Message::is_assistant) {
                 return Some(DropReason::NoAssistantTurn);
             }
-            response.iter().filter(|turn| turn.is_assistant()).all(|turn| is_blank(&turn.content))
+            response
+                .iter()
+                .filter(|turn| turn.is_assistant())
+                .all(|turn| is_blank(&turn.content) && !turn.has_calls())
         }
     };
     is_empty.then_some(DropReason::EmptyResponse)
+}
+
+/// Whether the row has tools that the template has no place for.
+pub fn spells_out_tools(tokenizer: &Tokenizer, row: &Row) -> bool {
+    let (Ok(template), extras) = (tokenizer.template(row.extras()), row.extras()) else { return false };
+    row.chats().any(|chat| {
+        let uses_tools =
+            !extras.tools.is_empty() || chat.iter().any(|turn| turn.has_calls() || turn.role == "tool");
+        uses_tools && template.spell_out_tools(&mut chat.to_vec(), &mut extras.clone())
+    })
 }
 
 fn responds_at_once(exchange: &Exchange) -> bool {
@@ -73,10 +103,16 @@ fn responds_at_once(exchange: &Exchange) -> bool {
 
 type Encoded = (Vec<Token>, Vec<Range<usize>>);
 
-fn tokens_and_spans(tokenizer: &Tokenizer, exchange: &Exchange) -> Result<Encoded, RowProblem> {
+fn tokens_and_spans(
+    tokenizer: &Tokenizer,
+    exchange: &Exchange,
+    extras: &ChatExtras,
+) -> Result<Encoded, RowProblem> {
     match exchange {
         Exchange::Text { prompt, response } => plain(tokenizer, prompt, response),
-        Exchange::Chat { messages, prompt_turns } => chat(tokenizer, messages.clone(), *prompt_turns),
+        Exchange::Chat { messages, prompt_turns } => {
+            chat(tokenizer, messages.clone(), messages.len() - prompt_turns, extras.clone())
+        }
     }
 }
 
@@ -88,19 +124,28 @@ fn plain(tokenizer: &Tokenizer, prompt: &str, response: &str) -> Result<Encoded,
     Ok((ids, vec![trained]))
 }
 
-fn chat(tokenizer: &Tokenizer, mut messages: Vec<Message>, first: usize) -> Result<Encoded, RowProblem> {
-    let template = tokenizer.template()?;
+/// The response is among the last `response_turns` messages.
+fn chat(
+    tokenizer: &Tokenizer,
+    mut messages: Vec<Message>,
+    response_turns: usize,
+    mut extras: ChatExtras,
+) -> Result<Encoded, RowProblem> {
+    let template = tokenizer.template(&extras)?;
+    template.spell_out_tools(&mut messages, &mut extras);
+    let first = messages.len() - response_turns;
     let responses: Vec<_> = (first..messages.len()).filter(|&turn| messages[turn].is_assistant()).collect();
     if tokenizer.template_closes_turns() {
         for &turn in &responses {
             messages[turn].content = tokenizer.without_end(&messages[turn].content).into();
         }
     }
-    let text = template.render(&messages, Ending::Closed)?;
+    let text = template.render_with(&messages, &extras, Ending::Closed)?;
+    let rendered = Rendered { template, messages: &messages, extras: &extras, text: &text };
     let Tokenized { ids, ends } = tokenizer.tokenize(&text)?;
     let mut spans: Vec<Range<usize>> = Vec::new();
     for turn in responses {
-        let Some(bytes) = template.locate(&messages, turn, &text)? else { continue };
+        let Some(bytes) = rendered.locate(turn, tokenizer.end_texts())? else { continue };
         let end = bytes.end + tokenizer.leading_end_length(&text[bytes.end..]);
         let first = ends.partition_point(|&token_end| token_end <= bytes.start);
         // A character may take several tokens, which all end where it does.

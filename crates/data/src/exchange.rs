@@ -3,7 +3,7 @@
 use crate::{Content, Message, RowProblem};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Exchange {
+pub enum Exchange {
     Text {
         prompt: String,
         response: String,
@@ -56,19 +56,44 @@ impl Exchange {
     }
 
     /// What the response answers. A chat with no marked prompt gives all but the assistant's last turn.
-    pub fn into_prompt(self) -> Content {
+    pub fn prompt(&self) -> Content {
         match self {
-            Self::Text { prompt, .. } => Content::Text(prompt),
-            Self::Chat { mut messages, prompt_turns: 0 } => {
-                messages.pop_if(|last| last.is_assistant());
-                Content::Chat(messages)
-            }
-            Self::Chat { mut messages, prompt_turns } => {
-                messages.truncate(prompt_turns);
-                Content::Chat(messages)
+            Self::Text { prompt, .. } => Content::Text(prompt.clone()),
+            Self::Chat { messages, .. } => Content::Chat(messages[..self.response_start()].to_vec()),
+        }
+    }
+
+    /// What the assistant says after that.
+    pub fn response(&self) -> String {
+        match self {
+            Self::Text { response, .. } => response.clone(),
+            Self::Chat { messages, .. } => {
+                spoken(messages[self.response_start()..].iter().filter(|turn| turn.is_assistant()))
             }
         }
     }
+
+    /// All that is said, with no roles, for a model that knows nothing of chats.
+    pub(crate) fn plain_text(&self) -> String {
+        match self {
+            Self::Text { prompt, response } => [prompt.as_str(), response].concat(),
+            Self::Chat { messages, .. } => spoken(messages.iter()),
+        }
+    }
+
+    fn response_start(&self) -> usize {
+        match self {
+            Self::Text { .. } => 0,
+            Self::Chat { messages, prompt_turns: 0 } => {
+                messages.len() - usize::from(messages.last().is_some_and(Message::is_assistant))
+            }
+            Self::Chat { prompt_turns, .. } => *prompt_turns,
+        }
+    }
+}
+
+fn spoken<'a>(turns: impl Iterator<Item = &'a Message>) -> String {
+    Vec::from_iter(turns.map(|turn| turn.content.as_str())).join("\n\n")
 }
 
 fn holds_its_prompt(messages: &[Message]) -> bool {

@@ -1,23 +1,33 @@
 //! Files to rows, and rows to token sequences with masks. Internal to pistar.
 //!
-//! [`read_rows`] gives [`Row`]s, and an [`Encoder`] turns them into what a method trains on.
+//! A [`Reader`] gives [`Row`]s, and an [`Encoder`] turns them into what a method trains on.
 
+mod answer;
 mod encode;
 mod error;
 mod exchange;
 mod file;
 mod message;
 mod prepare;
+mod renames;
 mod report;
 mod row;
+mod shape;
+mod source;
 mod template;
 mod tokenizer;
+mod transcript;
 
+pub use answer::Answer;
 pub use error::{Error, Result, RowProblem};
-pub use file::read_rows;
+pub use exchange::Exchange;
+pub use file::{Reader, data_files, files_of_split, is_data_file, matches_pattern, read_rows};
 pub use message::{Content, Message};
 pub use prepare::{Encoder, LongPairs};
-pub use report::{DropReason, Prepared, Report};
-pub use row::{Purpose, Row, Source};
-pub use template::{ChatTemplate, Ending};
+pub use renames::Renames;
+pub use report::{BadRows, DropReason, Prepared, Report};
+pub use row::{Purpose, Row};
+pub use source::{Position, Source};
+pub use template::{ChatExtras, ChatTemplate, Ending};
 pub use tokenizer::{TextStream, Tokenizer};
+pub use transcript::{parse_transcript, write_transcript};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::RowProblem;
 
@@ -37,18 +37,92 @@ impl Message {
         self.role == "assistant"
     }
 
-    /// `name` is how an error refers to the message.
-    fn parse(name: &str, value: Value) -> Result<Self, RowProblem> {
+    pub(crate) fn calling(calls: Vec<Value>) -> Self {
+        Self { extra: Map::from_iter([("tool_calls".into(), calls.into())]), ..Self::assistant("") }
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.extra.get("tool_calls").and_then(Value::as_array).is_some_and(|calls| !calls.is_empty())
+    }
+
+    /// Mistral's template insists on nine letters and digits.
+    pub(crate) fn call_id(number: usize) -> String {
+        format!("call{:05}", number % 100_000)
+    }
+
+    /// `name` is how an error refers to the message. ShareGPT's keys and roles are read too, and `calls` counts
+    /// its function calls so far.
+    fn parse(name: &str, value: Value, calls: &mut usize) -> Result<Self, RowProblem> {
         let Value::Object(mut extra) = value else {
             return Err(wrong_type(name, Some(&value), "an object with `role` and `content`"));
         };
-        let mut string = |key, expected| match take(&mut extra, key)? {
-            Some(Value::String(text)) => Ok(text),
-            other => Err(wrong_type(&format!("{name}.{key}"), other.as_ref(), expected)),
+        let mut either = |key, other| {
+            take(&mut extra, key)?.map_or_else(|| take(&mut extra, other), |value| Ok(Some(value)))
         };
-        let role = string("role", "\"system\", \"user\" or \"assistant\"")?.trim().to_lowercase();
-        let content = string("content", "the message's text, as a string")?;
-        Ok(Self { role, content, extra })
+        let (role, content) = (either("role", "from")?, either("content", "value")?);
+        let Some(Value::String(role)) = role else {
+            return Err(wrong_type(
+                &format!("{name}.role"),
+                role.as_ref(),
+                "\"system\", \"user\" or \"assistant\"",
+            ));
+        };
+        extra.retain(|_, value| !value.is_null());
+        extra.values_mut().for_each(|value| *value = without_nulls(value.take()));
+        let mut message = Self { role: role.trim().to_lowercase(), content: String::new(), extra };
+        let wrong = |found: Option<&Value>, expected| wrong_type(&format!("{name}.content"), found, expected);
+        message.content = match content {
+            Some(Value::String(text)) => text,
+            None if message.has_calls() => String::new(),
+            Some(Value::Array(parts)) => text_of(&parts)
+                .ok_or_else(|| wrong(Some(&json!([])), "text alone; pistar reads no images"))?,
+            other => return Err(wrong(other.as_ref(), "the message's text, as a string")),
+        };
+
+        match message.role.as_str() {
+            "human" => message.role = "user".into(),
+            "gpt" | "chatgpt" | "bard" | "bing" => message.role = "assistant".into(),
+            "observation" => {
+                message.role = "tool".into();
+                message.extra.insert("tool_call_id".into(), Self::call_id(*calls).into());
+            }
+            "function_call" => {
+                let functions = match serde_json::from_str(&message.content) {
+                    Ok(Value::Array(several)) if several.iter().all(Value::is_object) => several,
+                    Ok(one @ Value::Object(_)) => vec![one],
+                    _ => {
+                        return Err(wrong(
+                            Some(&json!("")),
+                            "a function call as JSON text, with `name` and `arguments`",
+                        ));
+                    }
+                };
+                let call = |function| {
+                    *calls += 1;
+                    json!({"id": Self::call_id(*calls), "type": "function", "function": function})
+                };
+                message = Self::calling(functions.into_iter().map(call).collect());
+            }
+            _ => {}
+        }
+        Ok(message)
+    }
+}
+
+/// Of content in parts, if they are all text.
+fn text_of(parts: &[Value]) -> Option<String> {
+    parts.iter().map(|part| part.as_str().or_else(|| part.get("text")?.as_str())).collect()
+}
+
+/// Parquet gives every object all the keys that any has, with nulls for those that it lacked.
+pub(crate) fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let present = fields.into_iter().filter(|(_, value)| !value.is_null());
+            Value::Object(present.map(|(key, value)| (key, without_nulls(value))).collect())
+        }
+        other => other,
     }
 }
 
@@ -65,9 +139,12 @@ impl Content {
         match value {
             Value::String(text) => Ok(Self::Text(text)),
             Value::Array(messages) => {
-                let parse = |(index, message)| Message::parse(&format!("{key}[{index}]"), message);
+                let mut calls = 0;
+                let parse =
+                    |(index, message)| Message::parse(&format!("{key}[{index}]"), message, &mut calls);
                 messages.into_iter().enumerate().map(parse).collect::<Result<_, _>>().map(Self::Chat)
             }
+            one @ Value::Object(_) => Ok(Self::Chat(vec![Message::parse(key, one, &mut 0)?])),
             other => Err(wrong_type(key, Some(&other), "a string, or a list of chat messages")),
         }
     }
@@ -102,7 +179,7 @@ pub(crate) fn take(object: &mut Map<String, Value>, key: &'static str) -> Result
         }
         !matches
     });
-    if found.len() > 1 { Err(RowProblem::RepeatedKey { key }) } else { Ok(found.pop()) }
+    if found.len() > 1 { Err(RowProblem::RepeatedKey { key: key.into() }) } else { Ok(found.pop()) }
 }
 
 pub(crate) fn wrong_type(key: &str, found: Option<&Value>, expected: &'static str) -> RowProblem {

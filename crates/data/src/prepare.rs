@@ -2,10 +2,10 @@
 
 use pistar_methods::{Pair, Prompt, Sequence, Token};
 
+use rayon::prelude::*;
+
 use crate::encode;
-use crate::exchange::Exchange;
-use crate::file::try_map;
-use crate::{Content, DropReason, Error, Prepared, Report, Result, Row, Tokenizer};
+use crate::{DropReason, Error, Exchange, Prepared, Report, Result, Row, Tokenizer};
 
 /// What to do with a pair that has a side over the length limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,7 @@ pub enum LongPairs {
 pub struct Encoder<'a> {
     tokenizer: &'a Tokenizer,
     max_length: usize,
+    skips_bad_rows: bool,
 }
 
 enum Outcome<T> {
@@ -33,12 +34,17 @@ enum Outcome<T> {
 
 impl<'a> Encoder<'a> {
     pub fn new(tokenizer: &'a Tokenizer, max_length: usize) -> Self {
-        Self { tokenizer, max_length }
+        Self { tokenizer, max_length, skips_bad_rows: false }
+    }
+
+    /// Whether the plural methods count a row that they can't read, and go on.
+    pub fn skipping_bad_rows(self, skips_bad_rows: bool) -> Self {
+        Self { skips_bad_rows, ..self }
     }
 
     /// For supervised fine-tuning and pretraining text.
     pub fn sequences(&self, rows: &[Row]) -> Result<Prepared<Sequence>> {
-        prepare(rows, |row| {
+        self.prepare(rows, |row| {
             let exchange = row.demonstration()?;
             if let Some(reason) = encode::nothing_to_learn(self.tokenizer, &exchange) {
                 return Ok(Outcome::Dropped(reason));
@@ -49,7 +55,7 @@ impl<'a> Encoder<'a> {
 
     /// For reward models and DPO.
     pub fn pairs(&self, rows: &[Row], long: LongPairs) -> Result<Prepared<Pair>> {
-        prepare(rows, |row| {
+        self.prepare(rows, |row| {
             let (sides, _) = row.comparison()?;
             match sides.iter().find_map(|side| encode::nothing_to_learn(self.tokenizer, side)) {
                 Some(reason) => Ok(Outcome::Dropped(reason)),
@@ -61,7 +67,7 @@ impl<'a> Encoder<'a> {
     /// Prompts that leave room for a response of `room` tokens (at least one). A prompt's id is its row's
     /// index.
     pub fn prompts(&self, rows: &[Row], room: usize) -> Result<Prepared<Prompt>> {
-        let Prepared { items, rows, report } = prepare(rows, |row| {
+        let Prepared { items, rows, report } = self.prepare(rows, |row| {
             if row.prompt()?.is_blank() {
                 return Ok(Outcome::Dropped(DropReason::EmptyPrompt));
             }
@@ -85,29 +91,32 @@ impl<'a> Encoder<'a> {
     /// The row's pair, whatever its length. Its sides may be equal.
     pub fn pair(&self, row: &Row) -> Result<Pair> {
         let (sides, preference) = row.comparison()?;
-        let [chosen, rejected] = encode::pair(self.tokenizer, &sides).map_err(|p| row.source().error(p))?;
+        let [chosen, rejected] =
+            encode::pair(self.tokenizer, &sides, row.extras()).map_err(|p| row.source().error(p))?;
         Ok(Pair { chosen, rejected, preference })
     }
 
     /// The row's prompt, whatever its length. It may be empty.
     pub fn prompt(&self, row: &Row) -> Result<Vec<Token>> {
-        encode::prompt(self.tokenizer, &row.prompt()?).map_err(|problem| row.source().error(problem))
+        encode::prompt(self.tokenizer, &row.prompt()?, row.extras())
+            .map_err(|problem| row.source().error(problem))
     }
 
-    /// What a scorer sees of `response` to the row's prompt: a side of a pair, end token included, fitted
-    /// by [`Self::tail`]. Never empty.
-    pub fn scorer_tokens(&self, row: &Row, response: &str) -> Result<Vec<Token>> {
-        let exchange = Exchange::new(Some(&row.prompt()?), &Content::Text(response.into()));
-        Ok(self.tail(self.encode(row, &exchange)?.tokens()).to_vec())
+    /// What a decoder that scores reads of one of the row's exchanges: a side of a pair, end token included.
+    pub fn scorer_tokens(&self, row: &Row, exchange: &Exchange) -> Result<Vec<Token>> {
+        Ok(self.encode(row, exchange)?.tokens().to_vec())
     }
 
-    /// Fits tokens to the limit by cutting from the left, since a scorer reads the last one.
-    pub fn tail<'t>(&self, tokens: &'t [Token]) -> &'t [Token] {
-        &tokens[tokens.len().saturating_sub(self.max_length.max(1))..]
+    /// What an encoder reads of it: all that is said, between the tokenizer's own first and last tokens.
+    pub fn enclosed_tokens(&self, row: &Row, exchange: &Exchange) -> Result<Vec<Token>> {
+        self.tokenizer
+            .tokenize_enclosed(&exchange.plain_text())
+            .map_err(|problem| row.source().error(problem))
     }
 
     fn encode(&self, row: &Row, exchange: &Exchange) -> Result<Sequence> {
-        encode::exchange(self.tokenizer, exchange).map_err(|problem| row.source().error(problem))
+        encode::exchange(self.tokenizer, exchange, row.extras())
+            .map_err(|problem| row.source().error(problem))
     }
 
     fn fit_sequence(&self, sequence: Sequence, exchange: &Exchange) -> Outcome<Sequence> {
@@ -154,36 +163,44 @@ impl<'a> Encoder<'a> {
             Outcome::Cut(Pair { chosen, rejected, preference: pair.preference })
         }
     }
-}
 
-fn prepare<T: Send>(
-    rows: &[Row],
-    outcome: impl Fn(&Row) -> Result<Outcome<T>> + Send + Sync,
-) -> Result<Prepared<T>> {
-    let mut report = Report { rows: rows.len(), ..Report::default() };
-    let (mut items, mut indices) = (Vec::new(), Vec::new());
-    for (index, outcome) in try_map(rows, outcome)?.into_iter().enumerate() {
-        match outcome {
-            Outcome::Whole(item) => items.push(item),
-            Outcome::Cut(item) => {
-                report.cut += 1;
-                items.push(item);
+    fn prepare<T: Send>(
+        &self,
+        rows: &[Row],
+        outcome: impl Fn(&Row) -> Result<Outcome<T>> + Send + Sync,
+    ) -> Result<Prepared<T>> {
+        let mut report = Report { rows: rows.len(), ..Report::default() };
+        let (mut items, mut indices) = (Vec::new(), Vec::new());
+        // Collected first, so that the error is the first in order, whichever thread finds one first.
+        let outcomes: Vec<_> = rows
+            .par_iter()
+            .map(|row| (outcome(row), encode::spells_out_tools(self.tokenizer, row)))
+            .collect();
+        for (index, (outcome, spells_out_tools)) in outcomes.into_iter().enumerate() {
+            match outcome {
+                Ok(Outcome::Whole(item)) => items.push(item),
+                Ok(Outcome::Cut(item)) => {
+                    report.cut += 1;
+                    items.push(item);
+                }
+                Ok(Outcome::Split(pieces)) => {
+                    report.split += 1;
+                    items.extend(pieces);
+                }
+                Ok(Outcome::Dropped(reason)) => *report.dropped.entry(reason).or_default() += 1,
+                Err(error) if self.skips_bad_rows => report.malformed.add(&error),
+                Err(error) => return Err(error),
             }
-            Outcome::Split(pieces) => {
-                report.split += 1;
-                items.extend(pieces);
-            }
-            Outcome::Dropped(reason) => {
-                *report.dropped.entry(reason).or_default() += 1;
-                continue;
+            if items.len() > indices.len() {
+                report.kept += 1;
+                report.tools_spelt_out += usize::from(spells_out_tools);
+                indices.resize(items.len(), index);
             }
         }
-        report.kept += 1;
-        indices.resize(items.len(), index);
+        if items.is_empty() {
+            let at = rows.first().map_or("the data".into(), |row| row.source().file.display().to_string());
+            return Err(Error::NothingKept { at, report: Box::new(report) });
+        }
+        Ok(Prepared { items, rows: indices, report })
     }
-    if items.is_empty() {
-        let at = rows.first().map_or("the data".into(), |row| row.source().file.display().to_string());
-        return Err(Error::NothingKept { at, report });
-    }
-    Ok(Prepared { items, rows: indices, report })
 }

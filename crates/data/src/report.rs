@@ -22,13 +22,63 @@ pub struct Report {
     /// Long texts that became several sequences.
     pub split: usize,
     pub dropped: BTreeMap<DropReason, usize>,
+    /// Skipped, and not counted in `dropped`.
+    pub malformed: BadRows,
+    /// Rows whose tools the chat template has no place for.
+    pub tools_spelt_out: usize,
+}
+
+/// Malformed rows that were skipped.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BadRows {
+    pub count: usize,
+    /// Its error.
+    pub first: Option<String>,
+}
+
+impl BadRows {
+    pub fn add(&mut self, error: impl fmt::Display) {
+        self.count += 1;
+        self.first.get_or_insert_with(|| error.to_string());
+    }
 }
 
 impl Report {
+    /// Of rows that never got as far as the encoder.
+    pub fn of_unread(malformed: BadRows) -> Self {
+        Self { rows: malformed.count, malformed, ..Self::default() }
+    }
+
+    pub fn add(&mut self, later: Self) {
+        self.rows += later.rows;
+        self.kept += later.kept;
+        self.cut += later.cut;
+        self.split += later.split;
+        later
+            .dropped
+            .into_iter()
+            .for_each(|(reason, count)| *self.dropped.entry(reason).or_default() += count);
+        self.malformed.count += later.malformed.count;
+        self.malformed.first = self.malformed.first.take().or(later.malformed.first);
+        self.tools_spelt_out += later.tools_spelt_out;
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let cause = |error: &String| {
+            format!("the first malformed row is {}", error.lines().next().unwrap_or_default())
+        };
+        let tools = format!(
+            "the chat template has no place for tools, so in {} of the rows their definitions go into the system turn, \
+             and a call becomes its turn's JSON text",
+            self.tools_spelt_out
+        );
+        self.malformed.first.iter().map(cause).chain((self.tools_spelt_out > 0).then_some(tools)).collect()
+    }
+
     /// The remedy for the commonest reason to drop.
     pub(crate) fn remedy(&self) -> &'static str {
         let commonest = self.dropped.iter().max_by_key(|(_, count)| **count);
-        commonest.map_or("give at least one row", |(reason, _)| reason.remedy())
+        commonest.map_or("leave out --skip-bad-rows to see what is wrong", |(reason, _)| reason.remedy())
     }
 }
 
@@ -40,7 +90,11 @@ impl fmt::Display for Report {
                 write!(f, ", {count} {what} at the length limit")?;
             }
         }
-        self.dropped.iter().try_for_each(|(reason, count)| write!(f, ", dropped {count} ({reason})"))
+        self.dropped.iter().try_for_each(|(reason, count)| write!(f, ", dropped {count} ({reason})"))?;
+        match self.malformed.count {
+            0 => Ok(()),
+            count => write!(f, ", skipped {count} (malformed)"),
+        }
     }
 }
 

@@ -1,39 +1,13 @@
 //! A row of a data file, and what it offers to each purpose.
 
 use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
 
 use pistar_methods::Preference;
 use serde_json::{Map, Value, json};
 
-use crate::exchange::Exchange;
-use crate::message::{kind, take, wrong_type};
-use crate::{Content, Error, Message, Result, RowProblem};
-
-/// Where a row came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
-    pub file: Arc<Path>,
-    /// Counted from 1.
-    pub line: usize,
-}
-
-impl Source {
-    pub fn new(file: impl AsRef<Path>, line: usize) -> Self {
-        Self { file: file.as_ref().into(), line }
-    }
-
-    pub(crate) fn error(&self, problem: RowProblem) -> Error {
-        Error::Row { at: self.clone(), problem }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {}", self.file.display(), self.line)
-    }
-}
+use crate::message::kind;
+use crate::shape::{Comparison, Fields};
+use crate::{ChatExtras, Content, Error, Exchange, Message, Result, RowProblem, Source, Tokenizer};
 
 /// What a row is wanted as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +20,11 @@ pub enum Purpose {
 impl Purpose {
     pub(crate) fn shapes(self) -> &'static str {
         match self {
-            Self::Demonstration => "`prompt` and `completion`, `messages`, or `text`; or a .txt file",
+            Self::Demonstration => {
+                "`prompt` and `completion`, `messages`, `text`, `conversations`, or `instruction` and `output`"
+            }
             Self::Pair => "`chosen` and `rejected`, with or without `prompt`",
-            Self::Prompt => "`prompt` or `messages`; or a .txt file with a prompt on each line",
+            Self::Prompt => "`prompt` or `messages`, `conversations` or `instruction`",
         }
     }
 }
@@ -69,22 +45,6 @@ pub struct Row {
     source: Source,
     fields: Fields,
     columns: Map<String, Value>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Fields {
-    prompt: Option<Content>,
-    completion: Option<Content>,
-    messages: Option<Content>,
-    text: Option<Content>,
-    comparison: Option<Comparison>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Comparison {
-    chosen: Content,
-    rejected: Content,
-    preference: Preference,
 }
 
 impl Row {
@@ -116,12 +76,47 @@ impl Row {
         &self.columns
     }
 
+    /// One of those, in any letter case. A dot goes into an object.
+    pub fn column(&self, path: &str) -> Option<&Value> {
+        find(&self.columns, path)
+    }
+
+    /// Transcripts and Alpaca's rows are chats for a model that has a template, and plain text for one that hasn't.
+    pub fn adapt_to(&mut self, tokenizer: &Tokenizer) {
+        if !tokenizer.has_chat_template() {
+            self.fields.flatten();
+        }
+    }
+
+    pub(crate) fn extras(&self) -> &ChatExtras {
+        &self.fields.extras
+    }
+
+    pub(crate) fn chats(&self) -> impl Iterator<Item = &[Message]> {
+        let Fields { prompt, completion, messages, text, comparison, .. } = &self.fields;
+        let sides = comparison.iter().flat_map(|pair| [&pair.chosen, &pair.rejected]);
+        let contents = [prompt, completion, messages, text].into_iter().flatten().chain(sides);
+        contents.filter_map(
+            |content| if let Content::Chat(turns) = content { Some(turns.as_slice()) } else { None },
+        )
+    }
+
+    /// A pair's two sides, or else the demonstration.
+    pub fn exchanges(&self) -> Result<Vec<Exchange>> {
+        if self.is_pair() { Ok(self.comparison()?.0.into()) } else { Ok(vec![self.demonstration()?]) }
+    }
+
+    /// The row's prompt with another response.
+    pub fn answered(&self, response: &str) -> Result<Exchange> {
+        Ok(Exchange::new(Some(&self.prompt()?), &Content::Text(response.into())))
+    }
+
     pub fn is_pair(&self) -> bool {
         self.fields.comparison.is_some()
     }
 
     pub fn prompt(&self) -> Result<Content> {
-        let Fields { prompt, completion, messages, comparison, text } = &self.fields;
+        let Fields { prompt, completion, messages, comparison, text, .. } = &self.fields;
         let chat = [messages, text].into_iter().flatten().find(|whole| matches!(whole, Content::Chat(_)));
         let exchange = match (prompt, completion, comparison, chat) {
             (Some(prompt @ Content::Chat(_)), ..) => return Ok(prompt.clone()),
@@ -134,15 +129,23 @@ impl Row {
             (Some(prompt), ..) => return Ok(prompt.clone()),
             (None, ..) => return Err(self.wrong_shape(Purpose::Prompt)),
         };
-        Ok(exchange.into_prompt())
+        Ok(exchange.prompt())
     }
 
     /// A `prompt` + `completion` row that answers this row's prompt, in the prompt's form.
     pub fn with_completion(&self, completion: &str) -> Result<Value> {
-        Ok(match self.prompt()? {
+        let mut row = match self.prompt()? {
             prompt @ Content::Text(_) => json!({"prompt": prompt, "completion": completion}),
             prompt => json!({"prompt": prompt, "completion": [Message::assistant(completion)]}),
-        })
+        };
+        let ChatExtras { tools, variables } = self.extras();
+        if !tools.is_empty() {
+            row["tools"] = json!(tools);
+        }
+        if let Some(variables) = variables {
+            row["chat_template_kwargs"] = json!(variables);
+        }
+        Ok(row)
     }
 
     pub(crate) fn demonstration(&self) -> Result<Exchange> {
@@ -161,7 +164,7 @@ impl Row {
     }
 
     fn wrong_shape(&self, purpose: Purpose) -> Error {
-        let Fields { prompt, completion, messages, text, comparison } = &self.fields;
+        let Fields { prompt, completion, messages, text, comparison, .. } = &self.fields;
         let known = [
             ("prompt", prompt.is_some() && prompt != text),
             ("completion", completion.is_some()),
@@ -177,34 +180,15 @@ impl Row {
     }
 }
 
-impl Fields {
-    fn take_from(object: &mut Map<String, Value>) -> Result<Self, RowProblem> {
-        let mut content = |key| take(object, key)?.map(|value| Content::parse(key, value)).transpose();
-        let (prompt, completion) = (content("prompt")?, content("completion")?);
-        let (messages, text) = (content("messages")?, content("text")?);
-        if completion.is_some() && prompt.is_none() {
-            return Err(RowProblem::MissingKey { has: "completion", lacks: "prompt" });
-        }
-        let comparison = match (content("chosen")?, content("rejected")?) {
-            (Some(chosen), Some(rejected)) => {
-                Some(Comparison { chosen, rejected, preference: take_preference(object)? })
-            }
-            (Some(_), None) => return Err(RowProblem::MissingKey { has: "chosen", lacks: "rejected" }),
-            (None, Some(_)) => return Err(RowProblem::MissingKey { has: "rejected", lacks: "chosen" }),
-            (None, None) => None,
-        };
-        Ok(Self { prompt, completion, messages, text, comparison })
-    }
-}
-
-fn take_preference(object: &mut Map<String, Value>) -> Result<Preference, RowProblem> {
-    let margin = match take(object, "margin")? {
-        Some(margin) => margin.as_f64().ok_or_else(|| wrong_type("margin", Some(&margin), "a number"))?,
-        None => 0.0,
+/// A value by its key in any letter case, or failing that by a path of keys with dots between them.
+pub(crate) fn find<'a>(object: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
+    let named = |key: &str| {
+        object
+            .get(key)
+            .or_else(|| Some(object.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?.1))
     };
-    match take(object, "tie")? {
-        Some(Value::Bool(true)) => Ok(Preference::Tie),
-        Some(Value::Bool(false)) | None => Ok(Preference::Chosen { margin }),
-        Some(other) => Err(wrong_type("tie", Some(&other), "true or false, without quotes")),
-    }
+    named(path).or_else(|| {
+        let (first, rest) = path.split_once('.')?;
+        find(named(first)?.as_object()?, rest)
+    })
 }

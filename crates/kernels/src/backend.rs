@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use crate::{
-    Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Result, Rotation, Sampled, Shape,
+    Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Shape,
     Truncation,
 };
 
@@ -36,8 +36,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     fn rows(&self, rows: &[u32]) -> Result<Self::Rows>;
 
-    /// Tokens are in depth-first order, and token q sees token k exactly when `k <= q < subtree_ends[k]`.
-    fn tree(&self, subtree_ends: &[u32]) -> Result<Self::Tree>;
+    /// Tokens are in depth-first order, and k is q or its ancestor exactly when `k <= q < subtree_ends[k]`.
+    fn tree(&self, subtree_ends: &[u32], reach: Reach) -> Result<Self::Tree>;
 
     /// Begins a step of decoding, which `sample` ends.
     fn contexts(&self, slots: &[&[u32]]) -> Result<Self::Contexts>;
@@ -89,12 +89,14 @@ pub trait Backend: Clone + Send + Sync + 'static {
         d_weight: &mut Option<Self::Buffer>,
     ) -> Result<()>;
 
+    /// `normalised input · weight + bias + residual`.
     fn norm(
         &self,
         norm: Norm,
         input: &Self::Buffer,
         weight: &Self::Buffer,
         bias: Option<&Self::Buffer>,
+        residual: Option<&Self::Buffer>,
     ) -> Result<Self::Buffer>;
 
     /// Adds the gradients of the input and the weight to `d_input` and `d_weight`.
@@ -108,6 +110,26 @@ pub trait Backend: Clone + Send + Sync + 'static {
         d_weight: Option<&mut Self::Buffer>,
     ) -> Result<()>;
 
+    /// `qkv` with an RMS norm on each query and key. `weight` is one head's worth for queries, then one for keys.
+    fn norm_heads(
+        &self,
+        norm: Norm,
+        heads: Heads,
+        qkv: &Self::Buffer,
+        weight: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// Replaces the output's gradient with that of `qkv`, and adds the weight's to `d_weight`.
+    fn norm_heads_backward(
+        &self,
+        norm: Norm,
+        heads: Heads,
+        qkv: &Self::Buffer,
+        weight: &Self::Buffer,
+        gradient: &mut Self::Buffer,
+        d_weight: Option<&mut Self::Buffer>,
+    ) -> Result<()>;
+
     fn activate(&self, activation: Activation, input: &Self::Buffer) -> Result<Self::Buffer>;
 
     /// Replaces `input` with its gradient.
@@ -118,10 +140,16 @@ pub trait Backend: Clone + Send + Sync + 'static {
         input: &mut Self::Buffer,
     ) -> Result<()>;
 
-    /// A row of `[cosines | sines]` of position × frequency for each position.
-    fn rotary_angles(&self, positions: &Self::Rows, frequencies: &[f32]) -> Result<Self::Buffer>;
+    /// A row of `[cosines | sines]` of position × frequency for each position, times `amplitude`.
+    fn rotary_angles(
+        &self,
+        positions: &Self::Rows,
+        frequencies: &[f32],
+        amplitude: f32,
+    ) -> Result<Self::Buffer>;
 
-    /// Rotates each query and key in place, pairing a head's first half with its second.
+    /// Rotates the start of each query and key in place, as far as a row of `angles` reaches, pairing the first
+    /// half of that with the second.
     fn rotate(
         &self,
         heads: Heads,

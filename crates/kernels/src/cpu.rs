@@ -29,8 +29,8 @@ use simd::Isa;
 use tree::Tree;
 
 use crate::{
-    Activation, AdamW, Backend, DType, Draw, Error, Heads, Norm, Pick, PickScore, Result, Rotation, Sampled,
-    Shape, Truncation, profile,
+    Activation, AdamW, Backend, DType, Draw, Error, Heads, Norm, Pick, PickScore, Reach, Result, Rotation,
+    Sampled, Shape, Truncation, profile,
 };
 
 /// Clones share their memory.
@@ -106,8 +106,8 @@ impl Backend for Cpu {
         Ok(rows.to_vec())
     }
 
-    fn tree(&self, subtree_ends: &[u32]) -> Result<Tree> {
-        Ok(Tree::new(subtree_ends))
+    fn tree(&self, subtree_ends: &[u32], reach: Reach) -> Result<Tree> {
+        Ok(Tree::new(subtree_ends, reach))
     }
 
     fn contexts(&self, slots: &[&[u32]]) -> Result<Vec<Vec<u32>>> {
@@ -161,8 +161,15 @@ impl Backend for Cpu {
         linear::weight_gradient(self, d_output, input, d_weight)
     }
 
-    fn norm(&self, norm: Norm, input: &Buffer, weight: &Buffer, bias: Option<&Buffer>) -> Result<Buffer> {
-        norm::forward(self, norm, input, weight, bias)
+    fn norm(
+        &self,
+        norm: Norm,
+        input: &Buffer,
+        weight: &Buffer,
+        bias: Option<&Buffer>,
+        residual: Option<&Buffer>,
+    ) -> Result<Buffer> {
+        norm::forward(self, norm, [input, weight], bias, residual)
     }
 
     fn norm_backward(
@@ -177,6 +184,22 @@ impl Backend for Cpu {
         norm::backward(self, norm, [d_output, input, weight], d_input, d_weight)
     }
 
+    fn norm_heads(&self, norm: Norm, heads: Heads, qkv: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        norm::heads_forward(self, norm, heads, qkv, weight)
+    }
+
+    fn norm_heads_backward(
+        &self,
+        norm: Norm,
+        heads: Heads,
+        qkv: &Buffer,
+        weight: &Buffer,
+        gradient: &mut Buffer,
+        d_weight: Option<&mut Buffer>,
+    ) -> Result<()> {
+        norm::heads_backward(self, norm, heads, [qkv, weight], gradient, d_weight)
+    }
+
     fn activate(&self, activation: Activation, input: &Buffer) -> Result<Buffer> {
         activation::forward(self, activation, input)
     }
@@ -186,8 +209,8 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn rotary_angles(&self, positions: &Vec<u32>, frequencies: &[f32]) -> Result<Buffer> {
-        rotary::angles(self, positions, frequencies)
+    fn rotary_angles(&self, positions: &Vec<u32>, frequencies: &[f32], amplitude: f32) -> Result<Buffer> {
+        rotary::angles(self, positions, frequencies, amplitude)
     }
 
     fn rotate(&self, heads: Heads, angles: &Buffer, rotation: Rotation, qkv: &mut Buffer) -> Result<()> {

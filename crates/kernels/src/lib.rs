@@ -15,8 +15,8 @@ pub use backend::Backend;
 pub use cpu::{Cpu, Instructions};
 pub use mapped::MappedFile;
 pub use operands::{
-    Activation, AdamW, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, PickScore, Rotation, Sampled,
-    Shape, Truncation,
+    Activation, AdamW, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, PickScore, Reach, Rotation,
+    Sampled, Shape, Truncation,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;

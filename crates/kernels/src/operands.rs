@@ -57,6 +57,26 @@ pub enum NormKind {
     Layer,
     /// Divides by the root mean square.
     Rms,
+    /// The same, with a gain of one plus the weight.
+    RmsPlusOne,
+}
+
+impl NormKind {
+    /// What is added to the weight.
+    pub(crate) fn gain_offset(self) -> f32 {
+        if self == Self::RmsPlusOne { 1.0 } else { 0.0 }
+    }
+}
+
+/// Which tokens of a prefix tree a token sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Itself and its ancestors.
+    Ancestors,
+    /// So many of the nearest of those.
+    Window(usize),
+    /// All of its sequence, later tokens too. The trees must have no branches.
+    WholeSequence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +89,7 @@ pub struct Activation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nonlinearity {
     Silu,
+    Gelu,
     GeluTanh,
 }
 
@@ -104,7 +125,7 @@ impl Heads {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rotation {
     Forward,
-    /// The inverse, which is also the gradient.
+    /// The other way, which is the gradient.
     Backward,
 }
 

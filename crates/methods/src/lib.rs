@@ -34,7 +34,7 @@ pub use aim::{Aim, Departure, Target};
 pub use error::{Error, External, Result};
 pub use kl_control::AdaptiveKl;
 pub use model::{
-    Critic, Episode, LanguageModel, Learner, PairLoss, PerToken, Place, Policy, Response, Reward,
+    Critic, Episode, LanguageModel, Learner, PairLoss, Payout, PerToken, Place, Policy, Response, Reward,
     SampleRequest, Sampling, Scorer, Student, TokenLoss, TokenScore, Update,
 };
 pub use plan::{Length, Plan};

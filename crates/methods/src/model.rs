@@ -4,7 +4,7 @@
 //! each output, and add the resulting gradient to the one the model holds. They call the closure once
 //! for each output, in an order of their own choosing.
 
-use crate::{Pair, Prompt, RandomKey, Result, Sequence, Token};
+use crate::{Moments, Pair, Prompt, RandomKey, Result, Sequence, Token};
 
 /// For each sequence, one number for each trained token.
 pub type PerToken = Vec<Vec<f64>>;
@@ -136,8 +136,20 @@ impl Episode {
     }
 }
 
+/// Some episodes' rewards.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Payout {
+    pub totals: Vec<f64>,
+    /// Where they are sums: each term's name, and its values where it applied.
+    pub parts: Vec<(String, Moments)>,
+}
+
 pub trait Reward {
     fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>>;
+
+    fn payout(&self, episodes: &[Episode]) -> Result<Payout> {
+        Ok(Payout { totals: self.rewards(episodes)?, parts: Vec::new() })
+    }
 
     /// The reward of a typical response, where the source knows it.
     fn center(&self) -> f64 {

@@ -2,7 +2,7 @@
 //! of π*. This file collects such samples, and `Sft` then trains on them.
 
 use crate::error::{require, require_positive};
-use crate::rollout::{checked_rewards, sample_groups};
+use crate::rollout::{checked_payout, sample_groups};
 use crate::{
     Aim, Departure, Error, LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample,
     Sampling, Target,
@@ -112,7 +112,7 @@ pub fn collect(
         let prompts: Vec<&Prompt> = prompts.iter().collect();
         let key = RandomKey::new(seed, Purpose::Sampling);
         let episodes = sample_groups(reference, &prompts, group, settings.sampling, key, first)?;
-        let rewards = checked_rewards(reward, &episodes)?;
+        let rewards = checked_payout(reward, &episodes)?.totals;
         let chances = rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards));
         for (index, ((episode, &reward), chance)) in
             (first * group..).zip(episodes.into_iter().zip(&rewards).zip(chances))

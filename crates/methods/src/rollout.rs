@@ -2,8 +2,8 @@
 
 use crate::error::{require, require_positive};
 use crate::{
-    Episode, Error, LanguageModel, Moments, PerToken, Prompt, Purpose, RandomKey, Result, Reward, Sample,
-    SampleRequest, Sampling, Sequence, Step,
+    Episode, Error, LanguageModel, Moments, Payout, PerToken, Prompt, Purpose, RandomKey, Result, Reward,
+    Sample, SampleRequest, Sampling, Sequence, Step,
 };
 
 /// Responses sampled from π_old, a prompt's group together.
@@ -12,7 +12,7 @@ pub struct Rollout {
     pub sequences: Vec<Sequence>,
     /// `None` where the method has no reference.
     reference_log_probs: Option<PerToken>,
-    pub rewards: Option<Vec<f64>>,
+    payout: Option<Payout>,
 }
 
 /// The models and settings that make a rollout.
@@ -72,8 +72,8 @@ impl Roller<'_> {
             .reference
             .map(|reference| reference.log_probs(&all, self.sampling.temperature))
             .transpose()?;
-        let rewards = self.reward.map(|reward| checked_rewards(reward, &episodes)).transpose()?;
-        Ok(Rollout { episodes, sequences, reference_log_probs, rewards })
+        let payout = self.reward.map(|reward| checked_payout(reward, &episodes)).transpose()?;
+        Ok(Rollout { episodes, sequences, reference_log_probs, payout })
     }
 }
 
@@ -98,14 +98,14 @@ pub(crate) fn sample_groups(
         .collect())
 }
 
-pub(crate) fn checked_rewards(reward: &dyn Reward, episodes: &[Episode]) -> Result<Vec<f64>> {
-    let rewards = reward.rewards(episodes)?;
-    if rewards.len() != episodes.len() {
-        return Err(Error::RewardCount { expected: episodes.len(), got: rewards.len() });
+pub(crate) fn checked_payout(reward: &dyn Reward, episodes: &[Episode]) -> Result<Payout> {
+    let payout = reward.payout(episodes)?;
+    if payout.totals.len() != episodes.len() {
+        return Err(Error::RewardCount { expected: episodes.len(), got: payout.totals.len() });
     }
-    match rewards.iter().find(|reward| !reward.is_finite()) {
+    match payout.totals.iter().find(|reward| !reward.is_finite()) {
         Some(&bad) => Err(Error::RewardNotFinite(bad)),
-        None => Ok(rewards),
+        None => Ok(payout),
     }
 }
 
@@ -173,12 +173,19 @@ impl Rollout {
 
     /// Zero where the method has no reward.
     pub fn reward(&self, response: usize) -> f64 {
-        self.rewards.as_ref().map_or(0.0, |rewards| rewards[response])
+        self.payout.as_ref().map_or(0.0, |payout| payout.totals[response])
     }
 
     fn record(&self, names: &MetricNames, step: &mut Step) -> Result<()> {
-        if let Some(rewards) = &self.rewards {
-            let rewards = rewards.iter().copied().collect::<Moments>().over(step.ranks)?;
+        if let Some(Payout { totals, parts }) = &self.payout {
+            for (name, values) in parts {
+                let values = values.over(step.ranks)?;
+                if values.count() > 0.0 {
+                    step.record(&format!("{}s/{name}/mean", names.reward), values.mean());
+                    step.record(&format!("{}s/{name}/std", names.reward), values.spread());
+                }
+            }
+            let rewards = totals.iter().copied().collect::<Moments>().over(step.ranks)?;
             step.record(names.reward, rewards.mean());
             step.record(names.reward_spread, rewards.spread());
         }
@@ -192,7 +199,7 @@ impl Rollout {
         step.report.samples = (0..self.len())
             .map(|i| Sample {
                 episode: self.episodes[i].clone(),
-                reward: self.rewards.as_ref().map(|rewards| rewards[i]),
+                reward: self.payout.as_ref().map(|payout| payout.totals[i]),
                 kl: self.kl(i),
             })
             .collect();

@@ -7,7 +7,7 @@ use crate::{Episode, Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, 
 /// What a step or an evaluation measured.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    pub metrics: BTreeMap<&'static str, f64>,
+    pub metrics: BTreeMap<String, f64>,
     /// This rank's sampled responses, for methods that sample.
     pub samples: Vec<Sample>,
 }
@@ -57,8 +57,8 @@ impl Step<'_> {
         Ok(sum[0])
     }
 
-    pub fn record(&mut self, name: &'static str, value: f64) {
-        self.report.metrics.insert(name, value);
+    pub fn record(&mut self, name: &str, value: f64) {
+        self.report.metrics.insert(name.into(), value);
     }
 
     /// Records the mean over all ranks, and returns it.

@@ -1,14 +1,18 @@
 //! A description of a transformer: everything that the computation depends on, apart from the weights.
 
-use pistar_kernels::{Activation, Heads, Norm};
+use std::collections::BTreeSet;
+
+use pistar_kernels::{Activation, Heads, Norm, Reach};
 use serde_json::{Map, Value, json};
 
 use crate::Family;
-use crate::blueprint::{Blueprint, Head};
+use crate::blueprint::Blueprint;
+use crate::config::Head;
 use crate::error::ConfigProblem;
+use crate::rotary::Rotary;
 
 /// Far above any real model, and low enough that no product of sizes overflows.
-const LARGEST_SIZE: usize = 1 << 24;
+pub(crate) const LARGEST_SIZE: usize = 1 << 24;
 const MOST_LAYERS: usize = 1 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,19 +27,96 @@ pub struct Architecture {
     pub(crate) inner: usize,
     pub(crate) norm: Norm,
     pub(crate) activation: Activation,
-    pub(crate) positions: Positions,
-    pub(crate) attention_bias: bool,
-    pub(crate) feed_forward_bias: bool,
+    pub(crate) embedding: Embedding,
+    /// Of the layers that are not in `window`.
+    pub(crate) attention: Attention,
+    pub(crate) window: Option<Window>,
+    pub(crate) wiring: Wiring,
+    pub(crate) biases: Biases,
     /// Whether the output head is the token embedding.
     pub(crate) tied: bool,
     /// The config.json that this came from, so that saving loses none of it.
     pub(crate) json: Map<String, Value>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Embedding {
+    /// Of the tokens' rows.
+    pub scale: f32,
+    /// Where positions have a table, the row of the first.
+    pub first_position: Option<usize>,
+    /// The rows of BERT's table of segments.
+    pub token_types: usize,
+}
+
+impl Embedding {
+    pub const TOKENS_ONLY: Self = Self { scale: 1.0, first_position: None, token_types: 0 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Attention {
+    pub reach: Reach,
+    pub rotary: Option<Rotary>,
+}
+
+/// The layers that see only nearby tokens.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Positions {
-    Learned,
-    Rotary { theta: f32 },
+pub(crate) struct Window {
+    attention: Attention,
+    layers: BTreeSet<usize>,
+}
+
+impl Window {
+    /// The layers are those that `types` names, or without that list those for which `usually` holds.
+    pub fn new(
+        attention: Attention,
+        layers: usize,
+        types: Option<&[String]>,
+        usually: impl Fn(usize) -> bool,
+    ) -> Result<Self, ConfigProblem> {
+        let Some(types) = types else {
+            return Ok(Self {
+                attention,
+                layers: (0..layers.min(MOST_LAYERS)).filter(|&layer| usually(layer)).collect(),
+            });
+        };
+        if types.len() != layers {
+            return Err(ConfigProblem::Impossible(format!(
+                "`layer_types` names {} layers of {layers}",
+                types.len()
+            )));
+        }
+        if let Some(other) =
+            types.iter().find(|kind| !["sliding_attention", "full_attention"].contains(&kind.as_str()))
+        {
+            return Err(ConfigProblem::Unsupported { option: "layer_types", value: format!("{other:?}") });
+        }
+        Ok(Self {
+            attention,
+            layers: (0..layers).filter(|&layer| types[layer] == "sliding_attention").collect(),
+        })
+    }
+}
+
+/// How a layer's two blocks meet the residual stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wiring {
+    /// The feed-forward block reads the stream with attention's output added.
+    InTurn,
+    /// Both read the layer's input.
+    SideBySide,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Biases {
+    pub qkv: bool,
+    pub attention_output: bool,
+    pub feed_forward: bool,
+}
+
+impl Biases {
+    pub const NONE: Self = Self { qkv: false, attention_output: false, feed_forward: false };
+    pub const ALL: Self = Self { qkv: true, attention_output: true, feed_forward: true };
 }
 
 impl Architecture {
@@ -65,7 +146,7 @@ impl Architecture {
 
     /// As a language model.
     pub fn parameters(&self) -> usize {
-        Blueprint::new(self, Head::Vocabulary, None).parameters()
+        Blueprint::new(self, Head::Language, None).parameters()
     }
 
     fn check(&self) -> Result<(), ConfigProblem> {
@@ -80,24 +161,36 @@ impl Architecture {
             size,
             query.saturating_mul(size),
         ];
-        let problem = if !sizes.iter().all(|size| (1..=LARGEST_SIZE).contains(size)) {
+        let is_unfit = |rotary: &Rotary| {
+            !rotary.dimensions.is_multiple_of(2) || !(2..=size).contains(&rotary.dimensions)
+        };
+        let extra_rows = self.embedding.token_types.max(self.embedding.first_position.unwrap_or(0));
+        let problem = if !sizes.iter().all(|size| (1..=LARGEST_SIZE).contains(size))
+            || extra_rows > LARGEST_SIZE
+        {
             format!("a size is 0 or above {LARGEST_SIZE}")
         } else if !(1..=MOST_LAYERS).contains(&self.layers) {
             format!("the model has {} layers", self.layers)
         } else if !query.is_multiple_of(key_value) {
             format!("{query} attention heads can't share {key_value} key-value heads")
-        } else if self.positions != Positions::Learned && !size.is_multiple_of(2) {
-            format!("heads of {size} dimensions can't be rotated in pairs")
+        } else if let Some(rotary) = self.attentions().filter_map(|attention| attention.rotary).find(is_unfit)
+        {
+            format!("{} of a head's {size} dimensions can't be rotated in pairs", rotary.dimensions)
+        } else if self.attentions().any(|attention| attention.reach == Reach::Window(0)) {
+            "`sliding_window` is 0".into()
         } else {
             return Ok(());
         };
         Err(ConfigProblem::Impossible(problem))
     }
 
-    /// The angle by which each pair of a head's dimensions turns from one position to the next.
-    pub(crate) fn rotary_frequencies(&self) -> Option<Vec<f32>> {
-        let Positions::Rotary { theta } = self.positions else { return None };
-        let size = self.heads.size;
-        Some((0..size).step_by(2).map(|pair| 1.0 / theta.powf(pair as f32 / size as f32)).collect())
+    /// Each kind of attention that the model has.
+    pub(crate) fn attentions(&self) -> impl Iterator<Item = Attention> {
+        [self.attention].into_iter().chain(self.window.as_ref().map(|window| window.attention))
+    }
+
+    /// A layer's place among `attentions`.
+    pub(crate) fn attention_of(&self, layer: usize) -> usize {
+        self.window.as_ref().is_some_and(|window| window.layers.contains(&layer)).into()
     }
 }

@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use pistar_kernels::{NormKind, Shape};
+use pistar_kernels::NormKind;
 
-use crate::architecture::Positions;
+use crate::family::Storage;
 use crate::lora::Adapter;
-use crate::{Architecture, Role};
+use crate::tensor::{Tensor, TensorKind};
+use crate::{Architecture, Head, Role};
 
 pub(crate) const SCORE: &str = "score";
-pub(crate) const LORA_A: &str = "lora_A";
-const LORA_B: &str = "lora_B";
 
 /// A tensor's place in `Blueprint::tensors`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,16 +37,21 @@ pub(crate) struct LowRank {
 pub(crate) struct Layer {
     pub attention_norm: Module,
     pub qkv: Module,
+    /// Of the queries' norm, then the keys'.
+    pub head_gains: Option<TensorId>,
     pub attention_output: Module,
     pub feed_forward_norm: Module,
     pub up: Module,
     pub down: Module,
+    /// Of attention's output, and of the feed-forward block's.
+    pub output_norms: [Option<Module>; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Head {
-    Vocabulary,
-    Score,
+/// What lies between an encoder's first token and its head.
+#[derive(Clone, Debug)]
+pub(crate) struct Pooler {
+    pub dense: Module,
+    pub function: fn(f32) -> f32,
 }
 
 #[derive(Clone, Debug)]
@@ -55,102 +59,59 @@ pub(crate) struct Blueprint {
     pub tensors: Vec<Tensor>,
     pub token_embedding: TensorId,
     pub position_embedding: Option<TensorId>,
+    pub token_types: Option<TensorId>,
     pub layers: Vec<Layer>,
     pub final_norm: Module,
+    pub pooler: Option<Pooler>,
     pub head: Module,
     pub adapter: Option<Adapter>,
 }
 
-/// One buffer. Projections of the same input are stacked in one, so that they are one matrix product.
-#[derive(Clone, Debug)]
-pub(crate) struct Tensor {
-    pub kind: TensorKind,
-    /// Outputs × inputs for a matrix, and one row for a vector.
-    pub shape: Shape,
-    /// The checkpoint's tensors, in the order of their values here.
-    pub parts: Vec<Part>,
-    /// Whether it is stored with the adapter, and not with the base model.
-    pub in_adapter: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TensorKind {
-    Matrix,
-    /// A matrix that checkpoints store as inputs × outputs.
-    TransposedMatrix,
-    Gain,
-    Bias,
-    LoraA,
-    LoraB,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Part {
-    pub name: String,
-    /// As the checkpoint has it.
-    pub dimensions: Vec<usize>,
-}
-
-impl Part {
-    pub fn elements(&self) -> usize {
-        self.dimensions.iter().product()
-    }
-}
-
-impl TensorKind {
-    pub fn is_matrix(self) -> bool {
-        !matches!(self, Self::Gain | Self::Bias)
-    }
-}
-
 impl Blueprint {
     pub fn new(architecture: &Architecture, head: Head, adapter: Option<Adapter>) -> Self {
-        let Architecture { vocabulary, context, hidden, heads, inner, .. } = *architecture;
+        let Architecture { vocabulary, context, hidden, embedding, .. } = *architecture;
         let names = architecture.family.names();
         let in_backbone = |name: &str| format!("{}{name}", names.backbone);
         let mut list = TensorList { architecture, adapter: adapter.as_ref(), tensors: Vec::new() };
 
         let token_embedding = list.table(in_backbone(names.token_embedding), vocabulary);
-        let position_embedding = (architecture.positions == Positions::Learned)
-            .then(|| list.table(in_backbone(names.position_embedding), context));
-        let up_widths = if architecture.activation.gated { &[inner, inner][..] } else { &[inner] };
-        let qkv_widths = [heads.query_width(), heads.key_width(), heads.key_width()];
-        let (attention_bias, feed_forward_bias) =
-            (architecture.attention_bias, architecture.feed_forward_bias);
-
+        let position_embedding = embedding
+            .first_position
+            .map(|first| list.table(in_backbone(names.position_embedding), first + context));
+        let token_types = names.encoder.as_ref().filter(|_| embedding.token_types > 0);
+        let token_types =
+            token_types.map(|names| list.table(in_backbone(names.token_types), embedding.token_types));
         let layers = (0..architecture.layers)
-            .map(|index| {
-                let name = |module: &str| in_backbone(&format!("{}.{index}.{module}", names.layers));
-                let stack = |modules: &[&str], widths: &[usize]| match modules {
-                    [one] => vec![(name(one), widths.iter().sum())],
-                    several => {
-                        several.iter().map(|module| name(module)).zip(widths.iter().copied()).collect()
-                    }
-                };
-                Layer {
-                    attention_norm: list.norm(name(names.attention_norm)),
-                    qkv: list.linear(stack(names.qkv, &qkv_widths), hidden, attention_bias),
-                    attention_output: list.linear(
-                        stack(&[names.attention_output], &[hidden]),
-                        heads.query_width(),
-                        attention_bias,
-                    ),
-                    feed_forward_norm: list.norm(name(names.feed_forward_norm)),
-                    up: list.linear(stack(names.up, up_widths), hidden, feed_forward_bias),
-                    down: list.linear(stack(&[names.down], &[hidden]), inner, feed_forward_bias),
-                }
-            })
-            .collect();
+            .map(|index| list.layer(&in_backbone(&format!("{}.{index}", names.layers))));
+        let layers = layers.collect();
         let final_norm = list.norm(in_backbone(names.final_norm));
-        let weight = match head {
-            Head::Vocabulary if architecture.tied => token_embedding,
-            Head::Vocabulary => list.table("lm_head".into(), vocabulary),
-            Head::Score => list.table(SCORE.into(), 1),
+        let pooler = names.encoder.as_ref().map(|names| Pooler {
+            dense: list.linear(vec![(names.pooler.into(), hidden)], hidden, true),
+            function: names.after_pooler,
+        });
+
+        let bare = |weight| Module { weight, bias: None, adapters: Vec::new() };
+        let output = match (head, &names.encoder) {
+            (Head::Language, _) if architecture.tied => bare(token_embedding),
+            (Head::Language, _) => bare(list.table(names.language_head.into(), vocabulary)),
+            (Head::Classifier { labels }, None) => bare(list.table(SCORE.into(), labels)),
+            (Head::Classifier { labels }, Some(names)) => {
+                list.linear(vec![(names.output.into(), labels)], hidden, true)
+            }
         };
         let mut tensors = list.tensors;
-        tensors[weight.0].in_adapter = adapter.is_some() && head == Head::Score;
-        let head = Module { weight, bias: None, adapters: Vec::new() };
-        Self { tensors, token_embedding, position_embedding, layers, final_norm, head, adapter }
+        tensors[output.weight.0].in_adapter = adapter.is_some() && head != Head::Language;
+        Self {
+            tensors,
+            token_embedding,
+            position_embedding,
+            token_types,
+            layers,
+            final_norm,
+            pooler,
+            head: output,
+            adapter,
+        }
     }
 
     pub fn each(&self) -> impl Iterator<Item = (TensorId, &Tensor)> {
@@ -184,34 +145,6 @@ impl Blueprint {
 /// Modules' names, each with its number of outputs.
 type Stack = Vec<(String, usize)>;
 
-impl Tensor {
-    fn new(kind: TensorKind, stack: &[(String, usize)], inputs: usize) -> Self {
-        let part = |(module, outputs): &(String, usize)| {
-            let (suffix, dimensions) = match kind {
-                TensorKind::Matrix | TensorKind::LoraA | TensorKind::LoraB => {
-                    ("weight", vec![*outputs, inputs])
-                }
-                TensorKind::TransposedMatrix => ("weight", vec![inputs, *outputs]),
-                TensorKind::Gain => ("weight", vec![*outputs]),
-                TensorKind::Bias => ("bias", vec![*outputs]),
-            };
-            Part { name: format!("{module}.{suffix}"), dimensions }
-        };
-        let outputs = stack.iter().map(|(_, outputs)| outputs).sum();
-        let shape = if kind.is_matrix() { Shape::new(outputs, inputs) } else { Shape::new(1, outputs) };
-        let in_adapter = matches!(kind, TensorKind::LoraA | TensorKind::LoraB);
-        Self { kind, shape, parts: stack.iter().map(part).collect(), in_adapter }
-    }
-
-    /// A module's A and B.
-    pub fn low_rank(module: &str, inputs: usize, outputs: usize, rank: usize) -> [Self; 2] {
-        [
-            Self::new(TensorKind::LoraA, &[(format!("{module}.{LORA_A}"), rank)], inputs),
-            Self::new(TensorKind::LoraB, &[(format!("{module}.{LORA_B}"), outputs)], rank),
-        ]
-    }
-}
-
 struct TensorList<'a> {
     architecture: &'a Architecture,
     adapter: Option<&'a Adapter>,
@@ -219,12 +152,47 @@ struct TensorList<'a> {
 }
 
 impl TensorList<'_> {
+    fn layer(&mut self, prefix: &str) -> Layer {
+        let Architecture { hidden, heads, inner, biases, activation, family, .. } = *self.architecture;
+        let (names, name) = (family.names(), |module: &str| format!("{prefix}.{module}"));
+        let stack = |modules: &[&str], widths: &[usize]| match modules {
+            [one] => vec![(name(one), widths.iter().sum())],
+            several => several.iter().map(|module| name(module)).zip(widths.iter().copied()).collect(),
+        };
+        let up_widths = if activation.gated { &[inner, inner][..] } else { &[inner] };
+        let qkv_widths = [heads.query_width(), heads.key_width(), heads.key_width()];
+
+        let layer = Layer {
+            attention_norm: self.norm(name(names.attention_norm)),
+            qkv: self.linear(stack(names.qkv, &qkv_widths), hidden, biases.qkv),
+            head_gains: names
+                .head_norms
+                .map(|norms| self.add(Tensor::new(TensorKind::Gain, &stack(&norms, &[heads.size; 2]), 1))),
+            attention_output: self.linear(
+                stack(&[names.attention_output], &[hidden]),
+                heads.query_width(),
+                biases.attention_output,
+            ),
+            feed_forward_norm: self.norm(name(names.feed_forward_norm)),
+            up: self.linear(stack(names.up, up_widths), hidden, biases.feed_forward),
+            down: self.linear(stack(&[names.down], &[hidden]), inner, biases.feed_forward),
+            output_norms: [0, 1].map(|block| names.output_norms.map(|norms| self.norm(name(norms[block])))),
+        };
+        if names.storage == Storage::QkvByHead {
+            let Module { weight, bias, adapters } = &layer.qkv;
+            for id in adapters.iter().map(|lora| lora.b).chain([*weight]).chain(*bias) {
+                self.tensors[id.0].interleaved_heads = Some(heads.query);
+            }
+        }
+        layer
+    }
+
     fn table(&mut self, module: String, rows: usize) -> TensorId {
         self.add(Tensor::new(TensorKind::Matrix, &[(module, rows)], self.architecture.hidden))
     }
 
     fn linear(&mut self, stack: Stack, inputs: usize, bias: bool) -> Module {
-        let transposed = self.architecture.family.names().transposed;
+        let transposed = self.architecture.family.names().storage == Storage::Transposed;
         let kind = if transposed { TensorKind::TransposedMatrix } else { TensorKind::Matrix };
         let mut module = self.module(Tensor::new(kind, &stack, inputs), &stack, bias);
         let mut first = 0;
@@ -261,20 +229,4 @@ impl TensorList<'_> {
         self.tensors.push(tensor);
         TensorId(self.tensors.len() - 1)
     }
-}
-
-/// A matrix of `columns` columns, with rows and columns exchanged.
-pub(crate) fn transposed(values: &[f32], columns: usize) -> Vec<f32> {
-    // In bands, so that reads and writes both use whole cache lines.
-    const BAND: usize = 16;
-    let rows = values.len() / columns;
-    let mut result = vec![0.0; values.len()];
-    for (band, values) in values.chunks(BAND * columns).enumerate() {
-        for (column, target) in result.chunks_mut(rows).enumerate() {
-            for (to, row) in target[band * BAND..].iter_mut().zip(values.chunks(columns)) {
-                *to = row[column];
-            }
-        }
-    }
-    result
 }

@@ -10,7 +10,8 @@ use pistar_methods::{
 use serde_json::{Map, Value};
 
 use crate::batch::{Read, Reading, Request, sides, zeros_per_token};
-use crate::blueprint::{Blueprint, Head};
+use crate::blueprint::Blueprint;
+use crate::config::Head;
 use crate::parameters::{Parameters, initial_values};
 use crate::save::{SHARD_BYTES, write_weights};
 use crate::transformer::{Transformer, learner};
@@ -37,7 +38,7 @@ impl<B: Backend> CausalModel<B> {
     ) -> Result<Self> {
         let parameters = Parameters::from_values(
             backend,
-            Blueprint::new(&architecture, Head::Vocabulary, None),
+            Blueprint::new(&architecture, Head::Language, None),
             Role::Trained,
             |id, tensor| Ok((initial_values(id, tensor, INITIAL_SPREAD, seed), DType::F32)),
         )?;

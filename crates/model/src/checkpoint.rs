@@ -8,12 +8,13 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::blueprint::{Blueprint, Head, LORA_A, Part, SCORE, Tensor, TensorKind, transposed};
+use crate::blueprint::{Blueprint, SCORE};
 use crate::config::read_json;
 use crate::lora::Adapter;
 use crate::parameters::Values;
 use crate::stored::{self, Stored};
-use crate::{AdapterConfig, Config, Error, HeadKind, Lora, Result, Role, peft};
+use crate::tensor::{LORA_A, Part, Tensor};
+use crate::{AdapterConfig, Config, Error, Head, Lora, Result, Role, peft};
 
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
@@ -57,6 +58,7 @@ impl Checkpoint {
 
     /// This model with an adapter on it, which also decides its head.
     pub fn with_adapter(mut self, config: AdapterConfig) -> Result<Self> {
+        self.require_decoder()?;
         let path = config.folder.join(AdapterConfig::WEIGHTS_FILE);
         let own: BTreeMap<String, Stored> = stored::list(&path)?
             .into_iter()
@@ -70,9 +72,9 @@ impl Checkpoint {
         self.stored.extend(own);
 
         let score = self.stored.get(&format!("{SCORE}.weight"));
-        let labels = score.and_then(|score| score.dimensions.first().copied()).unwrap_or(1);
+        let labels = score.and_then(|score| score.dimensions.first().copied()).unwrap_or(1).max(1);
         self.config.head =
-            if config.head == Head::Score { HeadKind::Classifier { labels } } else { HeadKind::Language };
+            if config.head == Head::SCORE { Head::Classifier { labels } } else { Head::Language };
         self.config.reward_statistics = config.reward.and_then(|reward| reward.reward_statistics);
         self.config.pad_token = config.reward.map_or(self.config.pad_token, |reward| reward.pad_token_id);
 
@@ -94,13 +96,22 @@ impl Checkpoint {
         &self.files
     }
 
+    /// Only decoders can be trained or adapted.
+    pub fn require_decoder(&self) -> Result<()> {
+        if self.config.architecture.family.is_encoder() {
+            Err(Error::Encoder { folder: self.folder.clone() })
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn has_adapter(&self) -> bool {
         self.adapter.is_some()
     }
 
     /// The adapter_config.json of the adapter that training with `lora` changes: this one's own, or a new one.
     pub fn adapter_to_train(&self, lora: &Lora) -> Result<Map<String, Value>> {
-        let adapter = self.blueprint_for(Role::Trained, Some(lora), Head::Score)?.adapter;
+        let adapter = self.blueprint_for(Role::Trained, Some(lora), Head::SCORE)?.adapter;
         Ok(adapter.map(|adapter| adapter.json).unwrap_or_default())
     }
 
@@ -128,10 +139,8 @@ impl Checkpoint {
     pub(crate) fn read(&self, tensor: &Tensor, adapting: Adapting) -> Result<Values> {
         let (mut values, mut dtypes) = (Vec::new(), Vec::new());
         for part in &tensor.parts {
-            let (mut part_values, mut dtype) = self.read_part(part)?;
-            if tensor.kind == TensorKind::TransposedMatrix {
-                part_values = transposed(&part_values, part.dimensions[1]);
-            }
+            let (stored, mut dtype) = self.read_part(part)?;
+            let mut part_values = tensor.upright(part, stored);
             let module = part.name.strip_suffix(".weight").filter(|_| adapting == Adapting::Merged);
             if let Some((adapter, module)) = self
                 .adapter
@@ -145,7 +154,7 @@ impl Checkpoint {
             dtypes.push(dtype);
             if values.is_empty() { values = part_values } else { values.extend(part_values) }
         }
-        Ok((values, common_dtype(dtypes.into_iter())))
+        Ok((tensor.deinterleaved(values), common_dtype(dtypes.into_iter())))
     }
 
     fn merge(&self, adapter: &Adapter, module: &str, inputs: usize, matrix: &mut [f32]) -> Result<()> {
@@ -166,17 +175,12 @@ impl Checkpoint {
     }
 
     fn blueprint(&self) -> Blueprint {
-        let head = if self.config.head == HeadKind::Language { Head::Vocabulary } else { Head::Score };
-        Blueprint::new(&self.config.architecture, head, self.adapter.clone())
+        Blueprint::new(&self.config.architecture, self.config.head, self.adapter.clone())
     }
 
-    /// What the checkpoint must hold. Of a classifier with several labels, only the backbone can be used.
+    /// What the checkpoint must hold.
     fn own_tensors(&self) -> impl Iterator<Item = Tensor> {
-        let mut blueprint = self.blueprint();
-        if matches!(self.config.head, HeadKind::Classifier { labels } if labels != 1) {
-            blueprint.tensors.remove(blueprint.head.weight.0);
-        }
-        blueprint.tensors.into_iter()
+        self.blueprint().tensors.into_iter()
     }
 
     fn checked(self) -> Result<Self> {
@@ -194,7 +198,17 @@ impl Checkpoint {
     fn find(&self, part: &Part) -> Result<(&Stored, DType)> {
         let wrong = |problem: String| self.wrong(&part.name, problem);
         let bare = part.name.strip_prefix(self.config.architecture.family.names().backbone);
-        let stored = self.stored.get(&part.name).or_else(|| self.stored.get(bare?));
+        // The first BERT checkpoints have TensorFlow's names for a norm's weight and bias.
+        let old = || {
+            part.name
+                .replace("LayerNorm.weight", "LayerNorm.gamma")
+                .replace("LayerNorm.bias", "LayerNorm.beta")
+        };
+        let stored = self
+            .stored
+            .get(&part.name)
+            .or_else(|| self.stored.get(bare?))
+            .or_else(|| self.stored.get(&old()));
         let stored = stored.ok_or_else(|| wrong("is missing".into()))?;
         if stored.dimensions != part.dimensions {
             return Err(wrong(format!("has the shape {:?}, not {:?}", stored.dimensions, part.dimensions)));

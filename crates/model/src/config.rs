@@ -1,5 +1,6 @@
 //! config.json and generation_config.json, read and written.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use pistar_kernels::DType;
@@ -7,6 +8,7 @@ use pistar_methods::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::architecture::LARGEST_SIZE;
 use crate::error::ConfigProblem;
 use crate::save::write_json;
 use crate::{Architecture, Error, Result};
@@ -17,7 +19,8 @@ const GENERATION_CONFIG: &str = "generation_config.json";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub architecture: Architecture,
-    pub head: HeadKind,
+    pub head: Head,
+    pub labels: Labels,
     pub end_tokens: Vec<Token>,
     pub pad_token: Option<Token>,
     pub reward_statistics: Option<RewardStatistics>,
@@ -25,9 +28,22 @@ pub struct Config {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HeadKind {
+pub enum Head {
     Language,
     Classifier { labels: usize },
+}
+
+impl Head {
+    pub const SCORE: Self = Self::Classifier { labels: 1 };
+}
+
+/// What a classifier's config says of its outputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Labels {
+    /// By number. A label may have none.
+    pub names: BTreeMap<usize, String>,
+    /// Whether one softmax joins them. Otherwise each stands alone.
+    pub are_exclusive: bool,
 }
 
 /// Of a reward model's scores on its training responses. Only differences of scores mean anything, so
@@ -43,6 +59,7 @@ pub struct RewardStatistics {
 struct Options {
     architectures: Option<Vec<String>>,
     id2label: Option<Map<String, Value>>,
+    problem_type: Option<String>,
     num_labels: Option<usize>,
     eos_token_id: Option<TokenIds>,
     pad_token_id: Option<TokenIds>,
@@ -82,10 +99,22 @@ impl Config {
         let classifies =
             options.architectures.iter().flatten().any(|name| name.ends_with("ForSequenceClassification"));
         // transformers leaves the labels out when there are two.
-        let labels = options.num_labels.or(options.id2label.map(|labels| labels.len())).unwrap_or(2);
+        let labels = options.num_labels.or(options.id2label.as_ref().map(Map::len)).unwrap_or(2);
+        let named = |(id, name): (String, Value)| Some((id.parse().ok()?, name.as_str()?.to_owned()));
+        let architecture = Architecture::from_json(json).map_err(problem_in(&path))?;
+        if classifies && !(1..=LARGEST_SIZE).contains(&labels) {
+            return Err(problem_in(&path)(ConfigProblem::Impossible(format!("there are {labels} labels"))));
+        }
+        if !classifies && architecture.family.is_encoder() {
+            return Err(problem_in(&path)(ConfigProblem::BareEncoder(architecture.family)));
+        }
         Ok(Self {
-            architecture: Architecture::from_json(json).map_err(problem_in(&path))?,
-            head: if classifies { HeadKind::Classifier { labels } } else { HeadKind::Language },
+            architecture,
+            head: if classifies { Head::Classifier { labels } } else { Head::Language },
+            labels: Labels {
+                names: options.id2label.into_iter().flatten().filter_map(named).collect(),
+                are_exclusive: options.problem_type.is_none_or(|kind| kind == "single_label_classification"),
+            },
             end_tokens,
             pad_token: tokens(options.pad_token_id).next(),
             reward_statistics: options.reward_statistics,
@@ -133,6 +162,7 @@ pub(crate) fn write_reward_model(
 ) -> Result<()> {
     let mut config = describe(architecture, architecture.family.names().classifier, dtype);
     config.shift_remove("num_labels");
+    config.shift_remove("problem_type");
     config.insert("id2label".into(), json!({"0": "LABEL_0"}));
     config.insert("label2id".into(), json!({"LABEL_0": 0}));
     config.insert("pad_token_id".into(), json!(pad_token));
@@ -141,11 +171,7 @@ pub(crate) fn write_reward_model(
 }
 
 fn describe(architecture: &Architecture, class: &str, dtype: DType) -> Map<String, Value> {
-    let dtype = match dtype {
-        DType::F32 => "float32",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-    };
+    let dtype = dtype.to_string();
     let mut config = architecture.json.clone();
     config.insert("architectures".into(), json!([class]));
     // transformers 5 reads the first name, and 4 the second.

@@ -38,6 +38,12 @@ pub enum Error {
     NotARewardModel { folder: PathBuf },
 
     #[error(
+        "{} is an encoder, which can give rewards but can't be trained\nhint: start from a language model",
+        folder.display()
+    )]
+    Encoder { folder: PathBuf },
+
+    #[error(
         "token {token} is past the model's vocabulary of {vocabulary}\nhint: use the tokenizer that came with the model"
     )]
     UnknownToken { token: u32, vocabulary: usize },
@@ -90,6 +96,12 @@ pub enum ConfigProblem {
 
     #[error("the architecture `{0}` is not supported\nhint: pistar runs these values of model_type: {list}", list = Family::list())]
     UnknownArchitecture(String),
+
+    #[error(
+        "this {0} model has no classification head\nhint: an encoder can only give rewards; choose one that was \
+         fine-tuned for sequence classification"
+    )]
+    BareEncoder(Family),
 
     #[error("`{option}` is {value}, which is not supported\nhint: choose a model without that option")]
     Unsupported { option: &'static str, value: String },

@@ -7,11 +7,14 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use pistar_kernels::{Backend, DType};
 use pistar_methods::Token;
 
-use crate::blueprint::{Blueprint, Head, Tensor, TensorId};
+use crate::blueprint::{Blueprint, TensorId};
 use crate::checkpoint::Adapting;
 use crate::parameters::{Parameters, Weight, initial_values};
+use crate::tensor::Tensor;
 use crate::transformer::Transformer;
-use crate::{CausalModel, Checkpoint, Error, HeadKind, Limits, Lora, Result, Role, ScalarModel, ScoreHead};
+use crate::{
+    CausalModel, Checkpoint, Classifier, Error, Head, Limits, Lora, Result, Role, ScalarModel, ScoreHead,
+};
 
 /// By base model and tensor name.
 type SharedWeights<B> = HashMap<(PathBuf, String), Weak<<B as Backend>::Buffer>>;
@@ -37,10 +40,10 @@ impl<B: Backend> Loader<B> {
         role: Role,
         end_tokens: Vec<Token>,
     ) -> Result<CausalModel<B>> {
-        if checkpoint.config.head != HeadKind::Language {
+        if checkpoint.config.head != Head::Language {
             return Err(Error::NotALanguageModel { folder: checkpoint.folder.clone() });
         }
-        let transformer = self.transformer(checkpoint, role, Head::Vocabulary, ScoreHead::Stored)?;
+        let transformer = self.transformer(checkpoint, role, Head::Language, ScoreHead::Stored)?;
         Ok(CausalModel { transformer, end_tokens, generation_config: checkpoint.config.generation.clone() })
     }
 
@@ -50,13 +53,23 @@ impl<B: Backend> Loader<B> {
         role: Role,
         head: ScoreHead,
     ) -> Result<ScalarModel<B>> {
-        if head == ScoreHead::Stored && checkpoint.config.head != (HeadKind::Classifier { labels: 1 }) {
+        checkpoint.require_decoder()?;
+        if head == ScoreHead::Stored && checkpoint.config.head != Head::SCORE {
             return Err(Error::NotARewardModel { folder: checkpoint.folder.clone() });
         }
         Ok(ScalarModel {
-            transformer: self.transformer(checkpoint, role, Head::Score, head)?,
+            transformer: self.transformer(checkpoint, role, Head::SCORE, head)?,
             value_offset: 0.0,
         })
+    }
+
+    pub fn classifier(&self, checkpoint: &Checkpoint) -> Result<Classifier<B>> {
+        if checkpoint.config.head == Head::Language {
+            return Err(Error::NotARewardModel { folder: checkpoint.folder.clone() });
+        }
+        let transformer =
+            self.transformer(checkpoint, Role::Frozen, checkpoint.config.head, ScoreHead::Stored)?;
+        Ok(Classifier { transformer })
     }
 
     fn transformer(

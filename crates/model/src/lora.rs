@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use crate::blueprint::{Blueprint, Head};
+use crate::blueprint::Blueprint;
+use crate::config::Head;
+use crate::family::Storage;
 use crate::{Architecture, Error, Result};
 
 /// How new adapters are made.
@@ -39,7 +41,7 @@ pub(crate) struct Adapter {
 
 impl Lora {
     pub(crate) fn adapter(&self, architecture: &Architecture) -> Result<Adapter> {
-        let linear = Blueprint::new(architecture, Head::Score, None).linear_modules();
+        let linear = Blueprint::new(architecture, Head::SCORE, None).linear_modules();
         let last_words =
             || Vec::from_iter(BTreeSet::from_iter(linear.iter().filter_map(|name| name.rsplit('.').next())));
         let names = architecture.family.names();
@@ -69,7 +71,7 @@ impl Lora {
             ("lora_alpha", json!(self.alpha)),
             ("lora_dropout", json!(0.0)),
             ("target_modules", json!(targets)),
-            ("fan_in_fan_out", json!(names.transposed)),
+            ("fan_in_fan_out", json!(names.storage == Storage::Transposed)),
             ("bias", json!("none")),
             ("inference_mode", json!(true)),
         ];

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pistar_kernels::DType;
 
-use crate::blueprint::Head;
+use crate::config::Head;
 use crate::{Architecture, Checkpoint, Lora, Result, Role};
 
 /// None of these changes a result, beyond rounding.
@@ -114,7 +114,7 @@ impl Footprint {
         output: Output,
         longest_sequence: usize,
     ) -> Result<()> {
-        let head = if output == Output::Scores { Head::Score } else { Head::Vocabulary };
+        let head = if output == Output::Scores { Head::SCORE } else { Head::Language };
         let blueprint = checkpoint.blueprint_for(role, lora, head)?;
         let (mut trained_weights, mut shared) = (0.0, 0.0);
         for (id, tensor) in blueprint.each() {
@@ -162,7 +162,10 @@ impl Job {
         let Architecture { hidden, heads, inner, vocabulary, layers, activation, .. } = self.architecture;
         let (tokens, layers) = (limits.token_budget.max(self.longest_sequence) as f64, layers as f64);
         let up = if activation.gated { 2 * inner } else { inner };
-        let activations = (heads.width() + heads.query_width() + up) as f64 * sizes.activation;
+        let names = self.architecture.family.names();
+        let before_norms =
+            names.head_norms.map_or(0, |_| heads.width()) + names.output_norms.map_or(0, |_| 2 * hidden);
+        let activations = (heads.width() + heads.query_width() + up + before_norms) as f64 * sizes.activation;
         let layer_tape = tokens * (2.0 * hidden as f64 + activations);
         let kept = if limits.gradient_checkpointing { tokens * hidden as f64 } else { layer_tape };
         let backward = if self.trained_weights > 0.0 { self.trained_weights + layers * kept } else { 0.0 };

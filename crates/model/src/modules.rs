@@ -42,8 +42,18 @@ impl<B: Backend> Transformer<B> {
     }
 
     pub fn norm(&self, module: &Module, input: &B::Buffer) -> Result<B::Buffer> {
-        let bias = module.bias.map(|bias| self.parameters.weight(bias));
-        Ok(self.backend().norm(self.architecture.norm, input, self.parameters.weight(module.weight), bias)?)
+        self.norm_onto(module, input, None)
+    }
+
+    pub fn norm_onto(
+        &self,
+        module: &Module,
+        input: &B::Buffer,
+        residual: Option<&B::Buffer>,
+    ) -> Result<B::Buffer> {
+        let (gain, bias) =
+            (self.parameters.weight(module.weight), module.bias.map(|bias| self.parameters.weight(bias)));
+        Ok(self.backend().norm(self.architecture.norm, input, gain, bias, residual)?)
     }
 
     /// Adds to the module's gradients and to `d_input`.

@@ -9,7 +9,8 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use crate::Result;
-use crate::blueprint::{Blueprint, Tensor, TensorId, TensorKind, transposed};
+use crate::blueprint::{Blueprint, TensorId};
+use crate::tensor::{Tensor, TensorKind};
 
 /// Values by their name in a checkpoint, in its layout.
 pub type NamedTensors = BTreeMap<String, Vec<f32>>;
@@ -179,18 +180,7 @@ impl<B: Backend> Parameters<B> {
 
     /// A buffer of a tensor's shape, cut and turned into the checkpoint's tensors.
     pub fn stored_parts(&self, id: TensorId, buffer: &B::Buffer) -> Result<Vec<Vec<f32>>> {
-        let tensor = &self.blueprint.tensors[id.0];
-        let mut rest = self.backend.download(buffer)?;
-        let parts = tensor.parts.iter().map(|part| {
-            let later = rest.split_off(part.elements());
-            let values = std::mem::replace(&mut rest, later);
-            if tensor.kind == TensorKind::TransposedMatrix {
-                transposed(&values, tensor.shape.columns)
-            } else {
-                values
-            }
-        });
-        Ok(parts.collect())
+        Ok(self.blueprint.tensors[id.0].stored_parts(self.backend.download(buffer)?))
     }
 }
 

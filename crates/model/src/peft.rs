@@ -7,7 +7,7 @@ use pistar_methods::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::blueprint::Head;
+use crate::config::Head;
 use crate::config::{problem_in, read_json};
 use crate::error::ConfigProblem;
 use crate::family::only;
@@ -102,8 +102,7 @@ impl AdapterConfig {
         };
         let rank = options.r as f64;
         let scale = options.lora_alpha / if options.use_rslora == Some(true) { rank.sqrt() } else { rank };
-        let head =
-            if options.task_type.as_deref() == Some("SEQ_CLS") { Head::Score } else { Head::Vocabulary };
+        let head = if options.task_type.as_deref() == Some("SEQ_CLS") { Head::SCORE } else { Head::Language };
         let adapter = Adapter { rank: options.r, scale: scale as f32, modules: BTreeSet::new(), json };
         Ok(Self { base, folder: folder.into(), head, reward, adapter })
     }

@@ -1,7 +1,7 @@
 //! Sampling with a shared key-value cache. Prompts are read as one prefix tree; then all running sequences
 //! take a token at a time, finished ones leave, and waiting ones enter.
 
-use pistar_kernels::{Backend, Draw, Truncation, profile};
+use pistar_kernels::{Backend, Draw, Reach, Truncation, profile};
 use pistar_methods::{Response, SampleRequest, Sampling, Token, Uniforms};
 
 use crate::batch::renumber;
@@ -137,10 +137,10 @@ impl<B: Backend> Sampler<'_, B> {
 
         let mut rows: Vec<u32> = tree.paths.iter().filter_map(|path| path.last().copied()).collect();
         let input = model.input(&tree.tokens, &tree.depths, &renumber(rows.iter_mut()))?;
-        let (shape, slots) = (backend.tree(&tree.subtree_ends)?, backend.rows(&node_slots)?);
+        let (trees, slots) = (model.trees(&tree.subtree_ends)?, backend.rows(&node_slots)?);
         let hidden = model.forward(&input, |layer, qkv| {
             backend.store_keys_and_values(heads, qkv, &slots, &mut self.cache.layers[layer])?;
-            Ok(backend.attention(heads, &shape, qkv)?)
+            model.attention_over(&trees)(layer, qkv)
         })?;
 
         let mut entered = Vec::with_capacity(count);
@@ -169,11 +169,24 @@ impl<B: Backend> Sampler<'_, B> {
         }
 
         let rows: Vec<u32> = (0..running.len() as u32).collect();
-        let (new_slots, contexts) = (backend.rows(&new_slots)?, backend.contexts(&contexts)?);
+        let within = |reach| match reach {
+            Reach::Window(tokens) => {
+                contexts.iter().map(|slots| &slots[slots.len().saturating_sub(tokens)..]).collect()
+            }
+            _ => contexts.clone(),
+        };
+        let contexts =
+            model.architecture.attentions().map(|attention| backend.contexts(&within(attention.reach)));
+        let (contexts, new_slots) = (contexts.collect::<Result<Vec<_>, _>>()?, backend.rows(&new_slots)?);
         let hidden = model.forward(&model.input(&tokens, &positions, &rows)?, |layer, qkv| {
             let cache = &mut self.cache.layers[layer];
             backend.store_keys_and_values(heads, qkv, &new_slots, cache)?;
-            Ok(backend.cached_attention(heads, &contexts, qkv, cache)?)
+            Ok(backend.cached_attention(
+                heads,
+                &contexts[model.architecture.attention_of(layer)],
+                qkv,
+                cache,
+            )?)
         })?;
         self.extend(running, &rows, &hidden)
     }

@@ -12,9 +12,10 @@ use safetensors::{Dtype, View};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::blueprint::{Part, TensorId};
+use crate::blueprint::TensorId;
 use crate::checkpoint::{INDEX, WEIGHTS};
 use crate::parameters::Parameters;
+use crate::tensor::Part;
 use crate::{AdapterConfig, Error, Result, peft};
 
 pub(crate) const SHARD_BYTES: usize = 5_000_000_000;

@@ -6,9 +6,11 @@ use pistar_kernels::{Backend, DType, Shape, profile};
 use pistar_methods::{self as methods, Critic, Pair, PairLoss, PerToken, Scorer, Sequence, Token, TokenLoss};
 
 use crate::batch::{Read, Reading, Request, sides, zeros_per_token};
-use crate::blueprint::{Blueprint, Head, Tensor, TensorId};
+use crate::blueprint::{Blueprint, TensorId};
+use crate::config::Head;
 use crate::parameters::{Parameters, initial_values};
 use crate::save::{SHARD_BYTES, write_weights};
+use crate::tensor::Tensor;
 use crate::transformer::{Transformer, learner};
 use crate::{CausalModel, Error, Result, RewardStatistics, Role, config, peft};
 
@@ -48,7 +50,7 @@ impl<B: Backend> ScalarModel<B> {
     /// A trainable model on a copy of a language model's backbone.
     pub fn from_backbone(model: &CausalModel<B>, head: ScoreHead) -> Result<Self> {
         let Transformer { architecture, parameters: theirs, limits } = &model.transformer;
-        let blueprint = Blueprint::new(architecture, Head::Score, theirs.blueprint.adapter.clone());
+        let blueprint = Blueprint::new(architecture, Head::SCORE, theirs.blueprint.adapter.clone());
         let head_id = blueprint.head.weight;
         let parameters = Parameters::from_values(&theirs.backend, blueprint, Role::Trained, |id, tensor| {
             if id != head_id {

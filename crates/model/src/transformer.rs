@@ -9,6 +9,7 @@ use crate::batch::{MicroBatch, Read, Request};
 use crate::blueprint::Blueprint;
 use crate::layer::{LayerTape, Placement};
 use crate::parameters::Parameters;
+use crate::rotary::Rotary;
 use crate::{Architecture, Error, Limits, Result};
 
 pub(crate) struct Transformer<B: Backend> {
@@ -19,9 +20,11 @@ pub(crate) struct Transformer<B: Backend> {
 
 /// Tokens on the back end, ready for a pass.
 pub(crate) struct Input<B: Backend> {
-    tokens: B::Rows,
-    positions: B::Rows,
-    angles: Option<B::Buffer>,
+    pub tokens: B::Rows,
+    /// As rows of the table of positions, where there is one.
+    pub positions: B::Rows,
+    /// For each kind of attention.
+    angles: Vec<Option<B::Buffer>>,
     /// The rows whose final hidden state is wanted, unless that is all of them.
     read: Option<B::Rows>,
 }
@@ -34,8 +37,11 @@ enum Kept<B: Backend> {
 }
 
 impl<B: Backend> Input<B> {
-    fn placement(&self, last_layer: bool) -> Placement<'_, B> {
-        Placement { angles: self.angles.as_ref(), keep: self.read.as_ref().filter(|_| last_layer) }
+    fn placement(&self, architecture: &Architecture, layer: usize) -> Placement<'_, B> {
+        Placement {
+            angles: self.angles[architecture.attention_of(layer)].as_ref(),
+            keep: self.read.as_ref().filter(|_| layer + 1 == architecture.layers),
+        }
     }
 }
 
@@ -74,25 +80,25 @@ impl<B: Backend> Transformer<B> {
         self.check_request(request)?;
         let (blueprint, checkpointing) = (self.blueprint(), self.limits.gradient_checkpointing);
         for batch in request.micro_batches(self.limits.token_budget) {
-            let ((input, tree), mut kept) = (self.prepare(&batch)?, Vec::new());
+            let ((input, trees), mut kept) = (self.prepare(&batch)?, Vec::new());
             let keep = |tape: LayerTape<B>| {
                 kept.push(if checkpointing { Kept::Input(tape.input) } else { Kept::Tape(tape) })
             };
-            let output = self.layers_forward(&input, self.attention_over(&tree), keep)?;
+            let output = self.layers_forward(&input, self.attention_over(&trees), keep)?;
             let hidden = self.norm(&blueprint.final_norm, &output)?;
 
             let shape = self.backend().shape(&output);
             let (mut d_hidden, mut d_output) = (self.backend().zeros(shape)?, self.backend().zeros(shape)?);
             head(self, &batch, &hidden, &mut d_hidden)?;
             self.norm_backward(&blueprint.final_norm, &output, &d_hidden, &mut d_output)?;
-            self.layers_backward(&input, &tree, kept, d_output)?;
+            self.layers_backward(&input, &trees, kept, d_output)?;
         }
         Ok(())
     }
 
     pub fn hidden_states(&self, batch: &MicroBatch) -> Result<B::Buffer> {
-        let (input, tree) = self.prepare(batch)?;
-        self.forward(&input, self.attention_over(&tree))
+        let (input, trees) = self.prepare(batch)?;
+        self.forward(&input, self.attention_over(&trees))
     }
 
     /// The final hidden states, with `attend` giving a layer's attention from its number and its `qkv`.
@@ -106,12 +112,14 @@ impl<B: Backend> Transformer<B> {
 
     pub fn input(&self, tokens: &[Token], positions: &[u32], read: &[u32]) -> Result<Input<B>> {
         let backend = self.backend();
-        let positions = backend.rows(positions)?;
-        let frequencies = self.architecture.rotary_frequencies();
+        let first = self.architecture.embedding.first_position.unwrap_or(0) as u32;
+        let positions = backend.rows(&Vec::from_iter(positions.iter().map(|position| first + position)))?;
+        let angles_of =
+            |rotary: Rotary| backend.rotary_angles(&positions, &rotary.frequencies(), rotary.amplitude);
+        let angles =
+            self.architecture.attentions().map(|attention| attention.rotary.map(angles_of).transpose());
         Ok(Input {
-            angles: frequencies
-                .map(|frequencies| backend.rotary_angles(&positions, &frequencies))
-                .transpose()?,
+            angles: angles.collect::<Result<_, _>>()?,
             read: (read.len() < tokens.len()).then(|| backend.rows(read)).transpose()?,
             tokens: backend.rows(tokens)?,
             positions,
@@ -135,16 +143,24 @@ impl<B: Backend> Transformer<B> {
         }
     }
 
-    fn prepare(&self, batch: &MicroBatch) -> Result<(Input<B>, B::Tree)> {
-        let tree = &batch.tree;
-        Ok((
-            self.input(&tree.tokens, &tree.depths, &batch.read_nodes)?,
-            self.backend().tree(&tree.subtree_ends)?,
-        ))
+    /// The tree as each kind of attention sees it.
+    pub fn trees(&self, subtree_ends: &[u32]) -> Result<Vec<B::Tree>> {
+        self.architecture
+            .attentions()
+            .map(|attention| Ok(self.backend().tree(subtree_ends, attention.reach)?))
+            .collect()
     }
 
-    fn attention_over(&self, tree: &B::Tree) -> impl Fn(usize, &B::Buffer) -> Result<B::Buffer> {
-        |_, qkv| Ok(self.backend().attention(self.architecture.heads, tree, qkv)?)
+    pub fn attention_over(&self, trees: &[B::Tree]) -> impl Fn(usize, &B::Buffer) -> Result<B::Buffer> {
+        |layer, qkv| {
+            let tree = &trees[self.architecture.attention_of(layer)];
+            Ok(self.backend().attention(self.architecture.heads, tree, qkv)?)
+        }
+    }
+
+    fn prepare(&self, batch: &MicroBatch) -> Result<(Input<B>, Vec<B::Tree>)> {
+        let tree = &batch.tree;
+        Ok((self.input(&tree.tokens, &tree.depths, &batch.read_nodes)?, self.trees(&tree.subtree_ends)?))
     }
 
     fn layers_forward(
@@ -153,18 +169,9 @@ impl<B: Backend> Transformer<B> {
         mut attend: impl FnMut(usize, &B::Buffer) -> Result<B::Buffer>,
         mut keep: impl FnMut(LayerTape<B>),
     ) -> Result<B::Buffer> {
-        let (backend, blueprint) = (self.backend(), &self.parameters.blueprint);
-        let mut stream = backend.gather(self.parameters.weight(blueprint.token_embedding), &input.tokens)?;
-        if let Some(table) = blueprint.position_embedding {
-            backend.add(
-                &backend.gather(self.parameters.weight(table), &input.positions)?,
-                1.0,
-                0,
-                &mut stream,
-            )?;
-        }
-        for (index, layer) in blueprint.layers.iter().enumerate() {
-            let placement = input.placement(index + 1 == blueprint.layers.len());
+        let mut stream = self.embed(input)?;
+        for (index, layer) in self.parameters.blueprint.layers.iter().enumerate() {
+            let placement = input.placement(&self.architecture, index);
             let (output, tape) = self.layer_forward(layer, stream, placement, |qkv| attend(index, qkv))?;
             stream = output;
             keep(tape);
@@ -175,31 +182,23 @@ impl<B: Backend> Transformer<B> {
     fn layers_backward(
         &mut self,
         input: &Input<B>,
-        tree: &B::Tree,
+        trees: &[B::Tree],
         kept: Vec<Kept<B>>,
         mut d_stream: B::Buffer,
     ) -> Result<()> {
-        let (backend, blueprint) = (self.backend().clone(), self.blueprint());
-        for (index, (layer, kept)) in blueprint.layers.iter().zip(kept).enumerate().rev() {
-            let placement = || input.placement(index + 1 == blueprint.layers.len());
+        for (index, (layer, kept)) in self.blueprint().layers.iter().zip(kept).enumerate().rev() {
             let tape = match kept {
                 Kept::Tape(tape) => tape,
                 Kept::Input(stream) => {
-                    self.layer_forward(layer, stream, placement(), |qkv| {
-                        self.attention_over(tree)(index, qkv)
-                    })?
-                    .1
+                    let attend = |qkv: &_| self.attention_over(trees)(index, qkv);
+                    self.layer_forward(layer, stream, input.placement(&self.architecture, index), attend)?.1
                 }
             };
-            d_stream = self.layer_backward(layer, tape, placement(), tree, d_stream)?;
+            let (placement, tree) =
+                (input.placement(&self.architecture, index), &trees[self.architecture.attention_of(index)]);
+            d_stream = self.layer_backward(layer, tape, placement, tree, d_stream)?;
         }
-        let positions = blueprint.position_embedding.map(|table| (table, &input.positions));
-        for (table, rows) in positions.into_iter().chain([(blueprint.token_embedding, &input.tokens)]) {
-            if let (_, Some(sum)) = self.parameters.with_sum(table)? {
-                backend.scatter_add(&d_stream, rows, sum)?;
-            }
-        }
-        Ok(())
+        self.embed_backward(input, d_stream)
     }
 }
 

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use pistar_methods::Token;
 
-/// Sequences with each shared prefix stored once. Nodes are in depth-first order, so node q sees node k
+/// Sequences with each shared prefix stored once. Nodes are in depth-first order, so k is q or its ancestor
 /// exactly when `k <= q < subtree_ends[k]`.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct PrefixTree {

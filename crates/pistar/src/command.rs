@@ -7,6 +7,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::doctor::Doctor;
 use crate::inference::{Chat, Generate, Score};
+use crate::inspect::Inspect;
 use crate::lab::Experiments;
 use crate::merge::Merge;
 use crate::recipe::RunRecipe;
@@ -21,6 +22,8 @@ pub enum Command {
     Run(RunRecipe),
     #[command(flatten)]
     Train(Box<Training>),
+    /// Show rows as a model will see them, and what is dropped
+    Inspect(Inspect),
     /// Sample completions of prompts, as one JSON line each
     Generate(Generate),
     /// Talk to a model
@@ -46,6 +49,7 @@ impl Command {
         match self {
             Self::Run(recipe) => recipe.run(),
             Self::Train(training) => training.run(),
+            Self::Inspect(inspect) => inspect.run(),
             Self::Generate(generate) => generate.machine.clone().run(generate),
             Self::Chat(chat) => chat.machine.clone().run(chat),
             Self::Score(score) => score.machine.clone().run(score),

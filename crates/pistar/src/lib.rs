@@ -2,8 +2,10 @@
 
 mod command;
 mod doctor;
+mod http;
 mod inference;
 mod input;
+mod inspect;
 mod lab;
 mod machine;
 mod merge;

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_kernels::Backend;
 use pistar_model::memory::Output;
-use pistar_model::{Role, ScoreHead};
+use pistar_model::{Head, Role, ScoreHead};
 
-use crate::input::{Head, Model, Scope};
+use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
 use crate::run::cannot_write;
 use crate::settings::SaveDtype;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use pistar_model::Head;
 use serde::Deserialize;
 
-use crate::input::{Earlier, Head, Scope};
+use crate::input::{Earlier, Scope};
 use crate::machine::Device;
 use crate::run::Record;
 use crate::settings::file::{self, Assignments, Keys};

@@ -1,7 +1,7 @@
 //! Data goes to stdout, and everything for people to stderr.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, ErrorKind, Write as _};
+use std::io::{self, ErrorKind, IsTerminal, Write as _};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -18,8 +18,26 @@ pub struct ClosedPipe;
 
 /// Writes to stdout at once.
 pub fn print(text: impl Display) -> Result<()> {
+    print_raw(&escaped(&text.to_string()))
+}
+
+/// Whether stdout is a terminal whose user hasn't turned colour off.
+pub fn has_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Writes texts one after another, with those that are marked in colour, or failing that between « and ».
+pub fn print_highlighted(runs: &[(String, bool)]) -> Result<()> {
+    let (open, close) = if has_colour() { ("\x1b[30;42m", "\x1b[0m") } else { ("«", "»") };
+    let written = |(text, is_marked): &(String, bool)| {
+        if *is_marked { [open, &escaped(text), close].concat() } else { escaped(text) }
+    };
+    print_raw(&String::from_iter(runs.iter().map(written)))
+}
+
+fn print_raw(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(escaped(&text.to_string()).as_bytes()).and_then(|()| stdout.flush());
+    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
     written.map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => ClosedPipe.into(),
         _ => anyhow!("can't write to stdout: {error}"),

@@ -7,10 +7,13 @@ use minijinja_contrib::pycompat::unknown_method_callback;
 use super::tojson::tojson;
 
 pub const TEMPLATE: &str = "chat";
+/// Published templates take a few hundred for each message.
+pub const MOST_STEPS: u64 = 5_000_000;
 
 pub fn with_template(source: &str) -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_fuel(Some(MOST_STEPS));
     environment.set_unknown_method_callback(unknown_method_callback);
     environment.add_filter("tojson", tojson);
     // Templates ask this of `tools`, and minijinja's own test is true of none.

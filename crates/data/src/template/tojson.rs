@@ -27,6 +27,11 @@ pub fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
     Ok(style.write(&json, 0))
 }
 
+/// As `json.dumps(value, ensure_ascii=False)`.
+pub fn python_style(value: &Json) -> String {
+    Style { indent: None, comma: ", ".into(), colon: ": ".into(), ensure_ascii: false }.write(value, 0)
+}
+
 struct Style {
     indent: Option<String>,
     comma: String,

@@ -22,17 +22,25 @@ impl Tokenizer {
     /// The text that `response` adds to `prompt`. Decoded alone, it would lose its leading space to a
     /// SentencePiece decoder.
     pub fn decode_response(&self, prompt: &[Token], response: &[Token]) -> String {
-        let context = &prompt[prompt.len().saturating_sub(CONTEXT)..];
-        match self.decode(&[context, response].concat()).strip_prefix(&self.decode(context)) {
-            Some(text) => text.into(),
-            None => self.decode(response),
-        }
+        continuation(prompt, response, |tokens| self.decode(tokens))
+    }
+
+    /// The same, with special tokens.
+    pub fn decode_all_after(&self, before: &[Token], tokens: &[Token]) -> String {
+        continuation(before, tokens, |tokens| self.decode_all(tokens))
     }
 
     /// Decodes a response to `prompt` as its tokens arrive.
     pub fn stream(&self, prompt: &[Token]) -> TextStream<'_> {
         TextStream { tokenizer: self, shown: prompt.to_vec(), pending: Vec::new() }
     }
+}
+
+fn continuation(before: &[Token], tokens: &[Token], decode: impl Fn(&[Token]) -> String) -> String {
+    let context = &before[before.len().saturating_sub(CONTEXT)..];
+    decode(&[context, tokens].concat())
+        .strip_prefix(&decode(context))
+        .map_or_else(|| decode(tokens), String::from)
 }
 
 pub struct TextStream<'a> {

@@ -9,12 +9,13 @@ use crate::file::read_text;
 use crate::{Error, Result};
 
 pub const TOKENIZER: &str = "tokenizer.json";
+pub const VOCABULARY: &str = "vocab.txt";
 const CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const TEMPLATE: &str = "chat_template.jinja";
 const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
-/// The last five are only copied: some of transformers' tokenizer classes are built from them.
+/// Those with no name here are only copied: some of transformers' tokenizer classes are built from them.
 pub const NAMES: &[&str] = &[
     TOKENIZER,
     CONFIG,
@@ -25,6 +26,7 @@ pub const NAMES: &[&str] = &[
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
+    VOCABULARY,
 ];
 
 pub type Object = Map<String, Value>;
@@ -57,7 +59,11 @@ impl Files {
     }
 
     pub fn class(&self) -> Option<&str> {
-        self.config.get("tokenizer_class")?.as_str()
+        self.option("tokenizer_class")?.as_str()
+    }
+
+    pub fn option(&self, name: &str) -> Option<&Value> {
+        self.config.get(name)
     }
 
     /// `eos_token` and its like, as strings.
@@ -75,17 +81,25 @@ impl Files {
         weak.iter().chain(strong).filter_map(named).collect()
     }
 
-    /// The template's source. Of a list of named templates, the one called "default".
-    pub fn template(&self) -> Result<Option<String>> {
-        if self.get(TEMPLATE).is_some() {
-            return read_text(&self.folder.join(TEMPLATE)).map(Some);
-        }
-        let source = match self.config.get("chat_template") {
-            Some(Value::Array(list)) => list.iter().find(|t| t["name"] == "default").map(|t| &t["template"]),
-            Some(Value::Object(named)) => named.get("default"),
-            source => source,
+    /// The sources of the usual template, and of the one for chats with tools if that is another.
+    pub fn templates(&self) -> Result<[Option<String>; 2]> {
+        let listed = |name: &str| match self.config.get("chat_template")? {
+            Value::Array(list) => list.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
+            Value::Object(named) => named.get(name)?.as_str(),
+            source => source.as_str().filter(|_| name == "default"),
         };
-        Ok(source.and_then(Value::as_str).map(str::to_owned))
+        let source = |file, name| match self.get(TEMPLATE) {
+            Some(_) => self.get(file).map(|_| read_text(&self.folder.join(file))).transpose(),
+            None => Ok(listed(name).map(str::to_owned)),
+        };
+        Ok([source(TEMPLATE, "default")?, source(TOOL_TEMPLATE, "tool_use")?])
+    }
+
+    /// For `write`.
+    pub fn replace_templates(&mut self, source: &str) {
+        self.config.shift_remove("chat_template");
+        self.contents.retain(|(name, _)| ![TEMPLATE, TOOL_TEMPLATE].contains(name));
+        self.contents.push((TEMPLATE, source.into()));
     }
 
     /// Writes the files, with `settings` replacing those of the config.

@@ -2,6 +2,7 @@
 
 mod decode;
 mod files;
+mod wordpiece;
 
 use std::path::Path;
 
@@ -11,15 +12,15 @@ use tokenizers::{AddedToken, PreTokenizerWrapper};
 
 pub use self::decode::TextStream;
 use self::files::{Files, Object};
-use crate::{ChatTemplate, Error, Result, RowProblem};
+use crate::{ChatExtras, ChatTemplate, Error, Result, RowProblem};
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     files: Files,
     /// `eos_token` and its like.
     named: Object,
-    /// A template that doesn't compile is an error only for chats.
-    template: Option<Result<ChatTemplate, String>>,
+    /// The usual one, and the one for chats with tools. One that doesn't compile is an error only for its chats.
+    templates: [Option<Result<ChatTemplate, String>>; 2],
     /// The tokenizer's own end token comes first.
     end_tokens: Vec<Token>,
     end_texts: Vec<String>,
@@ -35,37 +36,75 @@ pub(crate) struct Tokenized {
 }
 
 impl Tokenizer {
-    /// The files that may make up a tokenizer. Only the first, tokenizer.json, is required.
+    /// The files that may make up a tokenizer.
     pub const FILES: &[&str] = files::NAMES;
+    /// It needs one of these.
+    pub const VOCABULARY_FILES: [&str; 2] = [files::TOKENIZER, files::VOCABULARY];
 
     /// Special tokens that the tokenizer's files don't name are taken from the folder's config.json.
     pub fn load(folder: &Path) -> Result<Self> {
         let files = Files::read(folder)?;
-        let damaged = |cause| files::damaged(&folder.join(files::TOKENIZER), cause);
-        let json = files.get(files::TOKENIZER).ok_or_else(|| Error::NoTokenizer { folder: folder.into() })?;
-        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(damaged)?;
+        let templates = files.templates()?;
+        Self::assemble(files, templates)
+    }
+
+    /// With this chat template in place of any that the folder has. Saving writes it.
+    pub fn load_with_template(folder: &Path, source: String) -> Result<Self> {
+        let mut files = Files::read(folder)?;
+        files.replace_templates(&source);
+        let tokenizer = Self::assemble(files, [Some(source), None])?;
+        let cause = match (&tokenizer.templates[0], tokenizer.closing.trim()) {
+            (Some(Err(cause)), _) => cause.clone(),
+            _ if tokenizer.template_closes_turns() => return Ok(tokenizer),
+            (_, closing) => format!(
+                "it ends the assistant's turn with {closing:?}, which is no special token of this tokenizer, so responses would never stop"
+            ),
+        };
+        Err(Error::UnfitTemplate { cause })
+    }
+
+    /// The source of the template in a file, or of the usual one in a model's folder.
+    pub fn template_source(path: &Path) -> Result<String> {
+        if !path.is_dir() {
+            return crate::file::read_text(path);
+        }
+        let [usual, _] = Files::read(path)?.templates()?;
+        usual.ok_or_else(|| Error::UnfitTemplate { cause: format!("{} has none", path.display()) })
+    }
+
+    fn assemble(files: Files, templates: [Option<String>; 2]) -> Result<Self> {
+        let (folder, mut named) = (&files.folder.clone(), files.named_tokens());
+        let source = Self::VOCABULARY_FILES.into_iter().find(|name| files.get(name).is_some());
+        let source = folder.join(source.ok_or_else(|| Error::NoTokenizer { folder: folder.clone() })?);
+        let damaged = |cause| files::damaged(&source, cause);
+        let inner = files.get(files::TOKENIZER).map(tokenizers::Tokenizer::from_bytes);
+        let mut inner =
+            inner.unwrap_or_else(|| wordpiece::build(&source, &files, &named)).map_err(damaged)?;
         inner.with_padding(None).with_truncation(None).map_err(damaged)?;
         if files.class().is_some_and(|class| class.starts_with("GPT2Tokenizer")) {
             skip_digit_splitting(&mut inner);
         }
 
-        let mut named = files.named_tokens();
         fill_from_model_config(&mut named, &inner, folder)?;
         let special = not_yet_added(&named, &inner);
         inner.add_special_tokens(special).map_err(damaged)?;
-        let end = named.get("eos_token").and_then(|text| inner.token_to_id(text.as_str()?));
+        // BERT's texts end with its separator.
+        let (separator, usual) = wordpiece::SPECIAL_TOKENS[1];
+        let end = named.get("eos_token").or(named.get(separator)).map_or(Some(usual), Value::as_str);
+        let end = end.and_then(|text| inner.token_to_id(text));
         let end = end.ok_or_else(|| Error::NoEndToken { folder: folder.into() })?;
 
-        let template = files.template()?.map(|source| match ChatTemplate::new(&source, &named) {
+        let compiled = |source: String| match ChatTemplate::new(&source, &named) {
             Err(RowProblem::Template { cause }) => Err(cause),
             other => other.map_err(|problem| problem.to_string()),
-        });
-        let closing = template.iter().flatten().find_map(ChatTemplate::closing_text).unwrap_or_default();
+        };
+        let templates = templates.map(|source| source.map(compiled));
+        let closing = templates[0].iter().flatten().find_map(ChatTemplate::closing_text).unwrap_or_default();
         let mut end_tokens = vec![end];
         end_tokens.extend(leading_added_token(&inner, closing.trim_start()).filter(|&id| id != end));
         let end_texts = end_tokens.iter().filter_map(|&id| inner.id_to_token(id)).collect();
         let vocabulary_size = inner.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
-        Ok(Self { inner, files, named, template, end_tokens, end_texts, closing, vocabulary_size })
+        Ok(Self { inner, files, named, templates, end_tokens, end_texts, closing, vocabulary_size })
     }
 
     /// The token that ends plain text.
@@ -84,7 +123,7 @@ impl Tokenizer {
     }
 
     pub fn has_chat_template(&self) -> bool {
-        self.template.is_some()
+        self.templates[0].is_some()
     }
 
     /// Whether both have the same tokens under the same ids.
@@ -135,12 +174,17 @@ impl Tokenizer {
         self.named.clone().into_iter().filter(|(name, _)| !own.contains_key(name)).collect()
     }
 
-    pub(crate) fn template(&self) -> Result<&ChatTemplate, RowProblem> {
-        match &self.template {
+    pub(crate) fn template(&self, extras: &ChatExtras) -> Result<&ChatTemplate, RowProblem> {
+        let [usual, for_tools] = &self.templates;
+        match for_tools.as_ref().filter(|_| !extras.tools.is_empty()).or(usual.as_ref()) {
             Some(Ok(template)) => Ok(template),
             Some(Err(cause)) => Err(RowProblem::Template { cause: cause.clone() }),
             None => Err(RowProblem::NoChatTemplate { folder: self.files.folder.clone() }),
         }
+    }
+
+    pub(crate) fn end_texts(&self) -> &[String] {
+        &self.end_texts
     }
 
     pub(crate) fn template_closes_turns(&self) -> bool {
@@ -162,6 +206,11 @@ impl Tokenizer {
         let opening = added[..end].iter().take_while(|&&added| added == 1).count();
         let start = if ids[opening..].starts_with(&ids[..opening]) { opening } else { 0 };
         Ok(Tokenized::new(&encoding, start..end))
+    }
+
+    /// Between the tokens that the tokenizer puts before and after a text.
+    pub(crate) fn tokenize_enclosed(&self, text: &str) -> Result<Vec<Token>, RowProblem> {
+        Ok(self.encode(text, true)?.get_ids().to_vec())
     }
 
     fn encode(&self, text: &str, add_special_tokens: bool) -> Result<tokenizers::Encoding, RowProblem> {

@@ -35,7 +35,7 @@ fn files_as_people_save_them_give_the_clean_result() {
 #[test]
 fn rows_keep_their_line_and_other_columns() {
     let rows = read("a.jsonl", "\n\n{\"prompt\": \"a\", \"Answer\": \"007\"}").unwrap();
-    assert_eq!(rows[0].source().line, 3);
+    assert_eq!(rows[0].source().position, pistar_data::Position::Line(3));
     assert_eq!(Value::Object(rows[0].columns().clone()), json!({"Answer": "007"}));
 }
 

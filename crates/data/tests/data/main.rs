@@ -1,9 +1,13 @@
+mod answers;
 mod files;
+mod formats;
 mod pairs;
 mod prompts;
 mod sequences;
+mod shapes;
 mod templates;
 mod tokenizer;
+mod tools;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -69,4 +73,10 @@ fn assert_error<T>(result: pistar_data::Result<T>, parts: &[&str]) {
     let lines: Vec<_> = message.lines().collect();
     assert!(lines.len() == 2 && lines[1].starts_with("hint: "), "{message}");
     parts.iter().for_each(|part| assert!(message.contains(part), "no {part:?} in: {message}"));
+}
+
+/// `PROPTEST_CASES` makes a longer search of it.
+fn seeded() -> proptest::test_runner::Config {
+    let seed = proptest::test_runner::RngSeed::Fixed(0);
+    proptest::test_runner::Config { rng_seed: seed, failure_persistence: None, ..Default::default() }
 }

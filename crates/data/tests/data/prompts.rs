@@ -37,13 +37,13 @@ fn a_plain_prompt_has_the_start_token_and_no_end_token() {
 }
 
 #[test]
-fn a_scorer_keeps_the_end_of_a_long_text() {
-    let tokenizer = load("plain");
+fn a_scorer_reads_the_end_token_even_after_an_empty_response() {
+    let (tokenizer, row) = (load("plain"), row(json!({"prompt": "the film"})));
     let scored = |response| {
-        let tokens = Encoder::new(&tokenizer, 3).scorer_tokens(&row(json!({"prompt": "the film"})), response);
+        let tokens = Encoder::new(&tokenizer, 3).scorer_tokens(&row, &row.answered(response).unwrap());
         tokenizer.decode_all(&tokens.unwrap())
     };
-    assert_eq!(scored(" was good"), " was good<|endoftext|>");
+    assert_eq!(scored(" was good"), "the film was good<|endoftext|>");
     assert_eq!(scored(""), "the film<|endoftext|>");
 }
 

@@ -126,7 +126,7 @@ proptest! {
             let encoder = Encoder::new(&tokenizer, 999);
             let asked = if chat { json!([user(&prompt)]) } else { json!(prompt) };
             let pair = row(json!({"prompt": asked, "chosen": response, "rejected": "no"}));
-            let scored = encoder.scorer_tokens(&pair, &response).unwrap();
+            let scored = encoder.scorer_tokens(&pair, &pair.answered(&response).unwrap()).unwrap();
             let demonstration = encoder.sequence(&row(pair.with_completion(&response).unwrap())).unwrap();
             prop_assert_eq!(demonstration.tokens(), &scored);
             prop_assert_eq!(encoder.pair(&pair).unwrap().chosen.tokens().to_vec(), scored.clone());

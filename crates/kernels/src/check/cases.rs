@@ -2,8 +2,8 @@
 
 use super::trial::{Run, Trial};
 use crate::{
-    Activation, AdamW, Backend, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, Result, Rotation,
-    Shape, Truncation,
+    Activation, AdamW, Backend, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, Reach, Result,
+    Rotation, Shape, Truncation,
 };
 
 /// Rows and columns.
@@ -38,6 +38,7 @@ pub(super) fn cases<B: Backend>() -> Vec<Case<B>> {
         exact("linear, weight gradient", weight_gradient),
         rounded("norm", norm),
         exact("norm, backward", norm_backward),
+        rounded("norm of heads", norm_heads),
         rounded("activation", activation),
         rounded("rotary", rotary),
         rounded("attention", attention),
@@ -130,7 +131,7 @@ fn weight_gradient<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> 
 }
 
 fn norms() -> impl Iterator<Item = (Norm, (usize, usize))> {
-    [NormKind::Layer, NormKind::Rms]
+    [NormKind::Layer, NormKind::Rms, NormKind::RmsPlusOne]
         .into_iter()
         .flat_map(|kind| SHAPES.map(|shape| (Norm { kind, epsilon: 0.01 }, shape)))
 }
@@ -139,11 +140,13 @@ fn norm<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (norm, (rows, columns)) in norms() {
         let (input, weight, bias) =
             (trial.matrix(rows, columns)?, trial.matrix(1, columns)?, trial.matrix(1, columns)?);
+        let bias = (norm.kind == NormKind::Layer).then_some(&bias);
         trial.keep(&backend.norm(
             norm,
             &input,
             &weight,
-            (norm.kind == NormKind::Layer).then_some(&bias),
+            bias,
+            (norm.kind == NormKind::RmsPlusOne).then_some(&input),
         )?)?;
     }
     Ok(())
@@ -161,9 +164,25 @@ fn norm_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     Ok(())
 }
 
+fn norm_heads<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (heads, kind) in HEADS.into_iter().zip([NormKind::Rms, NormKind::RmsPlusOne, NormKind::Rms]) {
+        let (norm, qkv) = (Norm { kind, epsilon: 0.01 }, trial.activations(19, heads.width())?);
+        let (weight, mut d_weight) = (trial.matrix(1, 2 * heads.size)?, trial.matrix(1, 2 * heads.size)?);
+        trial.keep(&backend.norm_heads(norm, heads, &qkv, &weight)?)?;
+        for d_weight in [None, Some(&mut d_weight)] {
+            let mut gradient = trial.activations(19, heads.width())?;
+            backend.norm_heads_backward(norm, heads, &qkv, &weight, &mut gradient, d_weight)?;
+            trial.keep(&gradient)?;
+        }
+        trial.keep(&d_weight)?;
+    }
+    Ok(())
+}
+
 fn activation<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    for (function, gated) in
-        [Nonlinearity::Silu, Nonlinearity::GeluTanh].map(|f| [(f, false), (f, true)]).concat()
+    for (function, gated) in [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh]
+        .map(|f| [(f, false), (f, true)])
+        .concat()
     {
         for ((rows, columns), scale) in SHAPES.into_iter().zip([1.0, 4.0, 128.0, 2.0]) {
             let activation = Activation { function, gated };
@@ -178,9 +197,9 @@ fn activation<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 }
 
 fn rotary<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    for heads in HEADS {
-        let frequencies: Vec<f32> = (0..heads.size as i32 / 2).map(|index| 0.8f32.powi(index)).collect();
-        let angles = backend.rotary_angles(&backend.rows(&trial.numbers(19, 30_000))?, &frequencies)?;
+    for (heads, pairs) in HEADS.into_iter().zip([3, 32, 12]) {
+        let frequencies: Vec<f32> = (0..pairs).map(|index| 0.8f32.powi(index)).collect();
+        let angles = backend.rotary_angles(&backend.rows(&trial.numbers(19, 30_000))?, &frequencies, 1.25)?;
         for rotation in [Rotation::Forward, Rotation::Backward] {
             let mut qkv = trial.activations(19, heads.width())?;
             backend.rotate(heads, &angles, rotation, &mut qkv)?;
@@ -190,11 +209,19 @@ fn rotary<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     Ok(())
 }
 
-/// For each layout of heads, prompts with the lengths of their responses.
-fn forests() -> impl Iterator<Item = (Heads, Vec<u32>)> {
-    let forests: [&[(u32, &[u32])]; 3] =
-        [&[(1, &[]), (3, &[2, 1, 60])], &[(70, &[150, 1, 60, 50]), (9, &[])], &[(5, &[]), (200, &[3])]];
-    HEADS.into_iter().zip(forests).map(|(heads, trees)| {
+/// Prompts with the lengths of their responses.
+type Forest = &'static [(u32, &'static [u32])];
+
+fn forests() -> impl Iterator<Item = (Heads, Reach, Vec<u32>)> {
+    let single = Heads { query: 1, ..HEADS[0] };
+    let forests: [(Heads, Reach, Forest); 5] = [
+        (HEADS[0], Reach::Ancestors, &[(1, &[]), (3, &[2, 1, 60])]),
+        (HEADS[1], Reach::Ancestors, &[(70, &[150, 1, 60, 50]), (9, &[])]),
+        (HEADS[2], Reach::Ancestors, &[(5, &[]), (200, &[3])]),
+        (single, Reach::Window(140), &[(70, &[300, 1, 90])]),
+        (single, Reach::WholeSequence, &[(1, &[]), (40, &[]), (190, &[])]),
+    ];
+    forests.into_iter().map(|(heads, reach, trees)| {
         let mut ends = Vec::new();
         for &(prompt, responses) in trees {
             ends.resize(
@@ -205,23 +232,23 @@ fn forests() -> impl Iterator<Item = (Heads, Vec<u32>)> {
                 ends.resize(ends.len() + length as usize, ends.len() as u32 + length);
             }
         }
-        (heads, ends)
+        (heads, reach, ends)
     })
 }
 
 fn attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    for (heads, ends) in forests() {
+    for (heads, reach, ends) in forests() {
         let qkv = trial.scaled(ends.len(), heads.width(), 2.0, DType::F32)?;
-        trial.keep(&backend.attention(heads, &backend.tree(&ends)?, &qkv)?)?;
+        trial.keep(&backend.attention(heads, &backend.tree(&ends, reach)?, &qkv)?)?;
     }
     Ok(())
 }
 
 fn attention_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    for (heads, ends) in forests() {
+    for (heads, reach, ends) in forests() {
         let qkv = trial.scaled(ends.len(), heads.width(), 2.0, DType::F32)?;
         let d_output = trial.matrix(ends.len(), heads.query_width())?;
-        let d_qkv = backend.attention_backward(heads, &backend.tree(&ends)?, &d_output, &qkv)?;
+        let d_qkv = backend.attention_backward(heads, &backend.tree(&ends, reach)?, &d_output, &qkv)?;
         // Apart, since the values' gradient is much the largest.
         let [keys, values] = [heads.query_width(), heads.query_width() + heads.key_width()];
         for part in [0..keys, keys..values, values..heads.width()] {

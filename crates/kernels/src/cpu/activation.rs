@@ -1,4 +1,4 @@
-//! SiLU and GELU, gated or not. Both are x·σ(g(x)), with g(x) = x for SiLU and a cubic for GELU.
+//! SiLU and GELU, gated or not. SiLU is x·σ(x), and GELU is x·Φ(x), or x·σ(a cubic) in its tanh form.
 
 use pulp::Simd;
 use rayon::prelude::*;
@@ -24,6 +24,7 @@ pub(super) fn backward(cpu: &Cpu, activation: Activation, d_output: &Buffer, inp
 fn value_and_slope<S: Simd>(function: Nonlinearity, x: Vector<S>) -> (Vector<S>, Vector<S>) {
     let (inner, inner_slope) = match function {
         Nonlinearity::Silu => (x, x.all(1.0)),
+        Nonlinearity::Gelu => return exact_gelu(x),
         Nonlinearity::GeluTanh => {
             let (linear, cubic) = (Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC);
             (x * (x * x * cubic + linear), x * x * (3.0 * cubic) + linear)
@@ -32,6 +33,20 @@ fn value_and_slope<S: Simd>(function: Nonlinearity, x: Vector<S>) -> (Vector<S>,
     let gate = inner.sigmoid();
     let value = x * gate;
     (value, (value * inner_slope).mul_add(x.all(1.0) - gate, gate))
+}
+
+/// With the normal distribution's tail by formula 26.2.17 of Abramowitz and Stegun, which is within 7.5e-8.
+#[inline(always)]
+fn exact_gelu<S: Simd>(x: Vector<S>) -> (Vector<S>, Vector<S>) {
+    let density = (x * x * -0.5).exp() * 0.398_942_3;
+    let t = x.all(1.0) / (x.max(x * -1.0) * 0.231_641_9 + 1.0);
+    let mut series = x.all(0.0);
+    for coefficient in [1.330_274_5, -1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_54] {
+        series = (series + coefficient) * t;
+    }
+    let tail = density * series;
+    let below = x.by_sign(tail, x.all(1.0) - tail);
+    (x * below, x.mul_add(density, below))
 }
 
 vectorized! {

@@ -15,7 +15,7 @@ use super::simd::{dot, each_vector, vectorized};
 use super::softmax::normalise;
 use super::tree::{Branch, Tree};
 use super::{Buffer, Cpu};
-use crate::{Heads, Result, Shape, profile};
+use crate::{Heads, Reach, Result, Shape, profile};
 
 const QUERIES_IN_A_BLOCK: usize = 36;
 
@@ -23,7 +23,7 @@ pub(super) fn forward(cpu: &Cpu, heads: Heads, tree: &Tree, qkv: &Buffer) -> Res
     let _timer = profile::kernel("attention");
     let mut output = Buffer::new(&cpu.arena, Shape::new(tree.tokens, heads.query_width()))?;
     let target = output.target();
-    tasks(cpu, heads, &tree.branches, qkv).try_for_each(|task| task.forward(&target))?;
+    tasks(cpu, heads, tree.reach, &tree.branches, qkv).try_for_each(|task| task.forward(&target))?;
     Ok(output)
 }
 
@@ -38,7 +38,7 @@ pub(super) fn backward(
     let mut d_qkv = Buffer::zeros(&cpu.arena, qkv.shape)?;
     for wave in tree.waves() {
         let target = d_qkv.target();
-        let tasks = tasks(cpu, heads, &tree.branches[wave.clone()], qkv);
+        let tasks = tasks(cpu, heads, tree.reach, &tree.branches[wave.clone()], qkv);
         let d_paths: Vec<[Buffer; 2]> =
             tasks.map(|task| task.backward(d_output, &target)).collect::<Result<_>>()?;
 
@@ -61,6 +61,7 @@ pub(super) fn backward(
 fn tasks<'a>(
     cpu: &'a Cpu,
     heads: Heads,
+    reach: Reach,
     branches: &'a [Branch],
     qkv: &'a Buffer,
 ) -> impl IndexedParallelIterator<Item = Task<'a>> {
@@ -68,6 +69,7 @@ fn tasks<'a>(
     (0..branches.len() * heads.key_value).into_par_iter().with_max_len(1).map(move |index| Task {
         cpu,
         heads,
+        reach,
         qkv,
         branch: &branches[index / heads.key_value],
         head: index % heads.key_value,
@@ -77,6 +79,7 @@ fn tasks<'a>(
 struct Task<'a> {
     cpu: &'a Cpu,
     heads: Heads,
+    reach: Reach,
     qkv: &'a Buffer,
     branch: &'a Branch,
     /// Which key-value head.
@@ -192,10 +195,11 @@ impl Task<'_> {
         let (ancestors, group) =
             (self.branch.path.len() - tokens.len(), self.heads.query / self.heads.key_value);
         parts(tokens.len(), QUERIES_IN_A_BLOCK).flat_map(move |block| {
+            let seen = if self.reach == Reach::WholeSequence { tokens.len() } else { ancestors + block.end };
             (self.head * group..(self.head + 1) * group).map(move |head| Queries {
                 tokens: tokens.start + block.start..tokens.start + block.end,
                 columns: head * size..(head + 1) * size,
-                shape: Shape::new(block.len(), ancestors + block.end),
+                shape: Shape::new(block.len(), seen),
             })
         })
     }
@@ -203,7 +207,7 @@ impl Task<'_> {
     fn weights<'s>(&self, queries: &Queries, keys_across: Panels, scores: &'s mut [f32]) -> View<'s> {
         let (isa, shape) = (self.cpu.isa, queries.shape);
         multiply_small(isa, queries.of(self.qkv), keys_across, Target::new(scores, shape), Write::Replace);
-        causal_softmax(isa, sharpness(self.heads), shape, scores);
+        masked_softmax(isa, sharpness(self.heads), self.reach, shape, scores);
         View::of(scores, shape)
     }
 }
@@ -213,12 +217,18 @@ pub(super) fn sharpness(heads: Heads) -> f32 {
 }
 
 vectorized! {
-    /// The last row sees every column, and each row before it one fewer.
-    fn causal_softmax<S>(simd, sharpness: f32, shape: Shape, scores: &mut [f32]) {
+    /// The last row is the token of the last column, unless all rows see all columns.
+    fn masked_softmax<S>(simd, sharpness: f32, reach: Reach, shape: Shape, scores: &mut [f32]) {
         for (row, scores) in scores.chunks_exact_mut(shape.columns).take(shape.rows).enumerate() {
-            let (seen, hidden) = scores.split_at_mut(shape.columns - shape.rows + row + 1);
-            normalise(simd, sharpness, seen);
-            hidden.fill(0.0);
+            let past_own = shape.columns - shape.rows + row + 1;
+            let seen = match reach {
+                Reach::Ancestors => 0..past_own,
+                Reach::Window(tokens) => past_own.saturating_sub(tokens)..past_own,
+                Reach::WholeSequence => 0..shape.columns,
+            };
+            scores[..seen.start].fill(0.0);
+            scores[seen.end..].fill(0.0);
+            normalise(simd, sharpness, &mut scores[seen]);
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Layer norm and RMS norm. The backward pass finds a row's statistics again, which costs less than keeping them.
 
+use std::ops::Range;
+
 use pulp::Simd;
 use rayon::prelude::*;
 
-use super::rows::add_row_sum;
+use super::rows::{add_row, add_row_sum};
 use super::simd::{Vector, each_vector, sum, vectorized};
 use super::{Buffer, Cpu};
-use crate::{Norm, NormKind, Result, Shape, profile};
+use crate::{Heads, Norm, NormKind, Result, Shape, profile};
 
 /// The weight's gradient is summed over this many rows at a time, however many threads there are.
 const ROWS_IN_A_SUM: usize = 32;
@@ -14,17 +16,64 @@ const ROWS_IN_A_SUM: usize = 32;
 pub(super) fn forward(
     cpu: &Cpu,
     norm: Norm,
-    input: &Buffer,
-    weight: &Buffer,
+    [input, weight]: [&Buffer; 2],
     bias: Option<&Buffer>,
+    residual: Option<&Buffer>,
 ) -> Result<Buffer> {
     let _timer = profile::kernel("norm");
     let mut output = Buffer::new(&cpu.arena, input.shape)?;
     let (weight, bias) = (weight.values(), bias.map(Buffer::values));
-    output
-        .par_rows()
-        .for_each(|(row, output)| forward_row(cpu.isa, norm, input.row(row), weight, bias, output));
+    output.par_rows().for_each(|(row, output)| {
+        forward_row(cpu.isa, norm, input.row(row), weight, bias, output);
+        residual.into_iter().for_each(|residual| add_row(cpu.isa, residual.row(row), output));
+    });
     Ok(output)
+}
+
+pub(super) fn heads_forward(
+    cpu: &Cpu,
+    norm: Norm,
+    heads: Heads,
+    qkv: &Buffer,
+    weight: &Buffer,
+) -> Result<Buffer> {
+    let _timer = profile::kernel("norm of heads");
+    let mut output = Buffer::new(&cpu.arena, qkv.shape)?;
+    output.par_rows().for_each(|(row, output)| {
+        let input = qkv.row(row);
+        output.copy_from_slice(input);
+        for (own, gain) in normed_heads(heads) {
+            forward_row(cpu.isa, norm, &input[own.clone()], &weight.values()[gain], None, &mut output[own]);
+        }
+    });
+    Ok(output)
+}
+
+pub(super) fn heads_backward(
+    cpu: &Cpu,
+    norm: Norm,
+    heads: Heads,
+    [qkv, weight]: [&Buffer; 2],
+    gradient: &mut Buffer,
+    d_weight: Option<&mut Buffer>,
+) -> Result<()> {
+    let _timer = profile::kernel("norm of heads, backward");
+    assert_eq!(qkv.shape, gradient.shape);
+    backward_by_rows(cpu, weight, gradient, d_weight, |row, gradient, sum| {
+        let d_output = gradient.to_vec();
+        for (own, gain) in normed_heads(heads) {
+            let operands =
+                [&d_output[own.clone()], &qkv.row(row)[own.clone()], &weight.values()[gain.clone()]];
+            gradient[own.clone()].fill(0.0);
+            backward_row(cpu.isa, norm, operands, &mut gradient[own], &mut sum[gain]);
+        }
+    })
+}
+
+/// Each query's and key's columns, with those of its weight.
+fn normed_heads(heads: Heads) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let columns = move |head: usize| head * heads.size..(head + 1) * heads.size;
+    (0..heads.query + heads.key_value).map(move |head| (columns(head), columns((head >= heads.query).into())))
 }
 
 pub(super) fn backward(
@@ -36,12 +85,25 @@ pub(super) fn backward(
 ) -> Result<()> {
     let _timer = profile::kernel("norm, backward");
     assert!(d_output.shape == input.shape && d_input.shape == input.shape);
-    let Shape { rows, columns } = input.shape;
-    let mut sums = Buffer::zeros(&cpu.arena, Shape::new(rows.div_ceil(ROWS_IN_A_SUM), columns))?;
+    backward_by_rows(cpu, weight, d_input, d_weight, |row, d_input, sum| {
+        backward_row(cpu.isa, norm, [d_output.row(row), input.row(row), weight.values()], d_input, sum);
+    })
+}
+
+/// `each_row` gets a row's number, its part of `d_input`, and a sum to add the weight's gradient to.
+fn backward_by_rows(
+    cpu: &Cpu,
+    weight: &Buffer,
+    d_input: &mut Buffer,
+    d_weight: Option<&mut Buffer>,
+    each_row: impl Fn(usize, &mut [f32], &mut [f32]) + Sync,
+) -> Result<()> {
+    let (Shape { rows, columns }, gains) = (d_input.shape, weight.shape.columns);
+    let mut sums = Buffer::zeros(&cpu.arena, Shape::new(rows.div_ceil(ROWS_IN_A_SUM), gains))?;
     let runs = d_input.values_mut().par_chunks_mut(ROWS_IN_A_SUM * columns);
-    runs.zip(sums.values_mut().par_chunks_mut(columns)).enumerate().for_each(|(run, (d_inputs, sum))| {
+    runs.zip(sums.values_mut().par_chunks_mut(gains)).enumerate().for_each(|(run, (d_inputs, sum))| {
         for (row, d_input) in (run * ROWS_IN_A_SUM..).zip(d_inputs.chunks_mut(columns)) {
-            backward_row(cpu.isa, norm, [d_output.row(row), input.row(row), weight.values()], d_input, sum);
+            each_row(row, d_input, sum);
         }
     });
     if let Some(d_weight) = d_weight {
@@ -67,7 +129,7 @@ vectorized! {
     fn forward_row<S>(simd, norm: Norm, input: &[f32], weight: &[f32], bias: Option<&[f32]>, output: &mut [f32]) {
         let (mean, scale) = statistics(simd, norm, input);
         each_vector!(simd, input.len(), |at| {
-            let scaled = (at.load(input) - mean) * scale * at.load(weight);
+            let scaled = (at.load(input) - mean) * scale * (at.load(weight) + norm.kind.gain_offset());
             at.store(output, if let Some(bias) = bias { scaled + at.load(bias) } else { scaled });
         });
     }
@@ -79,7 +141,7 @@ vectorized! {
         let (mean, scale) = statistics(simd, norm, input);
         let (mut along_ones, mut along_row) = (Vector::splat(simd, 0.0), Vector::splat(simd, 0.0));
         each_vector!(simd, input.len(), |at| {
-            let (normed, d_normed) = ((at.load(input) - mean) * scale, at.load(d_output) * at.load(weight));
+            let (normed, d_normed) = ((at.load(input) - mean) * scale, at.load(d_output) * (at.load(weight) + norm.kind.gain_offset()));
             along_ones = along_ones + d_normed;
             along_row = d_normed.mul_add(normed, along_row);
             at.store(d_weight, at.load(d_output).mul_add(normed, at.load(d_weight)));
@@ -89,7 +151,7 @@ vectorized! {
         let along_ones = if norm.kind == NormKind::Layer { along_ones.sum() / width } else { 0.0 };
         let along_row = along_row.sum() / width;
         each_vector!(simd, input.len(), |at| {
-            let (normed, d_normed) = ((at.load(input) - mean) * scale, at.load(d_output) * at.load(weight));
+            let (normed, d_normed) = ((at.load(input) - mean) * scale, at.load(d_output) * (at.load(weight) + norm.kind.gain_offset()));
             at.store(d_input, at.load(d_input) + (d_normed - along_ones - normed * along_row) * scale);
         });
     }

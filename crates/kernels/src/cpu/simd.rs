@@ -246,6 +246,12 @@ impl<S: Simd> Vector<S> {
     }
 
     #[inline(always)]
+    pub fn by_sign(self, if_negative: Self, otherwise: Self) -> Self {
+        let negative = self.simd.less_than_f32s(self.lanes, self.simd.splat_f32s(0.0));
+        self.with(self.simd.select_f32s(negative, if_negative.lanes, otherwise.lanes))
+    }
+
+    #[inline(always)]
     pub fn sqrt(self) -> Self {
         self.with(self.simd.sqrt_f32s(self.lanes))
     }

@@ -1,5 +1,7 @@
 use std::ops::Range;
 
+use crate::Reach;
+
 /// A chain is cut into at most this many branches, to share a long sequence between threads. Each branch
 /// copies its context, so a fixed limit keeps memory linear in the sequence's length.
 const MOST_PIECES: usize = 8;
@@ -10,6 +12,7 @@ const TREES_IN_A_WAVE: usize = 4;
 pub struct Tree {
     pub(super) branches: Vec<Branch>,
     pub(super) tokens: usize,
+    pub(super) reach: Reach,
 }
 
 /// A run of tokens, each the child of the one before. Every token is in exactly one branch.
@@ -20,13 +23,16 @@ pub(super) struct Branch {
 }
 
 impl Tree {
-    pub(super) fn new(subtree_ends: &[u32]) -> Self {
+    pub(super) fn new(subtree_ends: &[u32], reach: Reach) -> Self {
         let (mut branches, mut path) = (Vec::new(), Vec::<usize>::new());
         let mut start = 0;
         for leaf in (0..subtree_ends.len()).filter(|&token| subtree_ends[token] as usize == token + 1) {
             path.retain(|&ancestor| subtree_ends[ancestor] as usize > start);
             let length = leaf + 1 - start;
-            let piece = length.div_ceil((length / SHORTEST_PIECE).clamp(1, MOST_PIECES));
+            // A piece's path stops where it does, so it can't see later tokens.
+            let most_pieces = if reach == Reach::WholeSequence { 1 } else { MOST_PIECES };
+            assert!(reach != Reach::WholeSequence || path.is_empty(), "a whole sequence has no branches");
+            let piece = length.div_ceil((length / SHORTEST_PIECE).clamp(1, most_pieces));
             while start <= leaf {
                 let tokens = start..(start + piece).min(leaf + 1);
                 path.extend(tokens.clone());
@@ -35,7 +41,7 @@ impl Tree {
             }
         }
         assert_eq!(start, subtree_ends.len(), "the last token is a leaf");
-        Self { branches, tokens: start }
+        Self { branches, tokens: start, reach }
     }
 
     /// Runs of branches whose paths together are a few times the tree's size at most. Many short branches

@@ -36,10 +36,11 @@ fn output_shape(activation: Activation, input: &Buffer) -> Shape {
     Shape::new(input.shape.rows, input.shape.columns / if activation.gated { 2 } else { 1 })
 }
 
-/// Of x and x³ in x·σ(…).
+/// As `activation.cu` takes them.
 fn coefficients(function: Nonlinearity) -> [f32; 2] {
     match function {
         Nonlinearity::Silu => [1.0, 0.0],
+        Nonlinearity::Gelu => [0.0, 0.0],
         Nonlinearity::GeluTanh => [Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC],
     }
 }

@@ -66,7 +66,7 @@ pub(super) fn forward(cuda: &Cuda, heads: Heads, tree: &Tree, qkv: &Buffer) -> R
             qkv,
             tree.tokens,
             heads.key_value,
-            &tree.ends,
+            &tree.places,
             &tree.sights.starts,
             &tree.sights.items,
             &output.block
@@ -82,7 +82,7 @@ pub(super) fn backward(
     d_output: &Buffer,
     qkv: &Buffer,
 ) -> Result<Buffer> {
-    let Tree { tokens, ref ends, ref sights, ref shares } = *tree;
+    let Tree { tokens, ref places, ref sights, ref shares } = *tree;
     assert!(
         qkv.shape == Shape::new(tokens, heads.width())
             && d_output.shape == Shape::new(tokens, heads.query_width())
@@ -92,7 +92,7 @@ pub(super) fn backward(
     let mut d_qkv = Buffer::new(cuda, qkv.shape, cuda.precision())?;
     let (qkv, d_output) = (&qkv.operand(cuda)?.block, &d_output.operand(cuda)?.block);
 
-    let summaries = cuda.allocate(heads.query * tree.tiles() * TILE * size_of::<[f32; 2]>())?;
+    let summaries = cuda.allocate(heads.query * tree.tiles() * TILE * size_of::<[f32; 4]>())?;
     cuda.launch(
         "attention, queries' gradient",
         (family, "query_gradient"),
@@ -102,7 +102,7 @@ pub(super) fn backward(
             d_output,
             tokens,
             heads.key_value,
-            ends,
+            places,
             &sights.starts,
             &sights.items,
             &summaries,
@@ -114,7 +114,7 @@ pub(super) fn backward(
         "attention, keys' gradient",
         (family, "key_gradient_parts"),
         tiling.grid(cuda, [heads.query, shares.count], rows)?,
-        arguments![qkv, d_output, tokens, heads.key_value, ends, &shares.items, &summaries, &parts.block],
+        arguments![qkv, d_output, tokens, heads.key_value, places, &shares.items, &summaries, &parts.block],
     )?;
     cuda.launch(
         "attention, keys' sum",

@@ -5,24 +5,28 @@ use super::command::{Grid, arguments};
 use super::compile::Family;
 use super::error::Result;
 use super::{Cuda, rows};
-use crate::{DType, Norm, NormKind, Shape};
+use crate::{DType, Heads, Norm, NormKind, Shape};
 
 const MOST_THREADS: usize = 512;
 /// The rows that one block takes backward, and sums the weight's gradient over.
 const ROWS_IN_A_RUN: usize = 4;
+const HEADS_IN_A_BLOCK: usize = 4;
 
+/// With a residual the output is float32.
 pub(super) fn forward(
     cuda: &Cuda,
     norm: Norm,
-    input: &Buffer,
-    weight: &Buffer,
+    [input, weight]: [&Buffer; 2],
     bias: Option<&Buffer>,
+    residual: Option<&Buffer>,
 ) -> Result<Buffer> {
     let width = input.shape.columns;
     assert!(bias.into_iter().chain([weight]).all(|vector| vector.shape == Shape::new(1, width)));
-    let mut output = Buffer::new(cuda, input.shape, cuda.precision())?;
+    assert!(residual.is_none_or(|residual| residual.shape == input.shape));
+    let mut output = Buffer::new(cuda, input.shape, residual.map_or(cuda.precision(), |_| DType::F32))?;
+    let (centres, offset) = (norm.kind == NormKind::Layer, norm.kind.gain_offset());
     let arguments =
-        arguments![input, weight, bias, width, norm.kind == NormKind::Layer, norm.epsilon, &mut output];
+        arguments![input, weight, offset, bias, residual, width, centres, norm.epsilon, &mut output];
     let grid = Grid::block_for_each_row(input.padded(), MOST_THREADS);
     cuda.launch("norm", (Family::Norm, "norm_forward"), grid, arguments)?;
     Ok(output)
@@ -48,6 +52,7 @@ pub(super) fn backward(
             d_output,
             input,
             weight,
+            norm.kind.gain_offset(),
             rows,
             columns,
             ROWS_IN_A_RUN,
@@ -60,5 +65,48 @@ pub(super) fn backward(
         let grid = Grid::block_for_each_row(runs, MOST_THREADS);
         cuda.launch("norm, backward", (Family::Norm, "norm_backward"), grid, arguments)
     })?;
+    sums.zip(d_weight).map_or(Ok(()), |(sums, d_weight)| rows::add_row_sum(cuda, &sums, d_weight))
+}
+
+pub(super) fn heads_forward(
+    cuda: &Cuda,
+    norm: Norm,
+    heads: Heads,
+    qkv: &Buffer,
+    weight: &Buffer,
+) -> Result<Buffer> {
+    assert!(qkv.shape.columns == heads.width() && weight.shape == Shape::new(1, 2 * heads.size));
+    let (Heads { query, key_value, size }, offset) = (heads, norm.kind.gain_offset());
+    let mut output = Buffer::new(cuda, qkv.shape, cuda.precision())?;
+    let grid = Grid::new(
+        [qkv.padded().rows, (query + 2 * key_value).div_ceil(HEADS_IN_A_BLOCK)],
+        32 * HEADS_IN_A_BLOCK,
+    );
+    let arguments = arguments![qkv, weight, offset, query, key_value, size, norm.epsilon, &mut output];
+    cuda.launch("norm of heads", (Family::Norm, "norm_heads"), grid, arguments)?;
+    Ok(output)
+}
+
+pub(super) fn heads_backward(
+    cuda: &Cuda,
+    norm: Norm,
+    heads: Heads,
+    [qkv, weight]: [&Buffer; 2],
+    gradient: &mut Buffer,
+    d_weight: Option<&mut Buffer>,
+) -> Result<()> {
+    assert!(qkv.shape.columns == heads.width() && gradient.shape == qkv.shape);
+    assert_eq!(weight.shape, Shape::new(1, 2 * heads.size));
+    let (Heads { query, key_value, size }, offset, rows) = (heads, norm.kind.gain_offset(), qkv.shape.rows);
+    let mut sums =
+        d_weight.as_ref().map(|_| Buffer::new(cuda, Shape::new(rows, 2 * size), DType::F32)).transpose()?;
+    let arguments =
+        arguments![qkv, weight, offset, query, key_value, size, norm.epsilon, gradient, sums.as_mut()];
+    cuda.launch(
+        "norm of heads, backward",
+        (Family::Norm, "norm_heads_backward"),
+        Grid::new([rows, 2], 32),
+        arguments,
+    )?;
     sums.zip(d_weight).map_or(Ok(()), |(sums, d_weight)| rows::add_row_sum(cuda, &sums, d_weight))
 }

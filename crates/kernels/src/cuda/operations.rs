@@ -8,8 +8,8 @@ use super::rows::Rows;
 use super::tree::Tree;
 use super::{Cuda, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
 use crate::{
-    Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Result, Rotation, Sampled, Shape,
-    Truncation,
+    Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled,
+    Shape, Truncation,
 };
 
 impl Backend for Cuda {
@@ -46,8 +46,8 @@ impl Backend for Cuda {
         Ok(Rows::new(self, rows)?)
     }
 
-    fn tree(&self, subtree_ends: &[u32]) -> Result<Tree> {
-        Ok(Tree::new(self, subtree_ends)?)
+    fn tree(&self, subtree_ends: &[u32], reach: Reach) -> Result<Tree> {
+        Ok(Tree::new(self, subtree_ends, reach)?)
     }
 
     fn contexts(&self, slots: &[&[u32]]) -> Result<Contexts> {
@@ -102,8 +102,15 @@ impl Backend for Cuda {
         Ok(linear::weight_gradient(self, d_output, input, d_weight)?)
     }
 
-    fn norm(&self, norm: Norm, input: &Buffer, weight: &Buffer, bias: Option<&Buffer>) -> Result<Buffer> {
-        Ok(norm::forward(self, norm, input, weight, bias)?)
+    fn norm(
+        &self,
+        norm: Norm,
+        input: &Buffer,
+        weight: &Buffer,
+        bias: Option<&Buffer>,
+        residual: Option<&Buffer>,
+    ) -> Result<Buffer> {
+        Ok(norm::forward(self, norm, [input, weight], bias, residual)?)
     }
 
     fn norm_backward(
@@ -118,6 +125,22 @@ impl Backend for Cuda {
         Ok(norm::backward(self, norm, [d_output, input, weight], d_input, d_weight)?)
     }
 
+    fn norm_heads(&self, norm: Norm, heads: Heads, qkv: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        Ok(norm::heads_forward(self, norm, heads, qkv, weight)?)
+    }
+
+    fn norm_heads_backward(
+        &self,
+        norm: Norm,
+        heads: Heads,
+        qkv: &Buffer,
+        weight: &Buffer,
+        gradient: &mut Buffer,
+        d_weight: Option<&mut Buffer>,
+    ) -> Result<()> {
+        Ok(norm::heads_backward(self, norm, heads, [qkv, weight], gradient, d_weight)?)
+    }
+
     fn activate(&self, activation: Activation, input: &Buffer) -> Result<Buffer> {
         Ok(activation::forward(self, activation, input)?)
     }
@@ -126,8 +149,8 @@ impl Backend for Cuda {
         Ok(activation::backward(self, activation, d_output, input)?)
     }
 
-    fn rotary_angles(&self, positions: &Rows, frequencies: &[f32]) -> Result<Buffer> {
-        Ok(rotary::angles(self, positions, frequencies)?)
+    fn rotary_angles(&self, positions: &Rows, frequencies: &[f32], amplitude: f32) -> Result<Buffer> {
+        Ok(rotary::angles(self, positions, frequencies, amplitude)?)
     }
 
     fn rotate(&self, heads: Heads, angles: &Buffer, rotation: Rotation, qkv: &mut Buffer) -> Result<()> {

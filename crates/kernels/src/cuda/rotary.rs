@@ -8,10 +8,10 @@ use super::error::Result;
 use super::rows::Rows;
 use crate::{DType, Heads, Rotation, Shape};
 
-pub(super) fn angles(cuda: &Cuda, positions: &Rows, frequencies: &[f32]) -> Result<Buffer> {
+pub(super) fn angles(cuda: &Cuda, positions: &Rows, frequencies: &[f32], amplitude: f32) -> Result<Buffer> {
     let angles = Buffer::new(cuda, Shape::new(positions.numbers.len(), 2 * frequencies.len()), DType::F32)?;
     let list = cuda.list(frequencies)?;
-    let arguments = arguments![&positions.block, &list, frequencies.len(), &angles.block];
+    let arguments = arguments![&positions.block, &list, frequencies.len(), amplitude, &angles.block];
     cuda.launch(
         "rotary",
         (Family::Rotary, "rotary_angles"),
@@ -28,14 +28,14 @@ pub(super) fn rotate(
     rotation: Rotation,
     qkv: &mut Buffer,
 ) -> Result<()> {
-    assert!(angles.shape == Shape::new(qkv.shape.rows, heads.size) && qkv.shape.columns == heads.width());
+    assert!(angles.shape.columns <= heads.size && qkv.shape == Shape::new(angles.shape.rows, heads.width()));
     let sign = if rotation == Rotation::Forward { 1f32 } else { -1.0 };
-    let (half, rotated) = (heads.size / 2, heads.query + heads.key_value);
+    let (half, rotated) = (angles.shape.columns / 2, heads.query + heads.key_value);
     let grid = Grid::packs(Shape::new(qkv.padded().rows, rotated * half.next_multiple_of(PACK)));
     cuda.launch(
         "rotary",
         (Family::Rotary, "rotate"),
         grid,
-        arguments![angles, half, rotated, sign, heads.width(), qkv],
+        arguments![angles, half, rotated, heads.size, sign, heads.width(), qkv],
     )
 }

@@ -3,6 +3,7 @@
 use super::Cuda;
 use super::arena::Block;
 use super::error::Result;
+use crate::Reach;
 
 /// As in `attention.cu`.
 pub(super) const TILE: usize = 64;
@@ -11,8 +12,8 @@ const FEWEST_TILES_IN_A_SHARE: usize = 4;
 
 pub struct Tree {
     pub(super) tokens: usize,
-    /// Each token's subtree's end, and zeros to fill the last tile.
-    pub(super) ends: Block,
+    /// For each token, and zeros to fill the last tile.
+    pub(super) places: Block,
     /// For each tile of queries, the tiles of keys that it sees.
     pub(super) sights: Lists,
     /// For each tile of keys, the queries that see it, in runs of about equal work.
@@ -26,18 +27,44 @@ pub(super) struct Lists {
     pub count: usize,
 }
 
+/// As in `attention.cu`: a token is seen by the queries from `first` up to `end` that lie less deep than `limit`.
+#[derive(Clone, Copy)]
+struct Place {
+    first: u32,
+    end: u32,
+    depth: u32,
+    limit: u32,
+}
+
+/// A tile of keys and one of queries, of which some see some. Tiles are named by their first token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Meeting {
+    keys: u32,
+    queries: u32,
+    /// Whether all see all, so that nothing needs masking.
+    is_whole: bool,
+}
+
 impl Tree {
-    pub(super) fn new(cuda: &Cuda, subtree_ends: &[u32]) -> Result<Self> {
-        let tokens = subtree_ends.len();
-        assert!(subtree_ends.iter().zip(0..).all(|(&end, token)| token < end && end as usize <= tokens));
-        let sights = sights(subtree_ends);
-        let mean_sights = sights.iter().map(Vec::len).sum::<usize>().div_ceil(sights.len().max(1));
-        let shares = shares(subtree_ends, mean_sights.max(FEWEST_TILES_IN_A_SHARE));
-        let mut ends = subtree_ends.to_vec();
-        ends.resize(tokens.next_multiple_of(TILE), 0);
+    pub(super) fn new(cuda: &Cuda, subtree_ends: &[u32], reach: Reach) -> Result<Self> {
+        let (tokens, places) = (subtree_ends.len(), places(subtree_ends, reach));
+        let (tiles, meetings) = (tokens.div_ceil(TILE), meetings(&places));
+        let (mut sights, mut shares) = (vec![Vec::new(); tiles], vec![Vec::new(); tiles]);
+        for &Meeting { keys, queries, is_whole } in &meetings {
+            sights[queries as usize / TILE].push([keys, is_whole.into()]);
+        }
+        let longest = meetings.len().div_ceil(tiles.max(1)).max(FEWEST_TILES_IN_A_SHARE);
+        let runs = meetings.chunk_by(|a, b| a.keys == b.keys && a.queries + TILE as u32 == b.queries);
+        for share in runs.flat_map(|run| run.chunks(longest)) {
+            let Meeting { keys, queries, .. } = share[0];
+            shares[keys as usize / TILE].push([keys, queries, queries + (share.len() * TILE) as u32]);
+        }
+        let mut places: Vec<[u32; 4]> =
+            places.iter().map(|at| [at.first, at.end, at.depth, at.limit]).collect();
+        places.resize(tiles * TILE, [0; 4]);
         Ok(Self {
             tokens,
-            ends: cuda.list(&ends)?,
+            places: cuda.list(&places)?,
             sights: Lists::new(cuda, &sights)?,
             shares: Lists::new(cuda, &shares)?,
         })
@@ -64,36 +91,50 @@ pub(super) fn starts_of(first: usize, lengths: impl Iterator<Item = usize>) -> V
     [first].into_iter().chain(ends).map(|start| start as u32).collect()
 }
 
-/// For each tile of keys: its first token, where the queries that see all of it end, and where those that see
-/// any of it do. Each key is seen by one run of queries that starts with itself, so these leave no gaps.
-fn reaches(subtree_ends: &[u32]) -> impl Iterator<Item = [usize; 3]> {
-    subtree_ends.chunks(TILE).enumerate().map(|(tile, ends)| {
-        let (nearest, farthest) =
-            ends.iter().fold((u32::MAX, 0), |(low, high), &end| (low.min(end), high.max(end)));
-        [tile * TILE, nearest as usize, farthest as usize]
-    })
+fn places(subtree_ends: &[u32], reach: Reach) -> Vec<Place> {
+    let mut path: Vec<u32> = Vec::new();
+    let place = |(token, &end): (u32, &u32)| {
+        assert!(token < end && end as usize <= subtree_ends.len());
+        while path.pop_if(|ancestor| subtree_ends[*ancestor as usize] <= token).is_some() {}
+        let depth = path.len() as u32;
+        path.push(token);
+        let (first, limit) = match reach {
+            Reach::Ancestors => (token, u32::MAX),
+            Reach::Window(tokens) => (token, depth.saturating_add(tokens.try_into().unwrap_or(u32::MAX))),
+            Reach::WholeSequence => (path[0], u32::MAX),
+        };
+        Place { first, end, depth, limit }
+    };
+    (0..).zip(subtree_ends).map(place).collect()
 }
 
-/// As `Sight` in `attention.cu`.
-fn sights(subtree_ends: &[u32]) -> Vec<Vec<[u32; 2]>> {
-    let mut sights = vec![Vec::new(); subtree_ends.len().div_ceil(TILE)];
-    for [first_key, all_until, any_until] in reaches(subtree_ends) {
-        for first_query in (first_key..any_until).step_by(TILE) {
-            let is_whole = first_query > first_key && first_query + TILE <= all_until;
-            sights[first_query / TILE].push([first_key as u32, is_whole.into()]);
+/// In the order of their keys, and then of their queries.
+fn meetings(places: &[Place]) -> Vec<Meeting> {
+    let bounds = |tile: &[Place], pick: fn(u32, u32) -> u32| {
+        tile.iter().fold(tile[0], |a, b| Place {
+            first: pick(a.first, b.first),
+            end: pick(a.end, b.end),
+            depth: pick(a.depth, b.depth),
+            limit: pick(a.limit, b.limit),
+        })
+    };
+    let tiles: Vec<[Place; 2]> =
+        places.chunks(TILE).map(|tile| [bounds(tile, u32::min), bounds(tile, u32::max)]).collect();
+    let (mut meetings, side) = (Vec::new(), TILE as u32);
+    for (keys, [least, most]) in (0..).step_by(TILE).zip(&tiles) {
+        for queries in (least.first / side * side..most.end).step_by(TILE) {
+            let [shallowest, deepest] = tiles[queries as usize / TILE].map(|bound| bound.depth);
+            let all_in_reach = most.first <= queries && queries + side <= least.end && deepest < least.limit;
+            if shallowest < most.limit {
+                meetings.push(Meeting {
+                    keys,
+                    queries,
+                    is_whole: all_in_reach && (keys + side) as usize <= places.len(),
+                });
+            }
         }
     }
-    sights
-}
-
-/// As `Share` in `attention.cu`.
-fn shares(subtree_ends: &[u32], tiles_in_a_share: usize) -> Vec<Vec<[u32; 3]>> {
-    let length = tiles_in_a_share * TILE;
-    let of_tile = |[first_key, _, end]: [usize; 3]| {
-        let share = |first: usize| [first_key, first, end.min(first + length)].map(|token| token as u32);
-        (first_key..end).step_by(length).map(share).collect()
-    };
-    reaches(subtree_ends).map(of_tile).collect()
+    meetings
 }
 
 #[cfg(test)]
@@ -101,12 +142,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tiles_that_the_tree_masks_are_left_out() {
+    fn tiles_that_are_masked_are_left_out() {
+        let met = |ends: &[u32], reach| -> Vec<(u32, u32, bool)> {
+            meetings(&places(ends, reach))
+                .iter()
+                .map(|at| (at.keys / 64, at.queries / 64, at.is_whole))
+                .collect()
+        };
         // A prompt of one tile, with responses of two tiles and of one.
-        let ends = [[256; 64], [192; 64], [192; 64], [256; 64]].concat();
-        let expected =
-            [vec![[0, 0]], vec![[0, 1], [64, 0]], vec![[0, 1], [64, 1], [128, 0]], vec![[0, 1], [192, 0]]];
-        assert_eq!(sights(&ends), expected);
-        assert_eq!(shares(&ends, 3)[..2], [vec![[0, 0, 192], [0, 192, 256]], vec![[64, 64, 192]]]);
+        let tree = [[256; 64], [192; 64], [192; 64], [256; 64]].concat();
+        let (yes, no) = (true, false);
+        assert_eq!(
+            met(&tree, Reach::Ancestors),
+            [
+                (0, 0, no),
+                (0, 1, yes),
+                (0, 2, yes),
+                (0, 3, yes),
+                (1, 1, no),
+                (1, 2, yes),
+                (2, 2, no),
+                (3, 3, no)
+            ]
+        );
+        assert_eq!(met(&tree, Reach::Window(9))[..4], [(0, 0, no), (0, 1, no), (0, 3, no), (1, 1, no)]);
+        assert_eq!(met(&[100; 100], Reach::WholeSequence), [(0, 0, yes), (0, 1, no), (1, 0, no), (1, 1, no)]);
     }
 }

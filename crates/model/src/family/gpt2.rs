@@ -1,10 +1,10 @@
-use pistar_kernels::{Activation, Heads, Norm, NormKind};
+use pistar_kernels::{Activation, Norm, NormKind, Reach};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Family, Names, nonlinearity, only};
+use super::{Family, Names, Storage, equal_heads, llama, nonlinearity, only};
 use crate::Architecture;
-use crate::architecture::Positions;
+use crate::architecture::{Attention, Biases, Embedding, Wiring};
 use crate::error::ConfigProblem;
 
 pub(super) const NAMES: Names = Names {
@@ -22,8 +22,9 @@ pub(super) const NAMES: Names = Names {
     feed_forward_norm: "ln_2",
     up: &["mlp.c_fc"],
     down: "mlp.c_proj",
-    transposed: true,
+    storage: Storage::Transposed,
     usual_lora_targets: &["c_attn"],
+    ..llama::NAMES
 };
 
 /// Older versions of transformers leave out what has its default value.
@@ -45,12 +46,7 @@ pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigP
     only(&json, "scale_attn_by_inverse_layer_idx", &[false.into()])?;
     only(&json, "add_cross_attention", &[false.into()])?;
     let options = Options::deserialize(&json)?;
-    let (hidden, heads) = (options.n_embd.unwrap_or(768), options.n_head.unwrap_or(12));
-    if heads == 0 || !hidden.is_multiple_of(heads) {
-        return Err(ConfigProblem::Impossible(format!(
-            "a width of {hidden} can't be split into {heads} heads"
-        )));
-    }
+    let hidden = options.n_embd.unwrap_or(768);
     let function =
         nonlinearity("activation_function", options.activation_function.as_deref().unwrap_or("gelu_new"))?;
     Ok(Architecture {
@@ -59,13 +55,15 @@ pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigP
         context: options.n_positions.unwrap_or(1024),
         hidden,
         layers: options.n_layer.unwrap_or(12),
-        heads: Heads { query: heads, key_value: heads, size: hidden / heads },
+        heads: equal_heads(hidden, options.n_head.unwrap_or(12))?,
         inner: options.n_inner.unwrap_or(hidden.saturating_mul(4)),
         norm: Norm { kind: NormKind::Layer, epsilon: options.layer_norm_epsilon.unwrap_or(1e-5) },
         activation: Activation { function, gated: false },
-        positions: Positions::Learned,
-        attention_bias: true,
-        feed_forward_bias: true,
+        embedding: Embedding { first_position: Some(0), ..Embedding::TOKENS_ONLY },
+        attention: Attention { reach: Reach::Ancestors, rotary: None },
+        window: None,
+        wiring: Wiring::InTurn,
+        biases: Biases::ALL,
         tied: options.tie_word_embeddings.unwrap_or(true),
         json,
     })

@@ -1,16 +1,20 @@
-use pistar_kernels::{Activation, Heads, Norm, NormKind};
-use serde::Deserialize;
-use serde_json::{Map, Value};
+//! Llama, and the families that differ from it only in biases, windows and norms of heads.
 
-use super::{Family, Names, nonlinearity, only};
+use pistar_kernels::{Activation, Heads, Norm, NormKind, Reach};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Family, Names, nonlinearity, only, with_defaults};
 use crate::Architecture;
-use crate::architecture::Positions;
+use crate::architecture::{Attention, Biases, Embedding, Window, Wiring};
 use crate::error::ConfigProblem;
+use crate::rotary::{Defaults, Rotary};
 
 pub(super) const NAMES: Names = Names {
     model_type: "llama",
     language_model: "LlamaForCausalLM",
     classifier: "LlamaForSequenceClassification",
+    language_head: "lm_head",
     backbone: "model.",
     token_embedding: "embed_tokens",
     position_embedding: "embed_positions",
@@ -18,63 +22,150 @@ pub(super) const NAMES: Names = Names {
     layers: "layers",
     attention_norm: "input_layernorm",
     qkv: &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    head_norms: None,
     attention_output: "self_attn.o_proj",
     feed_forward_norm: "post_attention_layernorm",
     up: &["mlp.gate_proj", "mlp.up_proj"],
     down: "mlp.down_proj",
-    transposed: false,
+    output_norms: None,
+    storage: super::Storage::Plain,
     usual_lora_targets: &["q_proj", "v_proj"],
+    encoder: None,
+};
+
+pub(super) const MISTRAL: Names = Names {
+    model_type: "mistral",
+    language_model: "MistralForCausalLM",
+    classifier: "MistralForSequenceClassification",
+    ..NAMES
+};
+
+pub(super) const QWEN2: Names = Names {
+    model_type: "qwen2",
+    language_model: "Qwen2ForCausalLM",
+    classifier: "Qwen2ForSequenceClassification",
+    ..NAMES
+};
+
+pub(super) const QWEN3: Names = Names {
+    model_type: "qwen3",
+    language_model: "Qwen3ForCausalLM",
+    classifier: "Qwen3ForSequenceClassification",
+    head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]),
+    ..NAMES
 };
 
 #[derive(Deserialize)]
-struct Options {
+pub(super) struct Options {
     vocab_size: usize,
     hidden_size: usize,
     intermediate_size: usize,
-    num_hidden_layers: usize,
+    pub num_hidden_layers: usize,
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
-    max_position_embeddings: Option<usize>,
+    max_position_embeddings: usize,
     hidden_act: Option<String>,
     rms_norm_eps: Option<f32>,
     attention_bias: Option<bool>,
     mlp_bias: Option<bool>,
     tie_word_embeddings: Option<bool>,
-    /// transformers 4 writes these two.
     rope_theta: Option<f32>,
-    rope_scaling: Option<Map<String, Value>>,
-    /// transformers 5 writes this one.
-    rope_parameters: Option<Map<String, Value>>,
+    pub sliding_window: Option<usize>,
+    use_sliding_window: Option<bool>,
+    max_window_layers: Option<usize>,
+    pub layer_types: Option<Vec<String>>,
 }
 
-pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigProblem> {
-    only(&json, "partial_rotary_factor", &[1.into(), 1.0.into()])?;
-    let options = Options::deserialize(&json)?;
-    let mut theta = options.rope_theta.unwrap_or(10_000.0);
-    for rope in [&options.rope_parameters, &options.rope_scaling].into_iter().flatten() {
-        only(rope, "rope_type", &["default".into()])?;
-        only(rope, "type", &["default".into()])?;
-        only(rope, "partial_rotary_factor", &[1.into(), 1.0.into()])?;
-        theta = rope.get("rope_theta").and_then(Value::as_f64).map_or(theta, |theta| theta as f32);
-    }
-    let query = options.num_attention_heads;
-    let size = options.head_dim.unwrap_or(options.hidden_size / query.max(1));
+pub(super) fn describe(family: Family, json: Map<String, Value>) -> Result<Architecture, ConfigProblem> {
+    let defaults = match family {
+        Family::Mistral => {
+            json!({"max_position_embeddings": 131_072, "num_key_value_heads": 8, "sliding_window": 4096})
+        }
+        Family::Qwen2 => json!({"max_position_embeddings": 32_768, "sliding_window": 4096}),
+        Family::Qwen3 => json!({"max_position_embeddings": 32_768, "sliding_window": 4096, "head_dim": 128}),
+        _ => json!({"max_position_embeddings": 2048}),
+    };
+    let options = Options::deserialize(with_defaults(&json, defaults))?;
+    let rotary = options.rotary(&json, &Rotary::parameters_in(&json), 10_000.0)?;
+    let local = |tokens| Attention { reach: Reach::Window(tokens), rotary: Some(rotary) };
+    let layers = options.num_hidden_layers;
+    let window = match (family, options.sliding_window) {
+        (Family::Mistral, Some(tokens)) => {
+            // transformers makes another class of a Mistral that has these.
+            only(&json, "layer_types", &[])?;
+            Some(Window::new(local(tokens), layers, None, |_| true)?)
+        }
+        (Family::Qwen2 | Family::Qwen3, Some(tokens)) if options.use_sliding_window == Some(true) => {
+            let first = options.max_window_layers.unwrap_or(28);
+            Some(Window::new(local(tokens), layers, options.layer_types.as_deref(), |layer| layer >= first)?)
+        }
+        _ => None,
+    };
     let function = nonlinearity("hidden_act", options.hidden_act.as_deref().unwrap_or("silu"))?;
-    Ok(Architecture {
-        family: Family::Llama,
-        vocabulary: options.vocab_size,
-        context: options.max_position_embeddings.unwrap_or(2048),
-        hidden: options.hidden_size,
-        layers: options.num_hidden_layers,
-        heads: Heads { query, key_value: options.num_key_value_heads.unwrap_or(query), size },
-        inner: options.intermediate_size,
-        norm: Norm { kind: NormKind::Rms, epsilon: options.rms_norm_eps.unwrap_or(1e-6) },
-        activation: Activation { function, gated: true },
-        positions: Positions::Rotary { theta },
-        attention_bias: options.attention_bias.unwrap_or(false),
-        feed_forward_bias: options.mlp_bias.unwrap_or(false),
-        tied: options.tie_word_embeddings.unwrap_or(false),
-        json,
-    })
+    Ok(options.architecture(family, Activation { function, gated: true }, rotary, window, json))
+}
+
+impl Options {
+    pub fn head_size(&self) -> usize {
+        self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads.max(1))
+    }
+
+    pub fn rotary(
+        &self,
+        json: &Map<String, Value>,
+        parameters: &Map<String, Value>,
+        theta: f32,
+    ) -> Result<Rotary, ConfigProblem> {
+        for options in [json, parameters] {
+            only(options, "partial_rotary_factor", &[1.into(), 1.0.into()])?;
+        }
+        only(json, "original_max_position_embeddings", &[])?;
+        let (theta, context) = (self.rope_theta.unwrap_or(theta), self.max_position_embeddings);
+        Rotary::read(parameters, Defaults { theta, share: 1.0, head_size: self.head_size(), context })
+    }
+
+    pub fn architecture(
+        &self,
+        family: Family,
+        activation: Activation,
+        rotary: Rotary,
+        window: Option<Window>,
+        json: Map<String, Value>,
+    ) -> Architecture {
+        // Each family's class reads only some of these options.
+        let (in_attention, feed_forward) = (self.attention_bias == Some(true), self.mlp_bias == Some(true));
+        let biases = match family {
+            Family::Mistral => Biases::NONE,
+            Family::Qwen2 => Biases { qkv: true, ..Biases::NONE },
+            _ => Biases {
+                qkv: in_attention,
+                attention_output: in_attention,
+                feed_forward: feed_forward && family == Family::Llama,
+            },
+        };
+        let query = self.num_attention_heads;
+        Architecture {
+            family,
+            vocabulary: self.vocab_size,
+            context: self.max_position_embeddings,
+            hidden: self.hidden_size,
+            layers: self.num_hidden_layers,
+            heads: Heads {
+                query,
+                key_value: self.num_key_value_heads.unwrap_or(query),
+                size: self.head_size(),
+            },
+            inner: self.intermediate_size,
+            norm: Norm { kind: NormKind::Rms, epsilon: self.rms_norm_eps.unwrap_or(1e-6) },
+            activation,
+            embedding: Embedding::TOKENS_ONLY,
+            attention: Attention { reach: Reach::Ancestors, rotary: Some(rotary) },
+            window,
+            wiring: Wiring::InTurn,
+            biases,
+            tied: self.tie_word_embeddings.unwrap_or(false),
+            json,
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use pistar_kernels::{Cpu, DType};
 use pistar_methods::{LanguageModel, Policy, Scorer, Sequence};
-use pistar_model::{Checkpoint, HeadKind, Limits, Loader, RewardStatistics, Role, ScoreHead};
+use pistar_model::{Checkpoint, Head, Limits, Loader, RewardStatistics, Role, ScoreHead};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -54,7 +54,7 @@ fn a_reward_model_keeps_its_head_and_statistics() {
     let config = &checkpoint.config;
     assert_eq!(
         (config.head, config.reward_statistics, config.pad_token),
-        (HeadKind::Classifier { labels: 1 }, Some(statistics), Some(9))
+        (Head::Classifier { labels: 1 }, Some(statistics), Some(9))
     );
     let loaded =
         Loader::new(cpu.clone(), limits).scalar_model(&checkpoint, Role::Frozen, ScoreHead::Stored).unwrap();
@@ -75,8 +75,18 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
         ("gpt2", "n_layer", json!(3), "`transformer.h.2.ln_1.weight` is missing"),
         ("gpt2", "n_layer", json!(1), "more layers"),
         ("gpt2", "vocab_size", json!(54), "has the shape [53, 24], not [54, 24]"),
-        ("llama", "rope_parameters", json!({"rope_type": "yarn", "factor": 4}), "`rope_type` is \"yarn\""),
-        ("llama-tied", "rope_scaling", json!({"type": "linear", "factor": 2}), "`type` is \"linear\""),
+        ("llama", "rope_parameters", json!({"rope_type": "longrope"}), "`rope_type` is \"longrope\""),
+        ("llama-tied", "rope_scaling", json!({"type": "dynamic", "factor": 2}), "is \"dynamic\""),
+        ("llama-tied", "rope_scaling", json!({"type": "linear", "factor": 0}), "must be above 0"),
+        ("llama3-rope", "rope_scaling", json!({"rope_type": "llama3", "factor": 8}), "no `low_freq_factor`"),
+        ("qwen2", "partial_rotary_factor", json!(0.5), "`partial_rotary_factor`"),
+        ("qwen2", "layer_types", json!(["full_attention", "linear_attention"]), "\"linear_attention\""),
+        ("mistral", "sliding_window", json!(0), "`sliding_window` is 0"),
+        ("mistral", "layer_types", json!(["full_attention", "sliding_attention"]), "`layer_types`"),
+        ("gpt-neox", "rotary_pct", json!(0.4), "3 of a head's 8 dimensions"),
+        ("gemma3", "final_logit_softcapping", json!(30.0), "`final_logit_softcapping`"),
+        ("gemma3", "use_bidirectional_attention", json!(true), "`use_bidirectional_attention`"),
+        ("gemma3", "num_hidden_layers", json!(u64::MAX), "layers"),
         ("llama", "quantization_config", json!({"bits": 4}), "`quantization_config`"),
         ("llama", "num_key_value_heads", json!(3), "can't share 3"),
         ("llama", "hidden_size", json!(u64::MAX), "a size is 0 or above"),

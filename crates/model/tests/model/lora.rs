@@ -22,7 +22,7 @@ fn adapting(targets: LoraTargets) -> Loader<Cpu> {
 
 #[test]
 fn pefts_adapters_give_its_log_probabilities_and_gradients() {
-    for name in ["gpt2", "llama-tied"] {
+    for name in ["gpt2", "llama-tied", "gpt-neox"] {
         let checkpoint = open(&fixture(&format!("lora/{name}"))).unwrap();
         let expected = crate::support::json(&format!("lora/{name}/expected/outputs.json"));
         let (sequences, with_lora) = (sequences(&expected), adapting(LoraTargets::Usual));

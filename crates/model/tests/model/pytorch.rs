@@ -1,19 +1,53 @@
-//! The transformer against PyTorch, on each instruction set that this machine has.
+//! The transformer against PyTorch, on each instruction set that this machine has, and on a GPU.
 
-use pistar_kernels::Cpu;
+use pistar_kernels::cuda::{Cuda, Device};
+use pistar_kernels::{Backend, Cpu, DType};
 use pistar_methods::sft::Sft;
-use pistar_methods::{LanguageModel, Learner, Plan, Policy, Schedule};
-use pistar_model::{Limits, Role};
+use pistar_methods::{
+    LanguageModel, Learner, Plan, Policy, Purpose, RandomKey, SampleRequest, Sampling, Schedule, Sequence,
+};
+use pistar_model::{Checkpoint, Limits, Loader, Role};
 
 use crate::support::*;
 
 #[test]
 fn log_probabilities_match() {
-    for (cpu, name) in every_cpu().flat_map(|cpu| LANGUAGE_MODELS.map(|name| (cpu.clone(), name))) {
+    every_cpu().for_each(|cpu| check_log_probabilities(&cpu));
+}
+
+#[test]
+fn every_gradient_matches() {
+    every_cpu().for_each(|cpu| check_gradients(&cpu));
+}
+
+#[test]
+fn classifiers_match() {
+    every_cpu().for_each(|cpu| check_classifiers(&cpu));
+}
+
+#[test]
+#[ignore = "needs a GPU or the shim"]
+fn every_family_matches_on_device() {
+    let gpu = Cuda::new(&Device::all().unwrap()[0], DType::F32).unwrap();
+    check_log_probabilities(&gpu);
+    check_gradients(&gpu);
+    check_classifiers(&gpu);
+    for name in LANGUAGE_MODELS {
+        let model = causal(&gpu, name, Role::Frozen, Limits::default());
+        let request = SampleRequest { prompt: &[5, 6, 7], key: RandomKey::new(0, Purpose::Sampling) };
+        let response =
+            model.sample(&[request], Sampling { temperature: 1.0, max_tokens: 9 }).unwrap().remove(0);
+        let sequence = Sequence::from_response(request.prompt, &response.tokens);
+        assert_close(name, &response.log_probs, &model.log_probs(&[&sequence], 1.0).unwrap()[0], 1e-4);
+    }
+}
+
+fn check_log_probabilities<B: Backend>(backend: &B) {
+    for name in LANGUAGE_MODELS {
         let expected = json(&format!("{name}/expected/sft.json"));
         let sequences = sequences(&expected);
         for role in [Role::Trained, Role::Frozen] {
-            let model = causal(&cpu, name, role, Limits::default());
+            let model = causal(backend, name, role, Limits::default());
             for (temperature, field) in [(1.0, "log_probs"), (0.7, "log_probs_at_0.7")] {
                 let log_probs = model.log_probs(&all(&sequences), temperature).unwrap();
                 for (got, row) in log_probs.iter().zip(items(&expected["sequences"])) {
@@ -24,13 +58,12 @@ fn log_probabilities_match() {
     }
 }
 
-#[test]
-fn every_gradient_matches() {
-    for (cpu, name) in every_cpu().flat_map(|cpu| LANGUAGE_MODELS.map(|name| (cpu.clone(), name))) {
+fn check_gradients<B: Backend>(backend: &B) {
+    for name in LANGUAGE_MODELS {
         let expected = json(&format!("{name}/expected/sft.json"));
         let sequences = sequences(&expected);
         let tokens: usize = sequences.iter().map(|sequence| sequence.trained_count()).sum();
-        let mut model = causal(&cpu, name, Role::Trained, Limits::default());
+        let mut model = causal(backend, name, Role::Trained, Limits::default());
         let mut derivative = |at: pistar_methods::Place, score: pistar_methods::TokenScore| {
             let entropy = number(&expected["sequences"][at.sequence]["entropies"][at.token]);
             assert_close("entropy", &[score.entropy], &[entropy], 2e-5);
@@ -41,6 +74,20 @@ fn every_gradient_matches() {
         let gradients = tensors(&format!("{name}/expected/gradients.safetensors"));
         assert_tensors_close(&model.gradients().unwrap(), &gradients, 3e-6);
         assert_close("norm", &[model.gradient_norm().unwrap()], &[number(&expected["grad_norm"])], 1e-5);
+    }
+}
+
+/// All texts at once and one at a time, so that none can have seen another.
+fn check_classifiers<B: Backend>(backend: &B) {
+    for (name, token_budget) in CLASSIFIERS.into_iter().flat_map(|name| [(name, 1), (name, 100)]) {
+        let expected = json(&format!("{name}/expected/logits.json"));
+        let texts: Vec<_> = items(&expected["texts"]).iter().map(|text| tokens(&text["tokens"])).collect();
+        let checkpoint = Checkpoint::open(&fixture(name)).unwrap();
+        let classifier = Loader::new(backend.clone(), budget(token_budget)).classifier(&checkpoint).unwrap();
+        let logits = classifier.logits(&Vec::from_iter(texts.iter().map(Vec::as_slice))).unwrap();
+        for (got, text) in logits.iter().zip(items(&expected["texts"])) {
+            assert_close(name, got, &numbers(&text["logits"]), 2e-5);
+        }
     }
 }
 
@@ -60,7 +107,7 @@ fn gradient_checkpointing_changes_no_byte() {
 
 #[test]
 fn three_adamw_steps_match() {
-    for name in LANGUAGE_MODELS {
+    for name in ["gpt2", "llama", "llama-tied"] {
         let expected = json(&format!("{name}/expected/sft.json"));
         let (sequences, adamw) = (sequences(&expected), &expected["adamw"]);
         let mut model = causal(&Cpu::new(), name, Role::Trained, Limits::default());

@@ -1,12 +1,26 @@
 use std::path::{Path, PathBuf};
 
-use pistar_kernels::{Cpu, Instructions};
+use pistar_kernels::{Backend, Cpu, Instructions};
 use pistar_methods::{Length, Method, Plan, Report, RunState, Schedule, Sequence, Solo, Token, train};
 use pistar_model::{CausalModel, Checkpoint, Limits, Loader, NamedTensors, Role, ScalarModel, ScoreHead};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
-pub const LANGUAGE_MODELS: [&str; 3] = ["gpt2", "llama", "llama-tied"];
+pub const LANGUAGE_MODELS: [&str; 11] = [
+    "gpt2",
+    "llama",
+    "llama-tied",
+    "llama3-rope",
+    "llama-yarn",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "gpt-neox",
+    "gpt-neox-in-turn",
+    "gemma3",
+];
+pub const CLASSIFIERS: [&str; 6] =
+    ["bert", "roberta", "distilbert", "gemma3-labels", "gpt-neox-reward", "qwen3-reward"];
 
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
@@ -60,9 +74,9 @@ pub fn budget(token_budget: usize) -> Limits {
     Limits { token_budget, ..Limits::default() }
 }
 
-pub fn causal(cpu: &Cpu, name: &str, role: Role, limits: Limits) -> CausalModel<Cpu> {
+pub fn causal<B: Backend>(backend: &B, name: &str, role: Role, limits: Limits) -> CausalModel<B> {
     let checkpoint = Checkpoint::open(&fixture(name)).unwrap();
-    Loader::new(cpu.clone(), limits)
+    Loader::new(backend.clone(), limits)
         .language_model(&checkpoint, role, checkpoint.config.end_tokens.clone())
         .unwrap()
 }

@@ -1,22 +1,22 @@
 //! `pistar generate`
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use pistar_data::{Content, Encoder, Message, Row, Source, read_rows};
+use pistar_data::{Content, Message, Row, Source};
 use pistar_kernels::Backend;
 use pistar_methods::SampleRequest;
 use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
 use serde_json::json;
 
-use super::{Decoding, length_limit};
-use crate::input::{Model, Scope, longest};
+use super::{Decoding, length_limit, note_losses};
+use crate::input::{Model, Reading, Rows, Scope, Use, Variant, longest};
 use crate::machine::{Engine, Machine, Task};
-use crate::terminal::{Progress, note, print_line};
+use crate::terminal::{Progress, print_line};
 
 /// Samples are printed after this many batches' worth. Fewer would leave the batch half empty more often.
 const BATCHES_AT_A_TIME: usize = 16;
@@ -26,8 +26,8 @@ pub struct Generate {
     /// A folder or a Hugging Face hub name
     #[arg(long, visible_alias = "model-name-or-path")]
     model: String,
-    /// The prompts: JSON Lines, or a .txt file
-    #[arg(long, visible_alias = "dataset-name", value_name = "FILE")]
+    /// The prompts: a file, a folder, a pattern or a hub data set
+    #[arg(long, visible_alias = "dataset-name", value_name = "DATA")]
     data: Option<PathBuf>,
     /// One prompt, in place of --data; for a model with a chat template, the user's turn
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -45,14 +45,20 @@ pub struct Generate {
     #[command(flatten)]
     decoding: Decoding,
     #[command(flatten)]
+    variant: Variant,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
     pub machine: Machine,
 }
 
 impl Generate {
-    fn inputs(&self) -> Result<(Vec<Row>, Model)> {
-        let open = || Model::open(&self.model, &Scope::default())?.for_language();
+    fn inputs(&self) -> Result<(Rows, Model)> {
+        let open = || self.variant.open(&self.model, &Scope::default())?.for_language();
         match (&self.data, &self.prompt) {
-            (Some(path), None) => Ok((read_rows(path)?, open()?)),
+            (Some(path), None) => {
+                Ok((self.reading.find(Path::new(""), path, Use::Training)?.read()?, open()?))
+            }
             (None, Some(text)) => {
                 let model = open()?;
                 let prompt = if model.tokenizer.has_chat_template() {
@@ -60,7 +66,7 @@ impl Generate {
                 } else {
                     Content::Text(text.clone())
                 };
-                Ok((vec![Row::from_prompt(prompt, Source::new("--prompt", 1))], model))
+                Ok((Rows::of_one(Row::from_prompt(prompt, Source::new("--prompt", 1))), model))
             }
             _ => {
                 bail!("generate needs one source of prompts\nhint: give either --data FILE or --prompt TEXT")
@@ -74,13 +80,11 @@ impl Task for Generate {
 
     fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
         let generation = self.decoding.generation()?;
-        let (rows, model) = self.inputs()?;
-        let prompts =
-            Encoder::new(&model.tokenizer, length_limit(self.max_length, &model)).prompts(&rows, 1)?;
-        if !prompts.report.dropped.is_empty() {
-            note("data", &prompts.report);
-        }
-        let prompts = prompts.items;
+        let (mut rows, model) = self.inputs()?;
+        let limit = length_limit(self.max_length, &model);
+        let prompts = rows.encode(&model.tokenizer, limit, |encoder, rows| encoder.prompts(rows, 1))?;
+        note_losses(&prompts.report);
+        let (prompts, rows) = (prompts.items, rows.rows);
         prompts.iter().try_for_each(|prompt| model.check_tokens(&prompt.tokens, &rows[prompt.id]))?;
 
         let each = self.num_generations.get() as usize;

@@ -8,6 +8,7 @@ use std::num::NonZero;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use pistar_data::Report;
 use pistar_methods::{Purpose, RandomKey, Sampling};
 use pistar_model::Generation;
 
@@ -15,6 +16,7 @@ pub use self::chat::Chat;
 pub use self::generate::Generate;
 pub use self::score::Score;
 use crate::input::Model;
+use crate::terminal::note;
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
@@ -59,4 +61,12 @@ impl Decoding {
 /// `--max-length`, within the model's context.
 fn length_limit(max_length: Option<NonZero<usize>>, model: &Model) -> usize {
     max_length.map_or(usize::MAX, NonZero::get).min(model.context())
+}
+
+/// Says nothing where every row was kept as it is.
+fn note_losses(report: &Report) {
+    if report.kept < report.rows {
+        note("data", report);
+    }
+    report.warnings().iter().for_each(|warning| note("warning", warning));
 }

@@ -1,40 +1,43 @@
 //! `pistar score`
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use pistar_data::{Encoder, Row, Tokenizer, read_rows};
+use pistar_data::{Encoder, Row, Tokenizer};
 use pistar_kernels::Backend;
 use pistar_methods::{LanguageModel, Sequence};
 use pistar_model::Role;
-use pistar_model::memory::Output;
-use rayon::prelude::*;
+use pistar_model::memory::{Footprint, Output};
 use serde_json::{Value, json};
 
-use super::length_limit;
-use crate::input::{Model, Scope};
+use super::{length_limit, note_losses};
+use crate::input::{Model, Reading, Rows, Scope, Use, Variant};
 use crate::machine::{Engine, Machine, Task};
-use crate::reward::{Judge, Source};
+use crate::reward::{self, Attempt, PolicyView, Rewards};
 use crate::terminal::{Progress, note, print_line};
 
 const ROWS_AT_A_TIME: usize = 64;
 
 #[derive(Args)]
+#[command(mut_arg("reward", |flag| flag.required(false)))]
 pub struct Score {
-    /// Give this language model's log-probabilities: a folder or a Hugging Face hub name
+    /// Give this language model's log-probabilities; with --reward, the policy whose tokens `length` counts
     #[arg(long, visible_alias = "model-name-or-path")]
     model: Option<String>,
-    /// Give this reward's raw values: a reward model, or with --model also `length` or `regex:PATTERN`
-    #[arg(long)]
-    reward: Vec<String>,
-    /// Demonstrations, or for --reward also pairs: JSON Lines, or a .txt file
-    #[arg(long, visible_alias = "dataset-name", value_name = "FILE")]
+    /// Demonstrations, or for --reward also pairs: a file, a folder, a pattern or a hub data set
+    #[arg(long, visible_alias = "dataset-name", value_name = "DATA")]
     data: PathBuf,
     /// A longer row has no log-probabilities, and a reward model reads its end [default: the context]
     #[arg(long, value_name = "N")]
     max_length: Option<NonZero<usize>>,
+    #[command(flatten)]
+    rewards: reward::Flags,
+    #[command(flatten)]
+    variant: Variant,
+    #[command(flatten)]
+    reading: Reading,
     #[command(flatten)]
     pub machine: Machine,
 }
@@ -43,40 +46,37 @@ impl Task for Score {
     type Output = ();
 
     fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
-        let (rows, scope) = (read_rows(&self.data)?, Scope::default());
-        let source = (!self.reward.is_empty()).then(|| Source::open(&self.reward, &scope)).transpose()?;
-        match (&self.model, source) {
-            (Some(name), None) => {
-                self.log_probs(&rows, &Model::open(name, &scope)?.for_language()?, &mut engine)
+        let (rows, scope) =
+            (self.reading.find(Path::new(""), &self.data, Use::Training)?.read()?, Scope::default());
+        let rewards = self.rewards.open(&scope)?;
+        let policy = self.model.as_ref().map(|name| self.variant.open(name, &scope)).transpose()?;
+        let only_models = rewards.models().count() == rewards.0.len();
+        match policy {
+            Some(policy) if rewards.0.is_empty() => {
+                self.log_probs(rows, &policy.for_language()?, &mut engine)
             }
-            (None, Some(Source::Model(model))) => self.model_rewards(&rows, &model, &mut engine),
-            (Some(name), Some(Source::Length)) => {
-                rule_rewards(&rows, &Model::open(name, &scope)?, |_, side| side.trained_count() as f64)
-            }
-            (Some(name), Some(Source::Regex(pattern))) => {
-                let matches =
-                    |tokenizer: &Tokenizer, side: &Sequence| pattern.is_match(&response(tokenizer, side));
-                rule_rewards(&rows, &Model::open(name, &scope)?, |tokenizer, side| {
-                    matches(tokenizer, side).into()
-                })
-            }
-            (None, Some(_)) => {
+            None if rewards.0.iter().any(|part| part.source.needs_policy()) => {
                 bail!("this reward reads a response as a policy's tokens\nhint: give the policy as --model")
             }
-            _ => bail!("score needs one thing to score with\nhint: give either --model or --reward"),
+            _ if only_models && policy.is_some() != rewards.0.is_empty() => {
+                bail!("score needs one thing to score with\nhint: give either --model or --reward")
+            }
+            _ => self.rewards(rows, rewards, policy.as_ref(), &mut engine),
         }
     }
 }
 
 impl Score {
-    fn log_probs<B: Backend>(&self, rows: &[Row], model: &Model, engine: &mut Engine<B>) -> Result<()> {
+    fn log_probs<B: Backend>(&self, mut rows: Rows, model: &Model, engine: &mut Engine<B>) -> Result<()> {
         let limit = length_limit(self.max_length, model);
         let encoder = Encoder::new(&model.tokenizer, limit);
-        let sequences = map_rows(rows, |row| {
+        rows.adapt_to(&model.tokenizer);
+        let (sequences, report) = rows.retain_sound(|row| {
             let sequence = encoder.sequence(row)?;
             model.check_tokens(sequence.tokens(), row)?;
             Ok(sequence)
         })?;
+        note_losses(&report);
         let fits = |sequence: &&Sequence| sequence.tokens().len() <= limit;
         let longest = sequences.iter().filter(fits).map(|sequence| sequence.tokens().len()).max();
         engine.fit(&model.footprint(Role::Frozen, Output::LogProbs, longest.unwrap_or(0))?)?;
@@ -110,33 +110,71 @@ impl Score {
         Ok(())
     }
 
-    fn model_rewards<B: Backend>(&self, rows: &[Row], model: &Model, engine: &mut Engine<B>) -> Result<()> {
-        let limit = length_limit(self.max_length, model);
-        let encoder = Encoder::new(&model.tokenizer, limit);
-        let texts = map_rows(rows, |row| {
-            let sides = sides(encoder, row)?;
-            sides.iter().try_for_each(|side| model.check_tokens(side.tokens(), row))?;
-            Ok(sides)
+    fn rewards<B: Backend>(
+        &self,
+        mut rows: Rows,
+        mut rewards: Rewards,
+        policy: Option<&Model>,
+        engine: &mut Engine<B>,
+    ) -> Result<()> {
+        rewards.models_mut().for_each(|judge| judge.limit = length_limit(self.max_length, &judge.model));
+        if let Some(reader) = policy.or(rewards.models().next().map(|judge| &judge.model)) {
+            rows.adapt_to(&reader.tokenizer);
+        }
+        // For each row, the most tokens that each reward model would read of it.
+        let (lengths, report) = rows.retain_sound(|row| {
+            let mut longest = vec![0; rewards.models().count()];
+            for attempt in attempts(row, policy)? {
+                rewards.check(row, &attempt.exchange)?;
+                for (most, judge) in longest.iter_mut().zip(rewards.models()) {
+                    *most = judge.tokens(row, &attempt.exchange)?.len().max(*most);
+                }
+            }
+            Ok(longest)
         })?;
-        let longest = |sides: &Vec<Sequence>| crate::input::longest(sides);
-        engine.fit(&model.footprint(
-            Role::Frozen,
-            Output::Scores,
-            texts.iter().map(longest).max().unwrap_or(0).min(limit),
-        )?)?;
-        let judge = Judge::load(model, engine)?;
+        note_losses(&report);
+        let mut footprint = Footprint::default();
+        for (index, judge) in rewards.models().enumerate() {
+            let longest = lengths.iter().map(|row| row[index]).max().unwrap_or(0).min(judge.limit);
+            footprint.add(&judge.model.checkpoint, Role::Frozen, None, Output::Scores, longest)?;
+        }
+        engine.fit(&footprint)?;
+        let loaded = rewards.load(engine)?;
 
-        print_in_parts(&texts, |part| {
-            let tails = part.iter().flatten().map(|side| encoder.tail(side.tokens()));
-            let mut scores =
-                judge.scores(&Vec::from_iter(tails.filter(|tail| !tail.is_empty())))?.into_iter();
-            let mut score = |side: &Sequence| if side.tokens().is_empty() { None } else { scores.next() };
-            Ok(part.iter().map(|sides| reward_line(&Vec::from_iter(sides.iter().map(&mut score)))).collect())
+        print_in_parts(&rows.rows, |part| {
+            let by_row = part.iter().map(|row| attempts(row, policy)).collect::<Result<Vec<_>>>()?;
+            let mut totals = loaded.pay(&Vec::from_iter(by_row.into_iter().flatten()))?.totals.into_iter();
+            let line = |row: &Row| match row.is_pair() {
+                true => json!({"chosen": totals.next(), "rejected": totals.next()}),
+                false => json!({"reward": totals.next()}),
+            };
+            Ok(part.iter().map(line).collect())
         })?;
-        let long = texts.iter().filter(|sides| longest(sides) > limit).count();
-        warn_of_long(long, limit, "so the reward model read only their ends");
+        for (index, judge) in rewards.models().enumerate() {
+            let long = lengths.iter().filter(|row| row[index] > judge.limit).count();
+            warn_of_long(long, judge.limit, "so the reward model read only their ends");
+        }
         Ok(())
     }
+}
+
+/// A pair's two, or a demonstration's one.
+fn attempts<'a>(row: &'a Row, policy: Option<&Model>) -> Result<Vec<Attempt<'a>>> {
+    let plain = |exchange: pistar_data::Exchange| Attempt {
+        row,
+        completion: exchange.response(),
+        exchange,
+        policy_view: None,
+    };
+    let mut attempts: Vec<Attempt> = row.exchanges()?.into_iter().map(plain).collect();
+    let Some(Model { tokenizer, .. }) = policy else { return Ok(attempts) };
+    for (attempt, side) in attempts.iter_mut().zip(sides(Encoder::new(tokenizer, usize::MAX), row)?) {
+        let (tokens, start) = (side.tokens(), side.trained_positions().next().unwrap_or(0));
+        let response = side.trained_positions().map(|position| tokens[position]).collect();
+        attempt.completion = response_text(tokenizer, &side);
+        attempt.policy_view = Some(PolicyView { prompt: tokenizer.decode_all(&tokens[..start]), response });
+    }
+    Ok(attempts)
 }
 
 /// A pair's two sequences, or a demonstration's one.
@@ -148,28 +186,8 @@ fn sides(encoder: Encoder, row: &Row) -> Result<Vec<Sequence>> {
     Ok(vec![pair.chosen, pair.rejected])
 }
 
-fn reward_line(rewards: &[impl serde::Serialize]) -> Value {
-    match rewards {
-        [chosen, rejected] => json!({"chosen": chosen, "rejected": rejected}),
-        _ => json!({"reward": rewards.first()}),
-    }
-}
-
-/// For the rewards that need no weights.
-fn rule_rewards(
-    rows: &[Row],
-    policy: &Model,
-    rule: impl Fn(&Tokenizer, &Sequence) -> f64 + Sync,
-) -> Result<()> {
-    let tokenizer = &policy.tokenizer;
-    let encoder = Encoder::new(tokenizer, policy.context());
-    let rewards =
-        |row: &Row| Ok(Vec::from_iter(sides(encoder, row)?.iter().map(|side| rule(tokenizer, side))));
-    map_rows(rows, rewards)?.iter().try_for_each(|rewards| print_line(reward_line(rewards)))
-}
-
 /// The text of the trained tokens.
-fn response(tokenizer: &Tokenizer, sequence: &Sequence) -> String {
+fn response_text(tokenizer: &Tokenizer, sequence: &Sequence) -> String {
     let tokens = sequence.tokens();
     let trained = Vec::from_iter(sequence.trained_positions().map(|position| tokens[position]));
     // With no prompt, the first token is the response's too, though nothing predicts it.
@@ -177,11 +195,6 @@ fn response(tokenizer: &Tokenizer, sequence: &Sequence) -> String {
         Some(start @ 2..) => tokenizer.decode_response(&tokens[..start], &trained),
         _ => tokenizer.decode(tokens),
     }
-}
-
-/// On all cores. The error is the first row's, whichever thread finds one first.
-fn map_rows<T: Send>(rows: &[Row], map: impl Fn(&Row) -> Result<T> + Send + Sync) -> Result<Vec<T>> {
-    rows.par_iter().map(map).collect::<Vec<_>>().into_iter().collect()
 }
 
 fn print_in_parts<T>(rows: &[T], lines: impl Fn(&[T]) -> Result<Vec<Value>>) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Finding and checking a stage's models and data, before anything is loaded or written.
 
+mod dataset;
 mod hub;
 mod model;
 mod prompts;
+mod variant;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,17 +12,18 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use pistar_data::{Encoder, Prepared, Row, read_rows};
+use pistar_data::{Encoder, Prepared, Row};
 use pistar_methods::{Aim, Pair, Prompt, Sampling, Sequence, Token};
 use pistar_model::memory::{Footprint, Output};
 use pistar_model::{Lora, Role};
 use serde_json::{Value, json};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-pub use self::model::{Earlier, Head, Model, Scope};
+pub use self::dataset::{Reading, Rows, Use};
+pub use self::model::{Earlier, Model, Origin, Scope};
 pub use self::prompts::Prompts;
-
-use crate::reward::Source;
+pub use self::variant::Variant;
+use crate::reward::{self, Rewards, Source};
 use crate::settings::Files;
 
 /// Takes in a stage's inputs, and keeps account of them.
@@ -30,8 +33,7 @@ pub struct Intake {
     lora: Option<Lora>,
     /// `--max-length`, within the model's context once that is known.
     pub max_length: usize,
-    /// The folder of the model that the stage starts from.
-    pub origin: PathBuf,
+    pub origin: Origin,
     /// By the setting that names the input. A model that is yet to be trained has none.
     pub fingerprints: BTreeMap<String, String>,
     pub memory: Footprint,
@@ -42,10 +44,9 @@ pub struct Intake {
     pub aim: Option<Aim>,
 }
 
-pub struct Rows {
-    training: Vec<Row>,
-    /// Empty without `--eval-data`.
-    held_out: Vec<Row>,
+pub struct Splits {
+    training: Rows,
+    held_out: Option<Rows>,
 }
 
 pub struct Data<T> {
@@ -67,7 +68,7 @@ impl Intake {
             files: files.clone(),
             lora,
             max_length: files.max_length.get(),
-            origin: PathBuf::new(),
+            origin: Origin::default(),
             fingerprints: BTreeMap::new(),
             memory: Footprint::default(),
             adapter: None,
@@ -77,18 +78,35 @@ impl Intake {
     }
 
     /// Comes first, since a model may take a download to find.
-    pub fn rows(&mut self) -> Result<Rows> {
+    pub fn rows(&mut self) -> Result<Splits> {
         let Files { data, eval_data, .. } = self.files.clone();
-        let training = self.read("data", &data)?;
-        let held_out = eval_data.map(|path| self.read("eval_data", &path)).transpose()?;
-        Ok(Rows { training, held_out: held_out.unwrap_or_default() })
+        let training = self.read("data", &data, Use::Training)?;
+        let held_out =
+            eval_data.as_ref().map(|name| self.read("eval_data", name, Use::HeldOut)).transpose()?;
+        let is_one_file = eval_data.is_some_and(|name| self.scope.base.join(name).is_file());
+        ensure!(
+            is_one_file
+                || held_out.is_none()
+                || self
+                    .fingerprints
+                    .get("data")
+                    .is_none_or(|ours| self.fingerprints.get("eval_data") != Some(ours)),
+            "--eval-data gives the very rows that are trained on\nhint: name another split with --dataset-test-split, or leave out --eval-data"
+        );
+        Ok(Splits { training, held_out })
     }
 
     /// The model that the stage starts from, whatever its head.
     pub fn backbone(&mut self) -> Result<Model> {
-        let model = self.model("model", &self.files.model.clone())?;
+        let model = self.files.variant.open(&self.files.model, &self.scope)?;
+        model.checkpoint.require_decoder()?;
+        self.admit("model", &model)?;
         self.max_length = self.max_length.min(model.context());
-        self.origin.clone_from(&model.folder);
+        self.origin = Origin { folder: model.folder.clone(), given_template: model.given_template.clone() };
+        if let Some(source) = &model.given_template {
+            self.fingerprints
+                .insert("chat_template".into(), format!("xxh3:{:032x}", xxh3_128(source.as_bytes())));
+        }
         if let Some(lora) = &self.lora {
             let config = Value::Object(model.checkpoint.adapter_to_train(lora)?);
             let [rank, alpha, modules] = ["r", "lora_alpha", "target_modules"].map(|key| &config[key]);
@@ -112,46 +130,58 @@ impl Intake {
 
     pub fn encode<T: Item>(
         &mut self,
-        rows: &Rows,
+        splits: &mut Splits,
         model: &Model,
         encode: impl Fn(Encoder, &[Row]) -> pistar_data::Result<Prepared<T>>,
     ) -> Result<Data<T>> {
-        let training = self.encode_file("data", &rows.training, model, &encode)?;
-        let held_out = match &rows.held_out[..] {
-            [] => Vec::new(),
-            rows => self.encode_file("held out", rows, model, &encode)?,
-        };
+        let training = self.encode_split("data", &mut splits.training, model, &encode)?;
+        let held_out =
+            splits.held_out.as_mut().map(|rows| self.encode_split("held out", rows, model, &encode));
+        let held_out = held_out.transpose()?.unwrap_or_default();
         Ok(Data { longest: longest(&training).max(longest(&held_out)), training, held_out })
     }
 
     /// For the methods that sample. The policy's memory is reserved.
     pub fn policy_and_prompts(&mut self, sampling: Sampling) -> Result<(Model, Prompts)> {
-        let rows = self.rows()?;
+        let mut rows = self.rows()?;
         let model = self.policy()?;
-        let data = self.encode(&rows, &model, |encoder, rows| encoder.prompts(rows, 1))?;
+        let data = self.encode(&mut rows, &model, |encoder, rows| encoder.prompts(rows, 1))?;
         let prompts = Prompts::new(rows, data, &model, sampling);
         self.reserve(&model, Role::Trained, Output::Samples, prompts.longest)?;
         Ok((model, prompts))
     }
 
     pub fn pretraining_text(&mut self, path: &Path, policy: &Model) -> Result<Vec<Sequence>> {
-        let rows = self.read("ptx_data", path)?;
-        let text = self.encode_file("ptx", &rows, policy, |encoder, rows| encoder.sequences(rows))?;
+        let mut rows = self.read("ptx_data", path, Use::Pretraining)?;
+        let text = self.encode_split("ptx", &mut rows, policy, |encoder, rows| encoder.sequences(rows))?;
         self.memory.lengthen(longest(&text));
         Ok(text)
     }
 
-    pub fn reward(&mut self, names: &[String], prompts: &Prompts) -> Result<Source> {
-        let source = Source::open(names, &self.scope)?;
-        match &source {
-            Source::Model(scorer) => {
-                self.admit("reward", scorer)?;
-                prompts.check_readable_by(scorer)?;
-                self.reserve(scorer, Role::Frozen, Output::Scores, prompts.longest.min(scorer.context()))?;
+    pub fn reward(&mut self, flags: &reward::Flags, prompts: &Prompts) -> Result<Rewards> {
+        let (rewards, mut files, mut is_settled) = (flags.open(&self.scope)?, Vec::new(), true);
+        for part in &rewards.0 {
+            let weight = if part.weight == 1.0 { String::new() } else { format!("{} × ", part.weight) };
+            match &part.source {
+                Source::Model(judge) => {
+                    let model = &judge.model;
+                    self.notes.push(("reward", format!("{weight}{model}")));
+                    self.reserve(model, Role::Frozen, Output::Scores, prompts.longest.min(model.context()))?;
+                    is_settled &= !model.is_stand_in;
+                    files.extend(self.files_of("reward", model)?);
+                    continue;
+                }
+                Source::Python(function) => files.push(function.file.clone()),
+                _ => {}
             }
-            Source::Length | Source::Regex(_) => self.notes.push(("reward", names.concat())),
+            self.notes.push(("reward", format!("{weight}{}", part.name)));
         }
-        Ok(source)
+        prompts.check_readable_by(&rewards)?;
+        if is_settled && !files.is_empty() {
+            let names = Vec::from_iter(rewards.0.iter().map(reward::Part::identity)).join(" ");
+            self.fingerprints.insert("reward".into(), fingerprint(&files)? + names.trim_end());
+        }
+        Ok(rewards)
     }
 
     /// Counts one copy of the model towards the memory that the stage needs.
@@ -161,27 +191,32 @@ impl Intake {
 
     fn admit(&mut self, setting: &'static str, model: &Model) -> Result<()> {
         self.notes.push((setting, model.to_string()));
-        if model.is_stand_in {
-            return Ok(());
+        if !model.is_stand_in {
+            self.fingerprints.insert(setting.into(), fingerprint(&self.files_of(setting, model)?)?);
         }
-        self.keep_out_of_output(setting, &model.base_folder)?;
-        self.depend_on(setting, &model.folder, &model.files())
+        Ok(())
     }
 
-    fn read(&mut self, setting: &str, path: &Path) -> Result<Vec<Row>> {
-        let path = self.scope.base.join(path);
-        let rows = read_rows(&path)?;
+    /// A stand-in has none of its own.
+    fn files_of(&self, setting: &str, model: &Model) -> Result<Vec<PathBuf>> {
+        if model.is_stand_in {
+            return Ok(Vec::new());
+        }
+        [&model.base_folder, &model.folder]
+            .into_iter()
+            .try_for_each(|folder| self.keep_out_of_output(setting, folder))?;
+        Ok(model.files())
+    }
+
+    fn read(&mut self, setting: &str, name: &Path, purpose: Use) -> Result<Rows> {
+        let dataset = self.files.reading.find(&self.scope.base, name, purpose)?;
+        let rows = dataset.read()?;
         // A pipe can't be read twice.
-        if path.is_file() {
-            self.depend_on(setting, &path, std::slice::from_ref(&path))?;
+        if dataset.files.iter().all(|file| file.is_file()) {
+            dataset.files.iter().try_for_each(|file| self.keep_out_of_output(setting, file))?;
+            self.fingerprints.insert(setting.into(), fingerprint(&dataset.files)?);
         }
         Ok(rows)
-    }
-
-    fn depend_on(&mut self, setting: &str, input: &Path, files: &[PathBuf]) -> Result<()> {
-        self.keep_out_of_output(setting, input)?;
-        self.fingerprints.insert(setting.into(), fingerprint(files)?);
-        Ok(())
     }
 
     fn keep_out_of_output(&self, setting: &str, input: &Path) -> Result<()> {
@@ -196,18 +231,19 @@ impl Intake {
         Ok(())
     }
 
-    fn encode_file<T: Item>(
+    fn encode_split<T: Item>(
         &mut self,
         label: &'static str,
-        rows: &[Row],
+        rows: &mut Rows,
         model: &Model,
         encode: impl Fn(Encoder, &[Row]) -> pistar_data::Result<Prepared<T>>,
     ) -> Result<Vec<T>> {
-        let prepared = encode(Encoder::new(&model.tokenizer, self.max_length), rows)?;
+        let prepared = rows.encode(&model.tokenizer, self.max_length, encode)?;
         for (item, &row) in prepared.items.iter().zip(&prepared.rows) {
-            item.token_lists().try_for_each(|tokens| model.check_tokens(tokens, &rows[row]))?;
+            item.token_lists().try_for_each(|tokens| model.check_tokens(tokens, &rows.rows[row]))?;
         }
-        self.notes.push((label, format!("{}: {}", rows[0].source().file.display(), prepared.report)));
+        self.notes.push((label, format!("{}: {}", rows.name, prepared.report)));
+        self.notes.extend(prepared.report.warnings().into_iter().map(|warning| ("warning", warning)));
         Ok(prepared.items)
     }
 }

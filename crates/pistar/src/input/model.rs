@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use pistar_data::{Row, Tokenizer};
 use pistar_methods::Token;
 use pistar_model::memory::{Footprint, Output};
-use pistar_model::{AdapterConfig, Checkpoint, HeadKind, Role};
+use pistar_model::{AdapterConfig, Checkpoint, Head, Role};
 
-use super::hub;
+use super::hub::model::Needs;
+use super::hub::{self, Kind, Repository};
 
 /// What names refer to. The default is a command's: the working folder, and no stages.
 #[derive(Clone, Default)]
@@ -25,21 +26,18 @@ pub struct Scope {
 #[derive(Clone)]
 pub enum Earlier {
     Finished(PathBuf),
-    /// Its model will have the tokenizer and the shape of the one in `origin`, which stands in for it.
+    /// Its model will have the tokenizer and the shape of its origin, which stands in for it.
     Pending {
-        origin: PathBuf,
+        origin: Origin,
         head: Head,
     },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Head {
-    Language,
-    Classifier { labels: usize },
-}
-
-impl Head {
-    pub const SCORE: Self = Self::Classifier { labels: 1 };
+/// The model that a stage starts from.
+#[derive(Clone, Default)]
+pub struct Origin {
+    pub folder: PathBuf,
+    pub given_template: Option<String>,
 }
 
 /// A model on disk whose files are sound. None of its weights has been read.
@@ -50,6 +48,8 @@ pub struct Model {
     pub base_folder: PathBuf,
     pub checkpoint: Checkpoint,
     pub tokenizer: Arc<Tokenizer>,
+    /// The source of a chat template that takes the place of the folder's.
+    pub given_template: Option<String>,
     pub head: Head,
     /// For a stage that is yet to run.
     pub is_stand_in: bool,
@@ -57,37 +57,40 @@ pub struct Model {
 
 impl Model {
     pub fn open(name: &str, scope: &Scope) -> Result<Self> {
-        let (folder, future_head) = match name.strip_prefix("stage:").map(|stage| scope.stages.get(stage)) {
-            None => (locate(name, scope)?, None),
-            Some(Some(Earlier::Finished(folder))) => (folder.clone(), None),
-            Some(Some(Earlier::Pending { origin, head })) => (origin.clone(), Some(*head)),
-            Some(None) => {
-                let earlier = Vec::from_iter(scope.stages.keys().map(|stage| format!("stage:{stage}")));
-                let choices = [earlier, vec!["a folder or a hub name".into()]].concat().join(", ");
-                bail!("`{name}` is not an earlier stage of a recipe\nhint: give {choices}");
-            }
-        };
+        let plain = |folder| (Origin { folder, given_template: None }, None);
+        let (Origin { folder, given_template }, future_head) =
+            match name.strip_prefix("stage:").map(|stage| scope.stages.get(stage)) {
+                None => plain(locate(name, scope, Needs::Weights)?),
+                Some(Some(Earlier::Finished(folder))) => plain(folder.clone()),
+                Some(Some(Earlier::Pending { origin, head })) => (origin.clone(), Some(*head)),
+                Some(None) => {
+                    let earlier = Vec::from_iter(scope.stages.keys().map(|stage| format!("stage:{stage}")));
+                    let choices = [earlier, vec!["a folder or a hub name".into()]].concat().join(", ");
+                    bail!("`{name}` is not an earlier stage of a recipe\nhint: give {choices}");
+                }
+            };
         let (checkpoint, base_folder) = match AdapterConfig::read(&folder)? {
             None => (open_base(name, &folder, scope)?, folder.clone()),
             Some(adapter) => {
                 // PEFT takes a relative path from the working folder.
-                let base = locate(&adapter.base, &Scope::default());
+                let base = locate(&adapter.base, &Scope::default(), Needs::Weights);
                 let base = base.with_context(|| format!("the base model of the adapter {name}"))?;
                 (open_base(&adapter.base, &base, &Scope::default())?.with_adapter(adapter)?, base)
             }
         };
-        let head = future_head.unwrap_or(match checkpoint.config.head {
-            HeadKind::Language => Head::Language,
-            HeadKind::Classifier { labels } => Head::Classifier { labels },
+        let head = future_head.unwrap_or(checkpoint.config.head);
+        let source = if has_tokenizer(&folder) { &folder } else { &base_folder };
+        let tokenizer = Arc::new(match given_template.clone() {
+            Some(template) => Tokenizer::load_with_template(source, template)?,
+            None => Tokenizer::load(source)?,
         });
-        let has_own_tokenizer = folder.join(Tokenizer::FILES[0]).exists();
-        let tokenizer = Arc::new(Tokenizer::load(if has_own_tokenizer { &folder } else { &base_folder })?);
         Ok(Self {
             name: name.into(),
             folder,
             base_folder,
             checkpoint,
             tokenizer,
+            given_template,
             head,
             is_stand_in: future_head.is_some(),
         })
@@ -103,16 +106,8 @@ impl Model {
         Ok(self)
     }
 
-    pub fn for_reward(self) -> Result<Self> {
-        let what = match self.head {
-            Head::SCORE => return Ok(self),
-            Head::Language => "a language model".into(),
-            Head::Classifier { labels } => format!("a classifier with {labels} labels"),
-        };
-        bail!(
-            "{} is {what}, and a reward model gives one score\nhint: train one with `pistar reward`",
-            self.name
-        )
+    pub fn tokenizer_folder(&self) -> &Path {
+        if has_tokenizer(&self.folder) { &self.folder } else { &self.base_folder }
     }
 
     pub fn vocabulary(&self) -> usize {
@@ -153,7 +148,7 @@ impl Model {
     pub fn files(&self) -> Vec<PathBuf> {
         let folders =
             [&self.folder].into_iter().chain(self.checkpoint.has_adapter().then_some(&self.base_folder));
-        let small = folders.flat_map(|folder| hub::small_files().map(|name| folder.join(name)));
+        let small = folders.flat_map(|folder| hub::model::small_files().map(|name| folder.join(name)));
         small.filter(|path| path.is_file()).chain(self.checkpoint.files().iter().cloned()).collect()
     }
 }
@@ -161,7 +156,7 @@ impl Model {
 /// Adapters call a hub model by its name, so that they work on another machine.
 fn open_base(name: &str, folder: &Path, scope: &Scope) -> Result<Checkpoint> {
     let mut checkpoint = Checkpoint::open(folder)?;
-    if hub::is_name(name) && !scope.base.join(name).is_dir() {
+    if Repository::named(Kind::Model, name).is_some() && !scope.base.join(name).is_dir() {
         checkpoint.base_name = name.into();
     }
     Ok(checkpoint)
@@ -182,7 +177,11 @@ impl fmt::Display for Model {
     }
 }
 
-fn locate(name: &str, scope: &Scope) -> Result<PathBuf> {
+pub(super) fn has_tokenizer(folder: &Path) -> bool {
+    Tokenizer::VOCABULARY_FILES.iter().any(|file| folder.join(file).exists())
+}
+
+pub(super) fn locate(name: &str, scope: &Scope, needs: Needs) -> Result<PathBuf> {
     ensure!(!name.is_empty(), "a model's name is empty\nhint: give a folder or a hub name");
     let path = scope.base.join(name);
     if path.is_dir() {
@@ -191,15 +190,15 @@ fn locate(name: &str, scope: &Scope) -> Result<PathBuf> {
     let shown = path.display();
     ensure!(!path.exists(), "{shown} is a file, not a model\nhint: give the folder that holds config.json");
     let check = "check the path, or give a hub name such as distilbert/distilgpt2";
-    ensure!(hub::is_name(name), "there is no folder {shown}\nhint: {check}");
-    if let Some(folder) = hub::cached(name) {
+    let Some(repository) = Repository::named(Kind::Model, name) else {
+        bail!("there is no folder {shown}\nhint: {check}")
+    };
+    if let Some(folder) = hub::model::cached(&repository, needs) {
         return Ok(folder);
     }
-    // `runs/sfr` has the form of a hub name, but beside a folder called `runs` it is a slip of the finger.
-    if let Some((owner, _)) = name.split_once('/').filter(|(owner, _)| scope.base.join(owner).is_dir()) {
-        bail!(
-            "there is no folder {shown}\nhint: check the path; for a hub model, work where there is no folder {owner}"
-        );
-    }
-    hub::download(name)
+    ensure!(
+        !repository.owner_is_a_folder_in(&scope.base),
+        "there is no folder {shown}\nhint: check the path; for a hub model, work where no folder has its owner's name"
+    );
+    hub::model::download(&repository, needs)
 }

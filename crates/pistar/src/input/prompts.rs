@@ -2,34 +2,31 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use pistar_data::{Encoder, Row, Tokenizer};
+use anyhow::Result;
+use pistar_data::{Row, Tokenizer};
 use pistar_methods::{Episode, Prompt, Sampling};
 use rayon::prelude::*;
 
-use super::{Data, Model, Rows};
+use super::{Data, Model, Splits};
+use crate::reward::{Attempt, PolicyView, Rewards};
 
 pub struct Prompts {
     pub training: Vec<Prompt>,
     pub held_out: Vec<Prompt>,
     /// The most tokens that a prompt and its response can have.
     pub longest: usize,
-    /// Of both files, by a prompt's id.
+    /// Of both splits, by a prompt's id.
     rows: Vec<Row>,
     tokenizer: Arc<Tokenizer>,
 }
 
 impl Prompts {
-    pub(super) fn new(rows: Rows, data: Data<Prompt>, policy: &Model, sampling: Sampling) -> Self {
-        let Data { training, mut held_out, longest } = data;
-        held_out.iter_mut().for_each(|prompt| prompt.id += rows.training.len());
-        Self {
-            training,
-            held_out,
-            longest: longest.saturating_add(sampling.max_tokens).min(policy.context()),
-            rows: rows.training.into_iter().chain(rows.held_out).collect(),
-            tokenizer: policy.tokenizer.clone(),
-        }
+    pub(super) fn new(splits: Splits, data: Data<Prompt>, policy: &Model, sampling: Sampling) -> Self {
+        let (Data { training, mut held_out, longest }, mut rows) = (data, splits.training.rows);
+        held_out.iter_mut().for_each(|prompt| prompt.id += rows.len());
+        rows.extend(splits.held_out.into_iter().flat_map(|split| split.rows));
+        let longest = longest.saturating_add(sampling.max_tokens).min(policy.context());
+        Self { training, held_out, longest, rows, tokenizer: policy.tokenizer.clone() }
     }
 
     pub fn row(&self, episode: &Episode) -> &Row {
@@ -40,14 +37,25 @@ impl Prompts {
         self.tokenizer.decode_response(&episode.prompt.tokens, &episode.response.tokens)
     }
 
-    /// A reward model has its own tokenizer and template, which may refuse a prompt that the policy's take.
-    pub(super) fn check_readable_by(&self, scorer: &Model) -> Result<()> {
-        let encoder = Encoder::new(&scorer.tokenizer, scorer.context());
+    pub fn attempt(&self, episode: &Episode) -> Result<Attempt<'_>> {
+        let (row, completion) = (self.row(episode), self.completion(episode));
+        let view = PolicyView {
+            prompt: self.tokenizer.decode_all(&episode.prompt.tokens),
+            response: episode.response.tokens.clone(),
+        };
+        Ok(Attempt { row, exchange: row.answered(&completion)?, completion, policy_view: Some(view) })
+    }
+
+    /// A row may lack its answer, and a reward model's own template may refuse a prompt that the policy's takes.
+    pub(super) fn check_readable_by(&self, rewards: &Rewards) -> Result<()> {
         let check = |prompt: &Prompt| {
             let row = &self.rows[prompt.id];
-            scorer.check_tokens(&encoder.scorer_tokens(row, "")?, row)
+            rewards.check(row, &row.answered("")?)
         };
-        let failure = self.training.par_iter().chain(&self.held_out).find_map_first(|p| check(p).err());
-        failure.map_or(Ok(()), Err).with_context(|| format!("the reward model {} can't read", scorer.name))
+        self.training
+            .par_iter()
+            .chain(&self.held_out)
+            .find_map_first(|prompt| check(prompt).err())
+            .map_or(Ok(()), Err)
     }
 }

@@ -25,13 +25,19 @@ use crate::terminal::note;
 pub struct Run {
     folder: Folder,
     plan: Plan,
+    warmup_ratio: f64,
     save_dtype: DType,
 }
 
 impl Run {
     pub fn start(common: &Common, record: Record) -> Result<Self> {
         let folder = Folder::start(&common.files.output, record)?;
-        Ok(Self { folder, plan: common.training.plan(), save_dtype: common.files.save_dtype.into() })
+        Ok(Self {
+            folder,
+            plan: common.training.plan(),
+            warmup_ratio: common.training.warmup_ratio,
+            save_dtype: common.files.save_dtype.into(),
+        })
     }
 
     pub fn train(&mut self, method: &mut impl Method) -> Result<()> {
@@ -61,6 +67,9 @@ impl Run {
 
     fn watch<M: Method>(&mut self, method: &mut M, prompts: Option<&Prompts>) -> Result<History> {
         let steps = self.plan.total_steps(method.rows(), method.group());
+        if self.plan.schedule.warmup_steps == 0 {
+            self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
+        }
         let mut monitor = Monitor::new(&self.folder, &self.plan, steps, prompts);
         let mut state = RunState::default();
         pistar_methods::train(method, &self.plan, &mut state, &Solo, &mut monitor)?;

@@ -102,8 +102,9 @@ impl<'a> Monitor<'a> {
     }
 
     fn add_to_line(&mut self, report: &Report) {
-        for (&name, &value) in &report.metrics {
-            self.line[name] = if COUNTS.contains(&name) { json!(value as u64) } else { json!(value) };
+        for (name, &value) in &report.metrics {
+            self.line[name] =
+                if COUNTS.contains(&name.as_str()) { json!(value as u64) } else { json!(value) };
         }
     }
 

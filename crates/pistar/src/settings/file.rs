@@ -5,16 +5,18 @@ use std::fmt;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::error::ContextKind;
 use clap::{Arg, Command, Id};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
+use serde_json::Value;
 
 use super::flags::names;
+use super::trl::{self, Translation};
 
 /// The settings that may have several values.
-const LISTS: [&str; 2] = ["reward", "lora_target_modules"];
+const LISTS: [&str; 4] = ["reward", "reward_weights", "lora_target_modules", "column"];
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let shown = path.display();
@@ -31,6 +33,10 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 pub struct Keys(pub Vec<(String, Vec<String>)>);
 
 impl Keys {
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == wanted)?.1.last().map(String::as_str)
+    }
+
     /// Removes a key that is no setting.
     pub fn take(&mut self, wanted: &str) -> Option<String> {
         let index = self.0.iter().position(|(key, _)| key.eq_ignore_ascii_case(wanted))?;
@@ -52,20 +58,31 @@ impl<'de> Visitor<'de> for Keys {
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected a name, or a list of them")]
-        enum Values {
-            One(Option<String>),
-            Several(Vec<String>),
-        }
         while let Some(key) = map.next_key::<String>()? {
-            let may_be_list = LISTS.contains(&key.to_lowercase().replace('-', "_").as_str());
-            self.0.push(match if may_be_list { map.next_value()? } else { Values::One(map.next_value()?) } {
-                Values::One(value) => (key, Vec::from_iter(value)),
-                Values::Several(values) => (key, values),
-            });
+            let name = key.to_lowercase().replace('-', "_");
+            // One value is taken as it was typed, so that a folder called 1.10 keeps its name.
+            let may_be_nested = LISTS.contains(&name.as_str()) || trl::is_known(&name);
+            let values = if may_be_nested {
+                flattened(map.next_value()?)
+            } else {
+                Vec::from_iter(map.next_value::<Option<String>>()?)
+            };
+            self.0.push((key, values));
         }
         Ok(self)
+    }
+}
+
+/// A mapping's entries become `key=value`.
+fn flattened(value: Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.into_iter().flat_map(flattened).collect(),
+        Value::Object(entries) => {
+            entries.into_iter().map(|(key, value)| format!("{key}={}", flattened(value).join(" "))).collect()
+        }
+        other => vec![other.to_string()],
     }
 }
 
@@ -82,11 +99,22 @@ impl Assignments {
             if let Some(other) = seen.insert(flag.get_id(), key) {
                 bail!("`{other}` and `{key}` are the same setting\nhint: remove one of them");
             }
+            let is_list = LISTS.contains(&flag.get_id().as_str());
+            ensure!(is_list || values.len() <= 1, "`{key}` has {} values\nhint: give one", values.len());
             values.iter().try_for_each(|value| check(flag, key, value))?;
             self.0.insert(flag.get_id().clone(), values.clone());
         }
         self.0.retain(|_, values| !values.is_empty());
         Ok(())
+    }
+
+    /// From a config file, which may be one of TRL's.
+    pub fn read(command: &Command, path: &Path) -> Result<(Self, Translation)> {
+        let (keys, mut values) = (read(path)?, Self::default());
+        let translation = Translation::of(command, &keys);
+        let set = translation
+            .and_then(|translation| values.set_all(command, &translation.keys).map(|()| translation));
+        Ok((values, set.with_context(|| path.display().to_string())?))
     }
 
     pub fn get(&self, id: &str) -> Option<&str> {

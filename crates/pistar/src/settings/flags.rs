@@ -4,11 +4,11 @@ use std::any::TypeId;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::file::{self, Assignments};
+use super::file::Assignments;
 
 const CONFIG: &str = "config";
 
@@ -23,9 +23,11 @@ pub fn parse(command: Command, arguments: impl Iterator<Item = OsString>) -> Res
         && let Ok(Some(path)) = flags.try_get_one::<PathBuf>(CONFIG)
         && let Some(subcommand) = command.find_subcommand(name)
     {
-        let mut values = Assignments::default();
-        values.set_all(subcommand, &file::read(path)?).with_context(|| path.display().to_string())?;
+        let ((values, translation), usual) = (Assignments::read(subcommand, path)?, subcommand.clone());
         command = command.mut_subcommand(name, |subcommand| values.as_defaults(subcommand));
+        let matches = command.get_matches_from(arguments);
+        matches.subcommand().into_iter().for_each(|(_, flags)| translation.explain(&usual, flags));
+        return Ok(matches);
     }
     Ok(command.get_matches_from(arguments))
 }

@@ -4,6 +4,7 @@
 mod adapter;
 pub mod file;
 pub mod flags;
+pub mod trl;
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -16,7 +17,9 @@ use pistar_methods::{Decay, Length, Plan, Sampling, Schedule};
 use serde::Serialize;
 
 use self::adapter::Peft;
+use crate::input::{Reading, Variant};
 use crate::machine::Machine;
+use crate::reward;
 
 /// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
 pub const LARGEST_BATCH: usize = 1 << 20;
@@ -44,11 +47,11 @@ pub struct Files {
     /// The model to start from: a folder or a Hugging Face hub name
     #[arg(long, visible_alias = "model-name-or-path")]
     pub model: String,
-    /// The rows to train on: JSON Lines, or a .txt file
-    #[arg(long, visible_alias = "dataset-name", value_name = "FILE")]
+    /// The rows to train on: a file, a folder, a pattern or a hub data set
+    #[arg(long, visible_alias = "dataset-name", value_name = "DATA")]
     pub data: PathBuf,
     /// Held-out rows to measure the model on [default: none]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "DATA")]
     pub eval_data: Option<PathBuf>,
     /// The most tokens in a row (in a prompt, for methods that sample), within the model's context
     #[arg(long, default_value = "1024", value_name = "N")]
@@ -64,6 +67,12 @@ pub struct Files {
     /// The precision of the saved weights; 16 bits can round small updates away
     #[arg(long, default_value = "float32", value_name = "DTYPE")]
     pub save_dtype: SaveDtype,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub variant: Variant,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub reading: Reading,
 }
 
 #[derive(Clone, Copy, Serialize, ValueEnum)]
@@ -99,6 +108,9 @@ pub struct Loop {
     /// Steps over which the rate rises from zero
     #[arg(long, default_value = "0", value_name = "N")]
     pub warmup_steps: u64,
+    /// The same as a share of all steps, where --warmup-steps is 0
+    #[arg(long, default_value = "0")]
+    pub warmup_ratio: f64,
     /// AdamW's weight decay
     #[arg(long, default_value = "0")]
     pub weight_decay: f64,
@@ -211,9 +223,9 @@ impl Rollouts {
 #[derive(Args, Clone, Serialize)]
 #[command(next_help_heading = "Objective")]
 pub struct Objective {
-    /// A reward model's folder or hub name, `length`, or `regex:PATTERN`
-    #[arg(long, required = true)]
-    pub reward: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub reward: reward::Flags,
     /// The price of a nat of KL from the starting model
     #[arg(long, visible_alias = "kl-coef", default_value = "0.05")]
     pub beta: f64,

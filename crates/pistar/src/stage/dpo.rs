@@ -56,9 +56,9 @@ impl Flags {
 
     pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
         let settings = self.resolve()?;
-        let rows = intake.rows()?;
+        let mut rows = intake.rows()?;
         let model = intake.policy()?;
-        let data = intake.encode(&rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Cut))?;
+        let data = intake.encode(&mut rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Cut))?;
         intake.reserve(&model, Role::Trained, Output::LogProbs, 2 * data.longest)?;
         intake.reserve(&model, Role::Frozen, Output::LogProbs, 2 * data.longest)?;
         intake.aim = Some(settings.aim());

@@ -105,7 +105,7 @@ impl Flags {
             let mut grpo = Grpo {
                 policy: &mut policy,
                 reference: &engine.language_model(&model, Role::Frozen)?,
-                reward: &*source.load(engine, &prompts)?,
+                reward: &source.load(engine)?.for_responses_to(&prompts),
                 prompts: &prompts.training,
                 held_out: &prompts.held_out,
                 settings,

@@ -1,12 +1,10 @@
 //! What every stage goes through: its inputs are checked, it says what it will do, and it does it.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use pistar_kernels::Backend;
 
 use super::{Training, Work};
-use crate::input::{Intake, Scope};
+use crate::input::{Intake, Origin, Scope};
 use crate::machine::{Engine, Machine, Task};
 use crate::run::{Record, Run};
 use crate::terminal::note;
@@ -21,8 +19,7 @@ pub struct Checked {
     pub record: Record,
     /// Whether it would fit, which matters only if it has to be trained.
     pub memory: Result<String>,
-    /// The folder of the model that it starts from.
-    pub origin: PathBuf,
+    pub origin: Origin,
 }
 
 struct Check(Job);

@@ -11,7 +11,7 @@ mod sft;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Command, FromArgMatches, Subcommand};
 use pistar_kernels::Backend;
 
@@ -21,7 +21,7 @@ pub use self::job::{Checked, Job};
 use crate::input::{Intake, Scope};
 use crate::machine::Engine;
 use crate::run::{Record, Run};
-use crate::settings::file::{self, Assignments, Keys};
+use crate::settings::file::{Assignments, Keys};
 use crate::settings::flags::{self, default};
 use crate::settings::{Common, LARGEST_BATCH};
 
@@ -79,10 +79,7 @@ type Work<B> = Box<dyn FnOnce(&Engine<B>, &mut Run) -> Result<()>>;
 /// and its batch size is set aside.
 pub fn method_settings(method: &str, config: Option<&Path>) -> Result<MethodSettings> {
     let command = Training::command_for(method)?;
-    let mut values = Assignments::default();
-    if let Some(path) = config {
-        values.set_all(&command, &file::read(path)?).with_context(|| path.display().to_string())?;
-    }
+    let mut values = config.map(|path| Assignments::read(&command, path)).transpose()?.unwrap_or_default().0;
     let command = command.mut_args(|flag| if flag.is_required_set() { default("-")(flag) } else { flag });
     let group: usize = values.get("num_generations").map_or(Ok(1), str::parse)?;
     let batch = group.clamp(1, LARGEST_BATCH / GROUPS_IN_ANY_BATCH) * GROUPS_IN_ANY_BATCH;
@@ -138,6 +135,8 @@ impl Training {
              hint: keep --per-device-train-batch-size × --gradient-accumulation-steps within {LARGEST_BATCH}",
             plan.batch_size
         );
+        let ratio = self.common().training.warmup_ratio;
+        ensure!((0.0..=1.0).contains(&ratio), "--warmup-ratio is {ratio}\nhint: give a number from 0 to 1");
         Ok(match self {
             Self::Sft(_) => plan.check(1).map(|()| MethodSettings::Sft)?,
             Self::Reward(_) => plan.check(1).map(|()| MethodSettings::Reward)?,

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_kernels::Backend;
-use pistar_methods::AdaptiveKl;
 use pistar_methods::grpo::KlPenalty;
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
+use pistar_methods::{AdaptiveKl, Reward};
 use pistar_model::memory::Output;
 use pistar_model::{Role, ScoreHead};
 use serde::Serialize;
 
 use super::Work;
 use crate::input::{Intake, Model};
-use crate::reward::Source;
+use crate::reward::{Part, Rewards, Source};
 use crate::settings::{Common, Kl, LARGEST_BATCH, Objective, Rollouts, unless_zero};
 
 #[derive(Args, Clone, Serialize)]
@@ -73,7 +73,7 @@ struct Own {
     #[arg(long, default_value = "0")]
     missing_eos_penalty: f64,
     /// Pretraining text, whose next-token loss is added to each update [default: none]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "DATA")]
     ptx_data: Option<PathBuf>,
     /// The weight of that loss
     #[arg(long, default_value = "1")]
@@ -132,7 +132,7 @@ impl Flags {
 
         Ok(Box::new(move |engine, run| {
             let mut policy = engine.language_model(&model, Role::Trained)?;
-            let reward = source.load(engine, &prompts)?;
+            let reward = source.load(engine)?.for_responses_to(&prompts);
             let mut critic = match critic_start(&source, &model, prompts.longest) {
                 Some(scorer) => engine
                     .scalar_model(scorer, Role::Trained, ScoreHead::Stored)?
@@ -142,7 +142,7 @@ impl Flags {
             let mut ppo = Ppo {
                 policy: &mut policy,
                 reference: &engine.language_model(&model, Role::Frozen)?,
-                reward: &*reward,
+                reward: &reward,
                 critic: &mut critic,
                 prompts: &prompts.training,
                 held_out: &prompts.held_out,
@@ -155,9 +155,11 @@ impl Flags {
     }
 }
 
-/// The reward model, if it can read all that the policy writes, token for token.
-fn critic_start<'a>(source: &'a Source, policy: &Model, longest: usize) -> Option<&'a Model> {
-    let Source::Model(scorer) = source else { return None };
-    let fits = scorer.vocabulary() >= policy.vocabulary() && scorer.context() >= longest;
+/// The reward model, if it is the whole reward and can read all that the policy writes, token for token.
+fn critic_start<'a>(rewards: &'a Rewards, policy: &Model, longest: usize) -> Option<&'a Model> {
+    let [Part { source: Source::Model(judge), weight: 1.0, .. }] = &rewards.0[..] else { return None };
+    let scorer = &judge.model;
+    let fits =
+        judge.is_trainable() && scorer.vocabulary() >= policy.vocabulary() && scorer.context() >= longest;
     (fits && scorer.tokenizer.agrees_with(&policy.tokenizer)).then_some(scorer)
 }

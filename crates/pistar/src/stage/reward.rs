@@ -6,12 +6,12 @@ use pistar_data::LongPairs;
 use pistar_kernels::Backend;
 use pistar_methods::reward_model::{self, Assessment, RewardModel, assess, assess_sample};
 use pistar_model::memory::Output;
-use pistar_model::{RewardStatistics, Role, ScoreHead};
+use pistar_model::{Head, RewardStatistics, Role, ScoreHead};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Work;
-use crate::input::{Head, Intake};
+use crate::input::Intake;
 use crate::run::Run;
 use crate::settings::Common;
 use crate::terminal::note;
@@ -25,10 +25,10 @@ pub struct Flags {
 
 impl Flags {
     pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
-        let rows = intake.rows()?;
+        let mut rows = intake.rows()?;
         let model = intake.backbone()?;
         model.tokenizer.scorer_pad()?;
-        let data = intake.encode(&rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Drop))?;
+        let data = intake.encode(&mut rows, &model, |encoder, rows| encoder.pairs(rows, LongPairs::Drop))?;
         intake.reserve(&model, Role::Trained, Output::Scores, 2 * data.longest)?;
         intake.aim = Some(reward_model::aim());
         let seed = self.common.training.seed;

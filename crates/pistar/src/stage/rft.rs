@@ -14,7 +14,6 @@ use serde_json::json;
 
 use super::Work;
 use crate::input::{Intake, Prompts};
-use crate::reward;
 use crate::run::Run;
 use crate::settings::{Common, Objective, Rollouts};
 use crate::terminal::{Progress, note};
@@ -45,7 +44,7 @@ impl Flags {
             "--best-of-n keeps each prompt's best response, and has no use for --reward-max\n\
              hint: leave out one of them"
         );
-        let rejection = Rule::rejection(self.reward_max, reward::upper_bound(&self.objective.reward));
+        let rejection = Rule::rejection(self.reward_max, self.objective.reward.upper_bound());
         let settings = Settings {
             beta: self.objective.beta,
             sampling: self.rollouts.sampling()?,
@@ -66,7 +65,7 @@ impl Flags {
 
         Ok(Box::new(move |engine, run| {
             let reference = &engine.language_model(&model, Role::Frozen)?;
-            let reward = &*source.load(engine, &prompts)?;
+            let reward = &source.load(engine)?.for_responses_to(&prompts);
             let proposals = prompts.training.len().saturating_mul(settings.proposals_per_prompt);
             let mut progress = Progress::new("samples", proposals as u64);
             let collection =

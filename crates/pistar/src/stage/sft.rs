@@ -21,9 +21,9 @@ pub struct Flags {
 
 impl Flags {
     pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
-        let rows = intake.rows()?;
+        let mut rows = intake.rows()?;
         let model = intake.policy()?;
-        let data = intake.encode(&rows, &model, |encoder, rows| encoder.sequences(rows))?;
+        let data = intake.encode(&mut rows, &model, |encoder, rows| encoder.sequences(rows))?;
         intake.reserve(&model, Role::Trained, Output::LogProbs, data.longest)?;
         intake.aim = Some(sft::aim());
 

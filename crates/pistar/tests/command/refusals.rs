@@ -78,7 +78,7 @@ fn models_in_the_wrong_role() {
         ("ppo", "--reward length --model judge", "can't predict text"),
         ("ppo", "--reward judge --model chat --data chat.jsonl", "no chat template"),
         ("ppo", "--reward lenght", "`length`"),
-        ("ppo", "--reward length --reward judge", "given 2 times"),
+        ("ppo", "--reward length --reward judge --reward-weights 1", "1 --reward-weights for 2 rewards"),
         ("distill", "--teacher other", "another tokenizer"),
         ("distill", "--teacher wide", "predicts 400 tokens"),
     ] {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Rotation};
+use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Reach, Rotation};
 
 /// Tokens, inputs and outputs: below and above each size at which a product is cut or turned round.
 const PRODUCTS: [[usize; 3]; 11] = [
@@ -75,9 +75,12 @@ fn rows_are_gathered_scattered_and_summed() {
 
 #[test]
 fn norms() {
-    for (kind, rows, columns) in
-        [(NormKind::Layer, 70, 37), (NormKind::Rms, 70, 37), (NormKind::Layer, 1, 3), (NormKind::Rms, 2, 64)]
-    {
+    for (kind, rows, columns) in [
+        (NormKind::Layer, 70, 37),
+        (NormKind::Rms, 70, 37),
+        (NormKind::Layer, 1, 3),
+        (NormKind::RmsPlusOne, 2, 64),
+    ] {
         let norm = Norm { kind, epsilon: 1e-3 };
         let input = plain::add(&random(rows, columns, 0), &vec![vec![2.0; columns]]);
         let (weight, bias, d_output) =
@@ -85,7 +88,9 @@ fn norms() {
         for cpu in every_cpu() {
             let [x, w, b, dy] = [&input, &weight, &bias, &d_output].map(|matrix| upload(&cpu, matrix));
             let expected = plain::add(&plain::norm(norm, &input, &weight[0]), &bias);
-            assert_matches(&cpu, &cpu.norm(norm, &x, &w, Some(&b)).unwrap(), &expected, 1e-5);
+            assert_matches(&cpu, &cpu.norm(norm, &x, &w, Some(&b), None).unwrap(), &expected, 1e-5);
+            let with_residual = cpu.norm(norm, &x, &w, Some(&b), Some(&dy)).unwrap();
+            assert_matches(&cpu, &with_residual, &plain::add(&expected, &d_output), 1e-5);
 
             let (mut dx, mut dw) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(w.shape).unwrap());
             cpu.norm_backward(norm, &dy, &x, &w, &mut dx, Some(&mut dw)).unwrap();
@@ -96,8 +101,26 @@ fn norms() {
 }
 
 #[test]
+fn norms_of_heads() {
+    let heads = Heads { query: 3, key_value: 1, size: 19 };
+    let (qkv, weight, d_output) =
+        (random(40, heads.width(), 0), random(1, 38, 1), random(40, heads.width(), 2));
+    for (cpu, kind) in every_cpu().into_iter().zip([NormKind::Rms, NormKind::RmsPlusOne].into_iter().cycle())
+    {
+        let (norm, [x, w, mut gradient]) =
+            (Norm { kind, epsilon: 1e-3 }, [&qkv, &weight, &d_output].map(|m| upload(&cpu, m)));
+        let normed = |qkv: &Matrix, weight: &Matrix| plain::norm_heads(norm, heads, qkv, &weight[0]);
+        assert_matches(&cpu, &cpu.norm_heads(norm, heads, &x, &w).unwrap(), &normed(&qkv, &weight), 1e-5);
+        let mut dw = cpu.zeros(w.shape).unwrap();
+        cpu.norm_heads_backward(norm, heads, &x, &w, &mut gradient, Some(&mut dw)).unwrap();
+        assert_gradient(&cpu, &gradient, &qkv, &d_output, |qkv| normed(qkv, &weight));
+        assert_gradient(&cpu, &dw, &weight, &d_output, |weight| normed(&qkv, weight));
+    }
+}
+
+#[test]
 fn activations() {
-    for function in [Nonlinearity::Silu, Nonlinearity::GeluTanh] {
+    for function in [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh] {
         for (gated, range) in [(false, 4.0), (true, 4.0), (false, 256.0)] {
             let activation = Activation { function, gated };
             let (input, d_output) =
@@ -120,10 +143,11 @@ fn activations() {
 #[test]
 fn rotary_positions() {
     let (heads, positions) = (Heads { query: 4, key_value: 2, size: 38 }, vec![0, 1, 7, 7, 30]);
-    let frequencies: Vec<f32> = (0..19).map(|pair| 0.7_f32.powi(pair)).collect();
     let qkv = random(5, heads.width(), 0);
-    for cpu in every_cpu() {
-        let (angles, mut buffer) = (cpu.rotary_angles(&positions, &frequencies).unwrap(), upload(&cpu, &qkv));
+    for (cpu, pairs) in every_cpu().into_iter().flat_map(|cpu| [(cpu.clone(), 19), (cpu, 5)]) {
+        let frequencies: Vec<f32> = (0..pairs).map(|pair| 0.7_f32.powi(pair)).collect();
+        let (angles, mut buffer) =
+            (cpu.rotary_angles(&positions, &frequencies, 1.0).unwrap(), upload(&cpu, &qkv));
         cpu.rotate(heads, &angles, Rotation::Forward, &mut buffer).unwrap();
         assert_matches(&cpu, &buffer, &plain::rotate(heads, &positions, &frequencies, &qkv), 1e-5);
         cpu.rotate(heads, &angles, Rotation::Backward, &mut buffer).unwrap();
@@ -145,30 +169,35 @@ fn subtree_ends(chains: &[(usize, usize)]) -> Vec<u32> {
 
 #[test]
 fn attention_over_trees_and_caches() {
-    for (heads, chains) in [
-        (Heads { query: 1, key_value: 1, size: 1 }, &[(0, 1)][..]),
-        (Heads { query: 6, key_value: 2, size: 10 }, &[(0, 9), (7, 40), (20, 1), (3, 5), (0, 2), (1, 1)]),
+    let (narrow, wide) =
+        (Heads { query: 2, key_value: 1, size: 4 }, Heads { query: 2, key_value: 2, size: 16 });
+    for (heads, reach, chains) in [
+        (Heads { query: 1, key_value: 1, size: 1 }, Reach::Ancestors, &[(0, 1)][..]),
         (
-            Heads { query: 2, key_value: 1, size: 4 },
-            &[[(0, 30)].as_slice(), &[(29, 1); 12], &[(5, 2)]].concat(),
+            Heads { query: 6, key_value: 2, size: 10 },
+            Reach::Ancestors,
+            &[(0, 9), (7, 40), (20, 1), (3, 5), (0, 2), (1, 1)],
         ),
-        (Heads { query: 5, key_value: 1, size: 72 }, &[(0, 20), (11, 3)]),
-        (Heads { query: 2, key_value: 2, size: 16 }, &[(0, 200), (150, 7), (50, 3)]),
+        (narrow, Reach::Ancestors, &[[(0, 30)].as_slice(), &[(29, 1); 12], &[(5, 2)]].concat()),
+        (Heads { query: 5, key_value: 1, size: 72 }, Reach::Ancestors, &[(0, 20), (11, 3)]),
+        (wide, Reach::Ancestors, &[(0, 200), (150, 7), (50, 3)]),
+        (narrow, Reach::Window(9), &[(0, 200), (150, 12), (5, 3)]),
+        (narrow, Reach::WholeSequence, &[(0, 200), (0, 1), (0, 7)]),
     ] {
         let ends = subtree_ends(chains);
         let (qkv, d_output) =
             (scaled(random(ends.len(), heads.width(), 0), 2.0), random(ends.len(), heads.query_width(), 1));
-        let expected = plain::attention(heads, &ends, &qkv);
+        let expected = plain::attention(heads, &ends, reach, &qkv);
         let slot = |token: usize| (2 * (ends.len() - token)) as u32;
         let contexts = (0..ends.len())
-            .map(|token| plain::seen_by(token, &ends).into_iter().map(slot).collect())
+            .map(|token| plain::seen_by(token, &ends, reach).into_iter().map(slot).collect())
             .collect();
 
         for cpu in every_cpu() {
-            let (tree, buffer) = (cpu.tree(&ends).unwrap(), upload(&cpu, &qkv));
+            let (tree, buffer) = (cpu.tree(&ends, reach).unwrap(), upload(&cpu, &qkv));
             assert_matches(&cpu, &cpu.attention(heads, &tree, &buffer).unwrap(), &expected, 1e-5);
             let d_qkv = cpu.attention_backward(heads, &tree, &upload(&cpu, &d_output), &buffer).unwrap();
-            assert_gradient(&cpu, &d_qkv, &qkv, &d_output, |qkv| plain::attention(heads, &ends, qkv));
+            assert_gradient(&cpu, &d_qkv, &qkv, &d_output, |qkv| plain::attention(heads, &ends, reach, qkv));
 
             let mut cache = cpu.reserve(Shape::new(2 * ends.len() + 1, 2 * heads.key_width())).unwrap();
             cpu.store_keys_and_values(heads, &buffer, &(0..ends.len()).map(slot).collect(), &mut cache)
@@ -221,7 +250,8 @@ fn the_number_of_threads_changes_no_byte() {
             let [x, w, gain] = [(300, 64), (128, 64), (1, 64)]
                 .map(|(rows, columns)| upload(&cpu, &scaled(random(rows, columns, 0), 0.3)));
             let qkv = cpu.linear(&x, &w, None, None).unwrap();
-            let d_qkv = cpu.attention_backward(heads, &cpu.tree(&ends).unwrap(), &x, &qkv).unwrap();
+            let d_qkv =
+                cpu.attention_backward(heads, &cpu.tree(&ends, Reach::Ancestors).unwrap(), &x, &qkv).unwrap();
             let (d_normed, mut dw) = (cpu.linear_input_gradient(&d_qkv, &w).unwrap(), None);
             cpu.linear_weight_gradient(&d_qkv, &x, &mut dw).unwrap();
             let (mut dx, mut d_gain) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(gain.shape).unwrap());

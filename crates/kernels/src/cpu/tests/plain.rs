@@ -1,7 +1,7 @@
 //! The operations as their definitions state them.
 
 use super::Matrix;
-use crate::{Activation, Heads, Nonlinearity, Norm, NormKind};
+use crate::{Activation, Heads, Nonlinearity, Norm, NormKind, Reach};
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
@@ -25,19 +25,40 @@ pub fn log_softmax(row: &[f64], temperature: f64) -> Vec<f64> {
 }
 
 pub fn norm(norm: Norm, input: &Matrix, weight: &[f64]) -> Matrix {
+    let one = if norm.kind == NormKind::RmsPlusOne { 1.0 } else { 0.0 };
     let normed = |row: &Vec<f64>| {
         let width = row.len() as f64;
         let mean = if norm.kind == NormKind::Layer { row.iter().sum::<f64>() / width } else { 0.0 };
         let spread =
             (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / width + f64::from(norm.epsilon)).sqrt();
-        row.iter().zip(weight).map(|(x, gain)| (x - mean) / spread * gain).collect()
+        row.iter().zip(weight).map(|(x, gain)| (x - mean) / spread * (gain + one)).collect()
     };
     input.iter().map(normed).collect()
+}
+
+pub fn norm_heads(kind: Norm, heads: Heads, qkv: &Matrix, weight: &[f64]) -> Matrix {
+    let mut normed = qkv.clone();
+    for row in &mut normed {
+        for (index, head) in row.chunks_mut(heads.size).take(heads.query + heads.key_value).enumerate() {
+            let gain = if index < heads.query { &weight[..heads.size] } else { &weight[heads.size..] };
+            head.copy_from_slice(&norm(kind, &vec![head.to_vec()], gain)[0]);
+        }
+    }
+    normed
+}
+
+/// Φ, by its Taylor series: ½ + φ(x) · (x + x³/3 + x⁵/15 + …).
+fn normal_distribution(x: f64) -> f64 {
+    let x = x.clamp(-9.0, 9.0);
+    let terms =
+        (1..400).scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
+    0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.sum::<f64>()
 }
 
 pub fn activate(activation: Activation, input: &Matrix) -> Matrix {
     let function = |x: f64| match activation.function {
         Nonlinearity::Silu => x / (1.0 + (-x).exp()),
+        Nonlinearity::Gelu => x * normal_distribution(x),
         Nonlinearity::GeluTanh => {
             0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
         }
@@ -55,23 +76,28 @@ pub fn rotate(heads: Heads, positions: &[u32], frequencies: &[f32], qkv: &Matrix
         for head in row.chunks_mut(heads.size).take(heads.query + heads.key_value) {
             for (pair, &frequency) in frequencies.iter().enumerate() {
                 let (sine, cosine) = (f64::from(position) * f64::from(frequency)).sin_cos();
-                let (x, y) = (head[pair], head[pair + heads.size / 2]);
-                (head[pair], head[pair + heads.size / 2]) = (x * cosine - y * sine, y * cosine + x * sine);
+                let (x, y) = (head[pair], head[pair + frequencies.len()]);
+                (head[pair], head[pair + frequencies.len()]) = (x * cosine - y * sine, y * cosine + x * sine);
             }
         }
     }
     rotated
 }
 
-pub fn seen_by(query: usize, subtree_ends: &[u32]) -> Vec<usize> {
-    (0..=query).filter(|&key| query < subtree_ends[key] as usize).collect()
+pub fn seen_by(query: usize, subtree_ends: &[u32], reach: Reach) -> Vec<usize> {
+    let path: Vec<usize> = (0..=query).filter(|&key| query < subtree_ends[key] as usize).collect();
+    match reach {
+        Reach::Ancestors => path,
+        Reach::Window(tokens) => path[path.len().saturating_sub(tokens)..].to_vec(),
+        Reach::WholeSequence => (path[0]..subtree_ends[query] as usize).collect(),
+    }
 }
 
-pub fn attention(heads: Heads, subtree_ends: &[u32], qkv: &Matrix) -> Matrix {
+pub fn attention(heads: Heads, subtree_ends: &[u32], reach: Reach, qkv: &Matrix) -> Matrix {
     let part = |token: usize, head: usize| &qkv[token][head * heads.size..][..heads.size];
     let mut output = vec![vec![0.0; heads.query_width()]; qkv.len()];
     for (token, output) in output.iter_mut().enumerate() {
-        let seen = seen_by(token, subtree_ends);
+        let seen = seen_by(token, subtree_ends, reach);
         for (head, output) in output.chunks_mut(heads.size).enumerate() {
             let keys = heads.query + head * heads.key_value / heads.query;
             let scores: Vec<f64> =

@@ -1,4 +1,5 @@
-// SiLU and GELU, gated or not. Both are x·σ(linear·x + cubic·x³).
+// SiLU and GELU, gated or not. SiLU and GELU's tanh form are x·σ(linear·x + cubic·x³). A `linear` of zero stands
+// for GELU itself, x·Φ(x).
 #include "common.cuh"
 
 struct Curve {
@@ -6,6 +7,10 @@ struct Curve {
 };
 
 INLINE Curve curve(float x, float linear, float cubic) {
+    if (linear == 0) {
+        float below = 0.5f * erfcf(x * -0.70710678f);
+        return {x * below, below + x * 0.39894228f * fast_exp(-0.5f * x * x)};
+    }
     float gate = __fdividef(1, 1 + fast_exp(-x * (linear + cubic * x * x)));
     return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
 }

@@ -31,6 +31,15 @@ struct Operands {
 INLINE int query_tile() { return gridDim.y - 1 - blockIdx.y; }
 INLINE int own_query(int element) { return query_tile() * TILE + warp() * 16 + row_of(element); }
 
+// A token is seen by the queries from `first` up to `end` that lie less deep in the tree than `limit`.
+struct __align__(16) Place {
+    u32 first, end, depth, limit;
+
+    INLINE bool is_seen_by(u32 query, u32 query_depth) const {
+        return (first <= query) & (query < end) & (query_depth < limit);
+    }
+};
+
 // A tile of keys that some of a tile's queries see.
 struct Sight {
     u32 first_key, is_whole;
@@ -38,7 +47,7 @@ struct Sight {
 
 // Calls `visit` with the scores of each step of visible keys, while those and their values are in shared memory.
 template <class Visit>
-INLINE void over_visible_keys(const Operands& operands, const u32* ends, const u32* sight_starts,
+INLINE void over_visible_keys(const Operands& operands, const Place* places, const u32* sight_starts,
                               const Sight* sights, const real* queries, real* keys, real* values, Visit visit) {
     for (u32 index = sight_starts[query_tile()]; index < sight_starts[query_tile() + 1]; index++) {
         Sight sight = sights[index];
@@ -49,9 +58,10 @@ INLINE void over_visible_keys(const Operands& operands, const u32* ends, const u
             finish_loading();
             Tile<STEP> scores = dot_products<STEP>(queries + warp() * 16 * STRIDE, keys);
             if (!sight.is_whole) {
+                u32 depths[] = {places[own_query(0)].depth, places[own_query(2)].depth};
                 EACH_ELEMENT(n, e, STEP) {
-                    u32 key = first + column_of(n, e), query = own_query(e);
-                    if ((key > query) | (query >= ends[key])) scores.at[n][e] = hidden_score();
+                    Place key = places[first + column_of(n, e)];
+                    if (!key.is_seen_by(own_query(e), depths[e / 2])) scores.at[n][e] = hidden_score();
                 }
             }
             visit(scores);
@@ -60,7 +70,7 @@ INLINE void over_visible_keys(const Operands& operands, const u32* ends, const u
 }
 
 KERNEL __launch_bounds__(THREADS)
-    attention(const real* qkv, int tokens, int shared_heads, const u32* ends, const u32* sight_starts,
+    attention(const real* qkv, int tokens, int shared_heads, const Place* places, const u32* sight_starts,
               const Sight* sights, real* output) {
     real *queries = (real*)dynamic_shared_memory(), *keys = queries + TILE * STRIDE, *values = keys + STEP * STRIDE;
     Operands operands(qkv, tokens, shared_heads);
@@ -68,7 +78,7 @@ KERNEL __launch_bounds__(THREADS)
 
     OnlineSoftmax softmax;
     Tile<WIDTH> sums = {};
-    over_visible_keys(operands, ends, sight_starts, sights, queries, keys, values,
+    over_visible_keys(operands, places, sight_starts, sights, queries, keys, values,
                       [&](Tile<STEP>& scores) { softmax.attend(scores, values, sums); });
     EACH(half, 2) {
         float total = softmax.total(half);
@@ -77,16 +87,17 @@ KERNEL __launch_bounds__(THREADS)
     }
 }
 
-// Of one query of one head: log₂ of its softmax's denominator, and Σ weight · d_weight.
-struct RowSummary {
+// Of one query of one head: log₂ of its softmax's denominator, Σ weight · d_weight, and its depth.
+struct __align__(16) RowSummary {
     float log_total, mean_d_weight;
+    u32 depth;
 
     INLINE float weight(float score) const { return fast_exp2(score * (attention_scale() * LOG2_E) - log_total); }
 };
 
 // Goes over the keys twice: for the rows' summaries, which it leaves for the next kernel, and for the gradient.
 KERNEL __launch_bounds__(THREADS)
-    query_gradient(const real* qkv, const real* d_output, int tokens, int shared_heads, const u32* ends,
+    query_gradient(const real* qkv, const real* d_output, int tokens, int shared_heads, const Place* places,
                    const u32* sight_starts, const Sight* sights, RowSummary* summaries, real* d_qkv) {
     real *queries = (real*)dynamic_shared_memory(), *d_outputs = queries + TILE * STRIDE;
     real *keys = d_outputs + TILE * STRIDE, *values = keys + STEP * STRIDE;
@@ -98,7 +109,7 @@ KERNEL __launch_bounds__(THREADS)
 
     OnlineSoftmax softmax;
     float weighted[2] = {};
-    over_visible_keys(operands, ends, sight_starts, sights, queries, keys, values, [&](Tile<STEP>& scores) {
+    over_visible_keys(operands, places, sight_starts, sights, queries, keys, values, [&](Tile<STEP>& scores) {
         Tile<STEP> d_weights = d_weights_now();
         softmax.take(scores);
         EACH(half, 2) weighted[half] *= softmax.shrinkage[half];
@@ -108,12 +119,13 @@ KERNEL __launch_bounds__(THREADS)
     EACH(half, 2) {
         float total = softmax.total(half), sum = across_row(weighted[half], Sum());
         int query = own_query(2 * half);
-        rows[half] = query < tokens ? RowSummary{softmax.largest[half] + log2f(total), sum / total} : RowSummary{};
+        RowSummary row = {softmax.largest[half] + log2f(total), sum / total, places[query].depth};
+        rows[half] = query < tokens ? row : RowSummary{};
         if (lane() % 4 == 0) summaries[u64(blockIdx.x) * gridDim.y * TILE + query] = rows[half];
     }
 
     Tile<WIDTH> sums = {};
-    over_visible_keys(operands, ends, sight_starts, sights, queries, keys, values, [&](Tile<STEP>& scores) {
+    over_visible_keys(operands, places, sight_starts, sights, queries, keys, values, [&](Tile<STEP>& scores) {
         Tile<STEP> d_weights = d_weights_now();
         EACH_ELEMENT(n, e, STEP) {
             RowSummary row = rows[e / 2];
@@ -135,9 +147,9 @@ struct Share {
 
 // Leaves each share's and query head's [d_key | d_value] for each of the tile's keys in `parts`.
 KERNEL __launch_bounds__(THREADS)
-    key_gradient_parts(const real* qkv, const real* d_output, int tokens, int shared_heads, const u32* ends,
+    key_gradient_parts(const real* qkv, const real* d_output, int tokens, int shared_heads, const Place* places,
                        const Share* shares, const RowSummary* summaries, float* parts) {
-    __shared__ __align__(16) RowSummary rows[STEP];
+    __shared__ RowSummary rows[STEP];
     real *keys = (real*)dynamic_shared_memory(), *values = keys + TILE * STRIDE;
     real *queries = values + TILE * STRIDE, *d_outputs = queries + STEP * STRIDE;
     Operands operands(qkv, tokens, shared_heads);
@@ -147,21 +159,21 @@ KERNEL __launch_bounds__(THREADS)
     operands.values.start_loading_from<TILE>(share.first_key, values);
     summaries += u64(blockIdx.x) * ((tokens + TILE - 1) / TILE * TILE);
 
-    u32 own_keys[2], own_ends[2];
-    EACH(half, 2) own_keys[half] = share.first_key + warp() * 16 + row_of(2 * half), own_ends[half] = ends[own_keys[half]];
+    Place own[2];
+    EACH(half, 2) own[half] = places[share.first_key + warp() * 16 + row_of(2 * half)];
     Tile<WIDTH> d_keys = {}, d_values = {};
     for (u32 first = share.first_query; first < share.query_end; first += STEP) {
         __syncthreads();
         operands.queries.start_loading_from<STEP>(first, queries);
         d_heads.start_loading_from<STEP>(first, d_outputs);
-        if (2 * threadIdx.x < STEP) start_copy(rows + 2 * threadIdx.x, summaries + first + 2 * threadIdx.x);
+        if (threadIdx.x < STEP) start_copy(rows + threadIdx.x, summaries + first + threadIdx.x);
         finish_loading();
 
         Tile<STEP> weights = dot_products<STEP>(keys + warp() * 16 * STRIDE, queries);
         EACH_ELEMENT(n, e, STEP) {
-            u32 query = first + column_of(n, e);
-            bool sees = (own_keys[e / 2] <= query) & (query < own_ends[e / 2]);
-            weights.at[n][e] = rows[column_of(n, e)].weight(sees ? weights.at[n][e] : hidden_score());
+            RowSummary row = rows[column_of(n, e)];
+            bool sees = own[e / 2].is_seen_by(first + column_of(n, e), row.depth);
+            weights.at[n][e] = row.weight(sees ? weights.at[n][e] : hidden_score());
         }
         add_weighted_rows(d_values, weights, d_outputs);
         Tile<STEP> d_weights = dot_products<STEP>(values + warp() * 16 * STRIDE, d_outputs);
@@ -169,7 +181,7 @@ KERNEL __launch_bounds__(THREADS)
         add_weighted_rows(d_keys, weights, queries);
     }
     EACH(half, 2) {
-        u64 row = u64(blockIdx.y) * TILE + own_keys[half] - share.first_key;
+        u64 row = u64(blockIdx.y) * TILE + warp() * 16 + row_of(2 * half);
         float* part = parts + (row * gridDim.x + blockIdx.x) * 2 * HEAD_SIZE;
         write_head(part, d_keys, half, attention_scale());
         write_head(part + HEAD_SIZE, d_values, half, 1);

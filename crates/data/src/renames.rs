@@ -1,0 +1,37 @@
+//! Users' own names for columns.
+
+use serde_json::Value;
+
+use crate::RowProblem;
+use crate::row::find;
+
+/// Pairs of the name that pistar reads and the name in the data, where a dot goes into an object.
+#[derive(Clone, Debug, Default)]
+pub struct Renames(pub Vec<(String, String)>);
+
+impl Renames {
+    /// What a column stands for, in lower case.
+    pub(crate) fn meaning(&self, column: &str) -> String {
+        let renamed = self.0.iter().find(|(_, theirs)| theirs.eq_ignore_ascii_case(column.trim()));
+        renamed.map_or(column.trim(), |(ours, _)| ours).to_lowercase()
+    }
+
+    /// A renamed column takes the place of any that had its new name.
+    pub(crate) fn applied_to(&self, mut row: Value) -> Result<Value, RowProblem> {
+        let Value::Object(columns) = &mut row else { return Ok(row) };
+        let mut renamed = Vec::new();
+        for (ours, theirs) in &self.0 {
+            let lacks = || RowProblem::NoColumn {
+                name: theirs.clone(),
+                keys: Vec::from_iter(columns.keys().cloned()).join("`, `"),
+            };
+            renamed.push((ours.clone(), find(columns, theirs).ok_or_else(lacks)?.clone()));
+        }
+        let is_named = |key: &str| {
+            self.0.iter().flat_map(|(a, b)| [a, b]).any(|name| name.eq_ignore_ascii_case(key.trim()))
+        };
+        columns.retain(|key, _| !is_named(key));
+        columns.extend(renamed);
+        Ok(row)
+    }
+}

@@ -1,0 +1,134 @@
+//! The same rows in every format, as programs and spreadsheets save them.
+
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+use pistar_data::{Reader, Renames, Result, read_rows};
+
+use super::*;
+
+const CSV: &str = "prompt,completion,answer\ncafé,\" a, \"\"b\"\"\nc; d\",007\nx,y,\n";
+
+fn read_with(reader: &Reader, name: &str, bytes: impl AsRef<[u8]>) -> Result<(Vec<Row>, usize)> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(name), bytes).unwrap();
+    reader.read(&[folder.path().join(name)]).map(|(rows, skipped)| (rows, skipped.count))
+}
+
+fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<Row>> {
+    Ok(read_with(&Reader::default(), name, bytes)?.0)
+}
+
+fn contents(rows: &[Row]) -> Value {
+    let of_row = |row: &Row| {
+        json!([row.prompt().unwrap(), row.exchanges().unwrap()[0].response(), row.column("answer")])
+    };
+    rows.iter().map(of_row).collect()
+}
+
+fn gzipped(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn every_format_gives_the_same_rows() {
+    let expected = json!([["café", " a, \"b\"\nc; d", "007"], ["x", "y", ""]]);
+    let objects = expected
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| json!({"prompt": row[0], "completion": row[1], "answer": row[2]}));
+    let (lines, list) =
+        (String::from_iter(objects.clone().map(|row| format!("{row}\n"))), Value::from_iter(objects));
+    let with = |delimiter: &str| CSV.replace(", ", "\0").replace(',', delimiter).replace('\0', ", ");
+    let files: [(&str, Vec<u8>); 14] = [
+        ("a.json", lines.clone().into()),
+        ("a.jsonl", list.to_string().into()),
+        ("a.json", format!("\u{feff}{list:#}").replace('\n', "\r\n").into()),
+        ("a.json", format!("{:#}", json!({"data": list, "version": 1})).into()),
+        ("a.JSONL.GZ", gzipped(&lines)),
+        ("a.json.gz", gzipped(list.to_string())),
+        ("a.csv", CSV.into()),
+        ("a.csv", format!("\u{feff}sep=;\n{}", with(";")).replace('\n', "\r\n").into()),
+        ("a.tsv", format!("\u{feff}{}", with("\t")).encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("a.csv", format!("My prompts, March,,\n,,\n\n{CSV},,\n\n").into()),
+        ("a.csv", CSV.replace("prompt,", " Prompt ,").replace("answer", "ANSWER").trim_end().into()),
+        ("a.csv", CSV.replace("answer\n", "answer,\n").replace("007\n", "007,,\n").into()),
+        ("a.csv", CSV.replace('\n', "\r").into()),
+        ("a.csv.gz", gzipped(CSV)),
+    ];
+    for (index, (name, bytes)) in files.into_iter().enumerate() {
+        assert_eq!(contents(&read(name, bytes).unwrap()), expected, "file {index}");
+    }
+    for codec in ["snappy", "zstd", "gzip"] {
+        assert_eq!(contents(&read_rows(&fixture(&format!("parquet/{codec}.parquet"))).unwrap()), expected);
+    }
+}
+
+#[test]
+fn nested_parquet_columns_are_read() {
+    let rows = read_rows(&fixture("parquet/nested.parquet")).unwrap();
+    assert_eq!(json!(rows[0].prompt().unwrap()), json!([user("1 + 1?")]));
+    assert_eq!(rows[0].column("reward_model.ground_truth"), Some(&json!("2")));
+    assert!(rows[1].source().to_string().ends_with("nested.parquet, row 2"));
+}
+
+#[test]
+fn a_tables_cells_take_the_types_that_their_columns_need() {
+    let text = "prompt;chosen;rejected;margin;tie\n\"[{\"\"role\"\": \"\"user\"\", \"\"content\"\": \"\"a\"\"}]\";[{1}];c;0,5;FALSE";
+    let expected = row(json!({"prompt": [user("a")], "chosen": "[{1}]", "rejected": "c", "margin": 0.5}));
+    let tokenizer = load("chat");
+    let encoder = pistar_data::Encoder::new(&tokenizer, 99);
+    assert_eq!(encoder.pair(&read("a.csv", text).unwrap()[0]).unwrap(), encoder.pair(&expected).unwrap());
+}
+
+#[test]
+fn columns_can_be_renamed_and_bad_rows_skipped() {
+    let renames =
+        Renames([("prompt", "Question"), ("completion", "text")].map(|(a, b)| (a.into(), b.into())).into());
+    let reader = Reader { renames, skips_bad_rows: true };
+    let (rows, skipped) = read_with(&reader, "a.csv", "question,text\na,b\nc,d,e\nf,g").unwrap();
+    assert_eq!((contents(&rows), skipped), (json!([["a", "b", null], ["f", "g", null]]), 1));
+    assert_error(
+        read_with(&reader, "a.jsonl", "{\"query\": \"a\"}"),
+        &["every row is malformed", "`Question`", "`query`"],
+    );
+}
+
+#[test]
+fn what_is_wrong_is_named_with_its_line() {
+    let parquet = fs::read(fixture("parquet/snappy.parquet")).unwrap();
+    let cases: [(&str, Vec<u8>, &[&str]); 11] = [
+        ("a.csv", "Title\n\ntext,x\n\"a\nb\",1\n\nc, d,2".into(), &["line 7", "3 cells, and the header 2"]),
+        ("a.csv", "text\na\n\"b\nc\n".into(), &["line 3", "never closed"]),
+        ("a.csv", "text,text\na,b".into(), &["line 1", "appears twice"]),
+        ("a.csv", "question,reply\na,b".into(), &["no header", "question,reply", "--column"]),
+        ("a.csv", b"text\ncaf\xe9".into(), &["line 2", "not UTF-8"]),
+        ("a.csv", "messages\n\"[{'role': 'user'}]\"".into(), &["line 2", "as Python prints it"]),
+        (
+            "a.json",
+            "[\n {\"text\": \"a\"},\n\n {\n  \"text\": 5\n }\n]".into(),
+            &["line 4 (row 2)", "is a number"],
+        ),
+        ("a.json", "[{\"text\": \"a\"},\n{\"text\" 5}]".into(), &["line 2", "not valid JSON"]),
+        ("a.jsonl.gz", gzipped("{\"text\": \"a\"}\n")[..20].into(), &["is damaged, or is not gzip"]),
+        ("a.parquet", parquet[..parquet.len() - 9].into(), &["is damaged, or is not Parquet"]),
+        ("a.jsonl", parquet, &["line 1", "extension"]),
+    ];
+    for (name, bytes, parts) in cases {
+        assert_error(read(name, bytes), parts);
+    }
+}
+
+#[test]
+fn the_limits_refuse_what_no_real_data_holds() {
+    let long = "a".repeat(17 << 20);
+    assert_error(read("a.txt", format!("a\n{long}")), &["line 2", "larger than 16 MB"]);
+    assert_error(read("a.json", format!("[\n\"{long}\"]")), &["line 2", "larger than 16 MB"]);
+    assert_error(read("a.csv", format!("text\n\"{long}")), &["line 2", "larger than 16 MB"]);
+    assert_error(read("a.jsonl", format!("{{\"a\": {}", "[".repeat(100_000))), &["line 1", "levels deep"]);
+    let blank = gzipped(format!("{}\n", " ".repeat(1 << 20)));
+    assert_error(read("a.jsonl.gz", blank.repeat(10_000)), &["unpacks to more than 200 times"]);
+}

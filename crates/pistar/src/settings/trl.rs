@@ -1,0 +1,179 @@
+//! Reading a config that was written for TRL 1.20, or for PPO 1.12.
+
+mod keys;
+
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command};
+
+pub use self::keys::is_known;
+use self::keys::{DEFAULTS, is_irrelevant, neutral_values};
+use super::file::{self, Keys};
+use crate::terminal::note;
+
+/// Keys that pistar has too, but that only a config for TRL is likely to use.
+const HALLMARKS: [&str; 2] = ["model_name_or_path", "dataset_name"];
+
+/// A config in pistar's words.
+#[derive(Default)]
+pub struct Translation {
+    pub keys: Keys,
+    is_trls: bool,
+    ignored: Vec<String>,
+    /// Of TRL's keys that pistar lacks, those that were given.
+    given: Vec<String>,
+}
+
+impl Translation {
+    /// A key that neither program has is left for the caller to refuse.
+    pub fn of(command: &Command, original: &Keys) -> Result<Self> {
+        let trains = file::find(command, "learning_rate").is_some();
+        let is_trls_own = |key: &str| file::find(command, key).is_none() && is_known(key);
+        let is_trls = original.0.iter().any(|(key, _)| HALLMARKS.contains(&key.as_str()) || is_trls_own(key));
+        if !(trains && is_trls) {
+            return Ok(Self { keys: original.clone(), ..Self::default() });
+        }
+        let mut translation = Self { is_trls, ..Self::default() };
+        // TRL puts the reward model before the functions, and their weights are in that order.
+        let (models, others): (Vec<_>, Vec<_>) =
+            original.0.iter().partition(|(key, _)| key.starts_with("reward_model_"));
+        for (key, values) in models.into_iter().chain(others) {
+            translation.take(command, original, key, values)?;
+            translation.given.push(key.clone());
+        }
+        Ok(translation)
+    }
+
+    fn take(&mut self, command: &Command, original: &Keys, key: &str, values: &[String]) -> Result<()> {
+        let (method, value) = (command.get_name(), values.join(", "));
+        let number = |key| original.get(key).and_then(|text| text.parse::<f64>().ok());
+        let evaluates = ["eval_strategy", "evaluation_strategy"]
+            .iter()
+            .any(|key| original.get(key).is_some_and(|when| !is_off(when)));
+        match key {
+            "reward_model_name_or_path" | "reward_model_path" => self.add("reward", values.iter().cloned()),
+            "reward_funcs" => self
+                .add("reward", values.iter().map(|name| reward_function(name)).collect::<Result<Vec<_>>>()?),
+            "dataset_text_field" if value != "text" => {
+                self.add("column", values.iter().map(|name| format!("text={name}")))
+            }
+            "eval_strategy" | "evaluation_strategy" if evaluates && original.get("eval_data").is_none() => {
+                self.add(
+                    "eval_data",
+                    original.get("dataset_name").or(original.get("data")).map(String::from),
+                );
+            }
+            "eval_steps"
+                if number(key).is_some_and(|steps| steps < 1.0)
+                    || !(evaluates || original.get("eval_data").is_some()) =>
+            {
+                self.ignored.push(key.into());
+            }
+            "warmup_steps" if number(key).is_some_and(|steps| steps > 0.0 && steps < 1.0) => {
+                self.add("warmup_ratio", [value])
+            }
+            "lr_scheduler_kwargs" if values.len() == 1 && value.starts_with("min_lr_rate=") => {
+                self.add("min_lr_rate", [value["min_lr_rate=".len()..].into()]);
+            }
+            "total_episodes" if number(key).is_some() => {
+                let batch = number("per_device_train_batch_size").unwrap_or(8.0)
+                    * number("gradient_accumulation_steps").unwrap_or(1.0);
+                self.add("max_steps", number(key).map(|episodes| (episodes / batch).ceil().to_string()));
+            }
+            "max_length" if values.is_empty() => self.add(key, [u32::MAX.to_string()]),
+            "use_cpu" if !is_off(&value) => self.add("device", ["cpu".into()]),
+            "bf16" if value == "false" => self.add("dtype", ["float32".into()]),
+            // TRL's `dtype` is that of the weights as they are loaded, and its SFT shuffles whatever this says.
+            "dtype" => self.ignored.push(key.into()),
+            "shuffle_dataset" if method == "sft" => self.ignored.push(key.into()),
+            "sft_model_path" if original.get("model_name_or_path").is_none() => self.add("model", [value]),
+            "sft_model_path" if original.get("model_name_or_path") == Some(&value) => {}
+            _ if file::find(command, key).is_some() || !is_known(key) => {
+                self.keys.0.push((key.into(), values.to_vec()))
+            }
+            _ if is_irrelevant(key) => self.ignored.push(key.into()),
+            _ if values.is_empty() || neutral_values(key).any(|neutral| is_same(neutral, &value)) => {}
+            _ => {
+                let remedy = neutral_values(key)
+                    .next()
+                    .map(|neutral| format!(", or set it to {neutral}"))
+                    .unwrap_or_default();
+                bail!(
+                    "`{key}: {value}` would change the training, and pistar's {method} doesn't have it\nhint: remove the key{remedy}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, key: &str, values: impl IntoIterator<Item = String>) {
+        match self.keys.0.iter_mut().find(|(known, _)| known == key) {
+            Some((_, earlier)) => earlier.extend(values),
+            None => self.keys.0.push((key.into(), values.into_iter().collect())),
+        }
+    }
+
+    /// Says what was ignored, and which settings were left to defaults that aren't TRL's.
+    pub fn explain(&self, command: &Command, flags: &ArgMatches) {
+        if !self.ignored.is_empty() {
+            note("config", format_args!("these keys have no effect in pistar: {}", self.ignored.join(", ")));
+        }
+        let is_left_out = |key: &str| {
+            let flag = file::find(command, key).map(|flag| flag.get_id().as_str());
+            let is_typed = flag.is_some_and(|id| flags.value_source(id) == Some(ValueSource::CommandLine));
+            let names_it = |given: &String| {
+                given == key
+                    || file::find(command, given).is_some_and(|found| Some(found.get_id().as_str()) == flag)
+            };
+            !is_typed && !self.given.iter().any(names_it)
+        };
+        let differences = DEFAULTS
+            .iter()
+            .filter(|row| self.is_trls && row.method == command.get_name() && is_left_out(row.key));
+        let differences: Vec<String> = differences
+            .map(|row| format!("{} is {} here, and {} in TRL", row.key, row.ours, row.theirs))
+            .collect();
+        if !differences.is_empty() {
+            note("defaults", differences.join("\n"));
+        }
+    }
+}
+
+fn is_off(value: &str) -> bool {
+    ["", "no", "false"].contains(&value.to_lowercase().as_str())
+}
+
+fn is_same(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || a.parse::<f64>().is_ok_and(|a| b.parse() == Ok(a))
+}
+
+/// TRL names a function of its own, or a module's by its dotted path.
+fn reward_function(name: &str) -> Result<String> {
+    Ok(match name.rsplit_once('.') {
+        _ if name.contains(':') => name.into(),
+        _ if name == "accuracy_reward" => "math".into(),
+        Some((module, function)) => format!("{}.py:{function}", module.replace('.', "/")),
+        None => bail!(
+            "pistar doesn't have TRL's reward `{name}`\nhint: import it in a file of your own, and give file.py:{name}"
+        ),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::Training;
+
+    #[test]
+    fn the_defaults_that_are_said_to_be_pistars_are_its_flags() {
+        for row in &DEFAULTS {
+            let command = Training::command_for(row.method).unwrap();
+            match file::find(&command, row.key) {
+                Some(flag) => {
+                    assert_eq!(flag.get_default_values()[0].to_str(), Some(row.ours), "{}", row.key)
+                }
+                None => assert!(neutral_values(row.key).any(|neutral| neutral == row.ours), "{}", row.key),
+            }
+        }
+    }
+}
