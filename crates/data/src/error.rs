@@ -16,7 +16,7 @@ pub enum Error {
     #[error("can't write {path}: {cause}\nhint: check the folder's permissions and the free disk space")]
     Write { path: PathBuf, cause: io::Error },
 
-    #[error("{path} has no rows\nhint: write one JSON object a line, or one text a line in a .txt file")]
+    #[error("{path} has no rows\nhint: check that it is the file that you mean")]
     NoRows { path: PathBuf },
 
     #[error(

@@ -18,8 +18,17 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn is_right(&self) -> bool {
-        self.error.as_ref().is_ok_and(|&error| error <= self.bound)
+    /// What is wrong, and what to do about it.
+    pub fn fault(&self) -> Option<String> {
+        let Self { operation, error, bound } = self;
+        match error {
+            Ok(error) if error <= bound => None,
+            Ok(error) => Some(format!(
+                "\"{operation}\" differs from the reference by {error:.1e}, where rounding explains {bound:.1e}\n\
+                 hint: choose another --device, --dtype or --instructions, and report this"
+            )),
+            Err(cause) => Some(format!("\"{operation}\" failed: {cause}")),
+        }
     }
 }
 
@@ -55,8 +64,14 @@ mod tests {
     #[test]
     fn the_fastest_instructions_agree_with_the_plain_ones() {
         for finding in every_operation(&Cpu::new(), DType::F32) {
-            assert!(finding.is_right(), "{finding:?}");
+            assert_eq!(finding.fault(), None);
         }
+    }
+
+    #[test]
+    fn a_fault_names_its_operation() {
+        let fault = |error| Finding { operation: "rotary", error: Ok(error), bound: 0.01 }.fault();
+        assert!(fault(0.01).is_none() && fault(0.02).unwrap().starts_with("\"rotary\" differs"));
     }
 
     #[test]

@@ -139,21 +139,14 @@ impl Examination {
             operation: finding.operation,
             error: finding.error.as_ref().ok().copied().filter(|error| error.is_finite()),
             bound: finding.bound,
-            passed: finding.is_right(),
+            passed: finding.fault().is_none(),
         }));
-        let Some(Finding { operation, error, bound }) = findings.iter().find(|finding| !finding.is_right())
-        else {
-            return self
-                .say("", format_args!("{mode}: all {} checks agree with the reference", findings.len()));
-        };
-        let fault = match error {
-            Ok(error) => format!(
-                "differs from the reference by {error:.1e}, where rounding explains {bound:.1e}\n\
-                 hint: don't train on it; choose another --device, --dtype or --instructions, and report this"
-            ),
-            Err(cause) => format!("failed: {cause}"),
-        };
-        self.problem(format!("on {} with {mode}, \"{operation}\" {fault}", device.name))
+        match findings.iter().find_map(Finding::fault) {
+            Some(fault) => self.problem(format!("on {} with {mode}, {fault}", device.name)),
+            None => {
+                self.say("", format_args!("{mode}: all {} checks agree with the reference", findings.len()))
+            }
+        }
     }
 
     fn problem(&mut self, text: String) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Parquet.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::Once;
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::Value;
@@ -42,9 +44,23 @@ pub(super) fn records(path: &Path, sink: Sink) -> Result<()> {
     Ok(())
 }
 
-/// The library panics on some damaged files.
+/// The library panics on some damaged files. That becomes an error, and is not printed; other panics still are.
 fn guarded<T>(path: &Path, read: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(read)) {
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                usual(panic)
+            }
+        }));
+    });
+
+    IS_GUARDED.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_GUARDED.set(false);
+    match outcome {
         Ok(outcome) => outcome.map_err(|cause| Error::damaged_file(path, "Parquet", cause)),
         Err(_) => Err(Error::damaged_file(path, "Parquet", "its contents don't agree with its schema")),
     }

@@ -80,21 +80,31 @@ fn parser(delimiter: u8) -> ReaderBuilder {
 
 /// The first line that names a column that pistar reads, with the delimiter under which it names the most.
 fn find_header(opening: &[u8], renames: &Renames) -> Option<Header> {
-    let mut bytes_before = 0;
-    for (lines_before, line) in opening.split_inclusive(|&byte| byte == b'\n').enumerate() {
-        let known_names = |delimiter: u8| {
-            let cells = parser(delimiter).from_reader(line).into_byte_records().next().and_then(Result::ok);
-            let names = cells.iter().flatten().map(|cell| renames.meaning(&String::from_utf8_lossy(cell)));
-            names.filter(|name| TEXT_COLUMNS.iter().chain(&CHAT_COLUMNS).any(|known| name == known)).count()
-        };
+    let lines: Vec<&[u8]> = opening.split_inclusive(|&byte| byte == b'\n').collect();
+    let filled_cells = |line: &[u8], delimiter: u8| -> Vec<String> {
+        let cells = parser(delimiter).from_reader(line).into_byte_records().next().and_then(Result::ok);
+        let names = cells.iter().flatten().map(|cell| renames.meaning(&String::from_utf8_lossy(cell)));
+        names.filter(|name| !name.is_empty()).collect()
+    };
+    let known_names = |line: &[u8], delimiter: u8| {
+        let is_known = |name: &&String| TEXT_COLUMNS.iter().chain(&CHAT_COLUMNS).any(|known| name == known);
+        filled_cells(line, delimiter).iter().filter(is_known).count()
+    };
+    let (lines_before, line, delimiter) = lines.iter().enumerate().find_map(|(number, line)| {
         // With one column, all agree, and the first is as good as any.
-        let delimiter = DELIMITERS.into_iter().rev().max_by_key(|&delimiter| known_names(delimiter))?;
-        if known_names(delimiter) > 0 {
-            return Some(Header { delimiter, lines_before, bytes_before });
-        }
-        bytes_before += line.len();
-    }
-    None
+        let delimiter = DELIMITERS.into_iter().rev().max_by_key(|&delimiter| known_names(line, delimiter))?;
+        (known_names(line, delimiter) > 0).then_some((number, line, delimiter))
+    })?;
+
+    // Below a row as full as itself, one such name is more likely a cell that happens to say "text".
+    let (above, width) = (&lines[..lines_before], filled_cells(line, delimiter).len());
+    let is_full = |line: &&[u8]| filled_cells(line, delimiter).len() >= width.max(2);
+    let is_header = known_names(line, delimiter) > 1 || !above.iter().any(is_full);
+    is_header.then(|| Header {
+        delimiter,
+        lines_before,
+        bytes_before: above.iter().map(|line| line.len()).sum(),
+    })
 }
 
 fn column_names(cells: &ByteRecord) -> Result<Vec<String>, RowProblem> {

@@ -100,11 +100,12 @@ fn columns_can_be_renamed_and_bad_rows_skipped() {
 #[test]
 fn what_is_wrong_is_named_with_its_line() {
     let parquet = fs::read(fixture("parquet/snappy.parquet")).unwrap();
-    let cases: [(&str, Vec<u8>, &[&str]); 11] = [
+    let cases: [(&str, Vec<u8>, &[&str]); 12] = [
         ("a.csv", "Title\n\ntext,x\n\"a\nb\",1\n\nc, d,2".into(), &["line 7", "3 cells, and the header 2"]),
         ("a.csv", "text\na\n\"b\nc\n".into(), &["line 3", "never closed"]),
         ("a.csv", "text,text\na,b".into(), &["line 1", "appears twice"]),
         ("a.csv", "question,reply\na,b".into(), &["no header", "question,reply", "--column"]),
+        ("a.csv", "question,kind\na,text\nb,sum".into(), &["no header", "question,kind"]),
         ("a.csv", b"text\ncaf\xe9".into(), &["line 2", "not UTF-8"]),
         ("a.csv", "messages\n\"[{'role': 'user'}]\"".into(), &["line 2", "as Python prints it"]),
         (
@@ -120,6 +121,17 @@ fn what_is_wrong_is_named_with_its_line() {
     for (name, bytes, parts) in cases {
         assert_error(read(name, bytes), parts);
     }
+}
+
+#[test]
+fn no_damage_to_a_parquet_file_is_a_panic() {
+    let whole = fs::read(fixture("parquet/nested.parquet")).unwrap();
+    let damaged =
+        |at: usize| read("a.parquet", [&whole[..at], &[whole[at] ^ 0x55], &whole[at + 1..]].concat());
+    let errors: Vec<String> =
+        (0..whole.len()).filter_map(|at| damaged(at).err()).map(|error| error.to_string()).collect();
+    assert!(errors.iter().any(|error| error.contains("don't agree with its schema")));
+    assert!(errors.iter().all(|error| error.contains("a.parquet")));
 }
 
 #[test]

@@ -48,7 +48,7 @@ mod on_device {
     fn every_operation_agrees_with_the_cpu() {
         for precision in [DType::F32, DType::BF16] {
             for finding in check::every_operation(&open(precision), precision) {
-                assert!(finding.is_right(), "{precision:?}: {finding:?}");
+                assert_eq!(finding.fault(), None, "{precision}");
             }
         }
     }

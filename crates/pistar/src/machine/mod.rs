@@ -4,10 +4,11 @@ mod engine;
 mod report;
 
 use std::num::NonZero;
-use std::sync::Once;
+use std::sync::{Mutex, Once, PoisonError};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
+use pistar_kernels::check::every_operation;
 use pistar_kernels::cuda::{self, Cuda};
 use pistar_kernels::{Backend, Cpu, DType, Instructions, profile};
 use pistar_model::memory::Sizes;
@@ -104,10 +105,7 @@ impl Machine {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.context("can't start the --threads asked for")?;
 
-        if self.profile {
-            profile::enable();
-        }
-        pool.install(|| match self.gpu()? {
+        pool.install(|| match self.gpu()?.map(checked).transpose()? {
             Some(gpu) => self.run_on(task, host_of_gpu(&gpu)?, gpu, |gpu| Ok(gpu.peak_flops()?)),
             None => {
                 let cpu = self.instructions.cpu()?;
@@ -123,6 +121,9 @@ impl Machine {
         backend: B,
         peak_flops: fn(&B) -> Result<f64>,
     ) -> Result<T::Output> {
+        if self.profile {
+            profile::enable();
+        }
         let output = task.run(Engine::new(backend.clone(), host, self.token_budget))?;
         if self.profile {
             // Before the peak is measured, since that runs kernels too.
@@ -153,6 +154,24 @@ impl Machine {
             }
         }
     }
+}
+
+/// The CUDA back end has only ever run on a stand-in for a GPU, so no real one is trusted until it has been checked.
+fn checked(gpu: Cuda) -> Result<Cuda> {
+    // A recipe comes here for each of its stages.
+    static PASSED: Mutex<Vec<DType>> = Mutex::new(Vec::new());
+    let mut passed = PASSED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !passed.contains(&gpu.precision()) {
+        note(
+            "warning",
+            "the CUDA back end has not yet run on real hardware, so its operations are checked first",
+        );
+        if let Some(fault) = every_operation(&gpu, gpu.precision()).find_map(|finding| finding.fault()) {
+            bail!("on the {}, {fault}", gpu.device().name);
+        }
+        passed.push(gpu.precision());
+    }
+    Ok(gpu)
 }
 
 fn host_of_cpu(cpu: &Cpu) -> Host {

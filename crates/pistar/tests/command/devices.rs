@@ -64,7 +64,9 @@ mod on_device {
     fn assert_same_steps(sandbox: &Sandbox, line: &str, dtype: &str, tolerance: f64) {
         let line = format!("{line} --learning-rate 1e-3 --overwrite");
         sandbox.succeed(&format!("{line} --device cpu --output cpu"));
-        sandbox.succeed(&format!("{line} --dtype {dtype} --output gpu")).says(&["device cuda"]);
+        sandbox
+            .succeed(&format!("{line} --dtype {dtype} --output gpu"))
+            .says(&["not yet run on real hardware", "device cuda"]);
         let [expected, steps] = ["cpu", "gpu"].map(|run| sandbox.rows(&format!("{run}/metrics.jsonl")));
         assert!(steps.len() == expected.len() && steps.iter().any(|step| number(&step["grad_norm"]) > 0.0));
         for (step, expected) in steps.iter().zip(&expected) {

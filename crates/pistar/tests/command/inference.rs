@@ -109,6 +109,17 @@ fn rules_score_the_response_alone() {
 }
 
 #[test]
+fn a_reward_model_reads_the_end_of_a_long_text() {
+    let sandbox = Sandbox::new();
+    sandbox.succeed("reward --model base --data pairs.jsonl --max-steps 1 --output judge");
+    sandbox.write("texts.txt", "the film was good\n was good\nthe film\n");
+    let output = sandbox.succeed("score --reward judge --data texts.txt --max-length 3");
+    output.says(&["1 of the rows have more than 3 tokens"]);
+    let rewards = output.rows();
+    assert!(rewards[0] == rewards[1] && rewards[0] != rewards[2]);
+}
+
+#[test]
 fn someone_elses_classifier_is_read_before_its_padding() {
     let sandbox = Sandbox::new();
     sandbox.succeed("reward --model base --data pairs.jsonl --max-steps 1 --output judge");

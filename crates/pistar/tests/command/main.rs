@@ -2,6 +2,7 @@
 
 mod adapters;
 mod devices;
+mod faults;
 mod hub;
 mod inference;
 mod inspect;

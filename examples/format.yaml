@@ -1,0 +1,14 @@
+# GRPO with a reward written in Python, which teaches a small chat model to answer in a fixed form.
+# Needs python3 on the PATH.
+stages:
+  - method: grpo
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    data: format/sums.csv
+    eval_data: format/sums-test.csv
+    reward: [format/rewards.py:answer_format, math]
+    reward_weights: [1, 0.25]
+    per_device_train_batch_size: 32
+    max_completion_length: 12
+    learning_rate: 2e-5
+    beta: 0.02
+    max_steps: 20
