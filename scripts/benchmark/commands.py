@@ -17,6 +17,7 @@ def training_command(pistar: Path, workload: Workload, model: str | Path, data: 
         per_device_train_batch_size=workload.batch,
         learning_rate=LEARNING_RATE,
         shuffle_dataset="false",
+        save_strategy="no",
         **workload.settings,
     )
     return [str(pistar), workload.method, *settings]

@@ -1,7 +1,5 @@
 //! Runs the real trainers on a toy language, and measures exactly where they go.
 
-use std::ops::ControlFlow;
-
 use pistar_methods::distill::{self, Distill};
 use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Grpo};
@@ -136,7 +134,7 @@ impl<S: Subject> Lab<'_, S> {
             Trainer::Rft { settings, proposals_per_prompt } => {
                 let rounds = proposals_per_prompt.div_ceil(settings.proposals_per_prompt.max(1));
                 let prompts = &vec![prompts.as_slice(); rounds].concat();
-                let kept = rft::collect(reference, reward, prompts, &settings, seed, &mut |_| ())?.kept;
+                let kept = rft::Collector { reference, reward, prompts, settings, seed }.collect()?.kept;
                 let sequences: Vec<Sequence> =
                     kept.into_iter().map(|sample| sample.episode.sequence()).collect();
                 self.follow(Sft { policy, sequences: &sequences, held_out: &[] }, plan(budget.rows, rate))
@@ -179,7 +177,7 @@ struct Surveyor<'a> {
 }
 
 impl<M: Method<Model: LanguageModel>> Host<M> for Surveyor<'_> {
-    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<ControlFlow<()>> {
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
         let step = state.steps_done;
         if step.is_multiple_of(self.steps.div_ceil(MEASUREMENTS)) || step == self.steps {
             let policy = Distribution::of_sequences(method.model(), self.problem.shape(), &self.all)?;
@@ -192,7 +190,7 @@ impl<M: Method<Model: LanguageModel>> Host<M> for Surveyor<'_> {
             };
             self.curve.push(Point { step, position });
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(())
     }
 }
 

@@ -1,10 +1,11 @@
-// Stands in for libcuda: one small GPU whose memory is the host's. It refuses what the real one would.
+// Stands in for libcuda: small GPUs whose memory is the host's. It refuses what the real one would.
 #include "driver.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -81,9 +82,13 @@ int cuInit(unsigned) {
     return visible && *visible != '0' ? NO_DEVICE : SUCCESS;
 }
 
+int cuDeviceGetCount(int* count) {
+    std::string visible = getenv("CUDA_VISIBLE_DEVICES") ?: "0";
+    return give(count, 1 + std::count(visible.begin(), visible.end(), ','));
+}
+
 int cuDriverGetVersion(int* version) { return give(version, 13000); }
 int cuGetErrorString(int, const char** text) { return give(text, "the shim refused a call"); }
-int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGet(int* handle, int ordinal) { return give(handle, ordinal); }
 int cuDeviceGetName(char* name, int length, int) { return strncpy(name, "Host shim", length), SUCCESS; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, TOTAL_BYTES); }

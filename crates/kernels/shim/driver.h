@@ -1,4 +1,4 @@
-// What the stand-in cuBLAS needs of the stand-in driver.
+// What the stand-in cuBLAS and NCCL need of the stand-in driver.
 #pragma once
 #include <cstddef>
 #include <functional>

@@ -5,6 +5,7 @@ mod arena;
 mod attention;
 mod buffer;
 mod cache;
+mod collectives;
 mod linear;
 mod matmul;
 mod norm;

@@ -15,6 +15,7 @@ mod device;
 mod error;
 mod libraries;
 mod linear;
+mod nccl;
 mod norm;
 mod operations;
 mod optimizer;
@@ -40,6 +41,7 @@ pub use device::Device;
 pub use error::Error;
 use error::Result;
 pub use libraries::{Library, Version, driver_version};
+pub use nccl::{Nccl, NcclId};
 use queue::Queue;
 
 use crate::{DType, Shape, profile};

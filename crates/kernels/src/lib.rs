@@ -5,6 +5,7 @@
 
 mod backend;
 pub mod check;
+mod collectives;
 mod cpu;
 pub mod cuda;
 mod mapped;
@@ -12,6 +13,7 @@ mod operands;
 pub mod profile;
 
 pub use backend::Backend;
+pub use collectives::{Collectives, HostCollectives, Shard};
 pub use cpu::{Cpu, Instructions};
 pub use mapped::MappedFile;
 pub use operands::{

@@ -87,6 +87,10 @@ impl<P: Student<T>, T: LanguageModel> Method for Distill<'_, P, T> {
         self.prompts.len()
     }
 
+    fn cost(&self, row: usize) -> usize {
+        self.settings.sampling.cost(&self.prompts[row], self.group())
+    }
+
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }

@@ -101,7 +101,7 @@ impl<P: Policy> Method for Dpo<'_, P> {
 
     fn step(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
         let batch = step.select(self.pairs);
-        let reference = self.reference_log_probs(state, step.rows)?;
+        let reference = self.reference_log_probs(state, step)?;
         let mut tally = Tally::new(self.settings, &batch, step)?;
         self.policy.learn_pairs(&batch, &mut |i, log_probs| tally.add(batch[i], log_probs, reference[i]))?;
 
@@ -134,18 +134,25 @@ impl<P: Policy> Method for Dpo<'_, P> {
         self.pairs.len()
     }
 
+    fn cost(&self, row: usize) -> usize {
+        self.pairs[row].distinct_tokens()
+    }
+
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }
 }
 
 impl<P> Dpo<'_, P> {
-    fn reference_log_probs(&self, state: &mut State, rows: &[usize]) -> Result<Vec<[f64; 2]>> {
+    fn reference_log_probs(&self, state: &mut State, step: &Step) -> Result<Vec<[f64; 2]>> {
         let known = &mut state.reference_log_probs;
-        let new: Vec<usize> = rows.iter().copied().filter(|row| !known.contains_key(row)).collect();
+        let new: Vec<usize> = step.rows.iter().copied().filter(|row| !known.contains_key(row)).collect();
         let pairs: Vec<&Pair> = new.iter().map(|&row| &self.pairs[row]).collect();
-        known.extend(new.into_iter().zip(total_log_probs(self.reference, &pairs)?));
-        Ok(rows.iter().map(|row| known[row]).collect())
+        let mut found: Vec<_> = new.into_iter().zip(total_log_probs(self.reference, &pairs)?).collect();
+        // A checkpoint holds only finite numbers. Such a row's step is skipped either way.
+        found.retain(|(_, sides)| sides.iter().all(|side| side.is_finite()));
+        known.extend(step.ranks.gather(found)?.into_iter().flatten());
+        Ok(step.rows.iter().map(|row| known.get(row).copied().unwrap_or([f64::NAN; 2])).collect())
     }
 }
 

@@ -71,6 +71,10 @@ impl<P: Policy> Method for Grpo<'_, P> {
         self.prompts.len()
     }
 
+    fn cost(&self, row: usize) -> usize {
+        self.settings.sampling.cost(&self.prompts[row], self.group())
+    }
+
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }

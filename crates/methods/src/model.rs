@@ -4,6 +4,8 @@
 //! each output, and add the resulting gradient to the one the model holds. They call the closure once
 //! for each output, in an order of their own choosing.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Moments, Pair, Prompt, RandomKey, Result, Sequence, Token};
 
 /// For each sequence, one number for each trained token.
@@ -41,7 +43,7 @@ pub struct SampleRequest<'a> {
     pub key: RandomKey,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Response {
     /// With the end token, if the model chose one.
     pub tokens: Vec<Token>,
@@ -75,6 +77,7 @@ impl Update {
 
 /// A model that holds a gradient and an optimiser.
 pub trait Learner {
+    /// Adds up the ranks' gradients, and gives the norm of the part that this rank will apply.
     fn gradient_norm(&mut self) -> Result<f64>;
 
     /// Applies the gradient and clears it.
@@ -124,7 +127,7 @@ pub trait Scorer: Learner {
 }
 
 /// A prompt and one response sampled for it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
     pub prompt: Prompt,
     pub response: Response,

@@ -11,6 +11,7 @@ pub use settings::{PretrainingMix, Settings};
 use crate::advantage::{generalised, whitened};
 use crate::loss::{ClipRange, clipped_value};
 use crate::order::RowStream;
+use crate::ranks::in_groups;
 use crate::rollout::{Roller, Rollout};
 use crate::sft::learn_next_tokens;
 use crate::surrogate::Surrogate;
@@ -69,15 +70,9 @@ impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
         let mut surrogate = Surrogate::new(ClipRange::symmetric(settings.clip_range));
         let mut losses = Losses::default();
         for epoch in 0..settings.epochs {
-            let order = step.key(Purpose::Minibatches).at_index(epoch).permutation(experience.len());
-            for part in 0..settings.minibatches {
-                let minibatch: Vec<&Experience> =
-                    order.iter().skip(part).step_by(settings.minibatches).map(|&i| &experience[i]).collect();
-                // An epoch's last step can have fewer responses than there are minibatches.
-                if step.total(minibatch.len())? > 0.0 {
-                    self.update_policy(&minibatch, &mut surrogate, &mut losses, state, step)?;
-                    self.update_critic(&minibatch, &mut losses, step)?;
-                }
+            for minibatch in self.minibatches(&experience, epoch, step)? {
+                self.update_policy(&minibatch, &mut surrogate, &mut losses, state, step)?;
+                self.update_critic(&minibatch, &mut losses, step)?;
             }
         }
 
@@ -107,6 +102,10 @@ impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
 
     fn rows(&self) -> usize {
         self.prompts.len()
+    }
+
+    fn cost(&self, row: usize) -> usize {
+        self.settings.sampling.cost(&self.prompts[row], self.group())
     }
 
     fn held_out_rows(&self) -> usize {
@@ -155,6 +154,18 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
             batch.iter_mut().flat_map(|e| &mut e.advantages).for_each(|a| *a = whitened(*a, advantages));
         }
         Ok(batch)
+    }
+
+    /// The whole step's responses are shuffled and dealt out, and each rank keeps its own.
+    fn minibatches<'e, T>(&self, own: &'e [T], epoch: usize, step: &Step) -> Result<Vec<Vec<&'e T>>> {
+        let (places, responses) = (Vec::from_iter(in_groups(step.places, self.group())), step.total(own.len())? as usize);
+        let order = step.key(Purpose::Minibatches).at_index(epoch).permutation(responses);
+        let minibatch = |first| {
+            let dealt = order.iter().skip(first).step_by(self.settings.minibatches);
+            dealt.filter_map(|place| Some(&own[places.binary_search(place).ok()?])).collect()
+        };
+        // The last step over the data can have fewer responses than there are minibatches.
+        Ok((0..self.settings.minibatches.min(responses)).map(minibatch).collect())
     }
 
     fn update_policy(
@@ -216,8 +227,9 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let rows = RowStream::new(self.pretraining_text.len(), Some(key))
             .take(state.pretraining_rows_seen, mix.rows);
         state.pretraining_rows_seen += mix.rows as u64;
-        let batch: Vec<&Sequence> =
-            rows[step.ranks.share(mix.rows)].iter().map(|&row| &self.pretraining_text[row]).collect();
+        let text = self.pretraining_text;
+        let places = step.ranks.share(rows.iter().map(|&row| text[row].tokens().len()));
+        let batch: Vec<&Sequence> = places.iter().map(|&place| &text[rows[place]]).collect();
         let (loss, _) = learn_next_tokens(self.policy, &batch, mix.coefficient, step)?;
         Ok(loss.over(step.ranks)?.mean())
     }

@@ -3,7 +3,7 @@
 use crate::loss::{Term, logistic, sigmoid};
 use crate::statistics::correlation;
 use crate::{
-    Aim, Method, Moments, Pair, Preference, Purpose, RandomKey, Result, Scorer, Sequence, Step, Target,
+    Aim, Method, Moments, Pair, Preference, Purpose, RandomKey, Ranks, Result, Scorer, Sequence, Step, Target,
 };
 
 /// The scores' mean and spread are taken on this many training pairs, of two responses each.
@@ -41,6 +41,10 @@ impl<S: Scorer> Method for RewardModel<'_, S> {
         self.pairs.len()
     }
 
+    fn cost(&self, row: usize) -> usize {
+        self.pairs[row].distinct_tokens()
+    }
+
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
         let batch = step.select(self.pairs);
         let count = step.total(batch.len())?;
@@ -66,11 +70,11 @@ impl<S: Scorer> Method for RewardModel<'_, S> {
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
-        let seen = assess(self.scorer, &step.select(self.held_out))?;
-        step.record_mean("eval_loss", seen.loss)?;
-        step.record_mean("eval_accuracy", seen.accuracy)?;
-        step.record_mean("eval_margin", seen.margin)?;
-        step.record_mean("eval_longer_wins_accuracy", seen.longer_wins)?;
+        let seen = assess(self.scorer, &Vec::from_iter(self.held_out), step.ranks)?;
+        step.record("eval_loss", seen.loss.mean());
+        step.record("eval_accuracy", seen.accuracy.mean());
+        step.record("eval_margin", seen.margin.mean());
+        step.record("eval_longer_wins_accuracy", seen.longer_wins.mean());
         step.record("eval_calibration_error", seen.calibration_error);
         step.record("eval_length_correlation", seen.length_correlation);
         Ok(())
@@ -93,15 +97,19 @@ pub struct Assessment {
     pub length_correlation: f64,
 }
 
-pub fn assess(scorer: &impl Scorer, pairs: &[&Pair]) -> Result<Assessment> {
-    let sides: Vec<&Sequence> = pairs.iter().flat_map(|pair| pair.sides()).collect();
-    Ok(Assessment::of(pairs, scorer.scores(&sides)?.as_chunks().0))
+/// Every rank is given all the pairs, and scores its share of them.
+pub fn assess(scorer: &impl Scorer, pairs: &[&Pair], ranks: &dyn Ranks) -> Result<Assessment> {
+    let places = ranks.share(pairs.iter().map(|pair| pair.distinct_tokens()));
+    let sides: Vec<&Sequence> = places.iter().flat_map(|&place| pairs[place].sides()).collect();
+    let own = scorer.scores(&sides)?;
+    let scores = ranks.reunite(places.into_iter().zip(own.as_chunks().0.iter().copied()).collect())?;
+    Ok(Assessment::of(pairs, &scores))
 }
 
 /// The assessment on a sample of the training pairs, whose `scores` say where the model's zero lies.
-pub fn assess_sample(scorer: &impl Scorer, pairs: &[Pair], seed: u64) -> Result<Assessment> {
+pub fn assess_sample(scorer: &impl Scorer, pairs: &[Pair], seed: u64, ranks: &dyn Ranks) -> Result<Assessment> {
     let order = RandomKey::new(seed, Purpose::Evaluation).permutation(pairs.len());
-    assess(scorer, &order.iter().take(SAMPLED_PAIRS).map(|&row| &pairs[row]).collect::<Vec<_>>())
+    assess(scorer, &order.iter().take(SAMPLED_PAIRS).map(|&row| &pairs[row]).collect::<Vec<_>>(), ranks)
 }
 
 impl Assessment {

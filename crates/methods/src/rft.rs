@@ -1,14 +1,17 @@
 //! Rejection-sampling fine-tuning. A sample of π_ref, kept with probability exp((r − r_max)/β), is a sample
 //! of π*. This file collects such samples, and `Sft` then trains on them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{require, require_positive};
+use crate::ranks::in_groups;
 use crate::rollout::{checked_payout, sample_groups};
 use crate::{
-    Aim, Departure, Error, LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample,
-    Sampling, Target,
+    Aim, Departure, Episode, Error, LanguageModel, Moments, Prompt, Purpose, RandomKey, Ranks, Result, Reward, Sample,
+    Sampling, Solo, Target,
 };
 
-/// About this many responses are sampled and scored at a time.
+/// About this many responses are sampled and scored at a time on each rank.
 const RESPONSES_AT_A_TIME: usize = 256;
 const SUGGESTED_ACCEPTANCE: f64 = 0.1;
 
@@ -30,13 +33,16 @@ pub enum Rule {
     BestOfN,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collection {
+    pub prompts_done: usize,
     pub kept: Vec<Sample>,
     /// The rewards of everything sampled so far.
     pub proposed: Moments,
     /// How many rewards exceeded a known bound. π* gives those responses more weight than they get here.
     pub over_bound: usize,
+    /// Until a sample is kept, every reward: they show which β would keep some.
+    refused: Vec<f64>,
 }
 
 impl Collection {
@@ -95,47 +101,77 @@ impl Settings {
     }
 }
 
-/// Samples every prompt and keeps what the rule accepts. `progress` sees the collection as it grows.
-pub fn collect(
-    reference: &dyn LanguageModel,
-    reward: &dyn Reward,
-    prompts: &[Prompt],
-    settings: &Settings,
-    seed: u64,
-    progress: &mut dyn FnMut(&Collection),
-) -> Result<Collection> {
-    settings.check()?;
-    let group = settings.proposals_per_prompt;
-    let at_a_time = RESPONSES_AT_A_TIME.div_ceil(group);
-    let (mut collection, mut all_rewards) = (Collection::default(), Vec::new());
-    for (first, prompts) in (0..).step_by(at_a_time).zip(prompts.chunks(at_a_time)) {
-        let prompts: Vec<&Prompt> = prompts.iter().collect();
-        let key = RandomKey::new(seed, Purpose::Sampling);
-        let episodes = sample_groups(reference, &prompts, group, settings.sampling, key, first)?;
-        let rewards = checked_payout(reward, &episodes)?.totals;
-        let chances = rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards));
-        for (index, ((episode, &reward), chance)) in
-            (first * group..).zip(episodes.into_iter().zip(&rewards).zip(chances))
-        {
-            collection.proposed.add(reward);
-            collection.over_bound += usize::from(chance > 1.0);
-            if RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw() < chance {
-                collection.kept.push(Sample { episode, reward: Some(reward), kl: 0.0 });
-            }
+pub struct Collector<'a> {
+    pub reference: &'a dyn LanguageModel,
+    pub reward: &'a dyn Reward,
+    pub prompts: &'a [Prompt],
+    pub settings: Settings,
+    pub seed: u64,
+}
+
+/// A response's reward, whether that exceeds the bound, and the response itself if it is kept.
+type Verdict = (f64, bool, Option<Episode>);
+
+impl Collector<'_> {
+    /// Samples every prompt, in one process, and keeps what the rule accepts.
+    pub fn collect(&self) -> Result<Collection> {
+        let mut collection = Collection::default();
+        while !self.is_done(&collection)? {
+            self.advance(&mut collection, &Solo)?;
         }
-        all_rewards.extend(rewards);
-        progress(&collection);
+        Ok(collection)
     }
-    match settings.rule {
-        _ if prompts.is_empty() => Err(Error::NoRows),
-        Rule::KnownBound(bound) if collection.kept.is_empty() => Err(Error::NothingKept {
-            proposed: all_rewards.len(),
-            beta: settings.beta,
-            best: largest(&all_rewards),
-            bound,
-            suggested: suggest_beta(&all_rewards, bound, settings.beta),
-        }),
-        _ => Ok(collection),
+
+    /// Fails if every prompt has been sampled and nothing is left to train on.
+    pub fn is_done(&self, collection: &Collection) -> Result<bool> {
+        self.settings.check()?;
+        let (is_done, beta) = (collection.prompts_done >= self.prompts.len(), self.settings.beta);
+        match self.settings.rule {
+            _ if self.prompts.is_empty() => Err(Error::NoRows),
+            Rule::KnownBound(bound) if is_done && collection.kept.is_empty() => Err(Error::NothingKept {
+                proposed: collection.refused.len(),
+                beta,
+                best: largest(&collection.refused),
+                bound,
+                suggested: suggest_beta(&collection.refused, bound, beta),
+            }),
+            _ => Ok(is_done),
+        }
+    }
+
+    /// Samples the next few prompts. Every rank's collection gets all that is kept.
+    pub fn advance(&self, collection: &mut Collection, ranks: &dyn Ranks) -> Result<()> {
+        let (group, first) = (self.settings.proposals_per_prompt, collection.prompts_done);
+        let end = self.prompts.len().min(first + RESPONSES_AT_A_TIME.div_ceil(group) * ranks.count());
+        let costs = self.prompts[first..end].iter().map(|prompt| self.settings.sampling.cost(prompt, group));
+        let places: Vec<usize> = ranks.share(costs).iter().map(|place| first + place).collect();
+
+        for (reward, is_over_bound, kept) in ranks.reunite(self.judge(&places)?)? {
+            collection.proposed.add(reward);
+            collection.over_bound += usize::from(is_over_bound);
+            collection.kept.extend(kept.map(|episode| Sample { episode, reward: Some(reward), kl: 0.0 }));
+            collection.refused.push(reward);
+        }
+        if !collection.kept.is_empty() {
+            collection.refused.clear();
+        }
+        collection.prompts_done = end;
+        Ok(())
+    }
+
+    fn judge(&self, places: &[usize]) -> Result<Vec<(usize, Verdict)>> {
+        let Self { settings, seed, .. } = *self;
+        let group = settings.proposals_per_prompt;
+        let prompts: Vec<&Prompt> = places.iter().map(|&place| &self.prompts[place]).collect();
+        let key = RandomKey::new(seed, Purpose::Sampling);
+        let episodes = sample_groups(self.reference, &prompts, places, group, settings.sampling, key)?;
+        let rewards = checked_payout(self.reward, &episodes)?.totals;
+        let chances = rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards));
+        let verdict = |(index, ((episode, &reward), chance)): (usize, ((Episode, &f64), f64))| {
+            let is_kept = RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw() < chance;
+            (index, (reward, chance > 1.0, is_kept.then_some(episode)))
+        };
+        Ok(in_groups(places, group).zip(episodes.into_iter().zip(&rewards).zip(chances)).map(verdict).collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sampling a step's responses and scoring them: the first half of every on-policy method.
 
 use crate::error::{require, require_positive};
+use crate::ranks::in_groups;
 use crate::{
     Episode, Error, LanguageModel, Moments, Payout, PerToken, Prompt, Purpose, RandomKey, Result, Reward,
     Sample, SampleRequest, Sampling, Sequence, Step,
@@ -32,6 +33,11 @@ impl Sampling {
         )?;
         require_positive("--max-completion-length", self.max_tokens as f64)
     }
+
+    /// The most tokens in a prompt with its group of responses.
+    pub(crate) fn cost(&self, prompt: &Prompt, group: usize) -> usize {
+        self.max_tokens.saturating_mul(group).saturating_add(prompt.tokens.len())
+    }
 }
 
 impl Roller<'_> {
@@ -55,14 +61,7 @@ impl Roller<'_> {
         purpose: Purpose,
         step: &Step,
     ) -> Result<Vec<Episode>> {
-        sample_groups(
-            self.policy,
-            &step.select(prompts),
-            group,
-            self.sampling,
-            step.key(purpose),
-            step.first_row,
-        )
+        sample_groups(self.policy, &step.select(prompts), step.places, group, self.sampling, step.key(purpose))
     }
 
     fn score(&self, episodes: Vec<Episode>) -> Result<Rollout> {
@@ -77,17 +76,17 @@ impl Roller<'_> {
     }
 }
 
-/// `group` responses to each prompt. `first_prompt` numbers them among all that share `key`.
+/// `group` responses to each prompt. `places` number the prompts among all that share `key`.
 pub(crate) fn sample_groups(
     model: &dyn LanguageModel,
     prompts: &[&Prompt],
+    places: &[usize],
     group: usize,
     sampling: Sampling,
     key: RandomKey,
-    first_prompt: usize,
 ) -> Result<Vec<Episode>> {
     let repeated = || prompts.iter().flat_map(|&prompt| std::iter::repeat_n(prompt, group));
-    let requests: Vec<SampleRequest> = (first_prompt * group..)
+    let requests: Vec<SampleRequest> = in_groups(places, group)
         .zip(repeated())
         .map(|(index, prompt)| SampleRequest { prompt: &prompt.tokens, key: key.at_index(index) })
         .collect();

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 pub type Token = u32;
 
 /// Tokens, and the positions whose log-probability counts.
@@ -97,10 +99,16 @@ impl Pair {
     pub fn sides(&self) -> [&Sequence; 2] {
         [&self.chosen, &self.rejected]
     }
+
+    /// With the sides' common prefix counted once.
+    pub fn distinct_tokens(&self) -> usize {
+        let [chosen, rejected] = self.sides().map(Sequence::tokens);
+        chosen.len() + rejected.len() - chosen.iter().zip(rejected).take_while(|(a, b)| a == b).count()
+    }
 }
 
 /// A context to sample responses in.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prompt {
     /// Lets a reward find the row that the prompt came from. Methods only pass it on.
     pub id: usize,

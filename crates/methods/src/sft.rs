@@ -24,6 +24,10 @@ impl<P: Policy> Method for Sft<'_, P> {
         self.sequences.len()
     }
 
+    fn cost(&self, row: usize) -> usize {
+        self.sequences[row].tokens().len()
+    }
+
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
         let batch = step.select(self.sequences);
         let (loss, entropy) = learn_next_tokens(self.policy, &batch, 1.0, step)?;

@@ -1,9 +1,11 @@
 //! Means and spreads that can be added up across micro-batches and ranks.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Ranks, Result};
 
 /// A running mean and variance, by Welford's method: sums of squares lose small spreads around large means.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moments {
     count: f64,
     mean: f64,
@@ -42,13 +44,11 @@ impl Moments {
 
     /// The moments of all ranks' values together.
     pub fn over(self, ranks: &dyn Ranks) -> Result<Self> {
-        let mut sums = [self.count, self.count * self.mean];
-        ranks.sum(&mut sums)?;
-        let [count, total] = sums;
-        let mean = total / count.max(1.0);
-        let mut squares = [self.squared_deviations + self.count * (self.mean - mean).powi(2)];
-        ranks.sum(&mut squares)?;
-        Ok(Self { count, mean, squared_deviations: squares[0] })
+        let parts = ranks.gather(self)?;
+        let count: f64 = parts.iter().map(|part| part.count).sum();
+        let mean = parts.iter().map(|part| part.count * part.mean).sum::<f64>() / count.max(1.0);
+        let around_mean = |part: &Self| part.squared_deviations + part.count * (part.mean - mean).powi(2);
+        Ok(Self { count, mean, squared_deviations: parts.iter().map(around_mean).sum() })
     }
 }
 

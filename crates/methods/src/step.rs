@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Episode, Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, Sequence, Update};
 
 /// What a step or an evaluation measured.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub metrics: BTreeMap<String, f64>,
-    /// This rank's sampled responses, for methods that sample.
+    /// For methods that sample.
     pub samples: Vec<Sample>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub episode: Episode,
     pub reward: Option<f64>,
@@ -26,8 +28,8 @@ pub struct Step<'a> {
     pub done: u64,
     /// This rank's rows, as indices into the method's data.
     pub rows: &'a [usize],
-    /// Where those rows start among all ranks' rows.
-    pub first_row: usize,
+    /// Where each of those stands among all ranks' rows.
+    pub places: &'a [usize],
     pub plan: &'a Plan,
     pub ranks: &'a dyn Ranks,
     /// The share of the peak learning rate that applies.
@@ -52,9 +54,7 @@ impl Step<'_> {
     }
 
     pub fn sum(&self, local: f64) -> Result<f64> {
-        let mut sum = [local];
-        self.ranks.sum(&mut sum)?;
-        Ok(sum[0])
+        self.ranks.sum(local)
     }
 
     pub fn record(&mut self, name: &str, value: f64) {
@@ -92,7 +92,7 @@ impl Step<'_> {
 
     /// As `update`, for a model with a peak learning rate of its own.
     pub fn update_at(&mut self, peak_rate: f64, learner: &mut dyn Learner, loss: f64) -> Result<f64> {
-        let norm = learner.gradient_norm()?;
+        let norm = self.sum(learner.gradient_norm()?.powi(2))?.sqrt();
         let finite = loss.is_finite() && norm.is_finite();
         if finite {
             learner.step(Update {

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::order::RowStream;
+use crate::ranks::in_groups;
 use crate::{Error, Plan, Purpose, RandomKey, Ranks, Report, Result, Step};
 
 const MOST_SKIPPED_IN_A_ROW: u32 = 5;
@@ -22,6 +23,11 @@ pub trait Method {
 
     /// How many of a batch's items come from one row.
     fn group(&self) -> usize {
+        1
+    }
+
+    /// About how many tokens a training row brings, for sharing a step between ranks.
+    fn cost(&self, _row: usize) -> usize {
         1
     }
 
@@ -53,19 +59,24 @@ pub struct RunState<S> {
 
 /// Whoever runs the loop: it logs, saves, and says when to stop.
 pub trait Host<M: Method> {
-    /// Called after each step. Breaking ends the run in a state from which `train` can go on.
-    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<ControlFlow<()>>;
+    /// Called after each step.
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()>;
 
-    /// Called after `stepped`, for the steps that end with an evaluation.
+    /// Called next, for the steps that end with an evaluation.
     fn evaluated(&mut self, _state: &RunState<M::State>, _report: Report) -> Result<()> {
         Ok(())
+    }
+
+    /// Called last, when `state` and the models are all that `train` needs to go on. Breaking ends the run there.
+    fn between_steps(&mut self, _method: &M, _state: &RunState<M::State>) -> Result<ControlFlow<()>> {
+        Ok(ControlFlow::Continue(()))
     }
 }
 
 impl<M: Method, F: FnMut(&M, &RunState<M::State>, Report)> Host<M> for F {
-    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<ControlFlow<()>> {
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
         self(method, state, report);
-        Ok(ControlFlow::Continue(()))
+        Ok(())
     }
 }
 
@@ -89,23 +100,30 @@ pub fn train<M: Method>(
     while state.steps_done < total {
         let batch = stream.take(state.rows_seen, plan.rows_in_step(state.rows_seen, rows, group));
         let rate_factor = plan.schedule.factor(state.steps_done, total);
-        let mut step = Step { done: state.steps_done, rate_factor, ..begin(&batch, plan, ranks) };
+        let places = ranks.share(batch.iter().map(|&row| method.cost(row)));
+        let own: Vec<usize> = places.iter().map(|&place| batch[place]).collect();
+        let mut step = Step { done: state.steps_done, rate_factor, ..begin(&own, &places, plan, ranks) };
         method.step(&mut state.method, &mut step)?;
 
         state.steps_done += 1;
         state.rows_seen += batch.len() as u64;
-        state.count_skipped(&step.applied)?;
+        state.count_skipped(&step.applied);
         step.record("learning_rate", plan.schedule.peak * rate_factor);
         step.record("epoch", state.rows_seen as f64 / rows as f64);
         if state.skipped_updates > 0 {
             step.record("skipped_updates", state.skipped_updates as f64);
         }
 
-        if host.stepped(method, state, step.report)?.is_break() {
-            break;
-        }
-        if plan.evaluates_after(state.steps_done, total) && method.held_out_rows() > 0 {
+        host.stepped(method, state, whole_report(step, group)?)?;
+        if plan.evaluates_after(state.steps_done, total) && method.held_out_rows() > 0 && !state.has_diverged() {
             host.evaluated(state, evaluate(method, plan, ranks)?)?;
+        }
+        let flow = host.between_steps(method, state)?;
+        if state.has_diverged() {
+            return Err(Error::Diverged { steps: state.skipped_in_a_row, last: state.steps_done });
+        }
+        if flow.is_break() {
+            break;
         }
     }
     Ok(())
@@ -114,27 +132,34 @@ pub fn train<M: Method>(
 /// Measures the model on all held-out rows. Every evaluation of a run uses the same random numbers, so
 /// differences between two of them come from the model.
 pub fn evaluate<M: Method>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<Report> {
-    let rows: Vec<usize> = (0..method.held_out_rows()).collect();
-    let mut step = begin(&rows, plan, ranks);
+    let rows = ranks.share(std::iter::repeat_n(1, method.held_out_rows()));
+    let mut step = begin(&rows, &rows, plan, ranks);
     method.evaluate(&mut step)?;
-    Ok(step.report)
+    whole_report(step, 1)
 }
 
-fn begin<'a>(rows: &'a [usize], plan: &'a Plan, ranks: &'a dyn Ranks) -> Step<'a> {
-    let share = ranks.share(rows.len());
-    let (first_row, report, applied) = (share.start, Report::default(), Vec::new());
-    Step { done: 0, rows: &rows[share], first_row, plan, ranks, rate_factor: 0.0, report, applied }
+fn begin<'a>(rows: &'a [usize], places: &'a [usize], plan: &'a Plan, ranks: &'a dyn Ranks) -> Step<'a> {
+    let (report, applied) = (Report::default(), Vec::new());
+    Step { done: 0, rows, places, plan, ranks, rate_factor: 0.0, report, applied }
+}
+
+/// With all ranks' samples, of which each row has `group`.
+fn whole_report(mut step: Step, group: usize) -> Result<Report> {
+    let own = std::mem::take(&mut step.report.samples);
+    let samples = step.ranks.reunite(in_groups(step.places, group).zip(own).collect())?;
+    Ok(Report { samples, ..step.report })
 }
 
 impl<S> RunState<S> {
-    fn count_skipped(&mut self, applied: &[bool]) -> Result<()> {
+    /// Whether so many steps in a row were not finite that the run must end. None of them reached the weights.
+    pub fn has_diverged(&self) -> bool {
+        self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW
+    }
+
+    fn count_skipped(&mut self, applied: &[bool]) {
         let skipped = applied.iter().filter(|&&applied| !applied).count() as u32;
         self.skipped_updates += u64::from(skipped);
         // Counted by step, since a sound critic's updates would otherwise hide a broken policy's.
         self.skipped_in_a_row = if skipped == 0 { 0 } else { self.skipped_in_a_row + 1 };
-        if self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW {
-            return Err(Error::Diverged { steps: self.skipped_in_a_row, last: self.steps_done });
-        }
-        Ok(())
     }
 }

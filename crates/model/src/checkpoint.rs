@@ -226,7 +226,7 @@ fn common_dtype(dtypes: impl Iterator<Item = DType>) -> DType {
     dtypes.reduce(|a, b| if a == b { a } else { DType::F32 }).unwrap_or(DType::F32)
 }
 
-fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if folder.join(WEIGHTS).exists() {
         return Ok(vec![folder.join(WEIGHTS)]);
     }

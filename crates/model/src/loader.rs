@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use pistar_kernels::{Backend, DType};
+use pistar_kernels::{Backend, Collectives, DType};
 use pistar_methods::Token;
 
 use crate::blueprint::{Blueprint, TensorId};
@@ -26,12 +26,14 @@ pub struct Loader<B: Backend> {
     /// With this, training changes an adapter: the checkpoint's own, or else a new one. Without it, training
     /// changes every weight, and a checkpoint's adapter is merged in first.
     pub lora: Option<Lora>,
+    /// With this, the ranks sum their gradients, and each keeps the optimiser's state for a part of the weights.
+    pub collectives: Option<Arc<dyn Collectives<B>>>,
     shared: Arc<Mutex<SharedWeights<B>>>,
 }
 
 impl<B: Backend> Loader<B> {
     pub fn new(backend: B, limits: Limits) -> Self {
-        Self { backend, limits, lora: None, shared: Arc::default() }
+        Self { backend, limits, lora: None, collectives: None, shared: Arc::default() }
     }
 
     pub fn language_model(
@@ -97,7 +99,8 @@ impl<B: Backend> Loader<B> {
                 None => read(),
             }
         };
-        let parameters = Parameters::new(&self.backend, blueprint, weight)?;
+        let mut parameters = Parameters::new(&self.backend, blueprint, weight)?;
+        parameters.collectives = self.collectives.clone();
         Ok(Transformer {
             architecture: checkpoint.config.architecture.clone(),
             parameters,

@@ -67,12 +67,19 @@ pub struct Sizes {
     activation: f64,
     /// With its gradient, where that has a buffer of its own.
     logit: f64,
+    /// A trained weight's share of AdamW's state.
+    moments: f64,
 }
 
 impl Sizes {
-    pub const CPU: Self = Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0 };
-    pub const GPU_FLOAT32: Self = Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0 };
-    pub const GPU_BFLOAT16: Self = Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5 };
+    pub const CPU: Self = Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0, moments: 2.0 };
+    pub const GPU_FLOAT32: Self = Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0, moments: 2.0 };
+    pub const GPU_BFLOAT16: Self = Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5, moments: 2.0 };
+
+    /// For one of so many ranks.
+    pub fn sharded(self, ranks: usize) -> Self {
+        Self { moments: self.moments / ranks as f64, ..self }
+    }
 }
 
 /// What some models need when they are loaded together and work in turn. Sizes are counted in floats, and in
@@ -147,7 +154,7 @@ impl Footprint {
     pub fn resident(&self, sizes: Sizes) -> u64 {
         let size_of = |dtype| if dtype == DType::BF16 { sizes.narrow_weight } else { sizes.wide_weight };
         let shared: f64 = self.shared.values().map(|&(weights, dtype)| weights * size_of(dtype)).sum();
-        bytes(self.own * sizes.wide_weight + 2.0 * self.trained_weights() as f64 + shared)
+        bytes(self.own * sizes.wide_weight + sizes.moments * self.trained_weights() as f64 + shared)
     }
 
     /// The bytes of those, and of the gradients, activations or cache of the model that needs most.

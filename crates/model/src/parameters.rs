@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pistar_kernels::{AdamW, Backend, DType, profile};
+use pistar_kernels::{AdamW, Backend, Collectives, DType, Shard, profile};
 use pistar_methods::{Purpose, RandomKey, Update};
 use rand::RngExt;
 use rand_distr::StandardNormal;
@@ -33,7 +33,7 @@ pub(crate) enum Weight<B: Backend> {
         buffer: B::Buffer,
         /// `None` is zero. Between steps it holds no memory, so sampling or another model can use that.
         gradient: Option<B::Buffer>,
-        /// `None` until the first update.
+        /// `None` until the first update. Where there are several ranks, of this one's part of the weight.
         moments: Option<[B::Buffer; 2]>,
     },
 }
@@ -41,8 +41,12 @@ pub(crate) enum Weight<B: Backend> {
 pub(crate) struct Parameters<B: Backend> {
     pub backend: B,
     pub blueprint: Arc<Blueprint>,
-    weights: Vec<Weight<B>>,
-    updates: u64,
+    /// Present where several ranks train the model together.
+    pub collectives: Option<Arc<dyn Collectives<B>>>,
+    pub weights: Vec<Weight<B>>,
+    pub updates: u64,
+    /// Whether gradients are by now this rank's parts of the sums over all ranks.
+    are_gradients_summed: bool,
 }
 
 impl<B: Backend> Weight<B> {
@@ -75,7 +79,8 @@ impl<B: Backend> Parameters<B> {
         let _timer = profile::phase("load");
         let weights =
             blueprint.each().map(|(id, tensor)| weight(id, tensor, &blueprint)).collect::<Result<_>>()?;
-        Ok(Self { backend: backend.clone(), blueprint: Arc::new(blueprint), weights, updates: 0 })
+        let (backend, blueprint) = (backend.clone(), Arc::new(blueprint));
+        Ok(Self { backend, blueprint, collectives: None, weights, updates: 0, are_gradients_summed: false })
     }
 
     /// A model that shares no weight with another.
@@ -119,8 +124,25 @@ impl<B: Backend> Parameters<B> {
         Ok((weight, gradient.and_then(Option::as_mut)))
     }
 
-    pub fn gradient_norm(&self) -> Result<f64> {
+    pub fn shard(&self) -> Shard {
+        self.collectives.as_ref().map_or(Shard::WHOLE, |collectives| collectives.shard())
+    }
+
+    /// A rank that had no rows still takes part, with zeros.
+    fn sum_gradients(&mut self) -> Result<()> {
+        let Some(collectives) = self.collectives.as_ref().filter(|_| !self.are_gradients_summed) else { return Ok(()) };
+        for (weight, tensor) in self.weights.iter_mut().zip(&self.blueprint.tensors) {
+            let Weight::Trained { gradient, .. } = weight else { continue };
+            let own = gradient.take().map_or_else(|| self.backend.zeros(tensor.shape), Ok)?;
+            *gradient = Some(collectives.sum_parts(&self.backend, &own)?);
+        }
+        self.are_gradients_summed = true;
+        Ok(())
+    }
+
+    pub fn gradient_norm(&mut self) -> Result<f64> {
         let _timer = profile::phase("optimiser");
+        self.sum_gradients()?;
         let gradients: Vec<&B::Buffer> = self.weights.iter().filter_map(Weight::gradient).collect();
         Ok(self.backend.sum_of_squares(&gradients)?.sqrt())
     }
@@ -128,10 +150,12 @@ impl<B: Backend> Parameters<B> {
     /// Biases and norms' gains don't decay, as in transformers' trainer.
     pub fn step(&mut self, update: Update) -> Result<()> {
         let _timer = profile::phase("optimiser");
-        self.updates += 1;
+        self.sum_gradients()?;
+        (self.updates, self.are_gradients_summed) = (self.updates + 1, false);
+        let shard = self.shard();
         for (weight, tensor) in self.weights.iter_mut().zip(&self.blueprint.tensors) {
             let Weight::Trained { buffer, gradient, moments } = weight else { continue };
-            let zeros = || self.backend.zeros(tensor.shape);
+            let zeros = || self.backend.zeros(shard.part_shape(tensor.shape));
             let moments = match moments {
                 Some(moments) => moments,
                 None => moments.insert([zeros()?, zeros()?]),
@@ -144,12 +168,21 @@ impl<B: Backend> Parameters<B> {
                 epsilon: Update::EPSILON,
                 step: self.updates,
             };
-            self.backend.adamw(adamw, &gradient.take().map_or_else(zeros, Ok)?, moments, buffer)?;
+            let gradient = gradient.take().map_or_else(zeros, Ok)?;
+            match &self.collectives {
+                None => self.backend.adamw(adamw, &gradient, moments, buffer)?,
+                Some(collectives) => {
+                    let mut part = collectives.own_part(&self.backend, buffer)?;
+                    self.backend.adamw(adamw, &gradient, moments, &mut part)?;
+                    collectives.join_parts(&self.backend, &part, buffer)?;
+                }
+            }
         }
         Ok(())
     }
 
     pub fn discard_gradient(&mut self) {
+        self.are_gradients_summed = false;
         for weight in &mut self.weights {
             if let Weight::Trained { gradient, .. } = weight {
                 *gradient = None;

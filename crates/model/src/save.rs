@@ -12,10 +12,9 @@ use safetensors::{Dtype, View};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::blueprint::TensorId;
+use crate::blueprint::Blueprint;
 use crate::checkpoint::{INDEX, WEIGHTS};
 use crate::parameters::Parameters;
-use crate::tensor::Part;
 use crate::{AdapterConfig, Error, Result, peft};
 
 pub(crate) const SHARD_BYTES: usize = 5_000_000_000;
@@ -29,24 +28,27 @@ fn failed<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| Error::Write { path: path.into(), cause: cause.to_string() }
 }
 
+/// The file that holds a model's own weights unless they are sharded, and what their names start with there.
+pub(crate) fn weights_file(blueprint: &Blueprint) -> (&'static str, &'static str) {
+    if blueprint.adapter.is_some() { (AdapterConfig::WEIGHTS_FILE, peft::PREFIX) } else { (WEIGHTS, "") }
+}
+
 pub(crate) fn write_weights<B: Backend>(
     parameters: &Parameters<B>,
     folder: &Path,
     dtype: DType,
     shard_bytes: usize,
 ) -> Result<()> {
-    let failure = OnceCell::new();
+    let (whole, prefix) = weights_file(&parameters.blueprint);
     // PEFT reads an adapter from one file, whatever its size.
-    let (whole, prefix, shard_bytes) = match parameters.blueprint.adapter {
-        Some(_) => (AdapterConfig::WEIGHTS_FILE, peft::PREFIX, usize::MAX),
-        None => (WEIGHTS, "", shard_bytes),
-    };
-    let mut shards: Vec<Vec<Lazy<B>>> = Vec::new();
+    let shard_bytes = if parameters.blueprint.adapter.is_some() { usize::MAX } else { shard_bytes };
+    let mut shards: Vec<Vec<Lazy>> = Vec::new();
     let (mut total, mut in_shard) = (0, 0);
     for (id, tensor) in parameters.blueprint.own() {
         for (index, part) in tensor.parts.iter().enumerate() {
-            let lazy = Lazy { parameters, id, index, part, dtype, failure: &failure };
-            let bytes = lazy.data_len();
+            let fetch = move || Ok(parameters.stored_parts(id, parameters.weight(id))?.swap_remove(index));
+            let lazy = Lazy::new(format!("{prefix}{}", part.name), part.dimensions.clone(), dtype, fetch);
+            let bytes = (&lazy).data_len();
             match shards.last_mut() {
                 Some(shard) if in_shard + bytes <= shard_bytes => shard.push(lazy),
                 _ => {
@@ -63,14 +65,8 @@ pub(crate) fn write_weights<B: Backend>(
     for (number, shard) in (1..).zip(shards) {
         let name =
             if count == 1 { whole.into() } else { format!("model-{number:05}-of-{count:05}.safetensors") };
-        weight_map.extend(shard.iter().map(|lazy| (&lazy.part.name, name.clone())));
-        let (path, format) = (folder.join(name), HashMap::from([("format".into(), "pt".into())]));
-        let tensors = shard.into_iter().map(|lazy| (format!("{prefix}{}", lazy.part.name), lazy));
-        // The library renames a private temporary file into place, which nobody else could then read.
-        let usual =
-            File::create(&path).and_then(|file| file.metadata()).map_err(failed(&path))?.permissions();
-        safetensors::serialize_to_file(tensors, Some(format), &path).map_err(failed(&path))?;
-        std::fs::set_permissions(&path, usual).map_err(failed(&path))?;
+        weight_map.extend(shard.iter().map(|lazy| (lazy.name.clone(), name.clone())));
+        write_tensors(&folder.join(name), shard)?;
     }
     if count > 1 {
         write_json(
@@ -78,21 +74,36 @@ pub(crate) fn write_weights<B: Backend>(
             &json!({"metadata": {"total_size": total}, "weight_map": weight_map}),
         )?;
     }
-    failure.into_inner().map_or(Ok(()), Err)
+    Ok(())
+}
+
+pub(crate) fn write_tensors(path: &Path, tensors: Vec<Lazy>) -> Result<()> {
+    let format = HashMap::from([("format".into(), "pt".into())]);
+    // The library renames a private temporary file into place, which nobody else could then read.
+    let usual = File::create(path).and_then(|file| file.metadata()).map_err(failed(path))?.permissions();
+    safetensors::serialize_to_file(tensors.iter().map(|lazy| (&lazy.name, lazy)), Some(format), path)
+        .map_err(failed(path))?;
+    std::fs::set_permissions(path, usual).map_err(failed(path))?;
+    tensors.into_iter().find_map(|lazy| lazy.failure.into_inner()).map_or(Ok(()), Err)
 }
 
 /// A tensor that is fetched from the back end when its turn comes.
-struct Lazy<'a, B: Backend> {
-    parameters: &'a Parameters<B>,
-    id: TensorId,
-    index: usize,
-    part: &'a Part,
+pub(crate) struct Lazy<'a> {
+    name: String,
+    dimensions: Vec<usize>,
     dtype: DType,
+    fetch: Box<dyn Fn() -> Result<Vec<f32>> + 'a>,
     /// `View::data` can't fail, so a failure waits here.
-    failure: &'a OnceCell<Error>,
+    failure: OnceCell<Error>,
 }
 
-impl<B: Backend> View for Lazy<'_, B> {
+impl<'a> Lazy<'a> {
+    pub fn new(name: String, dimensions: Vec<usize>, dtype: DType, fetch: impl Fn() -> Result<Vec<f32>> + 'a) -> Self {
+        Self { name, dimensions, dtype, fetch: Box::new(fetch), failure: OnceCell::new() }
+    }
+}
+
+impl View for &Lazy<'_> {
     fn dtype(&self) -> Dtype {
         match self.dtype {
             DType::F32 => Dtype::F32,
@@ -102,17 +113,14 @@ impl<B: Backend> View for Lazy<'_, B> {
     }
 
     fn shape(&self) -> &[usize] {
-        &self.part.dimensions
+        &self.dimensions
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        let values = match self.parameters.stored_parts(self.id, self.parameters.weight(self.id)) {
-            Ok(mut parts) => parts.swap_remove(self.index),
-            Err(error) => {
-                self.failure.get_or_init(|| error);
-                Vec::new()
-            }
-        };
+        let values = (self.fetch)().unwrap_or_else(|error| {
+            self.failure.get_or_init(|| error);
+            Vec::new()
+        });
 
         let largest = match self.dtype {
             DType::F32 => f32::MAX,
@@ -120,7 +128,7 @@ impl<B: Backend> View for Lazy<'_, B> {
             DType::BF16 => bf16::MAX.to_f32(),
         };
         if !values.iter().all(|value| value.abs() <= largest) {
-            self.failure.get_or_init(|| Error::NotFiniteWeights { name: self.part.name.clone() });
+            self.failure.get_or_init(|| Error::NotFiniteWeights { name: self.name.clone() });
         }
         fn each<const N: usize>(values: Vec<f32>, encode: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
             values.into_iter().map(encode).collect::<Vec<_>>().into_flattened()
@@ -133,7 +141,7 @@ impl<B: Backend> View for Lazy<'_, B> {
     }
 
     fn data_len(&self) -> usize {
-        self.part.elements() * self.dtype.bytes()
+        self.dimensions.iter().product::<usize>() * self.dtype.bytes()
     }
 }
 

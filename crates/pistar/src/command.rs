@@ -18,7 +18,7 @@ use crate::stage::Training;
 #[derive(Parser)]
 #[command(name = "pistar", version, after_help = "Start with: pistar run examples/sentiment.yaml")]
 pub enum Command {
-    /// Run a recipe's stages in order, skipping those that are finished
+    /// Run a recipe's stages in order, going on from where it was interrupted
     Run(RunRecipe),
     #[command(flatten)]
     Train(Box<Training>),

@@ -11,7 +11,7 @@ use pistar_model::{Head, Role, ScoreHead};
 
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
-use crate::run::cannot_write;
+use crate::run::disk::cannot_write;
 use crate::settings::SaveDtype;
 use crate::terminal::note;
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::input::{Earlier, Scope};
 use crate::machine::Device;
-use crate::run::Record;
+use crate::ranks;
 use crate::settings::file::{self, Assignments, Keys};
 use crate::stage::{Checked, Job, Training};
 use crate::terminal::say;
@@ -23,7 +23,7 @@ pub struct RunRecipe {
     /// Each stage is written to a folder of its name in here [default: runs/<the recipe's name>]
     #[arg(long, visible_alias = "output-dir", value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Train again the finished stages whose settings or inputs have changed
+    /// Train again the stages whose settings or inputs have changed
     #[arg(long)]
     overwrite: bool,
     /// Where to run every stage [default: as the recipe says]
@@ -32,6 +32,9 @@ pub struct RunRecipe {
     /// CPU threads for every stage [default: as the recipe says]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<u16>>,
+    /// Train every stage on this many of the machine's GPUs [default: 1]
+    #[arg(long, alias = "num-processes", value_name = "N")]
+    gpus: Option<NonZero<usize>>,
     /// Print the time spent so far in each phase and kernel after each stage
     #[arg(long)]
     profile: bool,
@@ -51,6 +54,7 @@ struct Stage {
 
 impl RunRecipe {
     pub fn run(self) -> Result<()> {
+        ranks::join(self.gpus)?;
         let recipe = file::read(&self.recipe)?;
         let stages = self.stages(recipe).with_context(|| self.recipe.display().to_string())?;
         let base = self.recipe.parent().unwrap_or(Path::new(""));
@@ -86,22 +90,9 @@ impl RunRecipe {
 
     /// Checks the stage's inputs and output. Gives a stand-in for its model if it has to be trained.
     fn check(&self, stage: &Stage, scope: &Scope) -> Result<Option<Earlier>> {
-        let folder = stage.folder();
-        let earlier = Record::find(folder)?.filter(Record::is_finished);
-        let is_whole = earlier.as_ref().is_some_and(|earlier| earlier.has_its_model(folder));
-        let Checked { record, memory, origin } = stage.job(scope).check()?;
-        match earlier.map(|earlier| record.differences_from(&earlier)).as_deref() {
-            Some([]) if is_whole => return Ok(None),
-            Some(differences @ [_, ..]) if !self.overwrite => bail!(
-                "{} holds a finished run, but {}\n\
-                 hint: give --overwrite to train the changed stages again, or choose another --output",
-                folder.display(),
-                differences.join("; ")
-            ),
-            _ => memory?,
-        };
+        let Checked { is_finished, origin } = stage.job(scope).check()?;
         let head = if matches!(stage.training, Training::Reward(_)) { Head::SCORE } else { Head::Language };
-        Ok(Some(Earlier::Pending { origin, head }))
+        Ok((!is_finished).then_some(Earlier::Pending { origin, head }))
     }
 
     fn stages(&self, recipe: Recipe) -> Result<Vec<Stage>> {
@@ -139,7 +130,7 @@ impl RunRecipe {
         let mut values = Assignments::default();
         values.set_all(&command, &Keys(defaults.cloned().collect()))?;
         values.set_all(&command, own)?;
-        for key in ["output", "overwrite"] {
+        for key in ["output", "overwrite", "gpus"] {
             ensure!(
                 values.get(key).is_none(),
                 "a recipe can't set `{key}`\nhint: give --{key} to `pistar run`"
@@ -152,13 +143,15 @@ impl RunRecipe {
             ("output", Some(output.to_str().context("the output's path is not UTF-8")?.to_owned())),
             ("device", self.device.and_then(|device| Some(device.to_possible_value()?.get_name().into()))),
             ("threads", self.threads.map(|threads| threads.to_string())),
+            ("resume", Some("true".into())),
+            ("overwrite", Some(self.overwrite.to_string())),
             ("profile", self.profile.then(|| "true".into())),
         ];
         let flags = flags.into_iter().filter_map(|(key, value)| Some((key.into(), vec![value?])));
         values.set_all(&command, &Keys(flags.collect()))?;
 
-        let mut training = Training::from_values(command, &values)?;
-        training.resolve()?;
+        let training = Training::from_values(command, &values)?;
+        training.keeping_batch()?.resolve()?;
         Ok(training)
     }
 }

@@ -5,7 +5,9 @@ use std::io::{self, ErrorKind, IsTerminal, Write as _};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
+use indicatif::{FormattedDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::ranks;
 
 /// How often progress is reported where no bar can be drawn.
 const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -53,8 +55,15 @@ pub fn say(text: impl Display) {
     ask(format_args!("{text}\n"));
 }
 
-/// Writes to stderr and stays on the line. Work goes on when nobody is listening.
+/// Writes to stderr and stays on the line. Of several ranks, only the first does.
 pub fn ask(text: impl Display) {
+    if ranks::follower().is_none() {
+        insist(text);
+    }
+}
+
+/// As `ask`, on any rank. Work goes on when nobody is listening.
+pub fn insist(text: impl Display) {
     io::stderr().write_all(escaped(&text.to_string()).as_bytes()).ok();
 }
 
@@ -99,8 +108,18 @@ impl Progress {
         let template = "{prefix:>10} {pos}/{len} {bar:12} {elapsed}, {eta} left  {wide_msg}";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(total).with_style(style).with_prefix(unit.to_owned());
+        if ranks::follower().is_some() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         bar.tick();
         Self { bar, last_line: Instant::now() }
+    }
+
+    /// For work that was begun earlier.
+    pub fn starting_at(self, done: u64) -> Self {
+        self.bar.set_position(done);
+        self.bar.reset_eta();
+        self
     }
 
     pub fn advance_to(&mut self, done: u64, message: impl Display) {

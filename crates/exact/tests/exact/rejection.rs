@@ -1,14 +1,14 @@
 //! Rejection sampling's rules, other than the exact one that `target` covers.
 
 use pistar_exact::RewardTable;
-use pistar_methods::rft::{Collection, Rule, Settings, collect};
+use pistar_methods::rft::{Collection, Rule, Settings, Collector};
 use pistar_methods::{Error, Result};
 
 use crate::support::Toy;
 
 fn sample(toy: &Toy, reward: &RewardTable, beta: f64, rule: Rule) -> Result<Collection> {
     let settings = Settings { beta, sampling: toy.shape.sampling(), proposals_per_prompt: 300, rule };
-    collect(toy.reference(), reward, &toy.prompts, &settings, 0, &mut |_| ())
+    Collector { reference: toy.reference(), reward, prompts: &toy.prompts, settings, seed: 0 }.collect()
 }
 
 #[test]

@@ -91,7 +91,8 @@ fn accepted_samples_of_the_reference_follow_the_optimum() {
     let rule = rft::Rule::KnownBound(bound);
     let settings =
         rft::Settings { beta: 0.7, sampling: toy.shape.sampling(), proposals_per_prompt: proposals, rule };
-    let kept = rft::collect(toy.reference(), &problem.reward, &toy.prompts[..1], &settings, 0, &mut |_| ())
+    let (reference, reward, prompts) = (toy.reference(), &problem.reward, &toy.prompts[..1]);
+    let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect()
         .unwrap()
         .kept;
 

@@ -1,6 +1,6 @@
 //! What the loop promises of every method.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use pistar_exact::{RewardTable, Table, TableCritic};
@@ -106,7 +106,11 @@ fn clipping_scales_the_gradient_to_the_limit() {
 struct StopEvery(u64);
 
 impl<M: Method> Host<M> for StopEvery {
-    fn stepped(&mut self, _: &M, state: &RunState<M::State>, _: Report) -> Result<ControlFlow<()>> {
+    fn stepped(&mut self, _: &M, _: &RunState<M::State>, _: Report) -> Result<()> {
+        Ok(())
+    }
+
+    fn between_steps(&mut self, _: &M, state: &RunState<M::State>) -> Result<ControlFlow<()>> {
         Ok(if state.steps_done.is_multiple_of(self.0) {
             ControlFlow::Break(())
         } else {
@@ -148,23 +152,38 @@ fn stopping_and_going_on_gives_the_same_bits() {
     assert!(trained(3) == trained(14));
 }
 
-/// One of two threads that share a step unevenly.
+/// One of two threads that share a step.
 struct Rank {
     index: usize,
-    to_other: Sender<Vec<f64>>,
-    from_other: Receiver<Vec<f64>>,
+    to_other: Sender<Vec<u8>>,
+    from_other: Receiver<Vec<u8>>,
 }
 
 impl Ranks for Rank {
-    fn sum(&self, values: &mut [f64]) -> Result<()> {
-        self.to_other.send(values.to_vec()).unwrap();
-        values.iter_mut().zip(self.from_other.recv().unwrap()).for_each(|(ours, theirs)| *ours += theirs);
-        Ok(())
+    fn rank(&self) -> usize {
+        self.index
     }
 
-    fn share(&self, rows: usize) -> Range<usize> {
-        [0..rows / 3, rows / 3..rows][self.index].clone()
+    fn count(&self) -> usize {
+        2
     }
+
+    fn exchange(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.to_other.send(own.to_vec()).unwrap();
+        let mut both = vec![self.from_other.recv().unwrap()];
+        both.insert(self.index, own.to_vec());
+        Ok(both)
+    }
+}
+
+#[test]
+fn ranks_share_a_step_by_its_tokens() {
+    let costs = [10, 100, 20, 30, 40, 5];
+    let shares = [0, 1].map(|index| {
+        let (to_other, from_other) = channel();
+        (&Rank { index, to_other, from_other } as &dyn Ranks).share(costs.into_iter())
+    });
+    assert_eq!(shares, [vec![1, 5], vec![0, 2, 3, 4]]);
 }
 
 #[test]

@@ -60,6 +60,9 @@ pub enum Error {
     #[error("cuBLAS failed: {:?}\nhint: `pistar doctor` checks the GPU", .0.0)]
     Cublas(#[from] CublasError),
 
+    #[error("NCCL failed: {0}\nhint: run again with NCCL_DEBUG=WARN to see why")]
+    Nccl(String),
+
     #[error("NVRTC failed: {:?}", .0.0)]
     Nvrtc(#[from] NvrtcError),
 }

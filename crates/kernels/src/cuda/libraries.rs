@@ -128,6 +128,13 @@ impl Library {
     }
 }
 
+/// From the library path, or else from a toolkit or a pip wheel.
+pub(super) fn load_by_name(name: &str) -> Option<libloading::Library> {
+    // SAFETY: as in `Library::is_present`.
+    let load = |path: PathBuf| unsafe { libloading::Library::new(path) }.ok();
+    load(name.into()).or_else(|| toolkit_folders().iter().chain(&*WHEEL_FOLDERS).find_map(|folder| load(folder.join(name))))
+}
+
 fn toolkit_folders() -> Vec<PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
     let roots = named.map(PathBuf::from).chain(["/usr/local/cuda".into()]);

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 
 use bytemuck::Pod;
+use cudarc::driver::sys::CUstream;
 
 use super::arena::{ALIGNMENT, Allocation, Block};
 use super::command::Command;
@@ -91,6 +92,12 @@ impl Queue {
         // SAFETY: the block's size was checked above.
         unsafe { self.stream.read(block.address(), &mut values) }?;
         Ok(values)
+    }
+
+    /// For another library's work, which then follows all work so far.
+    pub fn bare_stream(&mut self) -> Result<CUstream> {
+        self.flush()?;
+        self.stream.bound_handle()
     }
 
     /// Leaves nothing here that names a block, so that empty slabs can be freed.

@@ -111,6 +111,10 @@ impl Stream {
         self.synchronize()
     }
 
+    pub fn bound_handle(&self) -> Result<sys::CUstream> {
+        self.context.bind().map(|()| self.handle)
+    }
+
     pub fn synchronize(&mut self) -> Result<()> {
         self.context.bind()?;
         // SAFETY: the stream is alive.

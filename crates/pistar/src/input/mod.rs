@@ -253,7 +253,7 @@ pub fn longest<T: Item>(items: &[T]) -> usize {
 }
 
 /// Tells whether files have changed. It is no defence against forgery.
-fn fingerprint(files: &[PathBuf]) -> Result<String> {
+pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
     let mut hasher = Xxh3::new();
     for path in files {
         let unreadable = || format!("can't read {}", path.display());

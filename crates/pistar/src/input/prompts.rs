@@ -17,7 +17,7 @@ pub struct Prompts {
     pub longest: usize,
     /// Of both splits, by a prompt's id.
     rows: Vec<Row>,
-    tokenizer: Arc<Tokenizer>,
+    pub tokenizer: Arc<Tokenizer>,
 }
 
 impl Prompts {

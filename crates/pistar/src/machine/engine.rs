@@ -10,6 +10,7 @@ use pistar_model::{CausalModel, Limits, Loader, Role, ScalarModel, ScoreHead};
 
 use super::Precision;
 use crate::input::Model;
+use crate::ranks;
 
 /// Below this, a micro-batch spends more time reading weights than using them.
 const SMALLEST_CHOSEN_BUDGET: usize = 128;
@@ -48,11 +49,21 @@ impl<B: Backend> Engine<B> {
 
     /// Lowers the token budget until the models fit, and says how well they do. Refuses them if they can't.
     pub fn fit(&mut self, footprint: &Footprint) -> Result<String> {
-        self.fit_within(footprint, self.host.device_memory.unwrap_or_else(available_memory))
+        let own = self.host.device_memory.unwrap_or_else(|| available_memory() / ranks::local().ranks as u64);
+        self.fit_within(footprint, ranks::all().gather(own)?.into_iter().fold(own, u64::min))
+    }
+
+    /// Starts from the limits that an earlier part of the run had, since they decide its rounding.
+    pub fn keep_limits(&mut self, token_budget: usize, cache_tokens: usize) {
+        let limits = &mut self.loader.limits;
+        limits.cache_tokens = cache_tokens;
+        if !self.is_budget_given {
+            limits.token_budget = token_budget;
+        }
     }
 
     fn fit_within(&mut self, footprint: &Footprint, available: u64) -> Result<String> {
-        let (limits, sizes) = (&mut self.loader.limits, self.host.sizes);
+        let (limits, sizes) = (&mut self.loader.limits, self.host.sizes.sharded(ranks::all().count()));
         while footprint.peak(*limits, sizes) > available {
             let Some(lower) = lowered(*limits, self.is_budget_given) else { break };
             *limits = lower;

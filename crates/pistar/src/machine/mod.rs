@@ -4,18 +4,19 @@ mod engine;
 mod report;
 
 use std::num::NonZero;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 use pistar_kernels::check::every_operation;
 use pistar_kernels::cuda::{self, Cuda};
-use pistar_kernels::{Backend, Cpu, DType, Instructions, profile};
+use pistar_kernels::{Backend, Collectives, Cpu, DType, Instructions, profile};
 use pistar_model::memory::Sizes;
 use serde::Serialize;
 
 use self::engine::Host;
 pub use self::engine::{Engine, available_memory};
+use crate::ranks;
 use crate::terminal::note;
 
 /// The rest is left for kernels' code and for the gaps between buffers.
@@ -30,7 +31,7 @@ pub struct Machine {
     /// The precision to compute in; auto is bfloat16 on a GPU and float32 on a CPU
     #[arg(long, default_value = "auto")]
     pub dtype: Precision,
-    /// CPU threads; results don't depend on it [default: every core]
+    /// CPU threads; results don't depend on it [default: every core, or this rank's share]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZero<u16>>,
     /// The CPU's vector instructions to use
@@ -101,15 +102,22 @@ impl Machine {
 
     /// The one place where a back end is chosen.
     pub fn run<T: Task>(&self, task: T) -> Result<T::Output> {
-        let threads = self.threads.map_or(0, |threads| threads.get().into());
+        let threads = self.threads.map_or_else(usual_threads, |threads| threads.get().into());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.context("can't start the --threads asked for")?;
 
-        pool.install(|| match self.gpu()?.map(checked).transpose()? {
-            Some(gpu) => self.run_on(task, host_of_gpu(&gpu)?, gpu, |gpu| Ok(gpu.peak_flops()?)),
-            None => {
-                let cpu = self.instructions.cpu()?;
-                self.run_on(task, host_of_cpu(&cpu), cpu, |cpu| Ok(cpu.peak_flops()))
+        pool.install(|| {
+            let gpu = self.gpu()?.map(checked).transpose()?;
+            ranks::require_same(gpu.is_some(), "whether they have a GPU", "give --device cuda to see why, or --device cpu")?;
+            match gpu {
+                Some(gpu) => {
+                    let collectives = ranks::gpu_collectives(gpu.device())?.map(|nccl| nccl as _);
+                    self.run_on(task, host_of_gpu(&gpu)?, gpu, collectives, |gpu| Ok(gpu.peak_flops()?))
+                }
+                None => {
+                    let cpu = self.instructions.cpu()?;
+                    self.run_on(task, host_of_cpu(&cpu), cpu, ranks::cpu_collectives()?, |cpu| Ok(cpu.peak_flops()))
+                }
             }
         })
     }
@@ -119,12 +127,15 @@ impl Machine {
         task: T,
         host: Host,
         backend: B,
+        collectives: Option<Arc<dyn Collectives<B>>>,
         peak_flops: fn(&B) -> Result<f64>,
     ) -> Result<T::Output> {
         if self.profile {
             profile::enable();
         }
-        let output = task.run(Engine::new(backend.clone(), host, self.token_budget))?;
+        let mut engine = Engine::new(backend.clone(), host, self.token_budget);
+        engine.loader.collectives = collectives;
+        let output = task.run(engine)?;
         if self.profile {
             // Before the peak is measured, since that runs kernels too.
             let entries = profile::report();
@@ -133,7 +144,7 @@ impl Machine {
         Ok(output)
     }
 
-    /// The first GPU, unless the CPU is asked for or is all there is.
+    /// This rank's GPU, unless the CPU is asked for or is all there is.
     fn gpu(&self) -> Result<Option<Cuda>> {
         let needs_gpu = self.dtype == Precision::Bfloat16;
         if self.device == Device::Cpu {
@@ -141,7 +152,7 @@ impl Machine {
             return Ok(None);
         }
         let precision = if self.dtype == Precision::Float32 { DType::F32 } else { DType::BF16 };
-        match cuda::Device::all().and_then(|devices| Cuda::new(&devices[0], precision)) {
+        match cuda::Device::all().and_then(|devices| Cuda::new(&devices[ranks::local().rank % devices.len()], precision)) {
             Ok(gpu) => Ok(Some(gpu)),
             Err(cause) if self.device == Device::Cuda => Err(cause).context("--device cuda can't be used"),
             Err(cause) if needs_gpu => Err(cause).context("--dtype bfloat16 needs a GPU"),
@@ -154,6 +165,17 @@ impl Machine {
             }
         }
     }
+}
+
+/// In one process, rayon's own choice. A launcher may or may not have bound each rank to cores of its own.
+fn usual_threads() -> usize {
+    let neighbours = ranks::local().ranks;
+    if neighbours == 1 {
+        return 0;
+    }
+    let mut system = sysinfo::System::new();
+    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+    (system.cpus().len() / neighbours).clamp(1, std::thread::available_parallelism().map_or(1, NonZero::get))
 }
 
 /// The CUDA back end has only ever run on a stand-in for a GPU, so no real one is trusted until it has been checked.

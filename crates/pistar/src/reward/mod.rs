@@ -237,6 +237,8 @@ impl<'a, B: Backend> Loaded<'a, B> {
                 attempts.iter().map(|one| rule(one).map(Some)).collect()
             };
             let values: Result<Vec<Option<f64>>> = match &part.source {
+                // A rank may have no rows, and a function or a server needn't expect that.
+                _ if attempts.is_empty() => Ok(Vec::new()),
                 Source::Model(_) => judges.next().expect("each model is loaded").scores(attempts),
                 Source::Length => each(&|one| {
                     Ok(one.policy_view.as_ref().context("there is no policy")?.response.len() as f64)

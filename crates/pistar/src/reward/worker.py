@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import json
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -55,6 +56,9 @@ def serve(path: str, name: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+    # A terminal or a scheduler signals this process too, and pistar still needs it to finish the step.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
 
     def reply(**message: object) -> None:
         print("\n" + json.dumps(message), file=replies, flush=True)
@@ -70,8 +74,6 @@ def serve(path: str, name: str) -> None:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[0] != "<"]
         lines = traceback.format_list(frames) + traceback.format_exception_only(type(error), error)
         reply(error=("it raised an exception\n" + "".join(lines)).encode(errors="replace").decode())
-    except KeyboardInterrupt:
-        pass
 
 
 serve(*sys.argv[1:])

@@ -1,131 +1,139 @@
-//! The run folder. A model is written beside it and moved in when it is whole; so are the logs of a run
-//! that replaces a finished one, which therefore stays as it was until the last moment.
+//! The run folder. A model is written beside it and moved in when it is whole; so are the logs and checkpoints of a
+//! run that replaces a finished one, which therefore stays as it was until the last moment.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
-use serde_json::Value;
+use anyhow::{Result, bail};
 
+use super::checkpoints::{CHECKPOINTS, Checkpoints, Milestone};
+use super::disk::{self, cannot_write, names_in, remove};
+use super::logs::{Lengths, Log, Logs};
+use super::opening::Opening;
 use super::record::{RECORD, Record, Status};
+use crate::settings::Files;
 
-const INCOMING: &str = ".incoming";
-
-#[derive(Clone, Copy)]
-pub enum Log {
-    Metrics,
-    Samples,
-    Kept,
-}
-
-impl Log {
-    const ALL: [Self; 3] = [Self::Metrics, Self::Samples, Self::Kept];
-
-    fn file(self) -> &'static str {
-        match self {
-            Self::Metrics => "metrics.jsonl",
-            Self::Samples => "samples.jsonl",
-            Self::Kept => "kept.jsonl",
-        }
-    }
-}
+pub const INCOMING: &str = ".incoming";
+pub const LOCK: &str = ".lock";
 
 pub struct Folder {
     pub path: PathBuf,
     pub record: Record,
     /// Where the new model is written.
     pub incoming: PathBuf,
-    /// Where the logs and the record are written: one of the two above.
-    logs: PathBuf,
+    /// Where the logs, the checkpoints and the record are written: one of the two above.
+    pub logs: Logs,
+    /// The checkpoint that the run goes on from.
+    pub resumed: Option<Milestone>,
     is_new: bool,
+    _lock: File,
+}
+
+/// What a run writes as it goes, apart from its record.
+fn traces() -> impl Iterator<Item = &'static str> {
+    Log::ALL.map(Log::file).into_iter().chain([CHECKPOINTS])
 }
 
 impl Folder {
-    pub fn start(path: &Path, mut record: Record) -> Result<Self> {
-        let (earlier, is_new) = (Record::find(path)?, !path.exists());
-        let incoming = path.join(INCOMING);
-        let is_replacing = earlier.as_ref().is_some_and(Record::is_finished);
-        let logs = if is_replacing { incoming.clone() } else { path.into() };
+    /// `None` if the folder has the finished run already.
+    pub fn start(files: &Files, mut record: Record) -> Result<Option<Self>> {
+        let (path, incoming) = (files.output.clone(), files.output.join(INCOMING));
+        let is_new = !path.exists();
+        let lock = lock(&path)?;
+        settle(&path)?;
+        let earlier = Record::find(&path)?;
+
+        let (home, resumed) = match Opening::decide(files, &record)? {
+            Opening::Finished => return Ok(None),
+            Opening::GoOn(home, _) => (home.clone(), Checkpoints::of(&home).latest_whole()?),
+            Opening::Afresh if earlier.as_ref().is_some_and(Record::is_finished) => (incoming.clone(), None),
+            Opening::Afresh => (path.clone(), None),
+        };
+        let (logs, checkpoints) = (Logs(home.clone()), Checkpoints::of(&home));
+        // The old checkpoints go before the new record comes, or a kill between the two would pair them.
+        match resumed {
+            Some(milestone) => logs.trim(&checkpoints.state(milestone)?.logs)?,
+            None => remove(&home.join(CHECKPOINTS)).and_then(|()| logs.trim(&Lengths::new()))?,
+        }
+        let is_in_use = |name: &String| home == incoming && traces().any(|trace| trace == name);
+        let mut leftovers = names_in(&incoming)?.into_iter().filter(|name| !is_in_use(name) && (home != incoming || name != RECORD));
+        leftovers.try_for_each(|name| remove(&incoming.join(name)))?;
+
         record.files = earlier.map(|earlier| earlier.files).unwrap_or_default();
-
-        remove(&incoming)?;
-        fs::create_dir_all(&logs).map_err(cannot_write(&logs))?;
-        record.write(&logs)?;
-        Log::ALL.iter().try_for_each(|log| remove(&logs.join(log.file())))?;
-        fs::create_dir_all(&incoming).map_err(cannot_write(&incoming))?;
-        Ok(Self { path: path.into(), record, incoming, logs, is_new })
+        disk::create_folder(&home)?;
+        record.write(&home)?;
+        disk::create_folder(&incoming)?;
+        Ok(Some(Self { path, record, incoming, logs, resumed, is_new, _lock: lock }))
     }
 
-    pub fn append(&self, log: Log, lines: &[Value]) -> Result<()> {
-        let (path, text) =
-            (self.logs.join(log.file()), String::from_iter(lines.iter().map(|l| format!("{l}\n"))));
-        let file = File::options().append(true).create(true).open(&path);
-        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(cannot_write(&path))
+    pub fn write_record(&self) -> Result<()> {
+        self.record.write(&self.logs.0)
     }
 
-    /// Moves the new files in, and then removes what only the earlier run had.
+    /// Once the finished record is beside the new model, the run counts as finished, whoever moves them in.
     pub fn finish(mut self) -> Result<()> {
-        let mut arriving = names_in(&self.incoming)?;
-        arriving.remove(RECORD);
-        for file in arriving.iter().map(|name| self.incoming.join(name)).filter(|path| path.is_file()) {
-            File::options()
-                .write(true)
-                .open(&file)
-                .and_then(|f| f.sync_all())
-                .map_err(cannot_write(&file))?;
-        }
-        let logs = Log::ALL.map(Log::file).into_iter().filter(|file| self.logs.join(file).exists());
-        let files: BTreeSet<String> = logs.map(String::from).chain(arriving.iter().cloned()).collect();
-        let stale = &(&names_in(&self.path)? & &self.record.files) - &files;
-
-        // If the move is cut short, the record says that the folder is no finished run.
-        self.record.files.extend(files.iter().cloned());
-        self.record.write(&self.path)?;
-        for name in &arriving {
-            let target = self.path.join(name);
-            if target.is_dir() {
-                remove(&target)?;
-            }
-            fs::rename(self.incoming.join(name), &target).map_err(cannot_write(&target))?;
-        }
-        stale.iter().try_for_each(|name| remove(&self.path.join(name)))?;
-        remove(&self.incoming)?;
+        let mut files = names_in(&self.incoming)?;
+        files.remove(RECORD);
+        files.iter().try_for_each(|name| disk::sync(&self.incoming.join(name)))?;
+        self.logs.sync()?;
+        files.extend(traces().filter(|name| self.logs.0.join(name).exists()).map(String::from));
         (self.record.status, self.record.files) = (Status::Finished, files);
-        self.record.write(&self.path)
+        self.record.write(&self.incoming)?;
+        settle(&self.path)
     }
 
-    /// Keeps the logs of a run that got somewhere, and no trace of one that didn't.
-    pub fn abandon(mut self) -> Result<()> {
-        let (is_replacing, took_steps) =
-            (self.logs != self.path, self.logs.join(Log::Metrics.file()).exists());
-        if !is_replacing || !took_steps {
+    /// Keeps the logs and checkpoints of a run that got somewhere, and no trace of one that didn't.
+    pub fn abandon(mut self, status: Status) -> Result<()> {
+        let (home, is_replacing) = (&self.logs.0, self.logs.0 != self.path);
+        let got_somewhere = home.join(Log::Metrics.file()).exists() || !Checkpoints::of(home).list().is_empty();
+        if !is_replacing || !got_somewhere {
             remove(&self.incoming)?;
         }
-        if took_steps || (!is_replacing && !self.record.files.is_empty()) {
-            self.record.status = Status::Failed;
-            return self.record.write(&self.logs);
+        if got_somewhere || (!is_replacing && !self.record.files.is_empty()) {
+            self.record.status = status;
+            return self.record.write(home);
         }
-        let mut own = Log::ALL.map(Log::file).into_iter().chain([RECORD]);
-        own.try_for_each(|file| remove(&self.logs.join(file)))?;
+        traces().chain([RECORD, LOCK]).try_for_each(|name| remove(&home.join(name)))?;
         if self.is_new { fs::remove_dir(&self.path).map_err(cannot_write(&self.path)) } else { Ok(()) }
     }
 }
 
-fn names_in(folder: &Path) -> Result<BTreeSet<String>> {
-    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-    fs::read_dir(folder).and_then(|entries| entries.map(name).collect()).map_err(cannot_write(folder))
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cannot_write(path)(cause)),
-        _ => Ok(()),
+/// The system lets go of it when the process ends, however that happens.
+fn lock(folder: &Path) -> Result<File> {
+    disk::create_folder(folder)?;
+    let path = folder.join(LOCK);
+    let file = File::options().append(true).create(true).open(&path).map_err(cannot_write(&path))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another pistar is writing {}\nhint: wait for it or stop it, or choose another --output", folder.display())
+        }
+        Err(TryLockError::Error(cause)) => {
+            crate::terminal::note("warning", format_args!("the output can't be locked, so start no second run on it: {cause}"));
+            Ok(file)
+        }
+        Ok(()) => Ok(file),
     }
 }
 
-pub fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> anyhow::Error {
-    let remedy = "check the folder's permissions and the free disk space";
-    move |cause| anyhow!("can't write {}: {cause}\nhint: {remedy}", path.display())
+/// Moves a finished run's files in, and removes what only the earlier run had. It can be cut short and done again.
+fn settle(path: &Path) -> Result<()> {
+    let incoming = path.join(INCOMING);
+    let Some(finished) = Record::read(&incoming)?.filter(Record::is_finished) else { return Ok(()) };
+    let earlier: BTreeSet<String> = Record::read(path)?.map(|earlier| earlier.files).unwrap_or_default();
+    let mut moving = finished.clone();
+    (moving.status, moving.files) = (Status::Running, &earlier | &finished.files);
+    moving.write(path)?;
+
+    for name in &names_in(&incoming)? & &finished.files {
+        let target = path.join(&name);
+        if target.is_dir() {
+            remove(&target)?;
+        }
+        disk::rename(&incoming.join(name), &target)?;
+    }
+    let stale = &(&names_in(path)? & &earlier) - &finished.files;
+    stale.iter().try_for_each(|name| remove(&path.join(name)))?;
+    disk::rename(&incoming.join(RECORD), &path.join(RECORD))?;
+    remove(&incoming)
 }

@@ -1,14 +1,15 @@
 //! Watches the training loop: writes the logs, and keeps the terminal up to date.
 
-use std::ops::ControlFlow;
 use std::time::Instant;
 
 use anyhow::Result;
-use pistar_methods::{Error, Host, Method, Plan, Report, RunState, Sample};
+use pistar_methods::Report;
 use serde_json::{Value, json};
 
-use super::folder::{Folder, Log};
-use super::samples;
+use super::folder::Folder;
+use super::logs::Log;
+use super::samples::{self, Logged};
+use super::warnings::Watch;
 use crate::input::Prompts;
 use crate::terminal::{Progress, decimal, note};
 
@@ -25,80 +26,67 @@ const HEADLINES: [(&str, &str); 7] = [
 const COUNTS: [&str; 3] = ["num_tokens", "eval_num_tokens", "skipped_updates"];
 /// How many times a run shows samples as it goes.
 const SHOWINGS: u64 = 4;
-/// The most steps at each end of a run whose samples are compared.
-const STEPS_COMPARED: u64 = 4;
 
 pub struct Monitor<'a> {
     folder: &'a Folder,
-    plan: &'a Plan,
     steps: u64,
     prompts: Option<&'a Prompts>,
     progress: Progress,
+    watch: Watch,
     step_began: Instant,
-    /// A step's line, until its evaluation has been added.
+    /// A step's line, to which its evaluation may yet be added.
     line: Value,
-    history: History,
-}
-
-/// The samples to compare at the end.
-#[derive(Default)]
-pub struct History {
-    pub first_steps: Vec<Vec<Sample>>,
-    pub last_steps: Vec<Vec<Sample>>,
-    pub last_evaluation: Option<Vec<Sample>>,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(folder: &'a Folder, plan: &'a Plan, steps: u64, prompts: Option<&'a Prompts>) -> Self {
-        let (progress, history) = (Progress::new("step", steps), History::default());
-        Self {
-            folder,
-            plan,
-            steps,
-            prompts,
-            progress,
-            step_began: Instant::now(),
-            line: Value::Null,
-            history,
+    pub fn new(folder: &'a Folder, done: u64, steps: u64, prompts: Option<&'a Prompts>) -> Self {
+        let (progress, mut watch) = (Progress::new("step", steps).starting_at(done), Watch::new(&folder.record));
+        for line in folder.logs.read(Log::Metrics) {
+            watch.see(&line);
         }
+        Self { folder, steps, prompts, progress, watch, step_began: Instant::now(), line: Value::Null }
     }
 
-    pub fn finish(self) -> History {
-        self.progress.finish();
-        self.history
+    pub fn begin_step(&mut self) {
+        self.step_began = Instant::now();
     }
 
-    fn log_step(&mut self, step: u64, report: Report, is_evaluated: bool) -> Result<()> {
+    pub fn see_step(&mut self, step: u64, report: &Report) -> Result<()> {
         self.line = json!({"step": step, "step_time": self.step_began.elapsed().as_secs_f64()});
-        self.add_to_line(&report);
-        if !is_evaluated {
-            self.folder.append(Log::Metrics, &[self.line.take()])?;
+        self.add_to_line(report);
+        self.progress.advance_to(step, headline(report));
+        let logged = self.log_samples(report, step, false)?;
+        if !logged.is_empty() && step < self.steps && (step - 1).is_multiple_of(self.steps.div_ceil(SHOWINGS)) {
+            self.progress.aside(|| {
+                note(&format!("step {step}"), headline(report));
+                samples::show_few(&logged);
+            });
         }
-        self.progress.advance_to(step, headline(&report));
-        if let Some(prompts) = self.prompts.filter(|_| !report.samples.is_empty()) {
-            self.folder.append(Log::Samples, &samples::lines(&report.samples, prompts, step, false)?)?;
-            if step < self.steps && (step - 1).is_multiple_of(self.steps.div_ceil(SHOWINGS)) {
-                self.progress.aside(|| {
-                    note(&format!("step {step}"), headline(&report));
-                    samples::show_few(&report.samples, prompts)
-                })?;
-            }
-            self.remember(step, report.samples);
-        }
-        self.step_began = Instant::now();
         Ok(())
     }
 
-    fn log_evaluation(&mut self, step: u64, report: Report) -> Result<()> {
-        self.add_to_line(&report);
-        self.folder.append(Log::Metrics, &[self.line.take()])?;
-        self.progress.aside(|| note(&format!("at step {step}"), headline(&report)));
-        if let Some(prompts) = self.prompts {
-            self.folder.append(Log::Samples, &samples::lines(&report.samples, prompts, step, true)?)?;
-            self.history.last_evaluation = Some(report.samples);
+    pub fn see_evaluation(&mut self, step: u64, report: &Report) -> Result<()> {
+        self.add_to_line(report);
+        self.progress.aside(|| note(&format!("at step {step}"), headline(report)));
+        self.log_samples(report, step, true).map(drop)
+    }
+
+    pub fn end_step(&mut self) -> Result<()> {
+        for warning in self.watch.see(&self.line) {
+            self.progress.aside(|| note("warning", warning.text()));
         }
-        self.step_began = Instant::now();
-        Ok(())
+        self.folder.logs.append(Log::Metrics, &[self.line.take()])
+    }
+
+    pub fn finish(self) {
+        self.progress.finish();
+    }
+
+    fn log_samples(&self, report: &Report, step: u64, held_out: bool) -> Result<Vec<Logged>> {
+        let Some(prompts) = self.prompts.filter(|_| !report.samples.is_empty()) else { return Ok(Vec::new()) };
+        let logged = Logged::all(&report.samples, prompts, step, held_out)?;
+        self.folder.logs.append(Log::Samples, &logged)?;
+        Ok(logged)
     }
 
     fn add_to_line(&mut self, report: &Report) {
@@ -106,33 +94,6 @@ impl<'a> Monitor<'a> {
             self.line[name] =
                 if COUNTS.contains(&name.as_str()) { json!(value as u64) } else { json!(value) };
         }
-    }
-
-    fn remember(&mut self, step: u64, samples: Vec<Sample>) {
-        let compared = (self.steps / 8).clamp(1, STEPS_COMPARED);
-        if step <= compared {
-            self.history.first_steps.push(samples);
-        } else if step > self.steps - compared {
-            self.history.last_steps.push(samples);
-        }
-    }
-}
-
-impl<M: Method> Host<M> for Monitor<'_> {
-    fn stepped(
-        &mut self,
-        method: &M,
-        state: &RunState<M::State>,
-        report: Report,
-    ) -> pistar_methods::Result<ControlFlow<()>> {
-        let is_evaluated =
-            method.held_out_rows() > 0 && self.plan.evaluates_after(state.steps_done, self.steps);
-        self.log_step(state.steps_done, report, is_evaluated).map_err(Error::external)?;
-        Ok(ControlFlow::Continue(()))
-    }
-
-    fn evaluated(&mut self, state: &RunState<M::State>, report: Report) -> pistar_methods::Result<()> {
-        self.log_evaluation(state.steps_done, report).map_err(Error::external)
     }
 }
 

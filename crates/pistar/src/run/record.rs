@@ -2,20 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::folder::cannot_write;
+use super::checkpoints::CHECKPOINTS;
+use super::disk::{self, DRAFT};
+use super::folder::LOCK;
 
 pub const RECORD: &str = "run.json";
 const FORMAT_VERSION: u64 = 1;
 /// Settings that don't change the model, beyond rounding.
-const INCIDENTAL: [&str; 7] =
-    ["output", "device", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing"];
+const INCIDENTAL: [&str; 13] = [
+    "output", "device", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing",
+    "save_strategy", "save_steps", "save_minutes", "save_total_limit", "python", "reward_timeout",
+];
+/// Only their product with the number of ranks matters.
+const BATCH_FACTORS: [&str; 2] = ["per_device_train_batch_size", "gradient_accumulation_steps"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -26,9 +32,23 @@ pub struct Record {
     pub settings: Map<String, Value>,
     /// By the setting that names the input.
     pub fingerprints: BTreeMap<String, String>,
+    #[serde(default)]
+    pub derived: Derived,
     pub results: Map<String, Value>,
     /// What pistar wrote in the folder. Nothing else there is ever removed.
     pub files: BTreeSet<String>,
+}
+
+/// What follows from the settings, the data and the machine.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Derived {
+    pub ranks: Option<usize>,
+    /// Over all ranks.
+    pub batch_size: Option<usize>,
+    /// Known once training starts.
+    pub steps: Option<u64>,
+    /// The size of the sampler's key-value cache.
+    pub cache_tokens: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +56,8 @@ pub struct Record {
 pub enum Status {
     /// Or killed.
     Running,
+    /// By a signal.
+    Stopped,
     Failed,
     Finished,
 }
@@ -53,6 +75,7 @@ impl Record {
             status: Status::Running,
             settings: serde_json::from_value(serde_json::to_value(settings)?)?,
             fingerprints,
+            derived: Derived::default(),
             results: Map::new(),
             files: BTreeSet::new(),
         })
@@ -61,34 +84,49 @@ impl Record {
     /// The run in `folder`, or none if that is empty or absent. Refuses a folder that holds something else.
     pub fn find(folder: &Path) -> Result<Option<Self>> {
         let (shown, remedy) = (folder.display(), "choose a new or empty folder for the output");
-        match fs::read_dir(folder).map(|mut entries| entries.next()) {
+        // What a run that was killed at once can have left.
+        let is_content = |entry: &fs::DirEntry| entry.file_name() != LOCK && entry.file_name() != *format!("{RECORD}{DRAFT}");
+        match fs::read_dir(folder).map(|entries| entries.flatten().find(is_content)) {
             Ok(Some(_)) => {}
             Ok(None) => return Ok(None),
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             Err(cause) => bail!("{shown} can't be the output: {cause}\nhint: {remedy}"),
         }
+        match Self::read(folder)? {
+            None => bail!("{shown} is not empty and is not a pistar run, so it is left as it is\nhint: {remedy}"),
+            record => Ok(record),
+        }
+    }
+
+    /// `None` where there is no record of pistar's.
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
         let json = fs::read(folder.join(RECORD)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let json: Value = json.unwrap_or_default();
         ensure!(
             json["format_version"].as_u64().is_none_or(|version| version <= FORMAT_VERSION),
-            "{shown} holds a run of a later pistar\nhint: upgrade pistar, or {remedy}"
+            "{} holds a run of a later pistar\nhint: upgrade pistar",
+            folder.display()
         );
-        let Ok(record) = serde_json::from_value(json) else {
-            bail!("{shown} is not empty and is not a pistar run, so it is left as it is\nhint: {remedy}");
-        };
-        Ok(Some(record))
+        Ok(serde_json::from_value(json).ok())
     }
 
-    /// Whole or not at all.
     pub(super) fn write(&self, folder: &Path) -> Result<()> {
-        let (path, text) = (folder.join(RECORD), serde_json::to_string_pretty(self)? + "\n");
-        let write = || {
-            let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(&path).map(drop)?)
-        };
-        write().map_err(cannot_write(&path))
+        disk::replace(&folder.join(RECORD), serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    /// A setting that is a whole number, and not negative.
+    pub fn count(&self, setting: &str) -> Option<usize> {
+        self.settings.get(setting)?.as_u64()?.try_into().ok()
+    }
+
+    pub fn batch_on_a_rank(&self) -> Option<usize> {
+        BATCH_FACTORS.iter().map(|factor| self.count(factor)).product()
+    }
+
+    /// Whether `--max-steps` asks for more steps than `earlier` was to take.
+    pub fn goes_past(&self, earlier: &Self) -> bool {
+        let planned = earlier.count("max_steps").or(earlier.derived.steps.map(|steps| steps as usize));
+        self.count("max_steps").zip(planned).is_some_and(|(steps, planned)| steps > planned)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -96,20 +134,23 @@ impl Record {
     }
 
     pub fn has_its_model(&self, folder: &Path) -> bool {
-        self.files.iter().filter(|file| !file.ends_with(".jsonl")).all(|file| folder.join(file).exists())
+        self.files.iter().filter(|file| !file.ends_with(".jsonl") && *file != CHECKPOINTS).all(|file| folder.join(file).exists())
     }
 
-    /// The ways in which this run would give another model than `earlier` did, in words.
+    /// The ways in which this run would give another model than `earlier` did, in words. Further steps are none.
     pub fn differences_from(&self, earlier: &Self) -> Vec<String> {
         if self.method != earlier.method {
             return vec![format!("the method was {} and is now {}", earlier.method, self.method)];
         }
+        let is_same_batch = self.derived.batch_size == earlier.derived.batch_size;
         let differs = |(name, now): (&String, &Value)| {
             // A setting that an earlier pistar lacked can't be compared.
             let before = earlier.settings.get(name)?;
             match (earlier.fingerprints.get(name), self.fingerprints.get(name)) {
                 (Some(old), Some(new)) if old == new => None,
                 _ if INCIDENTAL.contains(&name.as_str()) => None,
+                _ if BATCH_FACTORS.contains(&name.as_str()) && is_same_batch => None,
+                _ if name == "max_steps" && self.goes_past(earlier) => None,
                 _ if before != now => Some(format!("{name} was {before} and is now {now}")),
                 (Some(_), Some(_)) => Some(format!("the contents of {name}, {now}, have changed")),
                 _ => None,

@@ -4,6 +4,7 @@
 mod adapter;
 pub mod file;
 pub mod flags;
+mod saving;
 pub mod trl;
 
 use std::num::NonZero;
@@ -17,9 +18,10 @@ use pistar_methods::{Decay, Length, Plan, Sampling, Schedule};
 use serde::Serialize;
 
 use self::adapter::Peft;
+pub use self::saving::{Saving, Strategy};
 use crate::input::{Reading, Variant};
 use crate::machine::Machine;
-use crate::reward;
+use crate::{ranks, reward};
 
 /// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
 pub const LARGEST_BATCH: usize = 1 << 20;
@@ -38,7 +40,14 @@ pub struct Common {
     pub peft: Peft,
     #[command(flatten)]
     #[serde(flatten)]
+    pub saving: Saving,
+    #[command(flatten)]
+    #[serde(flatten)]
     pub machine: Machine,
+    /// Train on this many of the machine's GPUs, with a process for each [default: 1]
+    #[arg(long, alias = "num-processes", value_name = "N", help_heading = "Machine")]
+    #[serde(skip)]
+    pub gpus: Option<NonZero<usize>>,
 }
 
 #[derive(Args, Clone, Serialize)]
@@ -64,6 +73,10 @@ pub struct Files {
     // Not recorded: settings taken from a run.json must not replace that run.
     #[serde(skip)]
     pub overwrite: bool,
+    /// Go on with the run in that folder from its last checkpoint, or start one if there is none
+    #[arg(long)]
+    #[serde(skip)]
+    pub resume: bool,
     /// The precision of the saved weights; 16 bits can round small updates away
     #[arg(long, default_value = "float32", value_name = "DTYPE")]
     pub save_dtype: SaveDtype,
@@ -123,7 +136,7 @@ pub struct Loop {
     /// Take this many steps instead, cycling the data; -1 goes by the epochs
     #[arg(long, default_value = "-1", value_name = "N")]
     pub max_steps: i64,
-    /// Sequences, pairs or sampled responses in a step
+    /// Sequences, pairs or sampled responses in a step, on each rank
     #[arg(long, default_value = "8", value_name = "N")]
     pub per_device_train_batch_size: u32,
     /// Multiplies the batch size; only the product matters
@@ -141,6 +154,10 @@ pub struct Loop {
     /// The same seed and settings give the same model
     #[arg(long, default_value = "42", value_name = "N")]
     pub seed: u64,
+    /// The batch over all ranks of the run that is resumed, which may have had another number of them.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub kept_batch: Option<usize>,
 }
 
 #[derive(Clone, Copy, Serialize, ValueEnum)]
@@ -154,6 +171,10 @@ pub enum Scheduler {
 }
 
 impl Loop {
+    pub fn batch_on_a_rank(&self) -> usize {
+        self.per_device_train_batch_size as usize * self.gradient_accumulation_steps as usize
+    }
+
     pub fn plan(&self) -> Plan {
         let decay = match self.lr_scheduler_type {
             Scheduler::Linear => Decay::Linear,
@@ -163,7 +184,7 @@ impl Loop {
         let (peak, warmup_steps, floor) = (self.learning_rate, self.warmup_steps, self.min_lr_rate);
         Plan {
             length: self.max_steps.try_into().map_or(Length::Epochs(self.num_train_epochs), Length::Steps),
-            batch_size: self.per_device_train_batch_size as usize * self.gradient_accumulation_steps as usize,
+            batch_size: self.kept_batch.unwrap_or(self.batch_on_a_rank().saturating_mul(ranks::all().count())),
             schedule: Schedule { peak, warmup_steps, decay, floor },
             weight_decay: self.weight_decay,
             max_grad_norm: unless_zero(self.max_grad_norm),

@@ -69,6 +69,9 @@ impl Translation {
             {
                 self.ignored.push(key.into());
             }
+            "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count < 1.0) => self.ignored.push(key.into()),
+            "save_strategy" if value == "best" => self.ignored.push(key.into()),
+            "resume_from_checkpoint" if value == "true" => self.add("resume", [value]),
             "warmup_steps" if number(key).is_some_and(|steps| steps > 0.0 && steps < 1.0) => {
                 self.add("warmup_ratio", [value])
             }

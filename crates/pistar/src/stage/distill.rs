@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use pistar_kernels::Backend;
 use pistar_methods::distill::{Distill, Estimate, Settings};
-use pistar_model::Role;
+use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
 use crate::input::{Intake, Model};
+use crate::run::Trainer;
 use crate::settings::{Common, Rollouts};
 
 #[derive(Args, Clone, Serialize)]
@@ -36,6 +37,8 @@ enum KlOver {
     Sampled,
 }
 
+impl<B: Backend> Trainer for Distill<'_, CausalModel<B>, CausalModel<B>> {}
+
 impl Flags {
     pub(super) fn resolve(&self) -> Result<Settings> {
         let settings = Settings {
@@ -59,7 +62,7 @@ impl Flags {
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {
-            let mut policy = engine.language_model(&model, Role::Trained)?;
+            let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let mut distill = Distill {
                 policy: &mut policy,
                 teacher: &engine.language_model(&teacher, Role::Frozen)?,

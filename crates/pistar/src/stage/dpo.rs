@@ -5,12 +5,13 @@ use clap::{Args, ValueEnum};
 use pistar_data::LongPairs;
 use pistar_kernels::Backend;
 use pistar_methods::dpo::{Dpo, Loss, Settings};
-use pistar_model::Role;
+use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
 use crate::input::Intake;
+use crate::run::Trainer;
 use crate::settings::Common;
 
 #[derive(Args, Clone, Serialize)]
@@ -40,6 +41,8 @@ enum LossType {
     Ipo,
 }
 
+impl<B: Backend> Trainer for Dpo<'_, CausalModel<B>> {}
+
 impl Flags {
     pub(super) fn resolve(&self) -> Result<Settings> {
         let loss = match self.loss_type {
@@ -64,10 +67,10 @@ impl Flags {
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {
-            let mut policy = engine.language_model(&model, Role::Trained)?;
+            let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let reference = &engine.language_model(&model, Role::Frozen)?;
             let (pairs, held_out) = (&data.training, &data.held_out);
-            run.train(&mut Dpo { policy: &mut policy, reference, pairs, held_out, settings })?;
+            run.train(&mut Dpo { policy: &mut policy, reference, pairs, held_out, settings }, &model.tokenizer)?;
             run.save_policy(&policy, &model.tokenizer)
         }))
     }

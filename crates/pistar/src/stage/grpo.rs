@@ -6,12 +6,13 @@ use pistar_kernels::Backend;
 use pistar_methods::advantage::Baseline;
 use pistar_methods::grpo::{Aggregation, Grpo, Scale, Settings};
 use pistar_methods::loss::ClipRange;
-use pistar_model::Role;
+use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
 use crate::input::Intake;
+use crate::run::Trainer;
 use crate::settings::{Common, Kl, Objective, Rollouts};
 
 pub const RLOO: Baseline = Baseline::LeaveOneOut;
@@ -68,6 +69,8 @@ enum LossType {
     DrGrpo,
 }
 
+impl<B: Backend> Trainer for Grpo<'_, CausalModel<B>> {}
+
 impl Flags {
     pub(super) fn resolve(&mut self, baseline: Baseline) -> Result<Settings> {
         let settings = Settings {
@@ -101,7 +104,7 @@ impl Flags {
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {
-            let mut policy = engine.language_model(&model, Role::Trained)?;
+            let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let mut grpo = Grpo {
                 policy: &mut policy,
                 reference: &engine.language_model(&model, Role::Frozen)?,

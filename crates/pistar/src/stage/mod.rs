@@ -14,13 +14,13 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Command, FromArgMatches, Subcommand};
 use pistar_kernels::Backend;
-
 use serde::Serialize;
 
 pub use self::job::{Checked, Job};
 use crate::input::{Intake, Scope};
 use crate::machine::Engine;
-use crate::run::{Record, Run};
+use crate::ranks;
+use crate::run::{self, Run};
 use crate::settings::file::{Assignments, Keys};
 use crate::settings::flags::{self, default};
 use crate::settings::{Common, LARGEST_BATCH};
@@ -114,16 +114,23 @@ impl Training {
     }
 
     /// As a command of its own.
-    pub fn run(mut self) -> Result<()> {
-        self.resolve()?;
-        let files = &self.common().files;
-        if Record::find(&files.output)?.is_some() && !files.overwrite {
-            bail!(
-                "{} already holds a run\nhint: choose another --output, or replace the run with --overwrite",
-                files.output.display()
-            );
-        }
+    pub fn run(self) -> Result<()> {
+        ranks::join(self.common().gpus)?;
+        self.keeping_batch()?.resolve()?;
+        run::refuse_unasked(&self.common().files)?;
         Job { training: self, scope: Scope::default() }.train()
+    }
+
+    /// With the total batch of the run that is resumed, if that had these batch flags and any number of ranks.
+    pub fn keeping_batch(&self) -> Result<Self> {
+        let mut training = self.clone();
+        let Common { files, training: settings, .. } = training.common_mut();
+        if files.resume {
+            let mut runs = run::runs_in(&files.output)?.into_iter().map(|(_, record)| record);
+            let earlier = runs.find(|record| record.batch_on_a_rank() == Some(settings.batch_on_a_rank()));
+            settings.kept_batch = earlier.and_then(|record| record.derived.batch_size);
+        }
+        Ok(training)
     }
 
     /// Fills in the defaults that follow from other settings, and refuses settings that can't work.
@@ -168,6 +175,18 @@ impl Training {
 
     pub fn common(&self) -> &Common {
         self.parts().1
+    }
+
+    fn common_mut(&mut self) -> &mut Common {
+        match self {
+            Self::Sft(flags) => &mut flags.common,
+            Self::Reward(flags) => &mut flags.common,
+            Self::Ppo(flags) => &mut flags.common,
+            Self::Dpo(flags) => &mut flags.common,
+            Self::Rloo(flags) | Self::Grpo(flags) => &mut flags.common,
+            Self::Rft(flags) => &mut flags.common,
+            Self::Distill(flags) => &mut flags.common,
+        }
     }
 
     fn parts(&self) -> (&'static str, &Common) {

@@ -9,12 +9,13 @@ use pistar_methods::grpo::KlPenalty;
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
 use pistar_methods::{AdaptiveKl, Reward};
 use pistar_model::memory::Output;
-use pistar_model::{Role, ScoreHead};
+use pistar_model::{CausalModel, Resumable, Role, ScalarModel, ScoreHead};
 use serde::Serialize;
 
 use super::Work;
 use crate::input::{Intake, Model};
 use crate::reward::{Part, Rewards, Source};
+use crate::run::Trainer;
 use crate::settings::{Common, Kl, LARGEST_BATCH, Objective, Rollouts, unless_zero};
 
 #[derive(Args, Clone, Serialize)]
@@ -83,6 +84,12 @@ struct Own {
     ptx_batch_size: Option<usize>,
 }
 
+impl<B: Backend> Trainer for Ppo<'_, CausalModel<B>, ScalarModel<B>> {
+    fn critic(&self) -> Option<&dyn Resumable> {
+        Some(self.critic)
+    }
+}
+
 impl Flags {
     pub(super) fn resolve(&mut self) -> Result<Settings> {
         ensure!(
@@ -131,9 +138,9 @@ impl Flags {
         intake.aim = Some(settings.aim());
 
         Ok(Box::new(move |engine, run| {
-            let mut policy = engine.language_model(&model, Role::Trained)?;
+            let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let reward = source.load(engine)?.for_responses_to(&prompts);
-            let mut critic = match critic_start(&source, &model, prompts.longest) {
+            let critic = match critic_start(&source, &model, prompts.longest) {
                 Some(scorer) => engine
                     .scalar_model(scorer, Role::Trained, ScoreHead::Stored)?
                     .with_value_offset(reward.center()),
@@ -143,7 +150,7 @@ impl Flags {
                 policy: &mut policy,
                 reference: &engine.language_model(&model, Role::Frozen)?,
                 reward: &reward,
-                critic: &mut critic,
+                critic: &mut run.restored_critic(critic)?,
                 prompts: &prompts.training,
                 held_out: &prompts.held_out,
                 pretraining_text: &text.unwrap_or_default(),

@@ -6,13 +6,14 @@ use pistar_data::LongPairs;
 use pistar_kernels::Backend;
 use pistar_methods::reward_model::{self, Assessment, RewardModel, assess, assess_sample};
 use pistar_model::memory::Output;
-use pistar_model::{Head, RewardStatistics, Role, ScoreHead};
+use pistar_model::{Head, RewardStatistics, Role, ScalarModel, ScoreHead};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Work;
 use crate::input::Intake;
-use crate::run::Run;
+use crate::ranks;
+use crate::run::{Run, Trainer};
 use crate::settings::Common;
 use crate::terminal::note;
 
@@ -22,6 +23,8 @@ pub struct Flags {
     #[serde(flatten)]
     pub common: Common,
 }
+
+impl<B: Backend> Trainer for RewardModel<'_, ScalarModel<B>> {}
 
 impl Flags {
     pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
@@ -35,18 +38,15 @@ impl Flags {
 
         Ok(Box::new(move |engine, run| {
             let head = if model.head == Head::SCORE { ScoreHead::Stored } else { ScoreHead::Random { seed } };
-            let mut scorer = engine.scalar_model(&model, Role::Trained, head)?;
-            run.train(&mut RewardModel {
-                scorer: &mut scorer,
-                pairs: &data.training,
-                held_out: &data.held_out,
-            })?;
+            let mut scorer = run.restored(engine.scalar_model(&model, Role::Trained, head)?)?;
+            let (pairs, held_out) = (&data.training, &data.held_out);
+            run.train(&mut RewardModel { scorer: &mut scorer, pairs, held_out }, &model.tokenizer)?;
 
-            let sample = assess_sample(&scorer, &data.training, seed)?;
+            let sample = assess_sample(&scorer, pairs, seed, ranks::all())?;
             if data.held_out.is_empty() {
                 report(run, &sample, false);
             } else {
-                report(run, &assess(&scorer, &Vec::from_iter(&data.held_out))?, true);
+                report(run, &assess(&scorer, &Vec::from_iter(held_out), ranks::all())?, true);
             }
             let statistics = RewardStatistics { mean: sample.scores.mean(), spread: sample.scores.spread() };
             note("scores", format_args!("mean {:.3}, spread {:.3}", statistics.mean, statistics.spread));

@@ -4,17 +4,18 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_kernels::Backend;
 use pistar_methods::grpo::{self, Grpo};
-use pistar_methods::rft::{self, Collection, Rule, Settings};
+use pistar_methods::rft::{Collection, Collector, Rule, Settings};
 use pistar_methods::sft::Sft;
 use pistar_methods::{Method, Moments, Policy, Sequence, Step};
-use pistar_model::Role;
+use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
 use serde::Serialize;
 use serde_json::json;
 
 use super::Work;
 use crate::input::{Intake, Prompts};
-use crate::run::Run;
+use crate::ranks;
+use crate::run::{Run, Trainer};
 use crate::settings::{Common, Objective, Rollouts};
 use crate::terminal::{Progress, note};
 
@@ -66,19 +67,10 @@ impl Flags {
         Ok(Box::new(move |engine, run| {
             let reference = &engine.language_model(&model, Role::Frozen)?;
             let reward = &source.load(engine)?.for_responses_to(&prompts);
-            let proposals = prompts.training.len().saturating_mul(settings.proposals_per_prompt);
-            let mut progress = Progress::new("samples", proposals as u64);
-            let collection =
-                rft::collect(reference, reward, &prompts.training, &settings, seed, &mut |so_far| {
-                    progress.advance_to(
-                        so_far.proposed.count() as u64,
-                        format_args!("kept {}", so_far.kept.len()),
-                    );
-                })?;
-            progress.finish();
+            let collection = collect(run, &Collector { reference, reward, prompts: &prompts.training, settings, seed })?;
             report(run, &collection, &prompts)?;
 
-            let mut policy = engine.language_model(&model, Role::Trained)?;
+            let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let settings = grpo::Settings { sampling: settings.sampling, ..grpo::Settings::rloo(0) };
             let held_out = &prompts.held_out;
             let judged = Grpo { policy: &mut policy, reference, reward, prompts: &[], held_out, settings };
@@ -87,6 +79,19 @@ impl Flags {
             run.save_policy(&policy, &model.tokenizer)
         }))
     }
+}
+
+fn collect(run: &mut Run, collector: &Collector) -> Result<Collection> {
+    let mut collection = run.collection()?;
+    let proposals = collector.prompts.len().saturating_mul(collector.settings.proposals_per_prompt);
+    let mut progress = Progress::new("samples", proposals as u64).starting_at(collection.proposed.count() as u64);
+    while !collector.is_done(&collection)? {
+        collector.advance(&mut collection, ranks::all())?;
+        progress.advance_to(collection.proposed.count() as u64, format_args!("kept {}", collection.kept.len()));
+        run.pause_collecting(&collection)?;
+    }
+    progress.finish();
+    Ok(collection)
 }
 
 fn report(run: &mut Run, collection: &Collection, prompts: &Prompts) -> Result<()> {
@@ -112,7 +117,7 @@ fn report(run: &mut Run, collection: &Collection, prompts: &Prompts) -> Result<(
         "proposed_reward": proposed.mean(),
         "kept_reward": kept.mean(),
     }));
-    run.save_kept(&collection.kept, prompts)
+    run.save_kept(collection, prompts)
 }
 
 /// Trains as SFT does, and is measured as the methods that sample are: by reward and KL on held-out prompts.
@@ -120,6 +125,8 @@ struct FineTuning<'a, P> {
     judged: Grpo<'a, P>,
     kept: Vec<Sequence>,
 }
+
+impl<B: Backend> Trainer for FineTuning<'_, CausalModel<B>> {}
 
 impl<P: Policy> Method for FineTuning<'_, P> {
     type State = ();
@@ -131,6 +138,10 @@ impl<P: Policy> Method for FineTuning<'_, P> {
 
     fn rows(&self) -> usize {
         self.kept.len()
+    }
+
+    fn cost(&self, row: usize) -> usize {
+        self.kept[row].tokens().len()
     }
 
     fn step(&mut self, state: &mut (), step: &mut Step) -> pistar_methods::Result<()> {

@@ -4,12 +4,13 @@ use anyhow::Result;
 use clap::Args;
 use pistar_kernels::Backend;
 use pistar_methods::sft::{self, Sft};
-use pistar_model::Role;
+use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
 use serde::Serialize;
 
 use super::Work;
 use crate::input::Intake;
+use crate::run::Trainer;
 use crate::settings::Common;
 
 #[derive(Args, Clone, Serialize)]
@@ -18,6 +19,8 @@ pub struct Flags {
     #[serde(flatten)]
     pub common: Common,
 }
+
+impl<B: Backend> Trainer for Sft<'_, CausalModel<B>> {}
 
 impl Flags {
     pub(super) fn prepare<B: Backend>(&self, intake: &mut Intake) -> Result<Work<B>> {
@@ -28,8 +31,9 @@ impl Flags {
         intake.aim = Some(sft::aim());
 
         Ok(Box::new(move |engine, run| {
-            let mut policy = engine.language_model(&model, Role::Trained)?;
-            run.train(&mut Sft { policy: &mut policy, sequences: &data.training, held_out: &data.held_out })?;
+            let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
+            let (sequences, held_out) = (&data.training, &data.held_out);
+            run.train(&mut Sft { policy: &mut policy, sequences, held_out }, &model.tokenizer)?;
             run.save_policy(&policy, &model.tokenizer)
         }))
     }

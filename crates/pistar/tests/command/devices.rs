@@ -1,10 +1,9 @@
 //! Choosing a device, and whole runs on a GPU against the same runs on the CPU.
 
-use pistar_kernels::Cpu;
-use pistar_model::{Checkpoint, Config, Limits, Loader, Role};
+use pistar_model::Config;
 use serde_json::json;
 
-use crate::sandbox::{SAMPLING, SFT, Sandbox, number, numbers};
+use crate::sandbox::{SAMPLING, SFT, Sandbox, distance, number, numbers};
 
 #[test]
 fn without_a_gpu_the_cpu_is_used_and_asking_for_one_says_what_is_missing() {
@@ -36,29 +35,6 @@ fn doctor_checks_the_cpu_and_says_why_there_is_no_gpu() {
 mod on_device {
     use super::*;
 
-    fn sandbox() -> Sandbox {
-        let mut sandbox = Sandbox::new();
-        let inherited =
-            ["CUDA_HOME", "CUDA_VISIBLE_DEVICES", "HOME", "LD_LIBRARY_PATH", "PATH", "XDG_CACHE_HOME"];
-        sandbox.variables.retain(|(name, _)| !inherited.contains(name));
-        sandbox
-            .variables
-            .extend(inherited.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
-        sandbox
-    }
-
-    fn weights(sandbox: &Sandbox, run: &str) -> Vec<f32> {
-        let (loader, checkpoint) =
-            (Loader::new(Cpu::new(), Limits::default()), Checkpoint::open(&sandbox.path(run)).unwrap());
-        let model = loader.language_model(&checkpoint, Role::Frozen, vec![]).unwrap();
-        model.weights().unwrap().into_values().flatten().collect()
-    }
-
-    fn distance(a: &[f32], b: &[f32]) -> f32 {
-        assert_eq!(a.len(), b.len());
-        a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt()
-    }
-
     /// Each step's loss and gradient norm must be the CPU's, within `tolerance` of their size.
     #[track_caller]
     fn assert_same_steps(sandbox: &Sandbox, line: &str, dtype: &str, tolerance: f64) {
@@ -83,7 +59,7 @@ mod on_device {
     #[test]
     #[ignore = "needs a GPU or the shim"]
     fn every_method_takes_the_cpus_steps_in_float32() {
-        let sandbox = sandbox();
+        let sandbox = Sandbox::on_gpus();
         sandbox.add_model("teacher", "plain", None, 2);
         let pairs = "--model base --data pairs.jsonl --max-steps 2";
         for line in [
@@ -103,7 +79,7 @@ mod on_device {
     #[test]
     #[ignore = "needs a GPU or the shim"]
     fn both_families_end_with_the_cpus_weights() {
-        let sandbox = sandbox();
+        let sandbox = Sandbox::on_gpus();
         let gpt2 = |vocabulary| {
             let config = json!({"model_type": "gpt2", "vocab_size": vocabulary, "n_embd": 24, "n_head": 2, "n_layer": 2});
             sandbox.write("shape/config.json", config.to_string());
@@ -113,7 +89,7 @@ mod on_device {
         for model in ["base", "gpt2"] {
             for (dtype, step_tolerance, share_of_update) in [("float32", 1e-4, 0.02), ("auto", 0.02, 0.2)] {
                 assert_same_steps(&sandbox, &format!("{SFT} --model {model}"), dtype, step_tolerance);
-                let [start, expected, ours] = [model, "cpu", "gpu"].map(|run| weights(&sandbox, run));
+                let [start, expected, ours] = [model, "cpu", "gpu"].map(|run| sandbox.values(run));
                 assert!(
                     distance(&ours, &expected) < share_of_update * distance(&start, &expected),
                     "{model} {dtype}"
@@ -126,7 +102,7 @@ mod on_device {
     #[test]
     #[ignore = "needs a GPU or the shim"]
     fn in_bfloat16_the_sampler_stays_near_the_trainer_and_runs_repeat_exactly() {
-        let sandbox = sandbox();
+        let sandbox = Sandbox::on_gpus();
         for run in ["one", "two"] {
             sandbox.succeed(&format!("ppo {SAMPLING} --reward regex:e --learning-rate 1e-3 --output {run}"));
         }
@@ -148,7 +124,7 @@ mod on_device {
     #[test]
     #[ignore = "needs a GPU or the shim"]
     fn a_run_that_cannot_fit_or_find_a_gpu_is_refused() {
-        let mut sandbox = sandbox();
+        let mut sandbox = Sandbox::on_gpus();
         let line = format!("{SFT} --output out --device cuda");
         sandbox
             .refuse(&format!("{line} --token-budget 100000000000"), &["the GPU's memory", "--token-budget"]);

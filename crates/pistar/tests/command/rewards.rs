@@ -65,14 +65,13 @@ fn an_encoder_gives_a_labels_log_odds_and_serves_ppo() {
         serde_json::from_slice(&std::fs::read(fixture.join("expected/logits.json")).unwrap()).unwrap();
     let (tokens, logits) =
         (numbers(&expected["texts"][0]["tokens"]), numbers(&expected["texts"][0]["logits"]));
-    let mut words: Vec<String> = (0..53).map(|id| format!("w{id}")).collect();
-    words[0] = "[UNK]".into();
-    tokens
-        .iter()
-        .zip(["[CLS]", "cafe", "##s", "[SEP]"])
-        .for_each(|(&id, word)| words[id as usize] = word.into());
+    let mut words: Vec<String> = (0..53).map(|id| format!("cafe{id}")).collect();
+    for (id, word) in [(0.0, "[UNK]"), (tokens[0], "[CLS]"), (tokens[3], "[SEP]")] {
+        words[id as usize] = word.into();
+    }
     sandbox.write("judge/vocab.txt", words.join("\n"));
-    sandbox.write_rows("text.jsonl", [json!({"prompt": "Café", "completion": "s"})]);
+    let row = json!({"prompt": format!("Café{}", tokens[1]), "completion": format!(" CAFE{}", tokens[2])});
+    sandbox.write_rows("text.jsonl", [row]);
 
     let score = |label| rewards(&sandbox, &format!("score --data text.jsonl --reward judge#{label}"))[0];
     assert!((score("positive") - (logits[1] - logits[0])).abs() < 1e-4 && score("0") == -score("POSITIVE"));

@@ -24,6 +24,8 @@ pub struct Sandbox {
 
 pub struct Output {
     pub succeeded: bool,
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -102,15 +104,67 @@ impl Sandbox {
         self.read(&format!("{run}/model.safetensors"))
     }
 
+    /// Of a model or an adapter, one tensor after another.
+    pub fn values(&self, run: &str) -> Vec<f32> {
+        let mut files = ["model", "adapter_model"].map(|name| self.path(&format!("{run}/{name}.safetensors"))).into_iter();
+        let bytes = fs::read(files.find(|file| file.exists()).unwrap()).unwrap();
+        let header = u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+        bytes[8 + header..].as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
+    }
+
+    /// Without the timings.
+    pub fn metrics(&self, run: &str) -> Vec<Value> {
+        let mut lines = self.rows(&format!("{run}/metrics.jsonl"));
+        lines.iter_mut().for_each(|line| drop(line.as_object_mut().unwrap().remove("step_time")));
+        lines
+    }
+
+    /// Two runs must differ by rounding alone: in their metrics, their samples' text and their weights.
+    #[track_caller]
+    pub fn assert_alike(&self, run: &str, expected: &str) {
+        let (steps, expected_steps) = (self.metrics(run), self.metrics(expected));
+        assert_eq!(steps.len(), expected_steps.len(), "{run}");
+        for (step, expected) in steps.iter().zip(&expected_steps) {
+            assert_eq!(step.as_object().unwrap().len(), expected.as_object().unwrap().len(), "{run}");
+            for (name, value) in expected.as_object().unwrap() {
+                let (ours, theirs) = (number(&step[name]), number(value));
+                assert!((ours - theirs).abs() <= 1e-4 * theirs.abs().max(1.0), "{run}: {name}\n{step}\n{expected}");
+            }
+        }
+        let texts = |run: &str| {
+            let log = format!("{run}/samples.jsonl");
+            self.path(&log).exists().then(|| Vec::from_iter(self.rows(&log).iter().map(|row| row["completion"].clone())))
+        };
+        assert_eq!(texts(run), texts(expected), "{run}");
+        let learnt: f64 = steps.iter().map(|step| number(&step["learning_rate"])).sum();
+        let (ours, theirs) = (self.values(run), self.values(expected));
+        let error = f64::from(distance(&ours, &theirs)) / (ours.len() as f64).sqrt();
+        assert!(error < 2e-3 * learnt, "{run}: weights differ by {error}, and a weight can have moved by {learnt}");
+    }
+
+    /// Takes these variables from the test's own environment.
+    pub fn inheriting(mut self, names: &[&'static str]) -> Self {
+        self.variables.retain(|(name, _)| !names.contains(name));
+        self.variables.extend(names.iter().filter_map(|&name| Some((name, std::env::var(name).ok()?))));
+        self
+    }
+
+    pub fn on_gpus() -> Self {
+        Self::new().inheriting(&["CUDA_HOME", "CUDA_VISIBLE_DEVICES", "HOME", "LD_LIBRARY_PATH", "PATH", "XDG_CACHE_HOME"])
+    }
+
     /// The bytes of the folder's files.
     pub fn contents(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
         let paths = fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().path());
         paths.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read(path).unwrap())).collect()
     }
 
+    /// Words before a lone `pistar` are a program that starts it.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pistar"));
-        command.args(line.split_whitespace()).current_dir(self.folder.path()).env_clear();
+        let (launcher, line) = line.split_once(" pistar ").unwrap_or(("", line));
+        let mut words = launcher.split_whitespace().chain([env!("CARGO_BIN_EXE_pistar")]).chain(line.split_whitespace());
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.folder.path()).env_clear();
         command.env("HF_HOME", self.path("hf")).envs(self.variables.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -122,7 +176,7 @@ impl Sandbox {
         let output = child.wait_with_output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(!stderr.contains("panicked"), "pistar {line}\n{stderr}");
-        Output { succeeded: output.status.success(), stdout, stderr }
+        Output { succeeded: output.status.success(), code: output.status.code(), stdout, stderr }
     }
 
     #[track_caller]
@@ -168,4 +222,9 @@ pub fn number(value: &Value) -> f64 {
 
 pub fn numbers(value: &Value) -> Vec<f64> {
     value.as_array().unwrap().iter().map(number).collect()
+}
+
+pub fn distance(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt()
 }

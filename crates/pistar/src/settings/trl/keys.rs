@@ -1,6 +1,6 @@
 //! TRL's keys that pistar has no flag for.
 
-/// They don't change what is learnt: logging, saving, loading, speed, and tuning for something that is off unless
+/// They don't change what is learnt: logging, loading, speed, and tuning for something that is off unless
 /// another key turns it on. Dropout is here too. A final `*` stands for anything.
 const IRRELEVANT: &str = "
     accelerator_config activation_checkpointing* activation_offloading attn_implementation attention_dropout
@@ -17,7 +17,7 @@ const IRRELEVANT: &str = "
     pad_to_multiple_of pad_token padding_free parallelism_config per_device_eval_batch_size precompute_ref_*
     prediction_loss_only project push_to_hub ref_adapter_name ref_model_mixup_alpha ref_model_sync_steps
     remove_unused_columns report_to restore_callback_states_from_checkpoint router_aux_loss_coef run_name sapo_*
-    save_on_each_node save_only_model save_safetensors save_steps save_strategy save_total_limit
+    save_on_each_node save_only_model save_safetensors
     skip_memory_metrics tf32 torch_compile* torch_dtype torch_empty_cache_steps trackio_* trust_remote_code
     use_bias_correction_kl use_bnb_nested_quant use_cache use_liger_kernel use_transformers_* use_vllm
     transformers_continuous_batching_config vespo_* vf_coef vllm_*";

@@ -1,0 +1,44 @@
+use super::{Buffer, Cpu};
+use crate::{Collectives, HostCollectives, Result, Shape, Shard, profile};
+
+impl<T: HostCollectives> Collectives<Cpu> for T {
+    fn shard(&self) -> Shard {
+        HostCollectives::shard(self)
+    }
+
+    fn own_part(&self, cpu: &Cpu, whole: &Buffer) -> Result<Buffer> {
+        let shard = HostCollectives::shard(self);
+        padded(cpu, &whole.values()[shard.range(whole.shape)], shard.part_shape(whole.shape))
+    }
+
+    fn sum_parts(&self, cpu: &Cpu, whole: &Buffer) -> Result<Buffer> {
+        let _timer = profile::kernel("reduce-scatter");
+        let shard = HostCollectives::shard(self);
+        let mut part = Buffer::new(&cpu.arena, shard.part_shape(whole.shape))?;
+        let all = Shape::new(shard.ranks, part.shape.elements());
+        let even = (all.elements() != whole.shape.elements()).then(|| padded(cpu, whole.values(), all)).transpose()?;
+        self.reduce_scatter(even.as_ref().unwrap_or(whole).values(), part.values_mut());
+        Ok(part)
+    }
+
+    fn join_parts(&self, cpu: &Cpu, part: &Buffer, whole: &mut Buffer) -> Result<()> {
+        let _timer = profile::kernel("all-gather");
+        let (all, length) = (Shape::new(HostCollectives::shard(self).ranks, part.shape.elements()), whole.shape.elements());
+        if all.elements() == length {
+            self.all_gather(part.values(), whole.values_mut());
+        } else {
+            let mut even = Buffer::new(&cpu.arena, all)?;
+            self.all_gather(part.values(), even.values_mut());
+            whole.values_mut().copy_from_slice(&even.values()[..length]);
+        }
+        Ok(())
+    }
+}
+
+fn padded(cpu: &Cpu, values: &[f32], shape: Shape) -> Result<Buffer> {
+    let mut buffer = Buffer::new(&cpu.arena, shape)?;
+    let (start, rest) = buffer.values_mut().split_at_mut(values.len());
+    start.copy_from_slice(values);
+    rest.fill(0.0);
+    Ok(buffer)
+}

@@ -1,0 +1,133 @@
+//! Several processes against one.
+
+use serde_json::json;
+
+use crate::sandbox::{SFT, Sandbox};
+
+const BATCH: usize = 12;
+/// An epoch's last step then has one row, and leaves ranks with none.
+const ROWS: usize = 13;
+const RECIPE: &str = "
+defaults: {model: base, learning_rate: 3e-3, num_train_epochs: 2, max_completion_length: 5, eval_steps: 3, dtype: float32,
+           reward: ['regex:e', length], reward_weights: [1, 0.1], per_device_train_batch_size: PER_RANK}
+stages:
+  - {method: sft, data: demos.jsonl, eval_data: demos.jsonl, weight_decay: 0.1}
+  - {method: reward, data: pairs.jsonl, eval_data: pairs.jsonl, use_peft: true}
+  - {method: dpo, data: pairs.jsonl, eval_data: pairs.jsonl, sft_weight: 0.5}
+  - {method: ppo, data: prompts.jsonl, eval_data: one.jsonl, num_ppo_epochs: 2, num_mini_batches: 2, target_kl: 0.01,
+     kl_horizon: 20, ptx_data: demos.jsonl, ptx_batch_size: 2}
+  - {method: rloo, data: prompts.jsonl, num_generations: 4, num_train_epochs: 1, use_peft: true}
+  - {method: grpo, data: prompts.jsonl, num_generations: 4, num_train_epochs: 1, scale_rewards: batch, num_iterations: 2}
+  - {method: rft, data: prompts.jsonl, eval_data: prompts.jsonl, best_of_n: true}
+  - {method: distill, data: prompts.jsonl, teacher: stage:sft}
+";
+const STAGES: [&str; 8] = ["sft", "reward", "dpo", "ppo", "rloo", "grpo", "rft", "distill"];
+
+/// With rows of many lengths, and a recipe `N.yaml` of every method for N ranks.
+fn furnished(sandbox: Sandbox) -> Sandbox {
+    let prompts = || (0..ROWS).map(|row| format!("The {}film", "good ".repeat(row * 5 % ROWS)));
+    sandbox.write_rows("prompts.jsonl", prompts().map(|prompt| json!({"prompt": prompt})));
+    sandbox.write_rows("one.jsonl", [json!({"prompt": "A meal"})]);
+    sandbox.write_rows("demos.jsonl", prompts().map(|prompt| json!({"prompt": "A", "completion": prompt})));
+    sandbox.write_rows("pairs.jsonl", prompts().map(|prompt| json!({"prompt": prompt, "chosen": " was good.", "rejected": " was bad!"})));
+    for ranks in 1..=3 {
+        sandbox.write(&format!("{ranks}.yaml"), RECIPE.replace("PER_RANK", &(BATCH / ranks).to_string()));
+    }
+    sandbox
+}
+
+/// `start` gives the command line for a number of ranks.
+fn assert_ranks_give_one_ranks_result(sandbox: &Sandbox, counts: &[usize], start: impl Fn(usize, &str) -> String) {
+    sandbox.succeed("run 1.yaml --output 1");
+    for &ranks in counts {
+        let output = sandbox.succeed(&start(ranks, &format!("run {ranks}.yaml --output {ranks}")));
+        assert_eq!(output.stderr.matches("Stage 1 of").count(), 1, "{}", output.stderr);
+        STAGES.iter().for_each(|stage| sandbox.assert_alike(&format!("{ranks}/{stage}"), &format!("1/{stage}")));
+    }
+}
+
+#[test]
+fn launchers_that_cannot_be_joined_are_refused() {
+    let mut launchers = vec![("LOCAL_RANK", "WORLD_SIZE", "torchrun")];
+    if !cfg!(feature = "mpi") {
+        launchers.push(("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "--features mpi"));
+        launchers.push(("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "srun started 4 copies"));
+    }
+    for (rank, ranks, phrase) in launchers {
+        let mut sandbox = Sandbox::new();
+        sandbox.variables.extend([(rank, "0".into()), (ranks, "4".into())]);
+        sandbox.refuse(&format!("{SFT} --output out"), &[phrase, "each train alone"]);
+    }
+    Sandbox::new().refuse(&format!("{SFT} --gpus 2 --output out"), &["--gpus can't be used"]);
+}
+
+/// `scripts/check-cuda` runs it through the shim.
+#[test]
+#[ignore = "needs three GPUs or the shim"]
+fn on_three_devices_every_method_gives_one_gpus_result() {
+    let mut sandbox = furnished(Sandbox::on_gpus());
+    sandbox.variables.push(("TMPDIR", sandbox.path("").display().to_string()));
+    assert_ranks_give_one_ranks_result(&sandbox, &[3], |gpus, line| format!("{line} --gpus {gpus}"));
+    sandbox.refuse(&format!("{SFT} --gpus 9 --output out"), &["--gpus is 9"]);
+}
+
+#[cfg(feature = "mpi")]
+mod under_mpirun {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    fn sandbox() -> Sandbox {
+        let mut sandbox = furnished(Sandbox::new().inheriting(&["HOME", "PATH"]));
+        sandbox.variables.extend(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1".into())));
+        sandbox
+    }
+
+    fn mpirun(ranks: usize, line: &str) -> String {
+        format!("mpirun --oversubscribe --bind-to none -n {ranks} pistar {line}")
+    }
+
+    #[test]
+    fn two_and_three_ranks_give_one_ranks_result_and_share_the_optimiser() {
+        let sandbox = sandbox();
+        assert_ranks_give_one_ranks_result(&sandbox, &[2, 3], mpirun);
+        let bytes = |run, rank| sandbox.read(&format!("{run}/sft/checkpoints/step-4/optimizer-{rank}.safetensors")).len() as f64;
+        assert!([0, 1].iter().all(|&rank| (bytes(2, rank) / bytes(1, 0) - 0.5).abs() < 0.02));
+    }
+
+    /// While there is a file `signal`, rank 1's third call sends that signal to its own pistar.
+    const SIGNALLER: &str = "
+import os, signal
+calls = 0
+def reward(completions, **_):
+    global calls
+    calls += 1
+    if calls == 3 and os.environ.get('OMPI_COMM_WORLD_RANK') == '1' and os.path.exists('signal'):
+        os.kill(os.getppid(), getattr(signal, open('signal').read()))
+    return [float('e' in text) for text in completions]
+";
+
+    #[test]
+    fn a_signal_to_one_rank_ends_the_job_and_any_number_of_ranks_resume_it() {
+        let sandbox = sandbox();
+        sandbox.write("stop.py", SIGNALLER);
+        let line = "ppo --model base --data prompts.jsonl --reward stop.py:reward --max-steps 5 --max-completion-length 5 \
+                    --num-ppo-epochs 2 --learning-rate 3e-3 --per-device-train-batch-size 2 --save-steps 2 --resume --output";
+        sandbox.succeed(&mpirun(2, &format!("{line} whole")));
+        for (run, signal, checkpoint, ranks) in [("a", "SIGKILL", "step-2", 2), ("b", "SIGTERM", "step-3", 3), ("c", "SIGINT", "step-3", 1)] {
+            sandbox.write("signal", signal);
+            let began = Instant::now();
+            assert!(!sandbox.run(&mpirun(2, &format!("{line} {run}")), "").succeeded);
+            assert!(began.elapsed() < Duration::from_secs(60), "the other rank hung");
+            std::fs::remove_file(sandbox.path("signal")).unwrap();
+            sandbox.succeed(&mpirun(ranks, &format!("{line} {run}"))).says(&[checkpoint, "a batch of 4"]);
+            sandbox.assert_alike(run, "whole");
+        }
+        assert!(sandbox.weights("a") == sandbox.weights("whole") && sandbox.metrics("a") == sandbox.metrics("whole"));
+    }
+
+    #[test]
+    fn an_error_is_reported_once() {
+        sandbox().refuse(&mpirun(3, &format!("{SFT} --data absent.jsonl --output out")), &["absent.jsonl"]);
+    }
+}
