@@ -63,6 +63,14 @@ impl Exchange {
         }
     }
 
+    /// All that follows the prompt.
+    pub fn rest(&self) -> Content {
+        match self {
+            Self::Text { response, .. } => Content::Text(response.clone()),
+            Self::Chat { messages, .. } => Content::Chat(messages[self.response_start()..].to_vec()),
+        }
+    }
+
     /// What the assistant says after that.
     pub fn response(&self) -> String {
         match self {

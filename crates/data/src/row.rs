@@ -76,6 +76,14 @@ impl Row {
         &self.columns
     }
 
+    /// Adds those that `row` lacks to it.
+    pub fn add_columns_to(&self, row: &mut Value) {
+        let Value::Object(row) = row else { return };
+        for (name, value) in &self.columns {
+            row.entry(name).or_insert_with(|| value.clone());
+        }
+    }
+
     /// One of those, in any letter case. A dot goes into an object.
     pub fn column(&self, path: &str) -> Option<&Value> {
         find(&self.columns, path)
@@ -84,8 +92,13 @@ impl Row {
     /// Transcripts and Alpaca's rows are chats for a model that has a template, and plain text for one that hasn't.
     pub fn adapt_to(&mut self, tokenizer: &Tokenizer) {
         if !tokenizer.has_chat_template() {
-            self.fields.flatten();
+            self.keep_as_text();
         }
+    }
+
+    /// Writes the chats that were made from text as transcripts, which suit any model.
+    pub fn keep_as_text(&mut self) {
+        self.fields.flatten();
     }
 
     pub(crate) fn extras(&self) -> &ChatExtras {
@@ -134,10 +147,19 @@ impl Row {
 
     /// A `prompt` + `completion` row that answers this row's prompt, in the prompt's form.
     pub fn with_completion(&self, completion: &str) -> Result<Value> {
-        let mut row = match self.prompt()? {
+        Ok(self.with_extras(match self.prompt()? {
             prompt @ Content::Text(_) => json!({"prompt": prompt, "completion": completion}),
             prompt => json!({"prompt": prompt, "completion": [Message::assistant(completion)]}),
-        };
+        }))
+    }
+
+    /// A `prompt` + `chosen` + `rejected` row of two exchanges that answer this row's prompt.
+    pub fn with_pair(&self, [chosen, rejected]: [&Exchange; 2]) -> Value {
+        self.with_extras(json!({"prompt": chosen.prompt(), "chosen": chosen.rest(), "rejected": rejected.rest()}))
+    }
+
+    /// Adds what the chat template reads besides the turns.
+    pub fn with_extras(&self, mut row: Value) -> Value {
         let ChatExtras { tools, variables } = self.extras();
         if !tools.is_empty() {
             row["tools"] = json!(tools);
@@ -145,7 +167,7 @@ impl Row {
         if let Some(variables) = variables {
             row["chat_template_kwargs"] = json!(variables);
         }
-        Ok(row)
+        row
     }
 
     pub(crate) fn demonstration(&self) -> Result<Exchange> {
@@ -157,7 +179,7 @@ impl Row {
         }
     }
 
-    pub(crate) fn comparison(&self) -> Result<([Exchange; 2], Preference)> {
+    pub fn comparison(&self) -> Result<([Exchange; 2], Preference)> {
         let pair = self.fields.comparison.as_ref().ok_or_else(|| self.wrong_shape(Purpose::Pair))?;
         let sides = Exchange::sides(self.fields.prompt.as_ref(), [&pair.chosen, &pair.rejected]);
         Ok((sides.map_err(|problem| self.source.error(problem))?, pair.preference))

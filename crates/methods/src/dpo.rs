@@ -105,7 +105,7 @@ impl<P: Policy> Method for Dpo<'_, P> {
         let mut tally = Tally::new(self.settings, &batch, step)?;
         self.policy.learn_pairs(&batch, &mut |i, log_probs| tally.add(batch[i], log_probs, reference[i]))?;
 
-        let loss = tally.record(TRAINING, step)?;
+        let loss = tally.record(step)?;
         let norm = step.update(self.policy, loss)?;
         step.record("grad_norm", norm);
         step.record_tokens("num_tokens", batch.iter().flat_map(|pair| pair.sides()))
@@ -119,7 +119,7 @@ impl<P: Policy> Method for Dpo<'_, P> {
         for (i, pair) in batch.iter().enumerate() {
             tally.add(pair, policy[i], reference[i]);
         }
-        tally.record(EVALUATION, step).map(drop)
+        tally.record(step).map(drop)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
@@ -162,14 +162,8 @@ fn total_log_probs(model: &dyn LanguageModel, pairs: &[&Pair]) -> Result<Vec<[f6
     Ok(totals.as_chunks().0.to_vec())
 }
 
-/// The names of the loss and of `Tally::means`.
-type MetricNames = (&'static str, [&'static str; 4]);
-const TRAINING: MetricNames =
-    ("loss", ["rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies"]);
-const EVALUATION: MetricNames = (
-    "eval_loss",
-    ["eval_rewards/chosen", "eval_rewards/rejected", "eval_rewards/margins", "eval_rewards/accuracies"],
-);
+/// The names of `Tally::means`.
+const MEANS: [&str; 4] = ["rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies"];
 
 /// A batch's loss, added up pair by pair.
 struct Tally {
@@ -201,19 +195,19 @@ impl Tally {
 
         let [chosen, rejected] = log_ratios.map(|log_ratio| self.settings.beta * log_ratio);
         let seen =
-            [Some(chosen), Some(rejected), Some(chosen - rejected), agreement(pair, chosen - rejected)];
+            [Some(chosen), Some(rejected), Some(chosen - rejected), agreement(pair.preference, chosen - rejected)];
         for (mean, value) in self.means.iter_mut().zip(seen) {
             value.into_iter().for_each(|value| mean.add(value));
         }
         [derivatives[0] / self.pairs - sft, derivatives[1] / self.pairs]
     }
 
-    fn record(self, (loss_name, names): MetricNames, step: &mut Step) -> Result<f64> {
-        for (name, mean) in names.into_iter().zip(self.means) {
+    fn record(self, step: &mut Step) -> Result<f64> {
+        for (name, mean) in MEANS.into_iter().zip(self.means) {
             step.record_mean(name, mean)?;
         }
         let loss = step.sum(self.loss)?;
-        step.record(loss_name, loss);
+        step.record("loss", loss);
         Ok(loss)
     }
 }

@@ -7,6 +7,7 @@
 pub mod advantage;
 pub mod distill;
 pub mod dpo;
+pub mod evaluation;
 pub mod grpo;
 pub mod loss;
 pub mod ppo;

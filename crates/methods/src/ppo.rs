@@ -11,7 +11,6 @@ pub use settings::{PretrainingMix, Settings};
 use crate::advantage::{generalised, whitened};
 use crate::loss::{ClipRange, clipped_value};
 use crate::order::RowStream;
-use crate::ranks::in_groups;
 use crate::rollout::{Roller, Rollout};
 use crate::sft::learn_next_tokens;
 use crate::surrogate::Surrogate;
@@ -57,11 +56,8 @@ pub fn token_rewards(token_kls: impl Iterator<Item = f64>, beta: f64, reward: f6
     rewards
 }
 
-impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
-    type State = State;
-    type Model = P;
-
-    fn step(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
+impl<P: Policy, C: Critic> Ppo<'_, P, C> {
+    fn learn(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
         let settings = self.settings;
         let beta = state.beta.unwrap_or(settings.beta);
         let rollout = self.roller().roll(self.prompts, settings.responses_per_prompt, step)?;
@@ -70,7 +66,7 @@ impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
         let mut surrogate = Surrogate::new(ClipRange::symmetric(settings.clip_range));
         let mut losses = Losses::default();
         for epoch in 0..settings.epochs {
-            for minibatch in self.minibatches(&experience, epoch, step)? {
+            for minibatch in step.minibatches(&experience, self.group(), settings.minibatches, epoch)? {
                 self.update_policy(&minibatch, &mut surrogate, &mut losses, state, step)?;
                 self.update_critic(&minibatch, &mut losses, step)?;
             }
@@ -85,39 +81,6 @@ impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
         losses.record(step)
     }
 
-    fn evaluate(&self, step: &mut Step) -> Result<()> {
-        self.roller().evaluate(self.held_out, step)
-    }
-
-    fn check(&self, plan: &Plan) -> Result<()> {
-        if self.settings.pretraining.is_some() && self.pretraining_text.is_empty() {
-            return Err(Error::NoRows);
-        }
-        self.settings.check(plan)
-    }
-
-    fn model(&self) -> &P {
-        self.policy
-    }
-
-    fn rows(&self) -> usize {
-        self.prompts.len()
-    }
-
-    fn cost(&self, row: usize) -> usize {
-        self.settings.sampling.cost(&self.prompts[row], self.group())
-    }
-
-    fn held_out_rows(&self) -> usize {
-        self.held_out.len()
-    }
-
-    fn group(&self) -> usize {
-        self.settings.responses_per_prompt
-    }
-}
-
-impl<P: Policy, C: Critic> Ppo<'_, P, C> {
     fn roller(&self) -> Roller<'_> {
         let sampling = self.settings.sampling;
         Roller { policy: self.policy, reference: Some(self.reference), reward: Some(self.reward), sampling }
@@ -142,30 +105,12 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
             batch.push(Experience { sequence, old_log_probs, old_values, advantages, returns });
         }
 
-        // An advantage is a return less the critic's guess at it: what the critic left unexplained.
-        let advantages =
-            batch.iter().flat_map(|e| &e.advantages).copied().collect::<Moments>().over(step.ranks)?;
-        let returns = batch.iter().flat_map(|e| &e.returns).copied().collect::<Moments>().over(step.ranks)?;
-        let unexplained =
-            if returns.variance() > 0.0 { advantages.variance() / returns.variance() } else { 1.0 };
-        step.record("val/explained_variance", 1.0 - unexplained);
-
+        let advantages = batch.iter().flat_map(|e| &e.advantages).copied().collect::<Moments>().over(step.ranks)?;
+        record_explained_variance(&batch, advantages, step)?;
         if settings.whiten_advantages {
             batch.iter_mut().flat_map(|e| &mut e.advantages).for_each(|a| *a = whitened(*a, advantages));
         }
         Ok(batch)
-    }
-
-    /// The whole step's responses are shuffled and dealt out, and each rank keeps its own.
-    fn minibatches<'e, T>(&self, own: &'e [T], epoch: usize, step: &Step) -> Result<Vec<Vec<&'e T>>> {
-        let (places, responses) = (Vec::from_iter(in_groups(step.places, self.group())), step.total(own.len())? as usize);
-        let order = step.key(Purpose::Minibatches).at_index(epoch).permutation(responses);
-        let minibatch = |first| {
-            let dealt = order.iter().skip(first).step_by(self.settings.minibatches);
-            dealt.filter_map(|place| Some(&own[places.binary_search(place).ok()?])).collect()
-        };
-        // The last step over the data can have fewer responses than there are minibatches.
-        Ok((0..self.settings.minibatches.min(responses)).map(minibatch).collect())
     }
 
     fn update_policy(
@@ -181,6 +126,7 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let mut sum = 0.0;
         self.policy.learn_tokens(&sequences, self.settings.sampling.temperature, &mut |at, score| {
             let e = minibatch[at.sequence];
+            // −min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A), with ρ = π/π_old.
             let term = surrogate.term(score, e.old_log_probs[at.token], e.advantages[at.token]);
             sum += term.value;
             term.derivative / tokens
@@ -233,6 +179,54 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let (loss, _) = learn_next_tokens(self.policy, &batch, mix.coefficient, step)?;
         Ok(loss.over(step.ranks)?.mean())
     }
+}
+
+impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
+    type State = State;
+    type Model = P;
+
+    fn step(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
+        self.learn(state, step)
+    }
+
+    fn evaluate(&self, step: &mut Step) -> Result<()> {
+        self.roller().evaluate(self.held_out, step)
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        if self.settings.pretraining.is_some() && self.pretraining_text.is_empty() {
+            return Err(Error::NoRows);
+        }
+        self.settings.check(plan)
+    }
+
+    fn model(&self) -> &P {
+        self.policy
+    }
+
+    fn rows(&self) -> usize {
+        self.prompts.len()
+    }
+
+    fn cost(&self, row: usize) -> usize {
+        self.settings.sampling.cost(&self.prompts[row], self.group())
+    }
+
+    fn held_out_rows(&self) -> usize {
+        self.held_out.len()
+    }
+
+    fn group(&self) -> usize {
+        self.settings.responses_per_prompt
+    }
+}
+
+/// An advantage is a return less the critic's guess at it: what the critic left unexplained.
+fn record_explained_variance(batch: &[Experience], advantages: Moments, step: &mut Step) -> Result<()> {
+    let returns = batch.iter().flat_map(|e| &e.returns).copied().collect::<Moments>().over(step.ranks)?;
+    let unexplained = if returns.variance() > 0.0 { advantages.variance() / returns.variance() } else { 1.0 };
+    step.record("val/explained_variance", 1.0 - unexplained);
+    Ok(())
 }
 
 /// A step's losses, update by update.

@@ -20,13 +20,13 @@ pub fn aim() -> Aim {
     Aim::at(Target::Preferences)
 }
 
-fn pair_loss(pair: &Pair, [chosen, rejected]: [f64; 2]) -> Term {
-    logistic(chosen - rejected - pair.preference.margin(), pair.preference.target())
+fn pair_loss(preference: Preference, [chosen, rejected]: [f64; 2]) -> Term {
+    logistic(chosen - rejected - preference.margin(), preference.target())
 }
 
 /// 1 if `lead` puts the chosen side ahead, 0 if behind, and ½ if level. A tie has no right answer.
-pub(crate) fn agreement(pair: &Pair, lead: f64) -> Option<f64> {
-    (pair.preference != Preference::Tie).then_some(if lead == 0.0 { 0.5 } else { f64::from(lead > 0.0) })
+pub(crate) fn agreement(preference: Preference, lead: f64) -> Option<f64> {
+    (preference != Preference::Tie).then_some(if lead == 0.0 { 0.5 } else { f64::from(lead > 0.0) })
 }
 
 impl<S: Scorer> Method for RewardModel<'_, S> {
@@ -51,11 +51,11 @@ impl<S: Scorer> Method for RewardModel<'_, S> {
         let mut scores = vec![[0.0; 2]; batch.len()];
         self.scorer.learn_scores(&batch, &mut |index, sides| {
             scores[index] = sides;
-            let derivative = pair_loss(batch[index], sides).derivative / count;
+            let derivative = pair_loss(batch[index].preference, sides).derivative / count;
             [derivative, -derivative]
         })?;
 
-        let seen = Assessment::of(&batch, &scores);
+        let seen = Assessment::of_pairs(&batch, &scores);
         let loss = step.record_mean("loss", seen.loss)?;
         let norm = step.update(self.scorer, loss)?;
         step.record("grad_norm", norm);
@@ -71,14 +71,22 @@ impl<S: Scorer> Method for RewardModel<'_, S> {
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
         let seen = assess(self.scorer, &Vec::from_iter(self.held_out), step.ranks)?;
-        step.record("eval_loss", seen.loss.mean());
-        step.record("eval_accuracy", seen.accuracy.mean());
-        step.record("eval_margin", seen.margin.mean());
-        step.record("eval_longer_wins_accuracy", seen.longer_wins.mean());
-        step.record("eval_calibration_error", seen.calibration_error);
-        step.record("eval_length_correlation", seen.length_correlation);
+        step.record("loss", seen.loss.mean());
+        step.record("accuracy", seen.accuracy.mean());
+        step.record("margin", seen.margin.mean());
+        step.record("longer_wins_accuracy", seen.longer_wins.mean());
+        step.record("calibration_error", seen.calibration_error);
+        step.record("length_correlation", seen.length_correlation);
         Ok(())
     }
+}
+
+/// A pair as a reward model saw it. The chosen side comes first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scored {
+    pub preference: Preference,
+    pub scores: [f64; 2],
+    pub lengths: [f64; 2],
 }
 
 /// How a reward model does on some pairs.
@@ -93,7 +101,7 @@ pub struct Assessment {
     pub longer_wins: Moments,
     /// The mean distance between how sure the model is and how often it is right.
     pub calibration_error: f64,
-    /// Between a response's score and its number of tokens.
+    /// Between a response's score and its length.
     pub length_correlation: f64,
 }
 
@@ -103,7 +111,7 @@ pub fn assess(scorer: &impl Scorer, pairs: &[&Pair], ranks: &dyn Ranks) -> Resul
     let sides: Vec<&Sequence> = places.iter().flat_map(|&place| pairs[place].sides()).collect();
     let own = scorer.scores(&sides)?;
     let scores = ranks.reunite(places.into_iter().zip(own.as_chunks().0.iter().copied()).collect())?;
-    Ok(Assessment::of(pairs, &scores))
+    Ok(Assessment::of_pairs(pairs, &scores))
 }
 
 /// The assessment on a sample of the training pairs, whose `scores` say where the model's zero lies.
@@ -113,21 +121,22 @@ pub fn assess_sample(scorer: &impl Scorer, pairs: &[Pair], seed: u64, ranks: &dy
 }
 
 impl Assessment {
-    fn of(pairs: &[&Pair], scores: &[[f64; 2]]) -> Self {
-        let scored = || pairs.iter().zip(scores).map(|(&pair, &sides)| (pair, sides));
-        let leads = || scored().map(|(pair, [chosen, rejected])| (pair, chosen - rejected));
-        let length = |side: &Sequence| side.trained_count() as f64;
-        let by_length: Vec<(f64, f64)> =
-            scored().flat_map(|(pair, sides)| pair.sides().map(length).into_iter().zip(sides)).collect();
+    fn of_pairs(pairs: &[&Pair], scores: &[[f64; 2]]) -> Self {
+        let scored = |(pair, &scores): (&&Pair, _)| {
+            Scored { preference: pair.preference, scores, lengths: pair.sides().map(|side| side.trained_count() as f64) }
+        };
+        Self::of(&Vec::from_iter(pairs.iter().zip(scores).map(scored)))
+    }
+
+    pub fn of(pairs: &[Scored]) -> Self {
+        let leads = || pairs.iter().map(|pair| (pair.preference, pair.scores[0] - pair.scores[1]));
+        let by_length: Vec<(f64, f64)> = pairs.iter().flat_map(|pair| pair.lengths.into_iter().zip(pair.scores)).collect();
         Self {
-            loss: scored().map(|(pair, sides)| pair_loss(pair, sides).value).collect(),
-            accuracy: leads().filter_map(|(pair, lead)| agreement(pair, lead)).collect(),
+            loss: pairs.iter().map(|pair| pair_loss(pair.preference, pair.scores).value).collect(),
+            accuracy: leads().filter_map(|(preference, lead)| agreement(preference, lead)).collect(),
             margin: leads().map(|(_, lead)| lead).collect(),
-            scores: scores.iter().flatten().copied().collect(),
-            longer_wins: pairs
-                .iter()
-                .filter_map(|pair| agreement(pair, length(&pair.chosen) - length(&pair.rejected)))
-                .collect(),
+            scores: pairs.iter().flat_map(|pair| pair.scores).collect(),
+            longer_wins: pairs.iter().filter_map(|pair| agreement(pair.preference, pair.lengths[0] - pair.lengths[1])).collect(),
             calibration_error: calibration_error(leads()),
             length_correlation: correlation(&by_length),
         }
@@ -135,12 +144,12 @@ impl Assessment {
 }
 
 /// The expected calibration error, over equal bins of confidence from ½ to 1.
-fn calibration_error<'a>(leads: impl Iterator<Item = (&'a Pair, f64)>) -> f64 {
+fn calibration_error(leads: impl Iterator<Item = (Preference, f64)>) -> f64 {
     let (mut overconfidence, mut count) = ([0.0; CALIBRATION_BINS], 0.0_f64);
-    for (pair, lead) in leads {
+    for (preference, lead) in leads {
         let confidence = sigmoid(lead.abs());
         let bin = ((2.0 * confidence - 1.0) * CALIBRATION_BINS as f64) as usize;
-        overconfidence[bin.min(CALIBRATION_BINS - 1)] += confidence - agreement(pair, lead).unwrap_or(0.5);
+        overconfidence[bin.min(CALIBRATION_BINS - 1)] += confidence - agreement(preference, lead).unwrap_or(0.5);
         count += 1.0;
     }
     overconfidence.iter().map(|gap: &f64| gap.abs()).sum::<f64>() / count.max(1.0)

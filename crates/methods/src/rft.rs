@@ -1,14 +1,15 @@
 //! Rejection-sampling fine-tuning. A sample of π_ref, kept with probability exp((r − r_max)/β), is a sample
-//! of π*. This file collects such samples, and `Sft` then trains on them.
+//! of π*. This file collects such samples, and then trains on them.
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_positive};
 use crate::ranks::in_groups;
-use crate::rollout::{checked_payout, sample_groups};
+use crate::rollout::{Roller, checked_payout, sample_groups};
+use crate::sft::Sft;
 use crate::{
     Aim, Departure, Episode, Error, LanguageModel, Moments, Prompt, Purpose, RandomKey, Ranks, Result, Reward, Sample,
-    Sampling, Solo, Target,
+    Method, Policy, Sampling, Sequence, Solo, Step, Target,
 };
 
 /// About this many responses are sampled and scored at a time on each rank.
@@ -172,6 +173,46 @@ impl Collector<'_> {
             (index, (reward, chance > 1.0, is_kept.then_some(episode)))
         };
         Ok(in_groups(places, group).zip(episodes.into_iter().zip(&rewards).zip(chances)).map(verdict).collect())
+    }
+}
+
+/// Trains as SFT does, and is measured as the methods that sample are: by reward and KL on held-out prompts.
+pub struct FineTuning<'a, P> {
+    pub policy: &'a mut P,
+    pub kept: Vec<Sequence>,
+    pub reference: &'a dyn LanguageModel,
+    pub reward: &'a dyn Reward,
+    pub held_out: &'a [Prompt],
+    pub sampling: Sampling,
+}
+
+impl<P: Policy> Method for FineTuning<'_, P> {
+    type State = ();
+    type Model = P;
+
+    fn step(&mut self, state: &mut (), step: &mut Step) -> Result<()> {
+        Sft { policy: &mut *self.policy, sequences: &self.kept, held_out: &[] }.step(state, step)
+    }
+
+    fn evaluate(&self, step: &mut Step) -> Result<()> {
+        let (reference, reward) = (Some(self.reference), Some(self.reward));
+        Roller { policy: self.policy, reference, reward, sampling: self.sampling }.evaluate(self.held_out, step)
+    }
+
+    fn model(&self) -> &P {
+        self.policy
+    }
+
+    fn rows(&self) -> usize {
+        self.kept.len()
+    }
+
+    fn cost(&self, row: usize) -> usize {
+        self.kept[row].tokens().len()
+    }
+
+    fn held_out_rows(&self) -> usize {
+        self.held_out.len()
     }
 }
 

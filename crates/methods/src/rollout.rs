@@ -45,13 +45,13 @@ impl Roller<'_> {
     pub fn roll(&self, prompts: &[Prompt], group: usize, step: &mut Step) -> Result<Rollout> {
         let episodes = self.sample(prompts, group, Purpose::Sampling, step)?;
         let rollout = self.score(episodes)?;
-        rollout.record(&TRAINING, step)?;
+        rollout.record(step)?;
         Ok(rollout)
     }
 
     /// The same for one response to each held-out prompt.
     pub fn evaluate(&self, prompts: &[Prompt], step: &mut Step) -> Result<()> {
-        self.score(self.sample(prompts, 1, Purpose::Evaluation, step)?)?.record(&EVALUATION, step)
+        self.score(self.sample(prompts, 1, Purpose::Evaluation, step)?)?.record(step)
     }
 
     fn sample(
@@ -108,33 +108,6 @@ pub(crate) fn checked_payout(reward: &dyn Reward, episodes: &[Episode]) -> Resul
     }
 }
 
-struct MetricNames {
-    reward: &'static str,
-    reward_spread: &'static str,
-    kl: &'static str,
-    length: &'static str,
-    cut: &'static str,
-    tokens: &'static str,
-}
-
-const TRAINING: MetricNames = MetricNames {
-    reward: "reward",
-    reward_spread: "reward_std",
-    kl: "kl",
-    length: "completions/mean_length",
-    cut: "completions/clipped_ratio",
-    tokens: "num_tokens",
-};
-
-const EVALUATION: MetricNames = MetricNames {
-    reward: "eval_reward",
-    reward_spread: "eval_reward_std",
-    kl: "eval_kl",
-    length: "eval_completions/mean_length",
-    cut: "eval_completions/clipped_ratio",
-    tokens: "eval_num_tokens",
-};
-
 impl Rollout {
     pub fn len(&self) -> usize {
         self.episodes.len()
@@ -175,26 +148,26 @@ impl Rollout {
         self.payout.as_ref().map_or(0.0, |payout| payout.totals[response])
     }
 
-    fn record(&self, names: &MetricNames, step: &mut Step) -> Result<()> {
+    fn record(&self, step: &mut Step) -> Result<()> {
         if let Some(Payout { totals, parts }) = &self.payout {
             for (name, values) in parts {
                 let values = values.over(step.ranks)?;
                 if values.count() > 0.0 {
-                    step.record(&format!("{}s/{name}/mean", names.reward), values.mean());
-                    step.record(&format!("{}s/{name}/std", names.reward), values.spread());
+                    step.record(&format!("rewards/{name}/mean"), values.mean());
+                    step.record(&format!("rewards/{name}/std"), values.spread());
                 }
             }
             let rewards = totals.iter().copied().collect::<Moments>().over(step.ranks)?;
-            step.record(names.reward, rewards.mean());
-            step.record(names.reward_spread, rewards.spread());
+            step.record("reward", rewards.mean());
+            step.record("reward_std", rewards.spread());
         }
         if self.reference_log_probs.is_some() {
-            step.record_mean(names.kl, self.kls())?;
+            step.record_mean("kl", self.kls())?;
         }
         let responses = || self.episodes.iter().map(|episode| &episode.response);
-        step.record_mean(names.length, responses().map(|response| response.tokens.len() as f64).collect())?;
-        step.record_mean(names.cut, responses().map(|response| f64::from(!response.ended)).collect())?;
-        step.record_tokens(names.tokens, &self.sequences)?;
+        step.record_mean("completions/mean_length", responses().map(|response| response.tokens.len() as f64).collect())?;
+        step.record_mean("completions/clipped_ratio", responses().map(|response| f64::from(!response.ended)).collect())?;
+        step.record_tokens("num_tokens", &self.sequences)?;
         step.report.samples = (0..self.len())
             .map(|i| Sample {
                 episode: self.episodes[i].clone(),

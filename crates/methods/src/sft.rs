@@ -44,7 +44,7 @@ impl<P: Policy> Method for Sft<'_, P> {
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
         let log_probs = self.policy.log_probs(&step.select(self.held_out), 1.0)?;
-        step.record_mean("eval_loss", log_probs.iter().flatten().map(|log_prob| -log_prob).collect())?;
+        step.record_mean("loss", log_probs.iter().flatten().map(|log_prob| -log_prob).collect())?;
         Ok(())
     }
 }

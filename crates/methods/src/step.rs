@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ranks::in_groups;
 use crate::{Episode, Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, Sequence, Update};
 
 /// What a step or an evaluation measured.
@@ -46,6 +47,18 @@ impl Step<'_> {
 
     pub fn select<'data, T>(&self, data: &'data [T]) -> Vec<&'data T> {
         self.rows.iter().map(|&row| &data[row]).collect()
+    }
+
+    /// Shuffles all ranks' items, deals them into `count` minibatches, and gives this rank's part of each.
+    /// Each row has `group` items. There are fewer minibatches where there are fewer items than that.
+    pub fn minibatches<'own, T>(&self, own: &'own [T], group: usize, count: usize, epoch: usize) -> Result<Vec<Vec<&'own T>>> {
+        let (places, items) = (Vec::from_iter(in_groups(self.places, group)), self.total(own.len())? as usize);
+        let order = self.key(Purpose::Minibatches).at_index(epoch).permutation(items);
+        let minibatch = |first| {
+            let dealt = order.iter().skip(first).step_by(count);
+            dealt.filter_map(|place| Some(&own[places.binary_search(place).ok()?])).collect()
+        };
+        Ok((0..count.min(items)).map(minibatch).collect())
     }
 
     /// The sum of a count over all ranks. Losses divide by these, so no loss is a mean of means.

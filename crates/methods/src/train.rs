@@ -42,7 +42,7 @@ pub trait Method {
     /// The number of held-out rows.
     fn held_out_rows(&self) -> usize;
 
-    /// Measures the model on `step.rows` of the held-out rows.
+    /// Measures the model on `step.rows` of the held-out rows. The loop puts `eval_` before its metrics' names.
     fn evaluate(&self, step: &mut Step) -> Result<()>;
 }
 
@@ -97,7 +97,7 @@ pub fn train<M: Method>(
     let mut stream =
         RowStream::new(rows, plan.shuffle.then(|| RandomKey::new(plan.seed, Purpose::DataOrder)));
 
-    while state.steps_done < total {
+    while state.steps_done < total && !state.has_diverged() {
         let batch = stream.take(state.rows_seen, plan.rows_in_step(state.rows_seen, rows, group));
         let rate_factor = plan.schedule.factor(state.steps_done, total);
         let places = ranks.share(batch.iter().map(|&row| method.cost(row)));
@@ -118,13 +118,12 @@ pub fn train<M: Method>(
         if plan.evaluates_after(state.steps_done, total) && method.held_out_rows() > 0 && !state.has_diverged() {
             host.evaluated(state, evaluate(method, plan, ranks)?)?;
         }
-        let flow = host.between_steps(method, state)?;
-        if state.has_diverged() {
-            return Err(Error::Diverged { steps: state.skipped_in_a_row, last: state.steps_done });
-        }
-        if flow.is_break() {
+        if host.between_steps(method, state)?.is_break() {
             break;
         }
+    }
+    if state.has_diverged() {
+        return Err(Error::Diverged { steps: state.skipped_in_a_row, last: state.steps_done });
     }
     Ok(())
 }
@@ -135,6 +134,7 @@ pub fn evaluate<M: Method>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result
     let rows = ranks.share(std::iter::repeat_n(1, method.held_out_rows()));
     let mut step = begin(&rows, &rows, plan, ranks);
     method.evaluate(&mut step)?;
+    step.report.metrics = step.report.metrics.into_iter().map(|(name, value)| (format!("eval_{name}"), value)).collect();
     whole_report(step, 1)
 }
 
@@ -151,7 +151,7 @@ fn whole_report(mut step: Step, group: usize) -> Result<Report> {
 }
 
 impl<S> RunState<S> {
-    /// Whether so many steps in a row were not finite that the run must end. None of them reached the weights.
+    /// Whether so many steps in a row skipped an update that the run must end.
     pub fn has_diverged(&self) -> bool {
         self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW
     }

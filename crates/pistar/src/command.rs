@@ -4,9 +4,14 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use clap_complete::Shell;
 
 use crate::doctor::Doctor;
-use crate::inference::{Chat, Generate, Score};
+use crate::inference::{Chat, Eval, Generate, Pairs, Score};
+use crate::init::Init;
+use crate::label::Label;
+use crate::pages::report::WriteReport;
+use crate::terminal::print;
 use crate::inspect::Inspect;
 use crate::lab::Experiments;
 use crate::merge::Merge;
@@ -16,8 +21,10 @@ use crate::stage::Training;
 
 /// RLHF for language models in one binary.
 #[derive(Parser)]
-#[command(name = "pistar", version, after_help = "Start with: pistar run examples/sentiment.yaml")]
+#[command(name = "pistar", version, after_help = "Start with: pistar init && pistar run sentiment.yaml")]
 pub enum Command {
+    /// Write out an example recipe with its data
+    Init(Init),
     /// Run a recipe's stages in order, going on from where it was interrupted
     Run(RunRecipe),
     #[command(flatten)]
@@ -30,6 +37,14 @@ pub enum Command {
     Chat(Chat),
     /// Give each row's log-probabilities or reward, as one JSON line each
     Score(Score),
+    /// Sample two responses to each prompt, to be ranked
+    Pairs(Pairs),
+    /// Rank pairs in a browser
+    Label(Label),
+    /// Compare a policy with its reference and with π*, or a reward model with labelled pairs
+    Eval(Eval),
+    /// Write one page about a run or a recipe, or compare several
+    Report(WriteReport),
     /// Add a LoRA adapter into its base model's weights
     Merge(Merge),
     /// Measure the trainers exactly, on a language small enough to enumerate
@@ -37,6 +52,11 @@ pub enum Command {
     Lab(Experiments),
     /// List the devices and libraries, and check every operation on each device
     Doctor(Doctor),
+    /// Print a shell's completion script
+    Completions {
+        /// Which shell
+        shell: Shell,
+    },
 }
 
 impl Command {
@@ -56,6 +76,16 @@ impl Command {
             Self::Merge(merge) => merge.machine.preferring_cpu().run(merge),
             Self::Lab(experiment) => experiment.run(),
             Self::Doctor(doctor) => doctor.run(),
+            Self::Init(init) => init.run(),
+            Self::Pairs(pairs) => pairs.machine.clone().run(pairs),
+            Self::Label(label) => label.run(),
+            Self::Eval(eval) => eval.machine.clone().run(eval),
+            Self::Report(report) => report.run(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut flags::complete(Self::command()), "pistar", &mut script);
+                print(String::from_utf8(script)?)
+            }
         }
     }
 }

@@ -11,7 +11,8 @@ use pistar_model::{Head, Role, ScoreHead};
 
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
-use crate::run::disk::cannot_write;
+use crate::run::card;
+use crate::disk::{self, cannot_write};
 use crate::settings::SaveDtype;
 use crate::terminal::note;
 
@@ -58,13 +59,15 @@ impl Task for Merge {
         let folder = staging.path().join("model");
         fs::create_dir(&folder).map_err(cannot_write(output))?;
         model.tokenizer.save(&folder)?;
+        disk::replace(&folder.join(card::CARD), card::of_merge(&model.name, model.hub_name(), model.head != Head::Language))?;
         if model.head == Head::Language {
             engine.language_model(&model, Role::Merged)?.save(&folder, dtype)?;
         } else {
             let scorer = engine.scalar_model(&model, Role::Merged, ScoreHead::Stored)?;
             scorer.save(&folder, dtype, checkpoint.config.reward_statistics, checkpoint.config.pad_token)?;
         }
-        fs::rename(&folder, output).map_err(cannot_write(output))?;
+        disk::files_in(&folder)?.iter().try_for_each(|file| disk::sync(&folder.join(file)))?;
+        disk::rename(&folder, output)?;
         note("saved", output.display());
         Ok(())
     }

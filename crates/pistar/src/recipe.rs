@@ -10,10 +10,11 @@ use serde::Deserialize;
 
 use crate::input::{Earlier, Scope};
 use crate::machine::Device;
-use crate::ranks;
+use crate::pages::report;
+use crate::{ranks, run};
 use crate::settings::file::{self, Assignments, Keys};
 use crate::stage::{Checked, Job, Training};
-use crate::terminal::say;
+use crate::terminal::{note, say};
 
 #[derive(Args)]
 pub struct RunRecipe {
@@ -55,6 +56,7 @@ struct Stage {
 impl RunRecipe {
     pub fn run(self) -> Result<()> {
         ranks::join(self.gpus)?;
+        run::handle_signals();
         let recipe = file::read(&self.recipe)?;
         let stages = self.stages(recipe).with_context(|| self.recipe.display().to_string())?;
         let base = self.recipe.parent().unwrap_or(Path::new(""));
@@ -81,7 +83,15 @@ impl RunRecipe {
             }
             scope.stages.insert(stage.name.clone(), stage.finished());
         }
+        if ranks::follower().is_none() {
+            report::write_for_recipe(&self.output(), &stages[0].training.common().files.stages)?;
+        }
+        note("report", self.output().join(run::REPORT).display());
         Ok(())
+    }
+
+    fn output(&self) -> PathBuf {
+        self.output.clone().unwrap_or_else(|| Path::new("runs").join(self.recipe.file_stem().unwrap_or_default()))
     }
 
     fn place(&self, stage: &Stage) -> String {
@@ -120,6 +130,8 @@ impl RunRecipe {
             let training = self.settings(&method, &name, &defaults, &keys);
             stages.push(Stage { training: training.with_context(|| format!("stage {name}"))?, name });
         }
+        let names = Vec::from_iter(stages.iter().map(|stage| stage.name.clone()));
+        stages.iter_mut().for_each(|stage| stage.training.common_mut().files.stages = names.clone());
         Ok(stages)
     }
 
@@ -137,8 +149,7 @@ impl RunRecipe {
             );
         }
 
-        let usual = || Path::new("runs").join(self.recipe.file_stem().unwrap_or_default());
-        let output = self.output.clone().unwrap_or_else(usual).join(name);
+        let output = self.output().join(name);
         let flags = [
             ("output", Some(output.to_str().context("the output's path is not UTF-8")?.to_owned())),
             ("device", self.device.and_then(|device| Some(device.to_possible_value()?.get_name().into()))),

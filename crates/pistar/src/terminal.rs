@@ -52,17 +52,17 @@ pub fn print_line(text: impl Display) -> Result<()> {
 
 /// Writes a line to stderr.
 pub fn say(text: impl Display) {
-    ask(format_args!("{text}\n"));
+    say_inline(format_args!("{text}\n"));
 }
 
 /// Writes to stderr and stays on the line. Of several ranks, only the first does.
-pub fn ask(text: impl Display) {
+pub fn say_inline(text: impl Display) {
     if ranks::follower().is_none() {
         insist(text);
     }
 }
 
-/// As `ask`, on any rank. Work goes on when nobody is listening.
+/// As `say_inline`, on any rank. Work goes on when nobody is listening.
 pub fn insist(text: impl Display) {
     io::stderr().write_all(escaped(&text.to_string()).as_bytes()).ok();
 }
@@ -89,6 +89,21 @@ fn escaped(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Aligns rows under a header. The first column is text, and so is a last one whose heading is empty.
+pub fn table(header: &[impl ToString], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let header: Vec<String> = header.iter().map(ToString::to_string).collect();
+    let rows: Vec<Vec<String>> = [header.clone()].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let cell = |(column, text): (usize, &String)| match width(column) {
+        width if column == 0 || header[column].is_empty() => format!("{text:<width$}"),
+        width => format!("{text:>width$}"),
+    };
+    let line = |row: &Vec<String>| {
+        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("   ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// To three decimals, with no sign on a rounding error.

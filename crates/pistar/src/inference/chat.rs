@@ -14,7 +14,7 @@ use pistar_model::{CausalModel, Generation, Role};
 use super::{Decoding, length_limit};
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
-use crate::terminal::{ask, print, print_line, say};
+use crate::terminal::{print, print_line, say, say_inline};
 
 #[derive(Args)]
 pub struct Chat {
@@ -59,7 +59,7 @@ impl Task for Chat {
             room: generation.sampling.max_tokens.min(limit / 2),
         };
 
-        let invite = |text| io::stdin().is_terminal().then(|| ask(text));
+        let invite = |text| io::stdin().is_terminal().then(|| say_inline(text));
         invite("Type a message. Ctrl-D ends the chat.\n> ");
         for (line, number) in io::stdin().lines().zip(1..) {
             let line = line.with_context(|| format!("can't read line {number} of stdin"))?;

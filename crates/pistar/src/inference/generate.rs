@@ -8,13 +8,13 @@ use anyhow::{Result, bail};
 use clap::Args;
 use pistar_data::{Content, Message, Row, Source};
 use pistar_kernels::Backend;
-use pistar_methods::SampleRequest;
+use pistar_methods::{Episode, SampleRequest};
 use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
 use serde_json::json;
 
 use super::{Decoding, length_limit, note_losses};
-use crate::input::{Model, Reading, Rows, Scope, Use, Variant, longest};
+use crate::input::{Model, Prompts, Reading, Rows, Scope, Use, Variant};
 use crate::machine::{Engine, Machine, Task};
 use crate::terminal::{Progress, print_line};
 
@@ -80,21 +80,15 @@ impl Task for Generate {
 
     fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
         let generation = self.decoding.generation()?;
-        let (mut rows, model) = self.inputs()?;
-        let limit = length_limit(self.max_length, &model);
-        let prompts = rows.encode(&model.tokenizer, limit, |encoder, rows| encoder.prompts(rows, 1))?;
-        note_losses(&prompts.report);
-        let (prompts, rows) = (prompts.items, rows.rows);
-        prompts.iter().try_for_each(|prompt| model.check_tokens(&prompt.tokens, &rows[prompt.id]))?;
+        let (rows, model) = self.inputs()?;
+        let (all, report) = Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
+        note_losses(&report);
+        let prompts = &all.training;
 
         let each = self.num_generations.get() as usize;
         let total = prompts.len() * each;
         engine.loader.limits.decode_batch = total.min(self.batch_size.get() as usize);
-        engine.fit(&model.footprint(
-            Role::Frozen,
-            Output::Samples,
-            longest(&prompts).saturating_add(generation.sampling.max_tokens),
-        )?)?;
+        engine.fit(&model.footprint(Role::Frozen, Output::Samples, all.longest)?)?;
         let policy = engine.language_model(&model, Role::Frozen)?;
 
         let (mut progress, began, mut tokens) = (Progress::new("samples", total as u64), Instant::now(), 0);
@@ -110,13 +104,13 @@ impl Task for Generate {
             let responses = policy.generate(&requests, generation, &mut |_, _| ())?;
             tokens += responses.iter().map(|response| response.tokens.len()).sum::<usize>();
             for (sample, response) in samples.clone().zip(responses) {
-                let prompt = &prompts[sample / each];
+                let episode = Episode { prompt: prompts[sample / each].clone(), response };
                 let line = json!({
-                    "prompt": rows[prompt.id].prompt()?,
-                    "completion": model.tokenizer.decode_response(&prompt.tokens, &response.tokens),
-                    "token_ids": response.tokens,
-                    "logprobs": response.log_probs,
-                    "ended": response.ended,
+                    "prompt": all.row(&episode).prompt()?,
+                    "completion": all.completion(&episode),
+                    "token_ids": episode.response.tokens,
+                    "logprobs": episode.response.log_probs,
+                    "ended": episode.response.ended,
                 });
                 progress.aside(|| print_line(line))?;
             }

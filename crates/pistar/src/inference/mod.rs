@@ -1,7 +1,9 @@
 //! The commands that use a model without training it.
 
 mod chat;
+mod eval;
 mod generate;
+mod pairs;
 mod score;
 
 use std::num::NonZero;
@@ -13,7 +15,9 @@ use pistar_methods::{Purpose, RandomKey, Sampling};
 use pistar_model::Generation;
 
 pub use self::chat::Chat;
+pub use self::eval::Eval;
 pub use self::generate::Generate;
+pub use self::pairs::Pairs;
 pub use self::score::Score;
 use crate::input::Model;
 use crate::terminal::note;

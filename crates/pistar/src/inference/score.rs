@@ -117,7 +117,25 @@ impl Score {
         policy: Option<&Model>,
         engine: &mut Engine<B>,
     ) -> Result<()> {
-        rewards.models_mut().for_each(|judge| judge.limit = length_limit(self.max_length, &judge.model));
+        check_and_fit(&mut rows, &mut rewards, policy, self.max_length, engine)?;
+        let loaded = rewards.load(engine)?;
+
+        print_in_parts(&rows.rows, |part| {
+            let by_row = part.iter().map(|row| attempts(row, policy)).collect::<Result<Vec<_>>>()?;
+            let mut totals = loaded.pay(&Vec::from_iter(by_row.into_iter().flatten()))?.totals.into_iter();
+            let line = |row: &Row| match row.is_pair() {
+                true => json!({"chosen": totals.next(), "rejected": totals.next()}),
+                false => json!({"reward": totals.next()}),
+            };
+            Ok(part.iter().map(line).collect())
+        })?;
+        Ok(())
+    }
+}
+
+/// Keeps the rows that the rewards can score, and makes room for the reward models.
+pub(super) fn check_and_fit<B: Backend>(rows: &mut Rows, rewards: &mut Rewards, policy: Option<&Model>, max_length: Option<NonZero<usize>>, engine: &mut Engine<B>) -> Result<()> {
+        rewards.models_mut().for_each(|judge| judge.limit = length_limit(max_length, &judge.model));
         if let Some(reader) = policy.or(rewards.models().next().map(|judge| &judge.model)) {
             rows.adapt_to(&reader.tokenizer);
         }
@@ -134,32 +152,17 @@ impl Score {
         })?;
         note_losses(&report);
         let mut footprint = Footprint::default();
-        for (index, judge) in rewards.models().enumerate() {
-            let longest = lengths.iter().map(|row| row[index]).max().unwrap_or(0).min(judge.limit);
-            footprint.add(&judge.model.checkpoint, Role::Frozen, None, Output::Scores, longest)?;
-        }
+        rewards.reserve(&mut footprint, lengths.iter().flatten().copied().max().unwrap_or(0))?;
         engine.fit(&footprint)?;
-        let loaded = rewards.load(engine)?;
-
-        print_in_parts(&rows.rows, |part| {
-            let by_row = part.iter().map(|row| attempts(row, policy)).collect::<Result<Vec<_>>>()?;
-            let mut totals = loaded.pay(&Vec::from_iter(by_row.into_iter().flatten()))?.totals.into_iter();
-            let line = |row: &Row| match row.is_pair() {
-                true => json!({"chosen": totals.next(), "rejected": totals.next()}),
-                false => json!({"reward": totals.next()}),
-            };
-            Ok(part.iter().map(line).collect())
-        })?;
         for (index, judge) in rewards.models().enumerate() {
             let long = lengths.iter().filter(|row| row[index] > judge.limit).count();
-            warn_of_long(long, judge.limit, "so the reward model read only their ends");
+            warn_of_long(long, judge.limit, "so the reward model reads only their ends");
         }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// A pair's two, or a demonstration's one.
-fn attempts<'a>(row: &'a Row, policy: Option<&Model>) -> Result<Vec<Attempt<'a>>> {
+pub(super) fn attempts<'a>(row: &'a Row, policy: Option<&Model>) -> Result<Vec<Attempt<'a>>> {
     let plain = |exchange: pistar_data::Exchange| Attempt {
         row,
         completion: exchange.response(),

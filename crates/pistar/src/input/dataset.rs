@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_data::{Encoder, Prepared, Reader, Renames, Report, Row, Tokenizer, data_files};
 use rayon::prelude::*;
@@ -98,6 +98,16 @@ impl Reading {
 }
 
 impl Dataset {
+    pub fn refuse_as_output(&self, output: &Path) -> Result<()> {
+        let real = output.canonicalize().ok();
+        ensure!(
+            real.is_none() || self.files.iter().all(|file| file.canonicalize().ok() != real),
+            "the output {} is the input\nhint: write to another file",
+            output.display()
+        );
+        Ok(())
+    }
+
     pub fn read(&self) -> Result<Rows> {
         let (rows, skipped) = self.reader.read(&self.files)?;
         Ok(Rows {

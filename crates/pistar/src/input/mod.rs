@@ -39,6 +39,8 @@ pub struct Intake {
     pub memory: Footprint,
     /// The rank, alpha and modules of the adapter that is trained, which may be the model's own.
     pub adapter: Option<Value>,
+    /// The starting model's name on the hub, if it has one.
+    pub base_model: Option<String>,
     /// For the run's first lines.
     pub notes: Vec<(&'static str, String)>,
     pub aim: Option<Aim>,
@@ -72,6 +74,7 @@ impl Intake {
             fingerprints: BTreeMap::new(),
             memory: Footprint::default(),
             adapter: None,
+            base_model: None,
             notes: Vec::new(),
             aim: None,
         }
@@ -101,6 +104,7 @@ impl Intake {
         let model = self.files.variant.open(&self.files.model, &self.scope)?;
         model.checkpoint.require_decoder()?;
         self.admit("model", &model)?;
+        self.base_model = model.hub_name().map(String::from);
         self.max_length = self.max_length.min(model.context());
         self.origin = Origin { folder: model.folder.clone(), given_template: model.given_template.clone() };
         if let Some(source) = &model.given_template {
@@ -211,10 +215,14 @@ impl Intake {
     fn read(&mut self, setting: &str, name: &Path, purpose: Use) -> Result<Rows> {
         let dataset = self.files.reading.find(&self.scope.base, name, purpose)?;
         let rows = dataset.read()?;
-        // A pipe can't be read twice.
         if dataset.files.iter().all(|file| file.is_file()) {
             dataset.files.iter().try_for_each(|file| self.keep_out_of_output(setting, file))?;
             self.fingerprints.insert(setting.into(), fingerprint(&dataset.files)?);
+        } else {
+            // A pipe can't be read twice.
+            let mut hasher = Xxh3::new();
+            rows.rows.iter().for_each(|row| hasher.update(format!("{row:?}").as_bytes()));
+            self.fingerprints.insert(setting.into(), format!("rows:{:032x}", hasher.digest128()));
         }
         Ok(rows)
     }

@@ -13,6 +13,7 @@ use pistar_model::{AdapterConfig, Checkpoint, Head, Role};
 
 use super::hub::model::Needs;
 use super::hub::{self, Kind, Repository};
+use crate::reward::Closure;
 
 /// What names refer to. The default is a command's: the working folder, and no stages.
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub struct Scope {
     /// What relative paths start from.
     pub base: PathBuf,
     pub stages: BTreeMap<String, Earlier>,
+    /// Rewards that a program has supplied.
+    pub closures: BTreeMap<String, Closure>,
 }
 
 /// An earlier stage of a recipe.
@@ -142,6 +145,11 @@ impl Model {
         let mut footprint = Footprint::default();
         footprint.add(&self.checkpoint, role, None, output, longest.min(self.context()))?;
         Ok(footprint)
+    }
+
+    /// The name on the hub of its full weights, if that is where they came from.
+    pub fn hub_name(&self) -> Option<&str> {
+        Some(self.checkpoint.base_name.as_str()).filter(|name| !Path::new(name).is_absolute())
     }
 
     /// All that the model's behaviour depends on.

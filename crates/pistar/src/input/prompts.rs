@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use pistar_data::{Row, Tokenizer};
+use pistar_data::{Prepared, Report, Row, Tokenizer};
 use pistar_methods::{Episode, Prompt, Sampling};
 use rayon::prelude::*;
 
-use super::{Data, Model, Splits};
+use super::{Data, Model, Rows, Splits, longest};
 use crate::reward::{Attempt, PolicyView, Rewards};
 
 pub struct Prompts {
@@ -29,6 +29,14 @@ impl Prompts {
         Self { training, held_out, longest, rows, tokenizer: policy.tokenizer.clone() }
     }
 
+    /// For the commands that sample and don't train.
+    pub fn read(mut rows: Rows, policy: &Model, limit: usize, sampling: Sampling) -> Result<(Self, Report)> {
+        let Prepared { items, report, .. } = rows.encode(&policy.tokenizer, limit, |encoder, rows| encoder.prompts(rows, 1))?;
+        items.iter().try_for_each(|prompt| policy.check_tokens(&prompt.tokens, &rows.rows[prompt.id]))?;
+        let data = Data { longest: longest(&items), training: items, held_out: Vec::new() };
+        Ok((Self::new(Splits { training: rows, held_out: None }, data, policy, sampling), report))
+    }
+
     pub fn row(&self, episode: &Episode) -> &Row {
         &self.rows[episode.prompt.id]
     }
@@ -47,7 +55,7 @@ impl Prompts {
     }
 
     /// A row may lack its answer, and a reward model's own template may refuse a prompt that the policy's takes.
-    pub(super) fn check_readable_by(&self, rewards: &Rewards) -> Result<()> {
+    pub fn check_readable_by(&self, rewards: &Rewards) -> Result<()> {
         let check = |prompt: &Prompt| {
             let row = &self.rows[prompt.id];
             rewards.check(row, &row.answered("")?)

@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::figure::{GREY, PURPLE, SKY, Shape};
 use super::journeys::{self, Journey};
-use super::text::{RunCounter, nats, table};
+use super::text::{RunCounter, nats};
 use super::{Effort, Experiment, Findings, Setup};
 use crate::stage::{MethodSettings, method_settings};
-use crate::terminal::note;
+use crate::terminal::{note, table};
 
 #[derive(Args)]
 pub struct Audit {

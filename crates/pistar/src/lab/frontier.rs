@@ -7,7 +7,8 @@ use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
 use super::figure::{Axis, BLUE, Colour, GREEN, GREY, INK, ORANGE, PURPLE, Panel, RED, Scale, Shape};
-use super::text::{nats, table};
+use super::text::nats;
+use crate::terminal::table;
 use super::{Experiment, Findings, Setup, beta_within};
 
 const SHOWN_RESPONSES: usize = 6;

@@ -24,6 +24,7 @@ use serde_json::Value;
 
 use self::figure::Panel;
 use self::transformer::Transformer;
+use crate::disk::cannot_write;
 use crate::machine::{Engine, Machine, Task};
 use crate::settings::flags::default;
 use crate::terminal::{note, print_line};
@@ -141,7 +142,7 @@ fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
         (None, BuiltIn::Variable) => Language::generate(Lengths::Variable, setup.seed),
     };
     if let Some(folder) = &setup.output {
-        fs::create_dir_all(folder).map_err(|cause| unwritable(folder, cause))?;
+        fs::create_dir_all(folder).map_err(cannot_write(folder))?;
     }
     let shape = language.shape();
     let ending = if shape.has_end_token { "up to " } else { "" };
@@ -162,14 +163,10 @@ fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
     let findings = machine.run(Trial { setup: &setup, language, experiment })?;
     if let Some(folder) = &setup.output {
         let path = folder.join(E::NAME).with_extension("svg");
-        fs::write(&path, figure::svg(&findings.figure)?).map_err(|cause| unwritable(&path, cause))?;
+        fs::write(&path, figure::svg(&findings.figure)?).map_err(cannot_write(&path))?;
         note("figure", path.display());
     }
     if setup.json { print_line(findings.json) } else { print_line(format_args!("\n{}", findings.text)) }
-}
-
-fn unwritable(path: &Path, cause: std::io::Error) -> anyhow::Error {
-    anyhow!("can't write {}: {cause}\nhint: choose another --output", path.display())
 }
 
 fn read_language(path: &Path) -> Result<Language> {

@@ -7,7 +7,8 @@ use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
 use super::figure::{Axis, BLUE, Colour, GREEN, ORANGE, PURPLE, Panel, Shape};
-use super::text::{nats, table};
+use super::text::nats;
+use crate::terminal::table;
 use super::{Experiment, Findings, Setup};
 
 /// Each draws its own true reward, and one alone is too noisy to show the pattern.

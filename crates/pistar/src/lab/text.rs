@@ -1,23 +1,8 @@
-//! The lab's tables and progress.
+//! The lab's numbers and progress.
 
 use std::sync::Mutex;
 
 use crate::terminal::Progress;
-
-/// Aligns rows under a header. The first column is text, and so is a last one whose heading is empty.
-pub fn table(header: &[impl ToString], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let header: Vec<String> = header.iter().map(ToString::to_string).collect();
-    let rows: Vec<Vec<String>> = [header.clone()].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let cell = |(column, text): (usize, &String)| match width(column) {
-        width if column == 0 || header[column].is_empty() => format!("{text:<width$}"),
-        width => format!("{text:>width$}"),
-    };
-    let line = |row: &Vec<String>| {
-        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("   ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
 
 /// A KL, which rounding can leave a little below zero.
 pub fn nats(kl: f64) -> String {

@@ -81,6 +81,10 @@ pub fn local() -> Shard {
     WORLD.get().map_or(Shard::WHOLE, |world| world.local)
 }
 
+pub fn is_one_of_several() -> bool {
+    LAUNCH.is_some()
+}
+
 /// This process's rank unless that is 0. It is known from the start, so the others never print.
 pub fn follower() -> Option<usize> {
     LAUNCH.map(|(_, shard)| shard.rank).filter(|&rank| rank > 0)

@@ -5,12 +5,12 @@ use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use pistar_model::writer_of;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::disk;
+use crate::disk;
 use super::logs::{Lengths, Logs};
 use crate::input::fingerprint;
 use crate::ranks::{self, together};
@@ -75,6 +75,10 @@ impl Checkpoints {
         all
     }
 
+    pub fn exist(&self) -> bool {
+        !self.list().is_empty()
+    }
+
     pub fn state(&self, milestone: Milestone) -> Result<State> {
         let path = self.path(milestone).join(STATE);
         let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
@@ -109,11 +113,7 @@ impl Checkpoints {
 
     fn damage(&self, milestone: Milestone) -> Result<Option<String>> {
         let (folder, json) = (self.path(milestone), self.manifest(milestone).unwrap_or_default());
-        ensure!(
-            json["format_version"].as_u64().is_none_or(|version| version <= FORMAT_VERSION),
-            "{} is a checkpoint of a later pistar\nhint: upgrade pistar",
-            folder.display()
-        );
+        disk::require_known_format(&json, FORMAT_VERSION, folder.display())?;
         let manifest = serde_json::from_value(json).ok().filter(|manifest: &Manifest| manifest.checksums.contains_key(STATE));
         let Some(Manifest { checksums, .. }) = manifest else { return Ok(Some(format!("{MANIFEST} can't be read"))) };
         Ok(checksums.iter().find_map(|(file, expected)| match fingerprint(&[folder.join(file)]) {
@@ -149,7 +149,10 @@ impl Checkpoints {
             together(logs.map_or(Ok(()), |_| end(checksums)))
         };
         write().map(drop).map_err(|error| {
-            logs.map(|_| disk::remove(&partial));
+            if logs.is_some() {
+                // This frees the disk. The first error is the one to report.
+                disk::remove(&partial).ok();
+            }
             anyhow!("the checkpoint {milestone} was not saved: {error:#}")
         })
     }

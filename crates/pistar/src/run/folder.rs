@@ -1,20 +1,25 @@
 //! The run folder. A model is written beside it and moved in when it is whole; so are the logs and checkpoints of a
-//! run that replaces a finished one, which therefore stays as it was until the last moment.
+//! run that replaces another, which therefore stays as it was until the last moment.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::card::{self, CARD};
 use super::checkpoints::{CHECKPOINTS, Checkpoints, Milestone};
-use super::disk::{self, cannot_write, names_in, remove};
-use super::logs::{Lengths, Log, Logs};
+use crate::disk::{self, cannot_write, names_in, remove};
+use super::logs::{Log, Logs};
 use super::opening::Opening;
 use super::record::{RECORD, Record, Status};
+use super::tensorboard::TENSORBOARD;
+use crate::pages::report;
 use crate::settings::Files;
+use crate::terminal::note;
 
 pub const INCOMING: &str = ".incoming";
+pub const REPORT: &str = "report.html";
 pub const LOCK: &str = ".lock";
 
 pub struct Folder {
@@ -22,17 +27,19 @@ pub struct Folder {
     pub record: Record,
     /// Where the new model is written.
     pub incoming: PathBuf,
-    /// Where the logs, the checkpoints and the record are written: one of the two above.
-    pub logs: Logs,
+    /// Where the record and the `traces` are written: one of the two above.
+    pub home: PathBuf,
     /// The checkpoint that the run goes on from.
     pub resumed: Option<Milestone>,
+    /// Of the recipe that the run is a stage of, if there is one.
+    stages: Vec<String>,
     is_new: bool,
     _lock: File,
 }
 
 /// What a run writes as it goes, apart from its record.
-fn traces() -> impl Iterator<Item = &'static str> {
-    Log::ALL.map(Log::file).into_iter().chain([CHECKPOINTS])
+pub fn traces() -> impl Iterator<Item = &'static str> {
+    Log::ALL.map(Log::file).into_iter().chain([CHECKPOINTS, REPORT, TENSORBOARD])
 }
 
 impl Folder {
@@ -40,79 +47,91 @@ impl Folder {
     pub fn start(files: &Files, mut record: Record) -> Result<Option<Self>> {
         let (path, incoming) = (files.output.clone(), files.output.join(INCOMING));
         let is_new = !path.exists();
-        let lock = lock(&path)?;
+        disk::create_folder(&path)?;
+        let _lock = disk::lock(&path.join(LOCK), &path)?;
         settle(&path)?;
         let earlier = Record::find(&path)?;
+        let has_work = earlier.as_ref().is_some_and(Record::is_finished) || Checkpoints::of(&path).exist();
 
         let (home, resumed) = match Opening::decide(files, &record)? {
             Opening::Finished => return Ok(None),
             Opening::GoOn(home, _) => (home.clone(), Checkpoints::of(&home).latest_whole()?),
-            Opening::Afresh if earlier.as_ref().is_some_and(Record::is_finished) => (incoming.clone(), None),
+            Opening::Afresh if has_work => (incoming.clone(), None),
             Opening::Afresh => (path.clone(), None),
         };
-        let (logs, checkpoints) = (Logs(home.clone()), Checkpoints::of(&home));
-        // The old checkpoints go before the new record comes, or a kill between the two would pair them.
-        match resumed {
-            Some(milestone) => logs.trim(&checkpoints.state(milestone)?.logs)?,
-            None => remove(&home.join(CHECKPOINTS)).and_then(|()| logs.trim(&Lengths::new()))?,
-        }
-        let is_in_use = |name: &String| home == incoming && traces().any(|trace| trace == name);
-        let mut leftovers = names_in(&incoming)?.into_iter().filter(|name| !is_in_use(name) && (home != incoming || name != RECORD));
-        leftovers.try_for_each(|name| remove(&incoming.join(name)))?;
-
         record.files = earlier.map(|earlier| earlier.files).unwrap_or_default();
-        disk::create_folder(&home)?;
-        record.write(&home)?;
-        disk::create_folder(&incoming)?;
-        Ok(Some(Self { path, record, incoming, logs, resumed, is_new, _lock: lock }))
+        let folder = Self { path, record, incoming, home, resumed, stages: files.stages.clone(), is_new, _lock };
+        // Old checkpoints go before the new record comes, or a kill between the two would pair them.
+        folder.rewind()?;
+        disk::create_folder(&folder.home)?;
+        folder.write_record()?;
+        disk::create_folder(&folder.incoming)?;
+        Ok(Some(folder))
+    }
+
+    /// Removes all that was written after the checkpoint that the run goes on from.
+    fn rewind(&self) -> Result<()> {
+        match self.resumed {
+            Some(milestone) => self.logs().trim(&Checkpoints::of(&self.home).state(milestone)?.logs)?,
+            None => traces().try_for_each(|name| remove(&self.home.join(name)))?,
+        }
+        let mut leftovers = names_in(&self.incoming)?;
+        if self.is_replacing() {
+            leftovers.retain(|name| traces().chain([RECORD]).all(|own| own != name));
+        }
+        leftovers.iter().try_for_each(|name| remove(&self.incoming.join(name)))
+    }
+
+    fn is_replacing(&self) -> bool {
+        self.home == self.incoming
+    }
+
+    pub fn logs(&self) -> Logs {
+        Logs(self.home.clone())
     }
 
     pub fn write_record(&self) -> Result<()> {
-        self.record.write(&self.logs.0)
+        self.record.write(&self.home)
+    }
+
+    /// A page that can't be written is no reason to lose a run.
+    pub fn write_reports(&self) {
+        let own = report::write_own(&self.home, &self.path, &self.record);
+        let recipes = self.path.parent().map_or(Ok(()), |folder| report::write_for_recipe(folder, &self.stages));
+        if let Err(error) = own.and(recipes) {
+            note("warning", format_args!("the report is out of date: {}", error.to_string().lines().next().unwrap_or_default()));
+        }
     }
 
     /// Once the finished record is beside the new model, the run counts as finished, whoever moves them in.
     pub fn finish(mut self) -> Result<()> {
+        self.record.status = Status::Finished;
+        self.write_reports();
+        let users_card = fs::read(self.path.join(CARD)).ok().filter(|text| !card::is_pistars(text));
+        disk::replace(&self.incoming.join(CARD), users_card.unwrap_or_else(|| card::of_run(&self.record).into()))?;
+
         let mut files = names_in(&self.incoming)?;
         files.remove(RECORD);
         files.iter().try_for_each(|name| disk::sync(&self.incoming.join(name)))?;
-        self.logs.sync()?;
-        files.extend(traces().filter(|name| self.logs.0.join(name).exists()).map(String::from));
-        (self.record.status, self.record.files) = (Status::Finished, files);
+        self.logs().sync()?;
+        files.extend(traces().filter(|name| self.home.join(name).exists()).map(String::from));
+        self.record.files = files;
         self.record.write(&self.incoming)?;
         settle(&self.path)
     }
 
     /// Keeps the logs and checkpoints of a run that got somewhere, and no trace of one that didn't.
     pub fn abandon(mut self, status: Status) -> Result<()> {
-        let (home, is_replacing) = (&self.logs.0, self.logs.0 != self.path);
-        let got_somewhere = home.join(Log::Metrics.file()).exists() || !Checkpoints::of(home).list().is_empty();
-        if !is_replacing || !got_somewhere {
+        let got_somewhere = self.home.join(Log::Metrics.file()).exists() || Checkpoints::of(&self.home).exist();
+        if !(self.is_replacing() && got_somewhere) {
             remove(&self.incoming)?;
         }
-        if got_somewhere || (!is_replacing && !self.record.files.is_empty()) {
+        if got_somewhere || !(self.is_replacing() || self.record.files.is_empty()) {
             self.record.status = status;
-            return self.record.write(home);
+            return self.write_record().map(|()| self.write_reports());
         }
-        traces().chain([RECORD, LOCK]).try_for_each(|name| remove(&home.join(name)))?;
+        traces().chain([RECORD, LOCK]).try_for_each(|name| remove(&self.home.join(name)))?;
         if self.is_new { fs::remove_dir(&self.path).map_err(cannot_write(&self.path)) } else { Ok(()) }
-    }
-}
-
-/// The system lets go of it when the process ends, however that happens.
-fn lock(folder: &Path) -> Result<File> {
-    disk::create_folder(folder)?;
-    let path = folder.join(LOCK);
-    let file = File::options().append(true).create(true).open(&path).map_err(cannot_write(&path))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            bail!("another pistar is writing {}\nhint: wait for it or stop it, or choose another --output", folder.display())
-        }
-        Err(TryLockError::Error(cause)) => {
-            crate::terminal::note("warning", format_args!("the output can't be locked, so start no second run on it: {cause}"));
-            Ok(file)
-        }
-        Ok(()) => Ok(file),
     }
 }
 
@@ -120,7 +139,8 @@ fn lock(folder: &Path) -> Result<File> {
 fn settle(path: &Path) -> Result<()> {
     let incoming = path.join(INCOMING);
     let Some(finished) = Record::read(&incoming)?.filter(Record::is_finished) else { return Ok(()) };
-    let earlier: BTreeSet<String> = Record::read(path)?.map(|earlier| earlier.files).unwrap_or_default();
+    let mut earlier: BTreeSet<String> = Record::read(path)?.map(|earlier| earlier.files).unwrap_or_default();
+    earlier.extend(traces().map(String::from));
     let mut moving = finished.clone();
     (moving.status, moving.files) = (Status::Running, &earlier | &finished.files);
     moving.write(path)?;

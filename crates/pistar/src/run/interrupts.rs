@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -30,13 +30,18 @@ struct Flags {
     received: Arc<AtomicUsize>,
 }
 
-static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
-    let flags = Flags::default();
-    if let Err(cause) = flags.register() {
-        note("warning", format_args!("a signal will end this run without a checkpoint: {cause}"));
-    }
-    flags
-});
+static FLAGS: LazyLock<Flags> = LazyLock::new(Flags::default);
+
+/// Only the command calls it: a program that uses the library keeps its own handlers.
+pub fn handle_signals() {
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
+        FLAGS.ends_at_once.store(true, SeqCst);
+        if let Err(cause) = FLAGS.register() {
+            note("warning", format_args!("a signal will end this run without a checkpoint: {cause}"));
+        }
+    });
+}
 
 impl Flags {
     fn register(&self) -> io::Result<()> {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::disk::{self, cannot_write};
+use crate::disk::{self, cannot_write};
 
 #[derive(Clone, Copy)]
 pub enum Log {

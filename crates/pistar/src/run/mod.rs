@@ -1,7 +1,7 @@
 //! A run: training, with its folder, its checkpoints and what the terminal shows of it.
 
+pub mod card;
 mod checkpoints;
-pub mod disk;
 mod folder;
 mod interrupts;
 mod logs;
@@ -11,6 +11,7 @@ mod record;
 mod samples;
 mod saver;
 mod supervisor;
+mod tensorboard;
 mod warnings;
 
 use std::path::Path;
@@ -24,21 +25,24 @@ use pistar_model::{CausalModel, Resumable};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use self::checkpoints::{Milestone, State};
+use self::checkpoints::State;
+pub use self::checkpoints::{CHECKPOINTS, Checkpoints, Milestone};
 use self::folder::Folder;
-pub use self::interrupts::Stopped;
-use self::logs::Log;
+pub use self::folder::REPORT;
+pub use self::interrupts::{Stopped, handle_signals};
+pub use self::logs::{Log, Logs};
 use self::monitor::Monitor;
-pub use self::opening::{Opening, refuse_unasked, runs_in};
+pub use self::opening::{Opening, refuse_unasked, runs_to_resume};
 use self::record::Status;
-pub use self::record::{Derived, Record};
-use self::samples::{Comparison, Logged};
+pub use self::record::{Derived, RECORD, Record};
+pub use self::samples::{Comparison, Logged, spread};
+pub use self::warnings::Watch;
 use self::saver::{Course, Pause, Saver};
 pub use self::supervisor::Trainer;
 use self::supervisor::{CRITIC, Supervisor};
 use crate::input::Prompts;
 use crate::ranks::{self, together};
-use crate::settings::Common;
+use crate::settings::{Common, Destination};
 use crate::terminal::note;
 
 pub struct Run {
@@ -51,6 +55,7 @@ pub struct Run {
     state: State,
     plan: Plan,
     warmup_ratio: f64,
+    writes_events: bool,
     save_dtype: DType,
 }
 
@@ -60,10 +65,11 @@ impl Run {
         let mut folder = None;
         let opened = (ranks::all().rank() == 0).then(|| {
             folder = Folder::start(&common.files, record)?;
-            anyhow::Ok(folder.as_ref().map(|folder| (folder.logs.0.clone(), folder.resumed)))
+            anyhow::Ok(folder.as_ref().map(|folder| (folder.home.clone(), folder.resumed)))
         });
         let Some((home, resumed)) = together(opened.unwrap_or(Ok(None)))?.swap_remove(0) else { return Ok(None) };
-        let saver = Saver::new(&home, common.saving, folder.as_ref().map(|folder| folder.logs.clone()));
+        ranks::require_same(home.join(RECORD).exists(), "whether they see the output", "keep it on a file system that all share")?;
+        let saver = Saver::new(&home, common.saving, folder.as_ref().map(Folder::logs));
         Ok(Some(Self {
             state: resumed.map(|milestone| saver.checkpoints.state(milestone)).transpose()?.unwrap_or_default(),
             folder,
@@ -71,6 +77,7 @@ impl Run {
             resumed,
             plan: common.training.plan(),
             warmup_ratio: common.training.warmup_ratio,
+            writes_events: common.files.report_to.contains(&Destination::Tensorboard),
             save_dtype: common.files.save_dtype.into(),
         }))
     }
@@ -113,7 +120,7 @@ impl Run {
             self.log(Log::Samples, &Logged::all(&report.samples, prompts, 0, true)?)?;
         }
         let steps = self.supervise(method, &prompts.tokenizer, Some(prompts))?;
-        if let Some(comparison) = self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs, steps)) {
+        if let Some(comparison) = self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), steps)) {
             comparison.show();
             self.add_results(comparison.results());
         }
@@ -132,7 +139,7 @@ impl Run {
         }
         let mut state: RunState<M::State> = stored_or_default(self.state.training.take())?;
         let mut supervisor = Supervisor {
-            monitor: self.folder.as_ref().map(|folder| Monitor::new(folder, state.steps_done, steps, prompts)),
+            monitor: self.folder.as_ref().map(|folder| Monitor::new(folder, state.steps_done, steps, prompts, self.writes_events)).transpose()?,
             saver: &mut self.saver,
             tokenizer,
             collection: &self.state.collection,
@@ -188,7 +195,7 @@ impl Run {
     }
 
     fn log(&self, log: Log, lines: &[impl serde::Serialize]) -> Result<()> {
-        self.folder.as_ref().map_or(Ok(()), |folder| folder.logs.append(log, lines))
+        self.folder.as_ref().map_or(Ok(()), |folder| folder.logs().append(log, lines))
     }
 
     pub fn save_policy<B: Backend>(&self, policy: &CausalModel<B>, tokenizer: &Tokenizer) -> Result<()> {
@@ -205,19 +212,24 @@ impl Run {
 
     pub fn end(self, outcome: Result<()>) -> Result<()> {
         if let Err(error) = outcome {
-            let is_stopped = error.is::<Stopped>();
+            let (label, status) = if error.is::<Stopped>() { ("stopped", Status::Stopped) } else { ("checkpoint", Status::Failed) };
+            let use_of_it = match error.downcast_ref() {
+                Some(pistar_methods::Error::Diverged { .. }) => "it or an earlier one can be a new run's --model",
+                _ => "--resume goes on from it",
+            };
             if let Some(&milestone) = self.saver.checkpoints.list().first() {
-                let (label, path) = (if is_stopped { "stopped" } else { "checkpoint" }, self.saver.checkpoints.path(milestone));
-                note(label, format_args!("{} is whole, and --resume goes on from it", path.display()));
+                note(label, format_args!("{} is whole, and {use_of_it}", self.saver.checkpoints.path(milestone).display()));
             }
-            // The run's own error is the one to report.
-            self.folder.map(|folder| folder.abandon(if is_stopped { Status::Stopped } else { Status::Failed }));
+            if let Some(folder) = self.folder {
+                // The run's own error is the one to report.
+                folder.abandon(status).ok();
+            }
             return Err(error);
         }
         self.saver.prune(1)?;
         let finish = |folder: Folder| {
             let path = folder.path.clone();
-            folder.finish().map(|()| note("saved", path.display()))
+            folder.finish().map(|()| note("saved", format_args!("{}, with its {REPORT}", path.display())))
         };
         together(self.folder.map_or(Ok(()), finish)).map(drop)
     }

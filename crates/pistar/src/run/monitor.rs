@@ -1,6 +1,6 @@
 //! Watches the training loop: writes the logs, and keeps the terminal up to date.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use pistar_methods::Report;
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::folder::Folder;
 use super::logs::Log;
 use super::samples::{self, Logged};
+use super::tensorboard::Events;
 use super::warnings::Watch;
 use crate::input::Prompts;
 use crate::terminal::{Progress, decimal, note};
@@ -26,6 +27,9 @@ const HEADLINES: [(&str, &str); 7] = [
 const COUNTS: [&str; 3] = ["num_tokens", "eval_num_tokens", "skipped_updates"];
 /// How many times a run shows samples as it goes.
 const SHOWINGS: u64 = 4;
+const REPORT_INTERVAL: Duration = Duration::from_secs(15);
+/// A long run's report is refreshed more seldom, so that it takes at most this small a part of the time.
+const TRAINING_PER_REPORT: u32 = 100;
 
 pub struct Monitor<'a> {
     folder: &'a Folder,
@@ -33,18 +37,24 @@ pub struct Monitor<'a> {
     prompts: Option<&'a Prompts>,
     progress: Progress,
     watch: Watch,
+    events: Option<Events>,
+    report_due: Instant,
     step_began: Instant,
     /// A step's line, to which its evaluation may yet be added.
     line: Value,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(folder: &'a Folder, done: u64, steps: u64, prompts: Option<&'a Prompts>) -> Self {
+    pub fn new(folder: &'a Folder, done: u64, steps: u64, prompts: Option<&'a Prompts>, writes_events: bool) -> Result<Self> {
         let (progress, mut watch) = (Progress::new("step", steps).starting_at(done), Watch::new(&folder.record));
-        for line in folder.logs.read(Log::Metrics) {
+        let mut events = writes_events.then(|| Events::start(&folder.home)).transpose()?;
+        for line in folder.logs().read(Log::Metrics) {
             watch.see(&line);
+            events.iter_mut().try_for_each(|events| events.add(&line))?;
         }
-        Self { folder, steps, prompts, progress, watch, step_began: Instant::now(), line: Value::Null }
+        folder.write_reports();
+        let now = Instant::now();
+        Ok(Self { folder, steps, prompts, progress, watch, events, report_due: now, step_began: now, line: Value::Null })
     }
 
     pub fn begin_step(&mut self) {
@@ -75,7 +85,14 @@ impl<'a> Monitor<'a> {
         for warning in self.watch.see(&self.line) {
             self.progress.aside(|| note("warning", warning.text()));
         }
-        self.folder.logs.append(Log::Metrics, &[self.line.take()])
+        self.events.iter_mut().try_for_each(|events| events.add(&self.line))?;
+        self.folder.logs().append(Log::Metrics, &[self.line.take()])?;
+        let began = Instant::now();
+        if began >= self.report_due {
+            self.folder.write_reports();
+            self.report_due = began + REPORT_INTERVAL.max(TRAINING_PER_REPORT * began.elapsed());
+        }
+        Ok(())
     }
 
     pub fn finish(self) {
@@ -85,7 +102,7 @@ impl<'a> Monitor<'a> {
     fn log_samples(&self, report: &Report, step: u64, held_out: bool) -> Result<Vec<Logged>> {
         let Some(prompts) = self.prompts.filter(|_| !report.samples.is_empty()) else { return Ok(Vec::new()) };
         let logged = Logged::all(&report.samples, prompts, step, held_out)?;
-        self.folder.logs.append(Log::Samples, &logged)?;
+        self.folder.logs().append(Log::Samples, &logged)?;
         Ok(logged)
     }
 

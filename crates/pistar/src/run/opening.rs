@@ -18,7 +18,7 @@ pub enum Opening {
 }
 
 /// The runs in a folder, each with the place of its logs: one that is replacing the folder's own comes first.
-pub fn runs_in(output: &Path) -> Result<Vec<(PathBuf, Record)>> {
+pub fn runs_to_resume(output: &Path) -> Result<Vec<(PathBuf, Record)>> {
     let (own, incoming) = (Record::find(output)?, output.join(INCOMING));
     let replacement = Record::read(&incoming)?.map(|record| (incoming, record));
     Ok(replacement.into_iter().chain(own.map(|record| (output.into(), record))).collect())
@@ -38,13 +38,13 @@ impl Opening {
     /// `asked` is the run that the command describes. Nothing is written.
     pub fn decide(files: &Files, asked: &Record) -> Result<Self> {
         refuse_unasked(files)?;
-        let (output, mut runs) = (&files.output, runs_in(&files.output)?);
+        let (output, mut runs) = (&files.output, runs_to_resume(&files.output)?);
         let Some((_, own)) = runs.pop().filter(|_| files.resume) else { return Ok(Self::Afresh) };
         if let Some((home, replacement)) = runs.pop().filter(|(_, run)| asked.differences_from(run).is_empty()) {
             return Ok(Self::GoOn(home, replacement.into()));
         }
 
-        let (differences, has_checkpoint) = (asked.differences_from(&own), !Checkpoints::of(output).list().is_empty());
+        let (differences, has_checkpoint) = (asked.differences_from(&own), Checkpoints::of(output).exist());
         let is_extension = own.is_finished() && asked.goes_past(&own);
         match &differences[..] {
             [] if is_extension && files.overwrite => Ok(Self::Afresh),

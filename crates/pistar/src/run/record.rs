@@ -5,20 +5,21 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::checkpoints::CHECKPOINTS;
-use super::disk::{self, DRAFT};
-use super::folder::LOCK;
+use crate::stage::Method;
+use super::card::CARD;
+use crate::disk::{self, DRAFT};
+use super::folder::{LOCK, traces};
 
 pub const RECORD: &str = "run.json";
 const FORMAT_VERSION: u64 = 1;
 /// Settings that don't change the model, beyond rounding.
-const INCIDENTAL: [&str; 13] = [
+const INCIDENTAL: [&str; 14] = [
     "output", "device", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing",
-    "save_strategy", "save_steps", "save_minutes", "save_total_limit", "python", "reward_timeout",
+    "save_strategy", "save_steps", "save_minutes", "save_total_limit", "python", "reward_timeout", "report_to",
 ];
 /// Only their product with the number of ranks matters.
 const BATCH_FACTORS: [&str; 2] = ["per_device_train_batch_size", "gradient_accumulation_steps"];
@@ -32,6 +33,10 @@ pub struct Record {
     pub settings: Map<String, Value>,
     /// By the setting that names the input.
     pub fingerprints: BTreeMap<String, String>,
+    /// What the settings make the run converge to, in words.
+    pub aim: Option<String>,
+    /// The starting model's name on the hub, if it has one.
+    pub base_model: Option<String>,
     #[serde(default)]
     pub derived: Derived,
     pub results: Map<String, Value>,
@@ -64,14 +69,16 @@ pub enum Status {
 
 impl Record {
     pub fn new(
-        method: &str,
+        method: Method,
         settings: impl Serialize,
         fingerprints: BTreeMap<String, String>,
     ) -> Result<Self> {
         Ok(Self {
             format_version: FORMAT_VERSION,
             pistar_version: env!("CARGO_PKG_VERSION").into(),
-            method: method.into(),
+            method: method.name().into(),
+            aim: None,
+            base_model: None,
             status: Status::Running,
             settings: serde_json::from_value(serde_json::to_value(settings)?)?,
             fingerprints,
@@ -102,11 +109,7 @@ impl Record {
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let json = fs::read(folder.join(RECORD)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let json: Value = json.unwrap_or_default();
-        ensure!(
-            json["format_version"].as_u64().is_none_or(|version| version <= FORMAT_VERSION),
-            "{} holds a run of a later pistar\nhint: upgrade pistar",
-            folder.display()
-        );
+        disk::require_known_format(&json, FORMAT_VERSION, folder.display())?;
         Ok(serde_json::from_value(json).ok())
     }
 
@@ -114,8 +117,28 @@ impl Record {
         disk::replace(&folder.join(RECORD), serde_json::to_string_pretty(self)? + "\n")
     }
 
+    pub fn is_of(&self, method: Method) -> bool {
+        self.method == method.name()
+    }
+
+    pub fn trains_an_adapter(&self) -> bool {
+        self.results.contains_key("adapter")
+    }
+
+    pub fn beta(&self) -> Option<f64> {
+        self.settings.get("beta")?.as_f64()
+    }
+
+    pub fn token_budget(&self) -> Option<usize> {
+        self.count("token_budget")
+    }
+
+    pub fn max_completion_length(&self) -> Option<usize> {
+        self.count("max_completion_length")
+    }
+
     /// A setting that is a whole number, and not negative.
-    pub fn count(&self, setting: &str) -> Option<usize> {
+    fn count(&self, setting: &str) -> Option<usize> {
         self.settings.get(setting)?.as_u64()?.try_into().ok()
     }
 
@@ -134,7 +157,7 @@ impl Record {
     }
 
     pub fn has_its_model(&self, folder: &Path) -> bool {
-        self.files.iter().filter(|file| !file.ends_with(".jsonl") && *file != CHECKPOINTS).all(|file| folder.join(file).exists())
+        self.files.iter().filter(|&file| file != CARD && traces().all(|trace| trace != file)).all(|file| folder.join(file).exists())
     }
 
     /// The ways in which this run would give another model than `earlier` did, in words. Further steps are none.
@@ -157,5 +180,19 @@ impl Record {
             }
         };
         self.settings.iter().filter_map(differs).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::Training;
+
+    #[test]
+    fn the_settings_that_are_named_here_exist() {
+        let ppo = Training::command_for("ppo").unwrap();
+        for name in INCIDENTAL.iter().chain(&BATCH_FACTORS).chain(&["beta", "max_steps", "max_completion_length"]) {
+            assert!(ppo.get_arguments().any(|flag| flag.get_id() == name), "{name}");
+        }
     }
 }

@@ -24,7 +24,8 @@ pub enum Course {
     GoesOn,
     /// The last update was not finite. Checkpoints of such steps would push out those of better times.
     Falters,
-    /// The run is over, because it is finished or has diverged.
+    /// Too many have not been. Its weights may be past saving, so it pushes out no checkpoint either.
+    Diverges,
     Ends,
 }
 
@@ -53,7 +54,7 @@ impl Saver {
         let Saving { save_strategy, save_steps, save_minutes, .. } = self.settings;
         let is_late = self.last_saved.elapsed() >= Duration::from_secs(60 * u64::from(save_minutes));
         let all = ranks::all().gather((self.interrupts.received(), is_late))?;
-        let stopped = all.iter().find_map(|(signal, _)| signal.map(Stopped)).filter(|_| course != Course::Ends);
+        let stopped = all.iter().find_map(|(signal, _)| signal.map(Stopped)).filter(|_| course == Course::GoesOn || course == Course::Falters);
         let is_scheduled = match (save_strategy, milestone) {
             (Strategy::Steps, Milestone::Step(step)) => save_steps.is_some_and(|every| step % every == 0),
             (Strategy::Epoch, _) => ends_epoch,
@@ -62,12 +63,14 @@ impl Saver {
         let is_due = match course {
             Course::GoesOn => is_scheduled || all.iter().any(|&(_, is_late)| is_late),
             Course::Falters => false,
-            Course::Ends => true,
+            Course::Diverges | Course::Ends => true,
         };
         if stopped.is_some() || (is_due && save_strategy != Strategy::No) {
             let state = if self.logs.is_some() { state()? } else { State::default() };
             self.checkpoints.write(milestone, is_scheduled, state, self.logs.as_ref(), store)?;
-            self.prune(2)?;
+            if matches!(course, Course::GoesOn | Course::Ends) {
+                self.prune(2)?;
+            }
             self.last_saved = Instant::now();
         }
         Ok(stopped)

@@ -10,7 +10,7 @@ use pistar_model::Resumable;
 use serde_json::Value;
 
 use super::checkpoints::{Milestone, State};
-use super::disk;
+use crate::disk;
 use super::interrupts::Stopped;
 use super::monitor::Monitor;
 use super::saver::{Course, Pause, Saver};
@@ -40,7 +40,8 @@ impl Supervisor<'_> {
     fn pause<M: Trainer>(&mut self, method: &M, state: &RunState<M::State>) -> Result<()> {
         let (epochs, collection, tokenizer) = (state.rows_seen / method.rows() as u64, self.collection, self.tokenizer);
         let course = match state.skipped_in_a_row {
-            _ if state.steps_done == self.steps || state.has_diverged() => Course::Ends,
+            _ if state.has_diverged() => Course::Diverges,
+            _ if state.steps_done == self.steps => Course::Ends,
             0 => Course::GoesOn,
             _ => Course::Falters,
         };

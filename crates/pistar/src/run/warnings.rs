@@ -56,8 +56,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(record: &Record) -> Self {
-        let beta = record.settings.get("beta").and_then(Value::as_f64).unwrap_or(0.0);
-        Self::over(record.derived.steps.unwrap_or(WINDOW), beta)
+        Self::over(record.derived.steps.unwrap_or(WINDOW), record.beta().unwrap_or(0.0))
     }
 
     fn over(steps: u64, beta: f64) -> Self {

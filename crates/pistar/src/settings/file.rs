@@ -16,7 +16,7 @@ use super::flags::names;
 use super::trl::{self, Translation};
 
 /// The settings that may have several values.
-const LISTS: [&str; 4] = ["reward", "reward_weights", "lora_target_modules", "column"];
+const LISTS: [&str; 5] = ["report_to", "reward", "reward_weights", "lora_target_modules", "column"];
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let shown = path.display();

@@ -15,7 +15,7 @@ const CONFIG: &str = "config";
 /// Parses the command line, with a `--config` file's values in place of the defaults.
 pub fn parse(command: Command, arguments: impl Iterator<Item = OsString>) -> Result<ArgMatches> {
     let arguments = with_booleans_attached(arguments);
-    let mut command = lenient(command).mut_subcommands(with_config_flag);
+    let mut command = complete(command);
 
     // A first reading finds the file, which may hold settings that are required.
     let draft = command.clone().ignore_errors(true).try_get_matches_from(&arguments).ok();
@@ -30,6 +30,11 @@ pub fn parse(command: Command, arguments: impl Iterator<Item = OsString>) -> Res
         return Ok(matches);
     }
     Ok(command.get_matches_from(arguments))
+}
+
+/// The command as users meet it.
+pub fn complete(command: Command) -> Command {
+    lenient(command).mut_subcommands(with_config_flag)
 }
 
 /// Accepts underscores for hyphens, negative numbers, values for booleans, and a flag given twice.

@@ -4,6 +4,8 @@
 mod adapter;
 pub mod file;
 pub mod flags;
+#[cfg(test)]
+mod reference;
 mod saving;
 pub mod trl;
 
@@ -77,15 +79,29 @@ pub struct Files {
     #[arg(long)]
     #[serde(skip)]
     pub resume: bool,
+    /// The stages of the recipe that the run is one of.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub stages: Vec<String>,
     /// The precision of the saved weights; 16 bits can round small updates away
     #[arg(long, default_value = "float32", value_name = "DTYPE")]
     pub save_dtype: SaveDtype,
+    /// Also write the metrics for TensorBoard, in the run's folder
+    #[arg(long, default_value = "none", num_args = 1.., value_delimiter = ',', value_name = "PLACE")]
+    pub report_to: Vec<Destination>,
     #[command(flatten)]
     #[serde(flatten)]
     pub variant: Variant,
     #[command(flatten)]
     #[serde(flatten)]
     pub reading: Reading,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    None,
+    Tensorboard,
 }
 
 #[derive(Clone, Copy, Serialize, ValueEnum)]

@@ -70,6 +70,12 @@ impl Translation {
                 self.ignored.push(key.into());
             }
             "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count < 1.0) => self.ignored.push(key.into()),
+            "report_to" => {
+                let writes_events = values.iter().any(|place| ["tensorboard", "all"].contains(&place.as_str()));
+                self.add(key, writes_events.then(|| "tensorboard".into()));
+                let others = values.iter().filter(|place| !["tensorboard", "none"].contains(&place.as_str()));
+                self.ignored.extend(others.map(|place| format!("{key}: {place}")));
+            }
             "save_strategy" if value == "best" => self.ignored.push(key.into()),
             "resume_from_checkpoint" if value == "true" => self.add("resume", [value]),
             "warmup_steps" if number(key).is_some_and(|steps| steps > 0.0 && steps < 1.0) => {

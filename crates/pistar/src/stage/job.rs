@@ -49,7 +49,7 @@ impl Job {
         match &prepared.opening {
             Opening::Afresh if !is_own_batch => return self.prepare_as(self.training.clone(), engine),
             Opening::GoOn(_, earlier) => {
-                if let Some((budget, cache)) = earlier.count("token_budget").zip(earlier.derived.cache_tokens) {
+                if let Some((budget, cache)) = earlier.token_budget().zip(earlier.derived.cache_tokens) {
                     engine.keep_limits(budget, cache);
                 }
             }
@@ -71,6 +71,7 @@ impl Job {
         record.settings.insert("dtype".into(), serde_json::to_value(engine.host.precision)?);
         record.settings.insert("threads".into(), rayon::current_num_threads().into());
         record.results.extend(intake.adapter.clone().map(|adapter| ("adapter".into(), adapter)));
+        (record.aim, record.base_model) = (intake.aim.as_ref().map(ToString::to_string), intake.base_model.clone());
         let (ranks, batch_size) = (Some(ranks::all().count()), Some(training.common().training.plan().batch_size));
         record.derived = Derived { ranks, batch_size, ..Derived::default() };
 
@@ -112,6 +113,8 @@ impl Task for Train {
         let memory = engine.fit(&intake.memory)?;
         record.settings.insert("token_budget".into(), engine.loader.limits.token_budget.into());
         record.derived.cache_tokens = Some(engine.loader.limits.cache_tokens);
+        let limits = |record: &Record| (record.token_budget(), record.derived.cache_tokens);
+        let has_other_limits = matches!(&opening, Opening::GoOn(_, earlier) if limits(earlier) != limits(&record));
         let Some(mut run) = Run::start(common, record)? else { return nothing_to_do() };
 
         intake.notes.iter().for_each(|(label, text)| note(label, text));
@@ -122,8 +125,11 @@ impl Task for Train {
             note("ranks", format_args!("{ranks}, with a batch of {batch} between them"));
         }
         note("memory", memory);
-        intake.aim.iter().for_each(|aim| note(training.method(), aim));
+        intake.aim.iter().for_each(|aim| note(training.method().name(), aim));
         run.announce();
+        if has_other_limits {
+            note("warning", "micro-batches are of another size than before, so from here on the rounding differs");
+        }
 
         let outcome = work(&engine, &mut run);
         run.end(outcome)

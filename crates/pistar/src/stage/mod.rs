@@ -4,6 +4,7 @@ mod distill;
 mod dpo;
 mod grpo;
 mod job;
+mod method;
 mod ppo;
 mod reward;
 mod rft;
@@ -17,6 +18,7 @@ use pistar_kernels::Backend;
 use serde::Serialize;
 
 pub use self::job::{Checked, Job};
+pub use self::method::Method;
 use crate::input::{Intake, Scope};
 use crate::machine::Engine;
 use crate::ranks;
@@ -116,9 +118,14 @@ impl Training {
     /// As a command of its own.
     pub fn run(self) -> Result<()> {
         ranks::join(self.common().gpus)?;
+        run::handle_signals();
+        self.run_in(Scope::default())
+    }
+
+    pub fn run_in(self, scope: Scope) -> Result<()> {
         self.keeping_batch()?.resolve()?;
         run::refuse_unasked(&self.common().files)?;
-        Job { training: self, scope: Scope::default() }.train()
+        Job { training: self, scope }.train()
     }
 
     /// With the total batch of the run that is resumed, if that had these batch flags and any number of ranks.
@@ -126,7 +133,7 @@ impl Training {
         let mut training = self.clone();
         let Common { files, training: settings, .. } = training.common_mut();
         if files.resume {
-            let mut runs = run::runs_in(&files.output)?.into_iter().map(|(_, record)| record);
+            let mut runs = run::runs_to_resume(&files.output)?.into_iter().map(|(_, record)| record);
             let earlier = runs.find(|record| record.batch_on_a_rank() == Some(settings.batch_on_a_rank()));
             settings.kept_batch = earlier.and_then(|record| record.derived.batch_size);
         }
@@ -169,7 +176,7 @@ impl Training {
         }
     }
 
-    pub fn method(&self) -> &'static str {
+    pub fn method(&self) -> Method {
         self.parts().0
     }
 
@@ -177,7 +184,7 @@ impl Training {
         self.parts().1
     }
 
-    fn common_mut(&mut self) -> &mut Common {
+    pub fn common_mut(&mut self) -> &mut Common {
         match self {
             Self::Sft(flags) => &mut flags.common,
             Self::Reward(flags) => &mut flags.common,
@@ -189,16 +196,16 @@ impl Training {
         }
     }
 
-    fn parts(&self) -> (&'static str, &Common) {
+    fn parts(&self) -> (Method, &Common) {
         match self {
-            Self::Sft(flags) => ("sft", &flags.common),
-            Self::Reward(flags) => ("reward", &flags.common),
-            Self::Ppo(flags) => ("ppo", &flags.common),
-            Self::Dpo(flags) => ("dpo", &flags.common),
-            Self::Rloo(flags) => ("rloo", &flags.common),
-            Self::Grpo(flags) => ("grpo", &flags.common),
-            Self::Rft(flags) => ("rft", &flags.common),
-            Self::Distill(flags) => ("distill", &flags.common),
+            Self::Sft(flags) => (Method::Sft, &flags.common),
+            Self::Reward(flags) => (Method::Reward, &flags.common),
+            Self::Ppo(flags) => (Method::Ppo, &flags.common),
+            Self::Dpo(flags) => (Method::Dpo, &flags.common),
+            Self::Rloo(flags) => (Method::Rloo, &flags.common),
+            Self::Grpo(flags) => (Method::Grpo, &flags.common),
+            Self::Rft(flags) => (Method::Rft, &flags.common),
+            Self::Distill(flags) => (Method::Distill, &flags.common),
         }
     }
 }

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::Work;
 use crate::input::Intake;
 use crate::ranks;
+use crate::reward::assessment_json;
 use crate::run::{Run, Trainer};
 use crate::settings::Common;
 use crate::terminal::note;
@@ -71,11 +72,6 @@ fn report(run: &mut Run, seen: &Assessment, held_out: bool) {
             seen.loss.count()
         ),
     );
-    run.add_results(json!({
-        "held_out": held_out,
-        "accuracy": accuracy,
-        "longer_wins_accuracy": longer_wins,
-        "calibration_error": calibration,
-        "length_correlation": correlation,
-    }));
+    run.add_results(json!({"held_out": held_out}));
+    run.add_results(assessment_json(seen));
 }

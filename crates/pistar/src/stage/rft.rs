@@ -3,10 +3,8 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_kernels::Backend;
-use pistar_methods::grpo::{self, Grpo};
-use pistar_methods::rft::{Collection, Collector, Rule, Settings};
-use pistar_methods::sft::Sft;
-use pistar_methods::{Method, Moments, Policy, Sequence, Step};
+use pistar_methods::rft::{Collection, Collector, FineTuning, Rule, Settings};
+use pistar_methods::Moments;
 use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
 use serde::Serialize;
@@ -37,6 +35,8 @@ pub struct Flags {
     #[serde(flatten)]
     pub common: Common,
 }
+
+impl<B: Backend> Trainer for FineTuning<'_, CausalModel<B>> {}
 
 impl Flags {
     pub(super) fn resolve(&self) -> Result<Settings> {
@@ -71,11 +71,10 @@ impl Flags {
             report(run, &collection, &prompts)?;
 
             let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
-            let settings = grpo::Settings { sampling: settings.sampling, ..grpo::Settings::rloo(0) };
-            let held_out = &prompts.held_out;
-            let judged = Grpo { policy: &mut policy, reference, reward, prompts: &[], held_out, settings };
+            let (held_out, sampling) = (&prompts.held_out, settings.sampling);
             let kept = collection.kept.iter().map(|sample| sample.episode.sequence()).collect();
-            run.train_on_samples(&mut FineTuning { judged, kept }, &prompts)?;
+            let mut fine_tuning = FineTuning { policy: &mut policy, kept, reference, reward, held_out, sampling };
+            run.train_on_samples(&mut fine_tuning, &prompts)?;
             run.save_policy(&policy, &model.tokenizer)
         }))
     }
@@ -120,39 +119,3 @@ fn report(run: &mut Run, collection: &Collection, prompts: &Prompts) -> Result<(
     run.save_kept(collection, prompts)
 }
 
-/// Trains as SFT does, and is measured as the methods that sample are: by reward and KL on held-out prompts.
-struct FineTuning<'a, P> {
-    judged: Grpo<'a, P>,
-    kept: Vec<Sequence>,
-}
-
-impl<B: Backend> Trainer for FineTuning<'_, CausalModel<B>> {}
-
-impl<P: Policy> Method for FineTuning<'_, P> {
-    type State = ();
-    type Model = P;
-
-    fn model(&self) -> &P {
-        self.judged.model()
-    }
-
-    fn rows(&self) -> usize {
-        self.kept.len()
-    }
-
-    fn cost(&self, row: usize) -> usize {
-        self.kept[row].tokens().len()
-    }
-
-    fn step(&mut self, state: &mut (), step: &mut Step) -> pistar_methods::Result<()> {
-        Sft { policy: &mut *self.judged.policy, sequences: &self.kept, held_out: &[] }.step(state, step)
-    }
-
-    fn held_out_rows(&self) -> usize {
-        self.judged.held_out_rows()
-    }
-
-    fn evaluate(&self, step: &mut Step) -> pistar_methods::Result<()> {
-        self.judged.evaluate(step)
-    }
-}

@@ -2,13 +2,17 @@
 
 mod adapters;
 mod devices;
+mod eval;
 mod faults;
 mod hub;
 mod inference;
 mod inspect;
+mod installing;
+mod labels;
 mod ranks;
 mod recipes;
 mod refusals;
+mod reports;
 mod resume;
 mod rewards;
 mod run_folder;

@@ -40,7 +40,7 @@ fn assert_identical(sandbox: &Sandbox, run: &str, expected: &str, line: &str) {
     assert_eq!(sandbox.metrics(run), sandbox.metrics(expected), "{line}");
     let [files, expected_files] = [run, expected].map(|run| {
         let named = sandbox.contents(run).into_iter().map(|(path, bytes)| (path.file_name().unwrap().to_owned(), bytes));
-        Vec::from_iter(named.filter(|(name, _)| !["metrics.jsonl", "run.json", "report.html"].iter().any(|timed| name == timed)))
+        Vec::from_iter(named.filter(|(name, _)| !["metrics.jsonl", "run.json", "report.html", "README.md"].iter().any(|timed| name == timed)))
     });
     assert!(files == expected_files, "{line}");
     let [results, expected] = [run, expected].map(|run| sandbox.json(&format!("{run}/run.json"))["results"].clone());

@@ -16,7 +16,7 @@ const IRRELEVANT: &str = "
     model_adapter_name num_completions_to_print num_generations_eval num_sample_generations packing_strategy
     pad_to_multiple_of pad_token padding_free parallelism_config per_device_eval_batch_size precompute_ref_*
     prediction_loss_only project push_to_hub ref_adapter_name ref_model_mixup_alpha ref_model_sync_steps
-    remove_unused_columns report_to restore_callback_states_from_checkpoint router_aux_loss_coef run_name sapo_*
+    remove_unused_columns restore_callback_states_from_checkpoint router_aux_loss_coef run_name sapo_*
     save_on_each_node save_only_model save_safetensors
     skip_memory_metrics tf32 torch_compile* torch_dtype torch_empty_cache_steps trackio_* trust_remote_code
     use_bias_correction_kl use_bnb_nested_quant use_cache use_liger_kernel use_transformers_* use_vllm

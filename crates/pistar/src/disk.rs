@@ -1,32 +1,64 @@
 //! Writing so that a crash or a power cut leaves either the old state or the new.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::Value;
+
+use crate::terminal::note;
 
 /// What `replace` adds to a file's name while it writes.
 pub const DRAFT: &str = ".draft";
 
-/// Whole or not at all. Only one process may be writing the file.
+/// Whole or not at all, and through a link if `path` is one. Only one process may be writing the file.
 pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(DRAFT);
-    let draft = PathBuf::from(draft);
+    let path = &target_of(path)?;
+    let draft = draft_of(path);
     let write = || {
         let mut file = File::create(&draft)?;
+        fs::metadata(path).map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
         file.write_all(contents.as_ref())?;
         file.sync_all()
     };
     write().map_err(cannot_write(path)).and_then(|()| rename(&draft, path)).inspect_err(|_| drop(remove(&draft)))
 }
 
+/// Makes the folder of a file that `replace` is to write, and finds out early whether it can.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let path = &target_of(path)?;
+    let folder = Path::new(".").join(path.parent().unwrap_or(path));
+    create_folder(&folder)?;
+    tempfile::tempfile_in(folder).map(drop).map_err(cannot_write(path))
+}
+
+fn target_of(path: &Path) -> Result<PathBuf> {
+    ensure!(path.is_file() || !path.exists(), "{} is not a plain file\nhint: name a file to write", path.display());
+    Ok(if path.is_symlink() { path.canonicalize().map_err(cannot_write(path))? } else { path.into() })
+}
+
+/// Refuses what a later pistar stored, by its `format_version`.
+pub fn require_known_format(stored: &Value, latest: u64, place: impl Display) -> Result<()> {
+    ensure!(
+        stored["format_version"].as_u64().is_none_or(|version| version <= latest),
+        "{place} was written by a later pistar\nhint: upgrade pistar"
+    );
+    Ok(())
+}
+
+fn draft_of(path: &Path) -> PathBuf {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(DRAFT);
+    draft.into()
+}
+
 /// The new name is on the disk when this returns.
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).map_err(cannot_write(to))?;
-    to.parent().filter(|parent| !parent.as_os_str().is_empty()).map_or(Ok(()), sync)
+    to.parent().map_or(Ok(()), |parent| sync(&Path::new(".").join(parent)))
 }
 
 /// A file's contents, or a folder's names.
@@ -37,6 +69,21 @@ pub fn sync(path: &Path) -> Result<()> {
         return Ok(());
     }
     File::options().write(true).open(path).and_then(|file| file.sync_all()).map_err(cannot_write(path))
+}
+
+/// Keeps other processes from writing `output`. The system lets go when this one ends, however that happens.
+pub fn lock(path: &Path, output: &Path) -> Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).open(path).map_err(cannot_write(output))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another pistar is writing {}\nhint: wait for it or stop it, or choose another --output", output.display())
+        }
+        Err(TryLockError::Error(cause)) => {
+            note("warning", format_args!("the output can't be locked, so start no second pistar on it: {cause}"));
+        }
+        Ok(()) => {}
+    }
+    Ok(file)
 }
 
 pub fn create_folder(path: &Path) -> Result<()> {

@@ -1,0 +1,47 @@
+//! An evaluation in words.
+
+use pistar_methods::Moments;
+use pistar_methods::evaluation::interval;
+
+use super::measures::{Measure, Measures};
+use crate::terminal::{decimal, table};
+
+/// With fewer effective samples than this, one response carries the estimate of Z.
+const FEW_SAMPLES: f64 = 2.0;
+
+pub fn with_interval(values: Moments) -> String {
+    let reach = interval(values).map(|[low, high]| format!(" ± {}", decimal((high - low) / 2.0)));
+    decimal(values.mean()) + &reach.unwrap_or_default()
+}
+
+pub fn comparison(policy: &Measures, reference: &Measures, beta: f64, prompts: usize, group: usize) -> String {
+    let row = |(measure, _, name): (Measure, &str, &str)| {
+        Some(vec![name.into(), with_interval(policy.get(measure)?), with_interval(reference.get(measure)?)])
+    };
+    let rows = table(&["", "policy", "reference"], Measure::ALL.into_iter().filter_map(row));
+    let mut text = format!("{prompts} prompts, {group} responses to each, β = {beta}; ± is a 95% interval over prompts\n\n{rows}");
+    if policy.mean(Measure::EffectiveSamples) < FEW_SAMPLES {
+        text += "\n\nOne response a prompt carries the gap, so the true distance to π* may be far larger.";
+    }
+    text
+}
+
+pub fn checkpoints(points: &[(u64, Measures)], best: u64) -> String {
+    let columns = [
+        (Measure::Kl, "KL"),
+        (Measure::Reward, "reward"),
+        (Measure::Judge, "judge"),
+        (Measure::Fluency, "fluency"),
+        (Measure::Diversity, "distinct"),
+        (Measure::Objective, "objective"),
+    ];
+    let columns = Vec::from_iter(columns.into_iter().filter(|&(measure, _)| points[0].1.get(measure).is_some()));
+    let row = |(step, measures): &(u64, Measures)| {
+        let cells = columns.iter().map(|&(measure, _)| decimal(measures.mean(measure)));
+        let mark = if *step == best { "← best" } else { "" };
+        [step.to_string()].into_iter().chain(cells).chain([mark.into()]).collect()
+    };
+    let header = Vec::from_iter(["step"].into_iter().chain(columns.iter().map(|(_, name)| *name)).chain([""]));
+    table(&header, points.iter().map(row))
+}
+
