@@ -155,7 +155,9 @@ impl Row {
 
     /// A `prompt` + `chosen` + `rejected` row of two exchanges that answer this row's prompt.
     pub fn with_pair(&self, [chosen, rejected]: [&Exchange; 2]) -> Value {
-        self.with_extras(json!({"prompt": chosen.prompt(), "chosen": chosen.rest(), "rejected": rejected.rest()}))
+        self.with_extras(
+            json!({"prompt": chosen.prompt(), "chosen": chosen.rest(), "rejected": rejected.rest()}),
+        )
     }
 
     /// Adds what the chat template reads besides the turns.

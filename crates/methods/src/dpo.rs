@@ -194,8 +194,12 @@ impl Tally {
         self.loss += loss / self.pairs - sft * policy[0];
 
         let [chosen, rejected] = log_ratios.map(|log_ratio| self.settings.beta * log_ratio);
-        let seen =
-            [Some(chosen), Some(rejected), Some(chosen - rejected), agreement(pair.preference, chosen - rejected)];
+        let seen = [
+            Some(chosen),
+            Some(rejected),
+            Some(chosen - rejected),
+            agreement(pair.preference, chosen - rejected),
+        ];
         for (mean, value) in self.means.iter_mut().zip(seen) {
             value.into_iter().for_each(|value| mean.add(value));
         }

@@ -17,7 +17,10 @@ pub struct Trial<'a> {
 impl Trial<'_> {
     /// A group for each prompt. Every policy gets the same random numbers for the same prompt.
     pub fn samples(&self, policy: &dyn LanguageModel, prompts: &[Prompt]) -> Result<Vec<Sample>> {
-        let (ids, key) = (Vec::from_iter(prompts.iter().map(|prompt| prompt.id)), RandomKey::new(self.seed, Purpose::Evaluation));
+        let (ids, key) = (
+            Vec::from_iter(prompts.iter().map(|prompt| prompt.id)),
+            RandomKey::new(self.seed, Purpose::Evaluation),
+        );
         let episodes = sample_groups(policy, &Vec::from_iter(prompts), &ids, self.group, self.sampling, key)?;
         let rewards = checked_payout(self.reward, &episodes)?.totals;
         let sequences: Vec<Sequence> = episodes.iter().map(|episode| episode.sequence()).collect();
@@ -66,7 +69,12 @@ pub fn interval(values: Moments) -> Option<[f64; 2]> {
         0 | 1 => return None,
         count @ 2..=5 => [12.706, 4.303, 3.182, 2.776][count - 2],
         // Fisher's expansion about the normal quantile.
-        count => 1.96 + [2.3723, 2.8225, 2.5558].iter().rev().fold(0.0, |sum, term| (sum + term) / (count - 1) as f64),
+        count => {
+            1.96 + [2.3723, 2.8225, 2.5558]
+                .iter()
+                .rev()
+                .fold(0.0, |sum, term| (sum + term) / (count - 1) as f64)
+        }
     };
     let reach = quantile * values.spread() / values.count().sqrt();
     Some([values.mean() - reach, values.mean() + reach])

@@ -105,7 +105,8 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
             batch.push(Experience { sequence, old_log_probs, old_values, advantages, returns });
         }
 
-        let advantages = batch.iter().flat_map(|e| &e.advantages).copied().collect::<Moments>().over(step.ranks)?;
+        let advantages =
+            batch.iter().flat_map(|e| &e.advantages).copied().collect::<Moments>().over(step.ranks)?;
         record_explained_variance(&batch, advantages, step)?;
         if settings.whiten_advantages {
             batch.iter_mut().flat_map(|e| &mut e.advantages).for_each(|a| *a = whitened(*a, advantages));

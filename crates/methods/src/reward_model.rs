@@ -115,28 +115,39 @@ pub fn assess(scorer: &impl Scorer, pairs: &[&Pair], ranks: &dyn Ranks) -> Resul
 }
 
 /// The assessment on a sample of the training pairs, whose `scores` say where the model's zero lies.
-pub fn assess_sample(scorer: &impl Scorer, pairs: &[Pair], seed: u64, ranks: &dyn Ranks) -> Result<Assessment> {
+pub fn assess_sample(
+    scorer: &impl Scorer,
+    pairs: &[Pair],
+    seed: u64,
+    ranks: &dyn Ranks,
+) -> Result<Assessment> {
     let order = RandomKey::new(seed, Purpose::Evaluation).permutation(pairs.len());
     assess(scorer, &order.iter().take(SAMPLED_PAIRS).map(|&row| &pairs[row]).collect::<Vec<_>>(), ranks)
 }
 
 impl Assessment {
     fn of_pairs(pairs: &[&Pair], scores: &[[f64; 2]]) -> Self {
-        let scored = |(pair, &scores): (&&Pair, _)| {
-            Scored { preference: pair.preference, scores, lengths: pair.sides().map(|side| side.trained_count() as f64) }
+        let scored = |(pair, &scores): (&&Pair, _)| Scored {
+            preference: pair.preference,
+            scores,
+            lengths: pair.sides().map(|side| side.trained_count() as f64),
         };
         Self::of(&Vec::from_iter(pairs.iter().zip(scores).map(scored)))
     }
 
     pub fn of(pairs: &[Scored]) -> Self {
         let leads = || pairs.iter().map(|pair| (pair.preference, pair.scores[0] - pair.scores[1]));
-        let by_length: Vec<(f64, f64)> = pairs.iter().flat_map(|pair| pair.lengths.into_iter().zip(pair.scores)).collect();
+        let by_length: Vec<(f64, f64)> =
+            pairs.iter().flat_map(|pair| pair.lengths.into_iter().zip(pair.scores)).collect();
         Self {
             loss: pairs.iter().map(|pair| pair_loss(pair.preference, pair.scores).value).collect(),
             accuracy: leads().filter_map(|(preference, lead)| agreement(preference, lead)).collect(),
             margin: leads().map(|(_, lead)| lead).collect(),
             scores: pairs.iter().flat_map(|pair| pair.scores).collect(),
-            longer_wins: pairs.iter().filter_map(|pair| agreement(pair.preference, pair.lengths[0] - pair.lengths[1])).collect(),
+            longer_wins: pairs
+                .iter()
+                .filter_map(|pair| agreement(pair.preference, pair.lengths[0] - pair.lengths[1]))
+                .collect(),
             calibration_error: calibration_error(leads()),
             length_correlation: correlation(&by_length),
         }
@@ -149,7 +160,8 @@ fn calibration_error(leads: impl Iterator<Item = (Preference, f64)>) -> f64 {
     for (preference, lead) in leads {
         let confidence = sigmoid(lead.abs());
         let bin = ((2.0 * confidence - 1.0) * CALIBRATION_BINS as f64) as usize;
-        overconfidence[bin.min(CALIBRATION_BINS - 1)] += confidence - agreement(preference, lead).unwrap_or(0.5);
+        overconfidence[bin.min(CALIBRATION_BINS - 1)] +=
+            confidence - agreement(preference, lead).unwrap_or(0.5);
         count += 1.0;
     }
     overconfidence.iter().map(|gap: &f64| gap.abs()).sum::<f64>() / count.max(1.0)

@@ -8,8 +8,8 @@ use crate::ranks::in_groups;
 use crate::rollout::{Roller, checked_payout, sample_groups};
 use crate::sft::Sft;
 use crate::{
-    Aim, Departure, Episode, Error, LanguageModel, Moments, Prompt, Purpose, RandomKey, Ranks, Result, Reward, Sample,
-    Method, Policy, Sampling, Sequence, Solo, Step, Target,
+    Aim, Departure, Episode, Error, LanguageModel, Method, Moments, Policy, Prompt, Purpose, RandomKey,
+    Ranks, Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target,
 };
 
 /// About this many responses are sampled and scored at a time on each rank.
@@ -169,10 +169,14 @@ impl Collector<'_> {
         let rewards = checked_payout(self.reward, &episodes)?.totals;
         let chances = rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards));
         let verdict = |(index, ((episode, &reward), chance)): (usize, ((Episode, &f64), f64))| {
-            let is_kept = RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw() < chance;
+            let is_kept =
+                RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw() < chance;
             (index, (reward, chance > 1.0, is_kept.then_some(episode)))
         };
-        Ok(in_groups(places, group).zip(episodes.into_iter().zip(&rewards).zip(chances)).map(verdict).collect())
+        Ok(in_groups(places, group)
+            .zip(episodes.into_iter().zip(&rewards).zip(chances))
+            .map(verdict)
+            .collect())
     }
 }
 
@@ -196,7 +200,8 @@ impl<P: Policy> Method for FineTuning<'_, P> {
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
         let (reference, reward) = (Some(self.reference), Some(self.reward));
-        Roller { policy: self.policy, reference, reward, sampling: self.sampling }.evaluate(self.held_out, step)
+        Roller { policy: self.policy, reference, reward, sampling: self.sampling }
+            .evaluate(self.held_out, step)
     }
 
     fn model(&self) -> &P {

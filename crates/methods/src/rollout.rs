@@ -61,7 +61,14 @@ impl Roller<'_> {
         purpose: Purpose,
         step: &Step,
     ) -> Result<Vec<Episode>> {
-        sample_groups(self.policy, &step.select(prompts), step.places, group, self.sampling, step.key(purpose))
+        sample_groups(
+            self.policy,
+            &step.select(prompts),
+            step.places,
+            group,
+            self.sampling,
+            step.key(purpose),
+        )
     }
 
     fn score(&self, episodes: Vec<Episode>) -> Result<Rollout> {
@@ -165,8 +172,14 @@ impl Rollout {
             step.record_mean("kl", self.kls())?;
         }
         let responses = || self.episodes.iter().map(|episode| &episode.response);
-        step.record_mean("completions/mean_length", responses().map(|response| response.tokens.len() as f64).collect())?;
-        step.record_mean("completions/clipped_ratio", responses().map(|response| f64::from(!response.ended)).collect())?;
+        step.record_mean(
+            "completions/mean_length",
+            responses().map(|response| response.tokens.len() as f64).collect(),
+        )?;
+        step.record_mean(
+            "completions/clipped_ratio",
+            responses().map(|response| f64::from(!response.ended)).collect(),
+        )?;
         step.record_tokens("num_tokens", &self.sequences)?;
         step.report.samples = (0..self.len())
             .map(|i| Sample {

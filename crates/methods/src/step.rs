@@ -51,8 +51,15 @@ impl Step<'_> {
 
     /// Shuffles all ranks' items, deals them into `count` minibatches, and gives this rank's part of each.
     /// Each row has `group` items. There are fewer minibatches where there are fewer items than that.
-    pub fn minibatches<'own, T>(&self, own: &'own [T], group: usize, count: usize, epoch: usize) -> Result<Vec<Vec<&'own T>>> {
-        let (places, items) = (Vec::from_iter(in_groups(self.places, group)), self.total(own.len())? as usize);
+    pub fn minibatches<'own, T>(
+        &self,
+        own: &'own [T],
+        group: usize,
+        count: usize,
+        epoch: usize,
+    ) -> Result<Vec<Vec<&'own T>>> {
+        let (places, items) =
+            (Vec::from_iter(in_groups(self.places, group)), self.total(own.len())? as usize);
         let order = self.key(Purpose::Minibatches).at_index(epoch).permutation(items);
         let minibatch = |first| {
             let dealt = order.iter().skip(first).step_by(count);

@@ -47,7 +47,10 @@ impl Surrogate {
     pub fn record(self, step: &mut Step) -> Result<()> {
         step.record("loss", self.losses.mean());
         step.record("grad_norm", self.gradient_norms.mean());
-        step.record("policy/sampler_gap", step.ranks.gather(self.sampler_gap)?.into_iter().fold(0.0, f64::max));
+        step.record(
+            "policy/sampler_gap",
+            step.ranks.gather(self.sampler_gap)?.into_iter().fold(0.0, f64::max),
+        );
         step.record_mean("entropy", self.entropy)?;
         step.record_mean("policy/clipfrac_avg", self.clipped)?;
         step.record_mean("policy/approxkl_avg", self.drift)?;

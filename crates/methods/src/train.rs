@@ -115,7 +115,10 @@ pub fn train<M: Method>(
         }
 
         host.stepped(method, state, whole_report(step, group)?)?;
-        if plan.evaluates_after(state.steps_done, total) && method.held_out_rows() > 0 && !state.has_diverged() {
+        if plan.evaluates_after(state.steps_done, total)
+            && method.held_out_rows() > 0
+            && !state.has_diverged()
+        {
             host.evaluated(state, evaluate(method, plan, ranks)?)?;
         }
         if host.between_steps(method, state)?.is_break() {
@@ -134,7 +137,8 @@ pub fn evaluate<M: Method>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result
     let rows = ranks.share(std::iter::repeat_n(1, method.held_out_rows()));
     let mut step = begin(&rows, &rows, plan, ranks);
     method.evaluate(&mut step)?;
-    step.report.metrics = step.report.metrics.into_iter().map(|(name, value)| (format!("eval_{name}"), value)).collect();
+    step.report.metrics =
+        step.report.metrics.into_iter().map(|(name, value)| (format!("eval_{name}"), value)).collect();
     whole_report(step, 1)
 }
 

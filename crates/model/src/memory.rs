@@ -72,9 +72,12 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    pub const CPU: Self = Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0, moments: 2.0 };
-    pub const GPU_FLOAT32: Self = Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0, moments: 2.0 };
-    pub const GPU_BFLOAT16: Self = Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5, moments: 2.0 };
+    pub const CPU: Self =
+        Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0, moments: 2.0 };
+    pub const GPU_FLOAT32: Self =
+        Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0, moments: 2.0 };
+    pub const GPU_BFLOAT16: Self =
+        Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5, moments: 2.0 };
 
     /// For one of so many ranks.
     pub fn sharded(self, ranks: usize) -> Self {

@@ -130,7 +130,9 @@ impl<B: Backend> Parameters<B> {
 
     /// A rank that had no rows still takes part, with zeros.
     fn sum_gradients(&mut self) -> Result<()> {
-        let Some(collectives) = self.collectives.as_ref().filter(|_| !self.are_gradients_summed) else { return Ok(()) };
+        let Some(collectives) = self.collectives.as_ref().filter(|_| !self.are_gradients_summed) else {
+            return Ok(());
+        };
         for (weight, tensor) in self.weights.iter_mut().zip(&self.blueprint.tensors) {
             let Weight::Trained { gradient, .. } = weight else { continue };
             let own = gradient.take().map_or_else(|| self.backend.zeros(tensor.shape), Ok)?;

@@ -72,7 +72,11 @@ fn moment_name(tensor: &Tensor, moment: &str) -> String {
     format!("{}.{moment}", tensor.parts[0].name)
 }
 
-fn store<B: Backend>(parameters: &Parameters<B>, folder: &Path, save: impl FnOnce() -> Result<()>) -> Result<()> {
+fn store<B: Backend>(
+    parameters: &Parameters<B>,
+    folder: &Path,
+    save: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let shard = parameters.shard();
     if shard.rank == 0 {
         save()?;
@@ -99,7 +103,8 @@ fn restore<B: Backend>(parameters: &mut Parameters<B>, folder: &Path) -> Result<
     let _timer = profile::phase("load");
     let Summary { updates, ranks } = read_json(&folder.join(SUMMARY))?;
     let (file, prefix) = weights_file(&parameters.blueprint);
-    let files = if parameters.blueprint.adapter.is_some() { vec![folder.join(file)] } else { weight_files(folder)? };
+    let files =
+        if parameters.blueprint.adapter.is_some() { vec![folder.join(file)] } else { weight_files(folder)? };
     let mut weights = Listing::new();
     for path in files {
         weights.extend(stored::list(&path)?);
@@ -152,7 +157,13 @@ fn read_moment(
 }
 
 fn read(folder: &Path, listing: &Listing, name: &str, length: usize) -> Result<Vec<f32>> {
-    let fits = |stored: &&Stored| stored.float_type() == Some(DType::F32) && stored.dimensions.iter().product::<usize>() == length;
-    let wrong = || Error::Tensor { folder: folder.into(), name: name.into(), problem: "is missing or has another size".into() };
+    let fits = |stored: &&Stored| {
+        stored.float_type() == Some(DType::F32) && stored.dimensions.iter().product::<usize>() == length
+    };
+    let wrong = || Error::Tensor {
+        folder: folder.into(),
+        name: name.into(),
+        problem: "is missing or has another size".into(),
+    };
     listing.get(name).filter(fits).ok_or_else(wrong)?.read(DType::F32)
 }

@@ -98,7 +98,12 @@ pub(crate) struct Lazy<'a> {
 }
 
 impl<'a> Lazy<'a> {
-    pub fn new(name: String, dimensions: Vec<usize>, dtype: DType, fetch: impl Fn() -> Result<Vec<f32>> + 'a) -> Self {
+    pub fn new(
+        name: String,
+        dimensions: Vec<usize>,
+        dtype: DType,
+        fetch: impl Fn() -> Result<Vec<f32>> + 'a,
+    ) -> Self {
         Self { name, dimensions, dtype, fetch: Box::new(fetch), failure: OnceCell::new() }
     }
 }

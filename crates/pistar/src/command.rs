@@ -9,15 +9,15 @@ use clap_complete::Shell;
 use crate::doctor::Doctor;
 use crate::inference::{Chat, Eval, Generate, Pairs, Score};
 use crate::init::Init;
-use crate::label::Label;
-use crate::pages::report::WriteReport;
-use crate::terminal::print;
 use crate::inspect::Inspect;
 use crate::lab::Experiments;
+use crate::label::Label;
 use crate::merge::Merge;
+use crate::pages::report::WriteReport;
 use crate::recipe::RunRecipe;
 use crate::settings::flags;
 use crate::stage::Training;
+use crate::terminal::print;
 
 /// RLHF for language models in one binary.
 #[derive(Parser)]

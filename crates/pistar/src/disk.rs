@@ -24,7 +24,10 @@ pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
         file.write_all(contents.as_ref())?;
         file.sync_all()
     };
-    write().map_err(cannot_write(path)).and_then(|()| rename(&draft, path)).inspect_err(|_| drop(remove(&draft)))
+    write()
+        .map_err(cannot_write(path))
+        .and_then(|()| rename(&draft, path))
+        .inspect_err(|_| drop(remove(&draft)))
 }
 
 /// Makes the folder of a file that `replace` is to write, and finds out early whether it can.
@@ -36,7 +39,11 @@ pub fn check_writable(path: &Path) -> Result<()> {
 }
 
 fn target_of(path: &Path) -> Result<PathBuf> {
-    ensure!(path.is_file() || !path.exists(), "{} is not a plain file\nhint: name a file to write", path.display());
+    ensure!(
+        path.is_file() || !path.exists(),
+        "{} is not a plain file\nhint: name a file to write",
+        path.display()
+    );
     Ok(if path.is_symlink() { path.canonicalize().map_err(cannot_write(path))? } else { path.into() })
 }
 
@@ -73,13 +80,20 @@ pub fn sync(path: &Path) -> Result<()> {
 
 /// Keeps other processes from writing `output`. The system lets go when this one ends, however that happens.
 pub fn lock(path: &Path, output: &Path) -> Result<File> {
-    let file = File::options().write(true).create(true).truncate(false).open(path).map_err(cannot_write(output))?;
+    let file =
+        File::options().write(true).create(true).truncate(false).open(path).map_err(cannot_write(output))?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            bail!("another pistar is writing {}\nhint: wait for it or stop it, or choose another --output", output.display())
+            bail!(
+                "another pistar is writing {}\nhint: wait for it or stop it, or choose another --output",
+                output.display()
+            )
         }
         Err(TryLockError::Error(cause)) => {
-            note("warning", format_args!("the output can't be locked, so start no second pistar on it: {cause}"));
+            note(
+                "warning",
+                format_args!("the output can't be locked, so start no second pistar on it: {cause}"),
+            );
         }
         Ok(()) => {}
     }

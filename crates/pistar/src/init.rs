@@ -19,8 +19,16 @@ macro_rules! files {
     };
 }
 
-const RECIPES: &[File] =
-    files!["sentiment.yaml", "dpo.yaml", "rloo.yaml", "grpo.yaml", "rft.yaml", "distill.yaml", "format.yaml", "overoptimization.yaml"];
+const RECIPES: &[File] = files![
+    "sentiment.yaml",
+    "dpo.yaml",
+    "rloo.yaml",
+    "grpo.yaml",
+    "rft.yaml",
+    "distill.yaml",
+    "format.yaml",
+    "overoptimization.yaml"
+];
 const DATA: &[File] = files![
     "sentiment/README.md",
     "sentiment/demonstrations.jsonl",
@@ -47,8 +55,11 @@ impl Init {
     pub fn run(self) -> Result<()> {
         let name = format!("{}.yaml", self.example);
         let recipe = RECIPES.iter().find(|(path, _)| *path == name).expect("the flag takes only their names");
-        let is_used = |(path, _): &&File| path.split_inclusive('/').next().is_some_and(|folder| recipe.1.contains(&format!(" {folder}")));
-        let files = || DATA.iter().filter(is_used).chain([recipe]).map(|(path, text)| (self.output.join(path), text));
+        let is_used = |(path, _): &&File| {
+            path.split_inclusive('/').next().is_some_and(|folder| recipe.1.contains(&format!(" {folder}")))
+        };
+        let files =
+            || DATA.iter().filter(is_used).chain([recipe]).map(|(path, text)| (self.output.join(path), text));
         for (path, text) in files() {
             ensure!(
                 !path.exists() || fs::read(&path).is_ok_and(|found| found == text.as_bytes()),
@@ -56,7 +67,9 @@ impl Init {
                 path.display()
             );
         }
-        files().try_for_each(|(path, text)| disk::check_writable(&path).and_then(|()| disk::replace(&path, text)))?;
+        files().try_for_each(|(path, text)| {
+            disk::check_writable(&path).and_then(|()| disk::replace(&path, text))
+        })?;
         let path = self.output.join(name);
         let shown = path.strip_prefix(".").unwrap_or(&path).display();
         note("saved", format_args!("{shown} and its data; next: pistar run {shown}"));

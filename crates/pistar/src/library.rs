@@ -46,7 +46,9 @@ impl Stage {
     #[must_use]
     pub fn reward(mut self, name: &str, reward: impl Fn(&Response) -> f64 + Send + Sync + 'static) -> Self {
         let name = format!("{CLOSURE}{name}");
-        self.scope.closures.insert(name.clone(), Arc::new(move |attempt: &Attempt| reward(&Response(attempt))));
+        self.scope
+            .closures
+            .insert(name.clone(), Arc::new(move |attempt: &Attempt| reward(&Response(attempt))));
         self.set("reward", name)
     }
 
@@ -106,7 +108,9 @@ impl Finished {
 
     /// Each step's metrics by name, from `metrics.jsonl`.
     pub fn metrics(&self) -> Vec<BTreeMap<String, f64>> {
-        let numbers = |line: BTreeMap<String, Value>| line.into_iter().map(|(name, value)| (name, value.as_f64().unwrap_or(f64::NAN))).collect();
+        let numbers = |line: BTreeMap<String, Value>| {
+            line.into_iter().map(|(name, value)| (name, value.as_f64().unwrap_or(f64::NAN))).collect()
+        };
         Logs(self.folder.clone()).read(Log::Metrics).map(numbers).collect()
     }
 }

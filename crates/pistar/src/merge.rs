@@ -9,10 +9,10 @@ use pistar_kernels::Backend;
 use pistar_model::memory::Output;
 use pistar_model::{Head, Role, ScoreHead};
 
+use crate::disk::{self, cannot_write};
 use crate::input::{Model, Scope};
 use crate::machine::{Engine, Machine, Task};
 use crate::run::card;
-use crate::disk::{self, cannot_write};
 use crate::settings::SaveDtype;
 use crate::terminal::note;
 
@@ -59,7 +59,10 @@ impl Task for Merge {
         let folder = staging.path().join("model");
         fs::create_dir(&folder).map_err(cannot_write(output))?;
         model.tokenizer.save(&folder)?;
-        disk::replace(&folder.join(card::CARD), card::of_merge(&model.name, model.hub_name(), model.head != Head::Language))?;
+        disk::replace(
+            &folder.join(card::CARD),
+            card::of_merge(&model.name, model.hub_name(), model.head != Head::Language),
+        )?;
         if model.head == Head::Language {
             engine.language_model(&model, Role::Merged)?.save(&folder, dtype)?;
         } else {

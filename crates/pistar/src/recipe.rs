@@ -11,10 +11,10 @@ use serde::Deserialize;
 use crate::input::{Earlier, Scope};
 use crate::machine::Device;
 use crate::pages::report;
-use crate::{ranks, run};
 use crate::settings::file::{self, Assignments, Keys};
 use crate::stage::{Checked, Job, Training};
 use crate::terminal::{note, say};
+use crate::{ranks, run};
 
 #[derive(Args)]
 pub struct RunRecipe {
@@ -91,7 +91,9 @@ impl RunRecipe {
     }
 
     fn output(&self) -> PathBuf {
-        self.output.clone().unwrap_or_else(|| Path::new("runs").join(self.recipe.file_stem().unwrap_or_default()))
+        self.output
+            .clone()
+            .unwrap_or_else(|| Path::new("runs").join(self.recipe.file_stem().unwrap_or_default()))
     }
 
     fn place(&self, stage: &Stage) -> String {

@@ -10,8 +10,18 @@ use crate::support::{BETA, Toy, assert_close};
 fn mean_gap(toy: &Toy, policy: &Table, group: usize) -> f64 {
     let mut gaps = Moments::default();
     for seed in 0..(4096 / group) as u64 {
-        let trial = Trial { reference: toy.reference(), reward: &toy.problem.reward, sampling: toy.shape.sampling(), group, seed };
-        trial.samples(policy, &toy.prompts).unwrap().chunks(group).for_each(|group| gaps.add(gap(group, BETA).nats));
+        let trial = Trial {
+            reference: toy.reference(),
+            reward: &toy.problem.reward,
+            sampling: toy.shape.sampling(),
+            group,
+            seed,
+        };
+        trial
+            .samples(policy, &toy.prompts)
+            .unwrap()
+            .chunks(group)
+            .for_each(|group| gaps.add(gap(group, BETA).nats));
     }
     gaps.mean()
 }

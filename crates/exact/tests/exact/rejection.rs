@@ -1,7 +1,7 @@
 //! Rejection sampling's rules, other than the exact one that `target` covers.
 
 use pistar_exact::RewardTable;
-use pistar_methods::rft::{Collection, Rule, Settings, Collector};
+use pistar_methods::rft::{Collection, Collector, Rule, Settings};
 use pistar_methods::{Error, Result};
 
 use crate::support::Toy;

@@ -92,9 +92,7 @@ fn accepted_samples_of_the_reference_follow_the_optimum() {
     let settings =
         rft::Settings { beta: 0.7, sampling: toy.shape.sampling(), proposals_per_prompt: proposals, rule };
     let (reference, reward, prompts) = (toy.reference(), &problem.reward, &toy.prompts[..1]);
-    let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect()
-        .unwrap()
-        .kept;
+    let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect().unwrap().kept;
 
     let log_z = problem.reference.log_partitions(&problem.reward, 0.7)[0];
     assert_close(kept.len() as f64 / proposals as f64, (log_z - bound / 0.7).exp(), 0.01);

@@ -16,14 +16,17 @@ impl<T: HostCollectives> Collectives<Cpu> for T {
         let shard = HostCollectives::shard(self);
         let mut part = Buffer::new(&cpu.arena, shard.part_shape(whole.shape))?;
         let all = Shape::new(shard.ranks, part.shape.elements());
-        let even = (all.elements() != whole.shape.elements()).then(|| padded(cpu, whole.values(), all)).transpose()?;
+        let even = (all.elements() != whole.shape.elements())
+            .then(|| padded(cpu, whole.values(), all))
+            .transpose()?;
         self.reduce_scatter(even.as_ref().unwrap_or(whole).values(), part.values_mut());
         Ok(part)
     }
 
     fn join_parts(&self, cpu: &Cpu, part: &Buffer, whole: &mut Buffer) -> Result<()> {
         let _timer = profile::kernel("all-gather");
-        let (all, length) = (Shape::new(HostCollectives::shard(self).ranks, part.shape.elements()), whole.shape.elements());
+        let (all, length) =
+            (Shape::new(HostCollectives::shard(self).ranks, part.shape.elements()), whole.shape.elements());
         if all.elements() == length {
             self.all_gather(part.values(), whole.values_mut());
         } else {

@@ -114,8 +114,8 @@ impl Library {
     fn version(self) -> Result<Version> {
         let mut version = Version { major: 0, minor: 0 };
         match self {
-            // SAFETY: the library is present, and the pointers are to live integers.
             Self::Nvrtc => {
+                // SAFETY: the library is present, and the pointers are to live integers.
                 unsafe { nvrtc::sys::nvrtcVersion(&mut version.major, &mut version.minor) }.result()?
             }
             Self::Cublas => {
@@ -132,7 +132,9 @@ impl Library {
 pub(super) fn load_by_name(name: &str) -> Option<libloading::Library> {
     // SAFETY: as in `Library::is_present`.
     let load = |path: PathBuf| unsafe { libloading::Library::new(path) }.ok();
-    load(name.into()).or_else(|| toolkit_folders().iter().chain(&*WHEEL_FOLDERS).find_map(|folder| load(folder.join(name))))
+    load(name.into()).or_else(|| {
+        toolkit_folders().iter().chain(&*WHEEL_FOLDERS).find_map(|folder| load(folder.join(name)))
+    })
 }
 
 fn toolkit_folders() -> Vec<PathBuf> {

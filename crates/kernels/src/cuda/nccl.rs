@@ -71,7 +71,9 @@ impl Calls {
             return Ok(());
         }
         // SAFETY: NCCL gives a static string for any status.
-        Err(Error::Nccl(unsafe { CStr::from_ptr((self.get_error_string)(status)) }.to_string_lossy().into_owned()))
+        Err(Error::Nccl(
+            unsafe { CStr::from_ptr((self.get_error_string)(status)) }.to_string_lossy().into_owned(),
+        ))
     }
 }
 
@@ -87,10 +89,13 @@ impl NcclId {
 impl Nccl {
     /// Returns once all ranks have joined.
     pub fn join(device: &Device, id: NcclId, shard: Shard) -> Result<Self> {
-        let (calls, messenger, mut communicator) = (Calls::get()?, Cuda::new(device, DType::F32)?, std::ptr::null_mut());
+        let (calls, messenger, mut communicator) =
+            (Calls::get()?, Cuda::new(device, DType::F32)?, std::ptr::null_mut());
         messenger.0.context.bind()?;
         // SAFETY: the pointer is to a live handle, and NCCL takes the device of the context that is bound.
-        calls.check(unsafe { (calls.comm_init_rank)(&mut communicator, shard.ranks as c_int, id, shard.rank as c_int) })?;
+        calls.check(unsafe {
+            (calls.comm_init_rank)(&mut communicator, shard.ranks as c_int, id, shard.rank as c_int)
+        })?;
         Ok(Self { calls, communicator: Mutex::new(communicator), shard, messenger })
     }
 
@@ -120,7 +125,8 @@ impl Nccl {
     }
 
     fn on_stream(&self, cuda: &Cuda, call: impl FnOnce(Communicator, CUstream) -> Status) -> Result<()> {
-        let (communicator, mut queue) = (self.communicator.lock().unwrap_or_else(PoisonError::into_inner), cuda.queue());
+        let (communicator, mut queue) =
+            (self.communicator.lock().unwrap_or_else(PoisonError::into_inner), cuda.queue());
         self.calls.check(call(*communicator, queue.bare_stream()?))
     }
 
@@ -165,6 +171,7 @@ fn copy(cuda: &Cuda, source: &Buffer, values: std::ops::Range<usize>, target: &m
     assert!(values.end <= source.shape.elements() && values.len() <= target.shape.elements());
     target.forget_derived();
     let [start, bytes] = [values.start, values.len()].map(|count| count * size_of::<f32>());
-    let copy = Command::Copy { from: source.block.address() + start as u64, to: target.block.address(), bytes };
+    let copy =
+        Command::Copy { from: source.block.address() + start as u64, to: target.block.address(), bytes };
     if bytes == 0 { Ok(()) } else { cuda.queue().submit(copy, || profile::kernel("copy")) }
 }

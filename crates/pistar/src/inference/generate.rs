@@ -81,7 +81,8 @@ impl Task for Generate {
     fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
         let generation = self.decoding.generation()?;
         let (rows, model) = self.inputs()?;
-        let (all, report) = Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
+        let (all, report) =
+            Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
         note_losses(&report);
         let prompts = &all.training;
 

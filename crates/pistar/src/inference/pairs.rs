@@ -12,11 +12,11 @@ use pistar_model::{CausalModel, Generation, Role};
 use serde_json::{Value, json};
 
 use super::{Decoding, length_limit, note_losses};
+use crate::disk;
 use crate::input::{Prompts, Reading, Scope, Use, Variant};
 use crate::label::{FORMAT_VERSION, RESPONSES};
 use crate::machine::{Engine, Machine, Task};
 use crate::reward;
-use crate::disk;
 use crate::terminal::{Progress, note};
 
 const PROMPTS_AT_A_TIME: usize = 128;
@@ -58,16 +58,21 @@ impl Task for Pairs {
     type Output = ();
 
     fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
-        let (generation, scope, shown) = (self.decoding.generation()?, Scope::default(), self.output.display());
+        let (generation, scope, shown) =
+            (self.decoding.generation()?, Scope::default(), self.output.display());
         ensure!(
             generation.sampling.temperature > 0.0 && generation.top_k != Some(1),
             "these settings always give the same response, and a pair needs two\nhint: leave out --temperature and --top-k"
         );
-        ensure!(self.overwrite || !self.output.exists(), "{shown} exists\nhint: choose another --output, or give --overwrite");
+        ensure!(
+            self.overwrite || !self.output.exists(),
+            "{shown} exists\nhint: choose another --output, or give --overwrite"
+        );
         let dataset = self.reading.find(Path::new(""), &self.data, Use::Training)?;
         dataset.refuse_as_output(&self.output)?;
         let (rows, model) = (dataset.read()?, self.variant.open(&self.model, &scope)?.for_language()?);
-        let (prompts, report) = Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
+        let (prompts, report) =
+            Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
         note_losses(&report);
         let judges = self.judge.open(&scope)?;
         prompts.check_readable_by(&judges)?;
@@ -76,12 +81,14 @@ impl Task for Pairs {
         engine.fit(&footprint)?;
         disk::check_writable(&self.output)?;
 
-        let (policy, judge) = (engine.language_model(&model, Role::Frozen)?, judges.load(&engine)?.for_responses_to(&prompts));
+        let (policy, judge) =
+            (engine.language_model(&model, Role::Frozen)?, judges.load(&engine)?.for_responses_to(&prompts));
         let (mut progress, mut done) = (Progress::new("prompts", prompts.training.len() as u64), 0);
         let (mut rows, mut cut) = (Vec::new(), 0);
         for part in prompts.training.chunks(PROMPTS_AT_A_TIME) {
             let pairs = self.sample_pairs(&policy, &prompts, part, generation)?;
-            let rewards = if judges.0.is_empty() { Vec::new() } else { judge.rewards(pairs.as_flattened())? };
+            let rewards =
+                if judges.0.is_empty() { Vec::new() } else { judge.rewards(pairs.as_flattened())? };
             for (index, pair) in pairs.iter().enumerate() {
                 rows.push(self.row(&prompts, pair, rewards.as_chunks().0.get(index))?);
                 cut += pair.iter().filter(|episode| !episode.response.ended).count();
@@ -106,13 +113,16 @@ impl Pairs {
         let mut found: Vec<Vec<Episode>> = vec![Vec::new(); part.len()];
         let text = |episode: &Episode| prompts.completion(episode).trim().to_owned();
         for round in 0..ROUNDS {
-            let wanted: Vec<(usize, usize)> =
-                (0..part.len()).filter(|&place| found[place].len() < 2).flat_map(|place| [(place, 0), (place, 1)]).collect();
+            let wanted: Vec<(usize, usize)> = (0..part.len())
+                .filter(|&place| found[place].len() < 2)
+                .flat_map(|place| [(place, 0), (place, 1)])
+                .collect();
             let request = |&(place, side): &(usize, usize)| SampleRequest {
                 prompt: &part[place].tokens,
                 key: self.decoding.key().at_step(round).at_index(2 * part[place].id + side),
             };
-            let responses = policy.generate(&Vec::from_iter(wanted.iter().map(request)), generation, &mut |_, _| ())?;
+            let responses =
+                policy.generate(&Vec::from_iter(wanted.iter().map(request)), generation, &mut |_, _| ())?;
             for ((place, _), response) in wanted.into_iter().zip(responses) {
                 let (episode, found) = (Episode { prompt: part[place].clone(), response }, &mut found[place]);
                 let said = text(&episode);
@@ -126,12 +136,14 @@ impl Pairs {
 
     /// An unlabelled row has no `chosen`, so that no trainer takes its order for a preference.
     fn row(&self, prompts: &Prompts, pair: &[Episode; 2], rewards: Option<&[f64; 2]>) -> Result<Value> {
-        let (row, texts) = (prompts.row(&pair[0]), pair.each_ref().map(|episode| prompts.completion(episode)));
+        let (row, texts) =
+            (prompts.row(&pair[0]), pair.each_ref().map(|episode| prompts.completion(episode)));
         let mut line = match rewards {
             None => row.with_extras(json!({"prompt": row.prompt()?, RESPONSES: texts})),
             Some(rewards) => {
                 let [chosen, rejected] = if rewards[1] > rewards[0] { [1, 0] } else { [0, 1] };
-                let mut line = row.with_pair([&row.answered(&texts[chosen])?, &row.answered(&texts[rejected])?]);
+                let mut line =
+                    row.with_pair([&row.answered(&texts[chosen])?, &row.answered(&texts[rejected])?]);
                 line["tie"] = json!(rewards[0] == rewards[1]);
                 line["provenance"] = json!("model-labelled");
                 line["judge"] = json!(self.judge.reward);
@@ -148,15 +160,24 @@ impl Pairs {
         let remedy = "raise --temperature, or use a model whose responses vary";
         ensure!(!rows.is_empty(), "no prompt got two different responses\nhint: {remedy}");
         if given_up > 0 {
-            note("warning", format_args!("{given_up} prompts never got two different responses, and are left out"));
+            note(
+                "warning",
+                format_args!("{given_up} prompts never got two different responses, and are left out"),
+            );
         }
         if cut > 0 {
             note("warning", format_args!("{cut} responses were cut at --max-completion-length"));
         }
         disk::replace(&self.output, String::from_iter(rows.iter().map(|row| format!("{row}\n"))))?;
-        let (count, shown, ties) = (rows.len(), self.output.display(), rows.iter().filter(|row| row["tie"] == true).count());
+        let (count, shown, ties) =
+            (rows.len(), self.output.display(), rows.iter().filter(|row| row["tie"] == true).count());
         if self.judge.reward.is_empty() {
-            note("saved", format_args!("{count} pairs in {shown}; rank them with `pistar label {shown} --output labels.jsonl`"));
+            note(
+                "saved",
+                format_args!(
+                    "{count} pairs in {shown}; rank them with `pistar label {shown} --output labels.jsonl`"
+                ),
+            );
         } else {
             note("saved", format_args!("{count} model-labelled pairs in {shown}, {ties} of them ties"));
         }

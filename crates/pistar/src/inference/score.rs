@@ -134,30 +134,36 @@ impl Score {
 }
 
 /// Keeps the rows that the rewards can score, and makes room for the reward models.
-pub(super) fn check_and_fit<B: Backend>(rows: &mut Rows, rewards: &mut Rewards, policy: Option<&Model>, max_length: Option<NonZero<usize>>, engine: &mut Engine<B>) -> Result<()> {
-        rewards.models_mut().for_each(|judge| judge.limit = length_limit(max_length, &judge.model));
-        if let Some(reader) = policy.or(rewards.models().next().map(|judge| &judge.model)) {
-            rows.adapt_to(&reader.tokenizer);
-        }
-        // For each row, the most tokens that each reward model would read of it.
-        let (lengths, report) = rows.retain_sound(|row| {
-            let mut longest = vec![0; rewards.models().count()];
-            for attempt in attempts(row, policy)? {
-                rewards.check(row, &attempt.exchange)?;
-                for (most, judge) in longest.iter_mut().zip(rewards.models()) {
-                    *most = judge.tokens(row, &attempt.exchange)?.len().max(*most);
-                }
+pub(super) fn check_and_fit<B: Backend>(
+    rows: &mut Rows,
+    rewards: &mut Rewards,
+    policy: Option<&Model>,
+    max_length: Option<NonZero<usize>>,
+    engine: &mut Engine<B>,
+) -> Result<()> {
+    rewards.models_mut().for_each(|judge| judge.limit = length_limit(max_length, &judge.model));
+    if let Some(reader) = policy.or(rewards.models().next().map(|judge| &judge.model)) {
+        rows.adapt_to(&reader.tokenizer);
+    }
+    // For each row, the most tokens that each reward model would read of it.
+    let (lengths, report) = rows.retain_sound(|row| {
+        let mut longest = vec![0; rewards.models().count()];
+        for attempt in attempts(row, policy)? {
+            rewards.check(row, &attempt.exchange)?;
+            for (most, judge) in longest.iter_mut().zip(rewards.models()) {
+                *most = judge.tokens(row, &attempt.exchange)?.len().max(*most);
             }
-            Ok(longest)
-        })?;
-        note_losses(&report);
-        let mut footprint = Footprint::default();
-        rewards.reserve(&mut footprint, lengths.iter().flatten().copied().max().unwrap_or(0))?;
-        engine.fit(&footprint)?;
-        for (index, judge) in rewards.models().enumerate() {
-            let long = lengths.iter().filter(|row| row[index] > judge.limit).count();
-            warn_of_long(long, judge.limit, "so the reward model reads only their ends");
         }
+        Ok(longest)
+    })?;
+    note_losses(&report);
+    let mut footprint = Footprint::default();
+    rewards.reserve(&mut footprint, lengths.iter().flatten().copied().max().unwrap_or(0))?;
+    engine.fit(&footprint)?;
+    for (index, judge) in rewards.models().enumerate() {
+        let long = lengths.iter().filter(|row| row[index] > judge.limit).count();
+        warn_of_long(long, judge.limit, "so the reward model reads only their ends");
+    }
     Ok(())
 }
 

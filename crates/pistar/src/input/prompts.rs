@@ -31,7 +31,8 @@ impl Prompts {
 
     /// For the commands that sample and don't train.
     pub fn read(mut rows: Rows, policy: &Model, limit: usize, sampling: Sampling) -> Result<(Self, Report)> {
-        let Prepared { items, report, .. } = rows.encode(&policy.tokenizer, limit, |encoder, rows| encoder.prompts(rows, 1))?;
+        let Prepared { items, report, .. } =
+            rows.encode(&policy.tokenizer, limit, |encoder, rows| encoder.prompts(rows, 1))?;
         items.iter().try_for_each(|prompt| policy.check_tokens(&prompt.tokens, &rows.rows[prompt.id]))?;
         let data = Data { longest: longest(&items), training: items, held_out: Vec::new() };
         Ok((Self::new(Splits { training: rows, held_out: None }, data, policy, sampling), report))

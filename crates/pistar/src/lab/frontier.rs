@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::figure::{Axis, BLUE, Colour, GREEN, GREY, INK, ORANGE, PURPLE, Panel, RED, Scale, Shape};
 use super::text::nats;
-use crate::terminal::table;
 use super::{Experiment, Findings, Setup, beta_within};
+use crate::terminal::table;
 
 const SHOWN_RESPONSES: usize = 6;
 const COLOURS: [Colour; 5] = [BLUE, GREEN, ORANGE, RED, PURPLE];

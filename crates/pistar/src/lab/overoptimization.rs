@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::figure::{Axis, BLUE, Colour, GREEN, ORANGE, PURPLE, Panel, Shape};
 use super::text::nats;
-use crate::terminal::table;
 use super::{Experiment, Findings, Setup};
+use crate::terminal::table;
 
 /// Each draws its own true reward, and one alone is too noisy to show the pattern.
 const SEEDS: u64 = 16;

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::figure::{BLUE, BROWN, GREEN, GREY, ORANGE, PURPLE, RED, SKY};
 use super::journeys::{self, Journey};
 use super::text::{RunCounter, nats};
-use crate::terminal::table;
 use super::{Effort, Experiment, Findings, Setup, beta_within};
+use crate::terminal::table;
 
 #[derive(Args)]
 pub struct Routes {

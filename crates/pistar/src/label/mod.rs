@@ -63,14 +63,27 @@ impl Label {
         report.warnings().iter().for_each(|warning| note("warning", warning));
         let mut seen = std::collections::HashSet::new();
         candidates.retain(|pair| pair.sides[0] != pair.sides[1] && seen.insert(pair.id.clone()));
-        ensure!(!candidates.is_empty(), "{} has no pair of different responses\nhint: `pistar pairs` makes some", rows.name);
+        ensure!(
+            !candidates.is_empty(),
+            "{} has no pair of different responses\nhint: `pistar pairs` makes some",
+            rows.name
+        );
         if candidates.len() < report.kept {
-            note("data", format_args!("{} pairs are left out: they are repeats, or have equal sides", report.kept - candidates.len()));
+            note(
+                "data",
+                format_args!(
+                    "{} pairs are left out: they are repeats, or have equal sides",
+                    report.kept - candidates.len()
+                ),
+            );
         }
 
         let (listener, port) = server::listen(self.port)?;
         let queue = Queue::new(candidates, Store::open(&self.output)?);
-        note("labels", format_args!("{}: {} of {} pairs are done", self.output.display(), queue.done(), queue.total()));
+        note(
+            "labels",
+            format_args!("{}: {} of {} pairs are done", self.output.display(), queue.done(), queue.total()),
+        );
         note("open", "this address in a browser. Each choice is saved at once, so Ctrl-C loses nothing.");
         print_line(format_args!("http://127.0.0.1:{port}/"))?;
         server::serve(&listener, queue);
@@ -82,14 +95,17 @@ impl Candidate {
     fn of(row: &Row) -> Result<Self> {
         let mut sides = match row.column(RESPONSES).and_then(Value::as_array).map(Vec::as_slice) {
             _ if row.is_pair() => row.comparison()?.0,
-            Some([Value::String(first), Value::String(second)]) => [row.answered(first)?, row.answered(second)?],
+            Some([Value::String(first), Value::String(second)]) => {
+                [row.answered(first)?, row.answered(second)?]
+            }
             _ => bail!(
                 "{}: this is no pair\nhint: a row needs `prompt` and a list of two `{RESPONSES}`, or `chosen` and `rejected`",
                 row.source()
             ),
         };
         sides.sort_by_cached_key(|side| json!(side.rest()).to_string());
-        let hash = xxh3_64(json!([sides[0].prompt(), sides[0].rest(), sides[1].rest()]).to_string().as_bytes());
+        let hash =
+            xxh3_64(json!([sides[0].prompt(), sides[0].rest(), sides[1].rest()]).to_string().as_bytes());
         sides.swap(0, (hash % 2) as usize);
         Ok(Self { id: format!("{hash:016x}"), row: row.clone(), sides })
     }
@@ -99,7 +115,8 @@ impl Candidate {
         let chosen = usize::from(winner == Winner::Right);
         let mut row = self.row.with_pair([&self.sides[chosen], &self.sides[1 - chosen]]);
         row["tie"] = json!(winner == Winner::Neither);
-        (row["provenance"], row["pair_id"], row["format_version"]) = (json!("pistar label"), json!(self.id), json!(FORMAT_VERSION));
+        (row["provenance"], row["pair_id"], row["format_version"]) =
+            (json!("pistar label"), json!(self.id), json!(FORMAT_VERSION));
         row
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Candidate, Winner};
 use super::store::Store;
+use super::{Candidate, Winner};
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -53,9 +53,14 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(pairs: Vec<Candidate>, store: Store) -> Self {
-        let places: HashMap<&str, usize> = pairs.iter().zip(0..).map(|(pair, place)| (pair.id.as_str(), place)).collect();
-        let labels = store.labels().iter().filter_map(|row| Some((*places.get(row["pair_id"].as_str()?)?, Choice::Label(row.clone()))));
-        let mut earlier: History = labels.chain(store.skipped().filter_map(|id| Some((*places.get(id)?, Choice::Skip)))).collect();
+        let places: HashMap<&str, usize> =
+            pairs.iter().zip(0..).map(|(pair, place)| (pair.id.as_str(), place)).collect();
+        let labels = store
+            .labels()
+            .iter()
+            .filter_map(|row| Some((*places.get(row["pair_id"].as_str()?)?, Choice::Label(row.clone()))));
+        let mut earlier: History =
+            labels.chain(store.skipped().filter_map(|id| Some((*places.get(id)?, Choice::Skip)))).collect();
         // Pairs are taken in order, which is all that says whether a skip or a label came later.
         earlier.sort_by_key(|&(place, _)| place);
         Self { pairs, store, tabs: HashMap::new(), earlier }
@@ -90,9 +95,7 @@ impl Queue {
         let showing = reopened.or_else(|| self.next_for(&tab));
         self.tab(&tab).showing = showing;
 
-        let view = |Candidate { id, sides, .. }: &Candidate| {
-            json!({"id": id, "prompt": sides[0].prompt(), "responses": sides.each_ref().map(|side| side.response())})
-        };
+        let view = |Candidate { id, sides, .. }: &Candidate| json!({"id": id, "prompt": sides[0].prompt(), "responses": sides.each_ref().map(|side| side.response())});
         Ok(json!({
             "pair": showing.map(|index| view(&self.pairs[index])),
             "can_undo": !(self.earlier.is_empty() && self.tabs[&tab].history.is_empty()),
@@ -109,7 +112,8 @@ impl Queue {
 
     /// The first that no other tab shows. Those come last, since their tabs may have been closed.
     fn next_for(&self, name: &str) -> Option<usize> {
-        let is_taken = |index: usize| self.tabs.iter().any(|(other, tab)| other != name && tab.showing == Some(index));
+        let is_taken =
+            |index: usize| self.tabs.iter().any(|(other, tab)| other != name && tab.showing == Some(index));
         self.waiting().into_iter().min_by_key(|&index| is_taken(index))
     }
 

@@ -16,7 +16,10 @@ const OWN_NAMES: [&str; 2] = ["127.0.0.1", "localhost"];
 pub fn listen(port: Option<u16>) -> Result<(Server, u16)> {
     let on = |port| Server::http((Ipv4Addr::LOCALHOST, port));
     let server = port.map_or_else(|| on(USUAL_PORT).or_else(|_| on(0)), on).map_err(|cause| {
-        anyhow!("can't listen on port {}: {cause}\nhint: give another --port, or leave it out to take a free one", port.unwrap_or(0))
+        anyhow!(
+            "can't listen on port {}: {cause}\nhint: give another --port, or leave it out to take a free one",
+            port.unwrap_or(0)
+        )
     })?;
     let port = server.server_addr().to_ip().map_or(0, |address| address.port());
     Ok((server, port))
@@ -31,7 +34,9 @@ pub fn serve(server: &Server, mut queue: Queue) {
         };
         let mut response = Response::from_string(body).with_status_code(status);
         let kind = format!("{kind}; charset=utf-8");
-        for (name, value) in [("Content-Type", kind.as_str()), ("Cache-Control", "no-store"), ("X-Frame-Options", "DENY")] {
+        for (name, value) in
+            [("Content-Type", kind.as_str()), ("Cache-Control", "no-store"), ("X-Frame-Options", "DENY")]
+        {
             response.add_header(Header::from_bytes(name, value).expect("they are ASCII"));
         }
         // A tab that has been closed needs no answer.
@@ -40,17 +45,27 @@ pub fn serve(server: &Server, mut queue: Queue) {
 }
 
 fn answer(request: &mut Request, queue: &mut Queue) -> Result<(&'static str, String), (u16, String)> {
-    let header = |name| request.headers().iter().find(|header| header.field.equiv(name)).map(|header| header.value.to_string());
+    let header = |name| {
+        request
+            .headers()
+            .iter()
+            .find(|header| header.field.equiv(name))
+            .map(|header| header.value.to_string())
+    };
     // Another site can point a name of its own at this address. The port may be a tunnel's.
-    let host = header("Host").filter(|host| OWN_NAMES.iter().any(|name| host.split(':').next() == Some(name)));
+    let host =
+        header("Host").filter(|host| OWN_NAMES.iter().any(|name| host.split(':').next() == Some(name)));
     let host = host.ok_or((403, "open the page as 127.0.0.1 or localhost".into()))?;
     let is_own_page = header("Origin") == Some(format!("http://{host}"));
 
     match (request.method(), request.url().split('?').next()) {
         (Method::Get, Some("/")) => Ok(("text/html", label_page())),
-        (Method::Post, Some("/action")) if !is_own_page => Err((403, "only pistar's own page may change the labels".into())),
+        (Method::Post, Some("/action")) if !is_own_page => {
+            Err((403, "only pistar's own page may change the labels".into()))
+        }
         (Method::Post, Some("/action")) => {
-            let action = serde_json::from_reader(request.as_reader().take(LARGEST_REQUEST)).map_err(|cause| (400, cause.to_string()))?;
+            let action = serde_json::from_reader(request.as_reader().take(LARGEST_REQUEST))
+                .map_err(|cause| (400, cause.to_string()))?;
             let view = queue.act(action).map_err(|error| (409, format!("{error:#}")))?;
             Ok(("application/json", view.to_string()))
         }

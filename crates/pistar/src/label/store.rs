@@ -26,13 +26,20 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         read(path)?;
         disk::check_writable(path)?;
-        let skips_path = path.with_file_name(format!(".{}.skipped", path.file_name().unwrap_or_default().display()));
+        let skips_path =
+            path.with_file_name(format!(".{}.skipped", path.file_name().unwrap_or_default().display()));
         let skips_file = disk::lock(&skips_path, path)?;
         // Skips go with the labels, so deleting those starts afresh.
         let skips = if path.exists() { read(&skips_path)?.0 } else { Vec::new() };
         let (labels, is_cut_short) = read(path)?;
         if is_cut_short {
-            note("warning", format_args!("the last line of {} was cut short, so that pair will come again", path.display()));
+            note(
+                "warning",
+                format_args!(
+                    "the last line of {} was cut short, so that pair will come again",
+                    path.display()
+                ),
+            );
         }
         let mut store = Self { path: path.into(), labels, skips, skips_file };
         disk::replace(path, lines(&store.labels))?;
@@ -86,7 +93,10 @@ impl Store {
     /// In place, since a new file would not have the lock.
     fn write_skips(&mut self) -> Result<()> {
         let (text, file) = (lines(&self.skips), &mut self.skips_file);
-        let written = file.rewind().and_then(|()| file.write_all(text.as_bytes())).and_then(|()| file.set_len(text.len() as u64));
+        let written = file
+            .rewind()
+            .and_then(|()| file.write_all(text.as_bytes()))
+            .and_then(|()| file.set_len(text.len() as u64));
         written.and_then(|()| file.sync_all()).map_err(cannot_write(&self.path))
     }
 }
@@ -101,14 +111,22 @@ fn lines(rows: &[Value]) -> String {
 
 /// The rows, and whether a last one was cut short. Refuses a file that holds anything else.
 fn read(path: &Path) -> Result<(Vec<Value>, bool)> {
-    ensure!(path.is_file() || !path.exists(), "{} is not a plain file\nhint: name one, such as labels.jsonl", path.display());
+    ensure!(
+        path.is_file() || !path.exists(),
+        "{} is not a plain file\nhint: name one, such as labels.jsonl",
+        path.display()
+    );
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| DecodeReaderBytes::new(file).read_to_end(&mut bytes)) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(anyhow!("can't read {}: {cause}", path.display())),
+        Err(cause) if cause.kind() != ErrorKind::NotFound => {
+            return Err(anyhow!("can't read {}: {cause}", path.display()));
+        }
         _ => {}
     }
     let mut rows = Vec::new();
-    let all = Vec::from_iter(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).split(|&byte| byte == b'\n'));
+    let all = Vec::from_iter(
+        bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).split(|&byte| byte == b'\n'),
+    );
     for (line, number) in all.iter().zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty()) {
         let row = match serde_json::from_slice::<Value>(line) {
             Err(cause) if cause.is_eof() && number == all.len() => return Ok((rows, true)),

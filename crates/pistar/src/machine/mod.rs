@@ -108,7 +108,11 @@ impl Machine {
 
         pool.install(|| {
             let gpu = self.gpu()?.map(checked).transpose()?;
-            ranks::require_same(gpu.is_some(), "whether they have a GPU", "give --device cuda to see why, or --device cpu")?;
+            ranks::require_same(
+                gpu.is_some(),
+                "whether they have a GPU",
+                "give --device cuda to see why, or --device cpu",
+            )?;
             match gpu {
                 Some(gpu) => {
                     let collectives = ranks::gpu_collectives(gpu.device())?.map(|nccl| nccl as _);
@@ -116,7 +120,9 @@ impl Machine {
                 }
                 None => {
                     let cpu = self.instructions.cpu()?;
-                    self.run_on(task, host_of_cpu(&cpu), cpu, ranks::cpu_collectives()?, |cpu| Ok(cpu.peak_flops()))
+                    self.run_on(task, host_of_cpu(&cpu), cpu, ranks::cpu_collectives()?, |cpu| {
+                        Ok(cpu.peak_flops())
+                    })
                 }
             }
         })
@@ -152,7 +158,9 @@ impl Machine {
             return Ok(None);
         }
         let precision = if self.dtype == Precision::Float32 { DType::F32 } else { DType::BF16 };
-        match cuda::Device::all().and_then(|devices| Cuda::new(&devices[ranks::local().rank % devices.len()], precision)) {
+        match cuda::Device::all()
+            .and_then(|devices| Cuda::new(&devices[ranks::local().rank % devices.len()], precision))
+        {
             Ok(gpu) => Ok(Some(gpu)),
             Err(cause) if self.device == Device::Cuda => Err(cause).context("--device cuda can't be used"),
             Err(cause) if needs_gpu => Err(cause).context("--dtype bfloat16 needs a GPU"),

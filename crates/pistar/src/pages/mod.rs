@@ -15,11 +15,18 @@ fn report_page(data: &Value) -> String {
     // With no `<` in it, no text can end the element.
     let data = data.to_string().replace('<', "\\u003c");
     let body = format!("<main></main>\n<script id=\"data\" type=\"application/json\">{data}</script>");
-    page("pistar report", &body, "", &[include_str!("vendor/chart.umd.min.js"), include_str!("charts.js"), include_str!("report.js")])
+    page(
+        "pistar report",
+        &body,
+        "",
+        &[include_str!("vendor/chart.umd.min.js"), include_str!("charts.js"), include_str!("report.js")],
+    )
 }
 
 fn page(title: &str, body: &str, further_policy: &str, scripts: &[&str]) -> String {
-    let scripts = String::from_iter([ELEMENTS].iter().chain(scripts).map(|script| format!("<script>\n{script}</script>\n")));
+    let scripts = String::from_iter(
+        [ELEMENTS].iter().chain(scripts).map(|script| format!("<script>\n{script}</script>\n")),
+    );
     format!(
         r#"<!doctype html>
 <html lang="en">

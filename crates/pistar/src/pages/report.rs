@@ -10,8 +10,8 @@ use pistar_methods::Moments;
 use serde_json::{Value, json};
 
 use super::report_page;
-use crate::run::{CHECKPOINTS, Comparison, Log, Logged, Logs, RECORD, REPORT, Record, Watch, spread};
 use crate::disk;
+use crate::run::{CHECKPOINTS, Comparison, Log, Logged, Logs, RECORD, REPORT, Record, Watch, spread};
 use crate::terminal::note;
 
 /// What `pistar eval --checkpoints` found. It lies among them, and goes when they go.
@@ -51,12 +51,17 @@ impl WriteReport {
         let beside = if let [only] = &self.folders[..] { only.join(REPORT) } else { REPORT.into() };
         let output = self.output.unwrap_or(beside);
         ensure!(
-            !output.exists() || output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("html")),
+            !output.exists()
+                || output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("html")),
             "{} exists and is no web page, so it is left as it is\nhint: name a file that ends in .html",
             output.display()
         );
         disk::check_writable(&output)?;
-        write(&output, &Vec::from_iter(self.folders.iter().map(|folder| folder.display().to_string())).join(" and "), sections)?;
+        write(
+            &output,
+            &Vec::from_iter(self.folders.iter().map(|folder| folder.display().to_string())).join(" and "),
+            sections,
+        )?;
         note("saved", output.display());
         Ok(())
     }
@@ -72,8 +77,14 @@ fn runs_or_stages(folder: &Path) -> Result<Vec<(Option<String>, PathBuf, Record)
         let path = folder.join(&name);
         stages.extend(Record::read(&path)?.map(|record| (Some(name), path, record)));
     }
-    ensure!(!stages.is_empty(), "{} holds no run\nhint: give the --output of a training command or of `pistar run`", folder.display());
-    stages.sort_by_cached_key(|(_, path, _)| fs::metadata(path.join(RECORD)).and_then(|file| file.modified()).ok());
+    ensure!(
+        !stages.is_empty(),
+        "{} holds no run\nhint: give the --output of a training command or of `pistar run`",
+        folder.display()
+    );
+    stages.sort_by_cached_key(|(_, path, _)| {
+        fs::metadata(path.join(RECORD)).and_then(|file| file.modified()).ok()
+    });
     Ok(stages)
 }
 
@@ -88,20 +99,31 @@ pub fn write_for_recipe(folder: &Path, stages: &[String]) -> Result<()> {
     let mut sections = Vec::new();
     for stage in stages {
         let (path, title) = (folder.join(stage), Some(stage.clone()));
-        sections.extend(Record::read(&path)?.map(|record| Section { title, runs: vec![describe(stage, &path, &record)] }));
+        sections.extend(
+            Record::read(&path)?.map(|record| Section { title, runs: vec![describe(stage, &path, &record)] }),
+        );
     }
-    if sections.is_empty() { Ok(()) } else { write(&folder.join(REPORT), &folder.display().to_string(), sections) }
+    if sections.is_empty() {
+        Ok(())
+    } else {
+        write(&folder.join(REPORT), &folder.display().to_string(), sections)
+    }
 }
 
 /// Keeps an evaluation of a run's checkpoints, and gives the page that now shows it.
 pub fn add_evaluation(run: &Path, evaluation: &Value) -> Result<PathBuf> {
     let record = Record::read(run)?.with_context(|| format!("{} has no {RECORD}", run.display()))?;
-    disk::replace(&run.join(CHECKPOINTS).join(EVALUATION), json!({"format_version": EVALUATION_FORMAT, "results": evaluation}).to_string())?;
+    disk::replace(
+        &run.join(CHECKPOINTS).join(EVALUATION),
+        json!({"format_version": EVALUATION_FORMAT, "results": evaluation}).to_string(),
+    )?;
     write_own(run, run, &record).map(|()| run.join(REPORT))
 }
 
 fn write(path: &Path, title: &str, sections: Vec<Section>) -> Result<()> {
-    let sections = Vec::from_iter(sections.into_iter().map(|Section { title, runs }| json!({"title": title, "runs": runs})));
+    let sections = Vec::from_iter(
+        sections.into_iter().map(|Section { title, runs }| json!({"title": title, "runs": runs})),
+    );
     disk::replace(path, report_page(&json!({"title": title, "sections": sections})))
 }
 
@@ -113,15 +135,21 @@ fn describe(name: &str, home: &Path, record: &Record) -> Value {
         step = number;
         warnings.extend(watch.see(&line).iter().map(|warning| json!({"step": step, "text": warning.text()})));
         for (metric, value) in metrics {
-            curves.entry(metric.clone()).or_default().extend(value.as_f64().map(|value| [step as f64, value]));
+            curves
+                .entry(metric.clone())
+                .or_default()
+                .extend(value.as_f64().map(|value| [step as f64, value]));
         }
     }
     let few = |samples: &[Logged]| {
         let shown = |one: &Logged| json!({"prompt": one.question(), "completion": one.completion, "reward": one.reward, "kl": one.kl});
         Value::from_iter(spread(samples, SAMPLES_ON_A_SIDE).map(shown))
     };
-    let samples = Comparison::read(&logs, step).map(|both| json!({"title": both.title, "before": few(&both.before), "after": few(&both.after)}));
-    let evaluation = fs::read(home.join(CHECKPOINTS).join(EVALUATION)).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    let samples = Comparison::read(&logs, step)
+        .map(|both| json!({"title": both.title, "before": few(&both.before), "after": few(&both.after)}));
+    let evaluation = fs::read(home.join(CHECKPOINTS).join(EVALUATION))
+        .ok()
+        .and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
     json!({
         "name": name,
         "record": record,
@@ -135,6 +163,8 @@ fn describe(name: &str, home: &Path, record: &Record) -> Value {
 
 /// Each run of points becomes its mean, at its last step.
 fn thinned(points: &[[f64; 2]]) -> Vec<[f64; 2]> {
-    let mean = |run: &[[f64; 2]]| [run[run.len() - 1][0], run.iter().map(|[_, value]| *value).collect::<Moments>().mean()];
+    let mean = |run: &[[f64; 2]]| {
+        [run[run.len() - 1][0], run.iter().map(|[_, value]| *value).collect::<Moments>().mean()]
+    };
     points.chunks(points.len().div_ceil(POINTS_IN_A_CURVE).max(1)).map(mean).collect()
 }

@@ -34,8 +34,12 @@ fn start(rank: usize, ranks: usize, id: NcclId) -> io::Result<()> {
     lifeline.write_all(&id.0)?;
     thread::spawn(move || {
         let _lifeline = lifeline;
-        if let Ok(status) = copy.wait() && !status.success() {
-            say(format_args!("error: rank {rank} has ended ({status})\nhint: --resume goes on from the last checkpoint"));
+        if let Ok(status) = copy.wait()
+            && !status.success()
+        {
+            say(format_args!(
+                "error: rank {rank} has ended ({status})\nhint: --resume goes on from the last checkpoint"
+            ));
             process::exit(1);
         }
     });
@@ -44,7 +48,9 @@ fn start(rank: usize, ranks: usize, id: NcclId) -> io::Result<()> {
 
 pub fn follow(shard: Shard) -> Result<Nccl> {
     let mut id = NcclId([0; 128]);
-    io::stdin().read_exact(&mut id.0).with_context(|| format!("{OWN_RANK} is set, and no pistar started this one"))?;
+    io::stdin()
+        .read_exact(&mut id.0)
+        .with_context(|| format!("{OWN_RANK} is set, and no pistar started this one"))?;
     thread::spawn(|| {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();
         process::exit(1);

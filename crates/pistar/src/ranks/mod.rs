@@ -39,7 +39,10 @@ pub fn join(gpus: Option<NonZero<usize>>) -> Result<()> {
         (None, Some(gpus)) => over_nccl(gpus::lead(gpus)?),
         (Some((Launcher::Pistar, shard)), _) => over_nccl(gpus::follow(shard)?),
         (Some((launcher, _)), Some(_)) => {
-            bail!("--gpus starts its own processes, and so has {}\nhint: leave out --gpus: each rank takes a GPU", launcher.name())
+            bail!(
+                "--gpus starts its own processes, and so has {}\nhint: leave out --gpus: each rank takes a GPU",
+                launcher.name()
+            )
         }
         (Some((Launcher::Torchrun, _)), None) => bail!(
             "torchrun or accelerate started several copies of pistar, which would each train alone\n\
@@ -100,7 +103,11 @@ pub fn together<T: Serialize + DeserializeOwned>(own: Result<T>) -> Result<Vec<T
 }
 
 /// Refuses a run whose ranks don't agree about `what`.
-pub fn require_same<T: Serialize + DeserializeOwned + PartialEq>(own: T, what: &str, remedy: &str) -> Result<()> {
+pub fn require_same<T: Serialize + DeserializeOwned + PartialEq>(
+    own: T,
+    what: &str,
+    remedy: &str,
+) -> Result<()> {
     let values = all().gather(own)?;
     let odd = values.iter().position(|value| *value != values[0]);
     ensure!(odd.is_none(), "rank {} and rank 0 differ in {what}\nhint: {remedy}", odd.unwrap_or(0));
@@ -109,7 +116,10 @@ pub fn require_same<T: Serialize + DeserializeOwned + PartialEq>(own: T, what: &
 
 /// `None` in one process.
 pub fn cpu_collectives() -> Result<Option<Arc<dyn Collectives<Cpu>>>> {
-    ensure!(NCCL.get().is_none(), "this run has several GPUs, and a part of it is on the CPU\nhint: leave out --gpus or --device cpu");
+    ensure!(
+        NCCL.get().is_none(),
+        "this run has several GPUs, and a part of it is on the CPU\nhint: leave out --gpus or --device cpu"
+    );
     #[cfg(feature = "mpi")]
     if WORLD.get().is_some() {
         return Ok(Some(Arc::new(mpi::Mpi)));

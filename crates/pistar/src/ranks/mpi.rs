@@ -20,7 +20,8 @@ pub struct Mpi;
 impl Mpi {
     /// Gives this process's place among all, and among those on its machine.
     pub fn start(expected: usize) -> Result<[Shard; 2]> {
-        let (universe, threading) = mpi::initialize_with_threading(Threading::Serialized).context("MPI has been used already")?;
+        let (universe, threading) =
+            mpi::initialize_with_threading(Threading::Serialized).context("MPI has been used already")?;
         *UNIVERSE.lock().unwrap_or_else(PoisonError::into_inner) = Some(universe);
         ensure!(
             threading >= Threading::Serialized,
@@ -47,10 +48,15 @@ impl Mpi {
         let total = Count::try_from(lengths.iter().sum::<u64>())
             .context("the ranks have more than 2 GB to tell each other\nhint: use a smaller batch, or fewer held-out rows")?;
         let counts: Vec<Count> = lengths.iter().map(|&length| length as Count).collect();
-        let starts: Vec<Count> = counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
+        let starts: Vec<Count> =
+            counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
         let mut all = vec![0_u8; total as usize];
         world.all_gather_varcount_into(own, &mut PartitionMut::new(&mut all[..], &counts[..], &starts[..]));
-        Ok(starts.iter().zip(&counts).map(|(&start, &count)| all[start as usize..][..count as usize].to_vec()).collect())
+        Ok(starts
+            .iter()
+            .zip(&counts)
+            .map(|(&start, &count)| all[start as usize..][..count as usize].to_vec())
+            .collect())
     }
 }
 

@@ -129,13 +129,16 @@ impl Rewards {
     /// Counts the reward models, which will read texts of up to `longest` tokens.
     pub fn reserve(&self, footprint: &mut Footprint, longest: usize) -> Result<()> {
         self.models().try_for_each(|judge| {
-            Ok(footprint.add(&judge.model.checkpoint, Role::Frozen, None, Output::Scores, longest.min(judge.limit))?)
+            Ok(footprint.add(
+                &judge.model.checkpoint,
+                Role::Frozen,
+                None,
+                Output::Scores,
+                longest.min(judge.limit),
+            )?)
         })
     }
-
-
 }
-
 
 /// How a reward does on labelled pairs, for `run.json` and `pistar eval`.
 pub fn assessment_json(seen: &Assessment) -> Value {

@@ -15,7 +15,10 @@ pub fn is_pistars(card: &[u8]) -> bool {
 }
 
 fn seal(body: &[u8]) -> String {
-    format!("\n<!-- pistar replaces this card with the model, unless it has been edited: {:016x} -->\n", xxh3_64(body))
+    format!(
+        "\n<!-- pistar replaces this card with the model, unless it has been edited: {:016x} -->\n",
+        xxh3_64(body)
+    )
 }
 
 pub fn of_run(record: &Record) -> String {
@@ -25,12 +28,23 @@ pub fn of_run(record: &Record) -> String {
 
 fn describe(record: &Record) -> String {
     let is_scorer = record.is_of(Method::Reward);
-    let (kind, class) = if is_scorer { ("A reward model", "ForSequenceClassification") } else { ("A language model", "ForCausalLM") };
-    let (library, loader) =
-        if record.trains_an_adapter() { ("peft", format!("AutoPeftModel{class}")) } else { ("transformers", format!("AutoModel{class}")) };
+    let (kind, class) = if is_scorer {
+        ("A reward model", "ForSequenceClassification")
+    } else {
+        ("A language model", "ForCausalLM")
+    };
+    let (library, loader) = if record.trains_an_adapter() {
+        ("peft", format!("AutoPeftModel{class}"))
+    } else {
+        ("transformers", format!("AutoModel{class}"))
+    };
     let (version, method) = (env!("CARGO_PKG_VERSION"), &record.method);
     let aim = record.aim.as_ref().map(|aim| format!(" The run {aim}")).unwrap_or_default();
-    let figures = if record.results.is_empty() { String::new() } else { format!("## Results\n\n{}\n", block(&json!(record.results))) };
+    let figures = if record.results.is_empty() {
+        String::new()
+    } else {
+        format!("## Results\n\n{}\n", block(&json!(record.results)))
+    };
     let labels = if is_scorer { ", num_labels=1" } else { "" };
     format!(
         "{}# {kind}, trained by `pistar {method}`\n\n\
@@ -45,7 +59,10 @@ fn describe(record: &Record) -> String {
 
 pub fn of_merge(adapter: &str, base_model: Option<&str>, is_scorer: bool) -> String {
     let front_matter = front_matter("transformers", is_scorer, base_model, "merge");
-    format!("{front_matter}# A model with its LoRA adapter merged in\n\n`pistar merge` made it from:\n\n{}", block(&json!({"adapter": adapter})))
+    format!(
+        "{front_matter}# A model with its LoRA adapter merged in\n\n`pistar merge` made it from:\n\n{}",
+        block(&json!({"adapter": adapter}))
+    )
 }
 
 /// JSON's strings are YAML's too.

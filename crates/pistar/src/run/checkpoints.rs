@@ -10,8 +10,8 @@ use pistar_model::writer_of;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::disk;
 use super::logs::{Lengths, Logs};
+use crate::disk;
 use crate::input::fingerprint;
 use crate::ranks::{self, together};
 use crate::terminal::note;
@@ -70,7 +70,9 @@ impl Checkpoints {
 
     /// The latest first.
     pub fn list(&self) -> Vec<Milestone> {
-        let mut all = Vec::from_iter(disk::names_in(&self.0).unwrap_or_default().iter().filter_map(|name| Milestone::named(name)));
+        let mut all = Vec::from_iter(
+            disk::names_in(&self.0).unwrap_or_default().iter().filter_map(|name| Milestone::named(name)),
+        );
         all.sort_by(|a, b| b.cmp(a));
         all
     }
@@ -87,12 +89,18 @@ impl Checkpoints {
 
     /// Later ones that are damaged are set aside. Fails if there are only such ones.
     pub fn latest_whole(&self) -> Result<Option<Milestone>> {
-        let mut damaged = Vec::new();
+        let mut damaged: Vec<(PathBuf, _)> = Vec::new();
         for milestone in self.list() {
             let Some(damage) = self.damage(milestone)? else {
                 for (path, damage) in damaged {
-                    let aside = PathBuf::with_extension(&path, "damaged");
-                    note("warning", format_args!("{} is damaged ({damage}), so the one before it is used", path.display()));
+                    let aside = path.with_extension("damaged");
+                    note(
+                        "warning",
+                        format_args!(
+                            "{} is damaged ({damage}), so the one before it is used",
+                            path.display()
+                        ),
+                    );
                     disk::remove(&aside).and_then(|()| disk::rename(&path, &aside))?;
                 }
                 return Ok(Some(milestone));
@@ -114,8 +122,12 @@ impl Checkpoints {
     fn damage(&self, milestone: Milestone) -> Result<Option<String>> {
         let (folder, json) = (self.path(milestone), self.manifest(milestone).unwrap_or_default());
         disk::require_known_format(&json, FORMAT_VERSION, folder.display())?;
-        let manifest = serde_json::from_value(json).ok().filter(|manifest: &Manifest| manifest.checksums.contains_key(STATE));
-        let Some(Manifest { checksums, .. }) = manifest else { return Ok(Some(format!("{MANIFEST} can't be read"))) };
+        let manifest = serde_json::from_value(json)
+            .ok()
+            .filter(|manifest: &Manifest| manifest.checksums.contains_key(STATE));
+        let Some(Manifest { checksums, .. }) = manifest else {
+            return Ok(Some(format!("{MANIFEST} can't be read")));
+        };
         Ok(checksums.iter().find_map(|(file, expected)| match fingerprint(&[folder.join(file)]) {
             Ok(found) if found == *expected => None,
             Ok(_) => Some(format!("{file} doesn't match its checksum")),
@@ -160,7 +172,8 @@ impl Checkpoints {
     pub fn prune(&self, keeping: Keeping) -> Result<()> {
         let (Keeping::Only(latest) | Keeping::ScheduledAnd(latest)) = keeping;
         let is_scheduled = |&milestone: &Milestone| {
-            matches!(keeping, Keeping::ScheduledAnd(_)) && self.manifest(milestone).is_some_and(|json| json["scheduled"] == true)
+            matches!(keeping, Keeping::ScheduledAnd(_))
+                && self.manifest(milestone).is_some_and(|json| json["scheduled"] == true)
         };
         let mut surplus = self.list().into_iter().skip(latest).filter(|milestone| !is_scheduled(milestone));
         surplus.try_for_each(|milestone| disk::remove(&self.path(milestone)))?;
@@ -170,7 +183,8 @@ impl Checkpoints {
 
 /// Syncs the files that this rank wrote, and gives their checksums.
 fn seal_own_files(folder: &Path) -> Result<Vec<(String, String)>> {
-    let own = disk::files_in(folder)?.into_iter().filter(|file| writer_of(Path::new(file)) == ranks::all().rank());
+    let own =
+        disk::files_in(folder)?.into_iter().filter(|file| writer_of(Path::new(file)) == ranks::all().rank());
     own.map(|file| {
         let path = folder.join(&file);
         [Some(&*path), path.parent()].into_iter().flatten().try_for_each(disk::sync)?;

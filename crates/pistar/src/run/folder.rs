@@ -9,11 +9,11 @@ use anyhow::Result;
 
 use super::card::{self, CARD};
 use super::checkpoints::{CHECKPOINTS, Checkpoints, Milestone};
-use crate::disk::{self, cannot_write, names_in, remove};
 use super::logs::{Log, Logs};
 use super::opening::Opening;
 use super::record::{RECORD, Record, Status};
 use super::tensorboard::TENSORBOARD;
+use crate::disk::{self, cannot_write, names_in, remove};
 use crate::pages::report;
 use crate::settings::Files;
 use crate::terminal::note;
@@ -60,7 +60,8 @@ impl Folder {
             Opening::Afresh => (path.clone(), None),
         };
         record.files = earlier.map(|earlier| earlier.files).unwrap_or_default();
-        let folder = Self { path, record, incoming, home, resumed, stages: files.stages.clone(), is_new, _lock };
+        let folder =
+            Self { path, record, incoming, home, resumed, stages: files.stages.clone(), is_new, _lock };
         // Old checkpoints go before the new record comes, or a kill between the two would pair them.
         folder.rewind()?;
         disk::create_folder(&folder.home)?;
@@ -97,9 +98,16 @@ impl Folder {
     /// A page that can't be written is no reason to lose a run.
     pub fn write_reports(&self) {
         let own = report::write_own(&self.home, &self.path, &self.record);
-        let recipes = self.path.parent().map_or(Ok(()), |folder| report::write_for_recipe(folder, &self.stages));
+        let recipes =
+            self.path.parent().map_or(Ok(()), |folder| report::write_for_recipe(folder, &self.stages));
         if let Err(error) = own.and(recipes) {
-            note("warning", format_args!("the report is out of date: {}", error.to_string().lines().next().unwrap_or_default()));
+            note(
+                "warning",
+                format_args!(
+                    "the report is out of date: {}",
+                    error.to_string().lines().next().unwrap_or_default()
+                ),
+            );
         }
     }
 
@@ -108,7 +116,10 @@ impl Folder {
         self.record.status = Status::Finished;
         self.write_reports();
         let users_card = fs::read(self.path.join(CARD)).ok().filter(|text| !card::is_pistars(text));
-        disk::replace(&self.incoming.join(CARD), users_card.unwrap_or_else(|| card::of_run(&self.record).into()))?;
+        disk::replace(
+            &self.incoming.join(CARD),
+            users_card.unwrap_or_else(|| card::of_run(&self.record).into()),
+        )?;
 
         let mut files = names_in(&self.incoming)?;
         files.remove(RECORD);
@@ -122,7 +133,8 @@ impl Folder {
 
     /// Keeps the logs and checkpoints of a run that got somewhere, and no trace of one that didn't.
     pub fn abandon(mut self, status: Status) -> Result<()> {
-        let got_somewhere = self.home.join(Log::Metrics.file()).exists() || Checkpoints::of(&self.home).exist();
+        let got_somewhere =
+            self.home.join(Log::Metrics.file()).exists() || Checkpoints::of(&self.home).exist();
         if !(self.is_replacing() && got_somewhere) {
             remove(&self.incoming)?;
         }

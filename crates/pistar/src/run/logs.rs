@@ -64,16 +64,25 @@ impl Logs {
     pub fn trim(&self, lengths: &Lengths) -> Result<()> {
         for file in Log::ALL.map(Log::file) {
             let path = self.0.join(file);
-            let Some((&length, found)) = lengths.get(file).zip(fs::metadata(&path).ok().map(|file| file.len())) else {
+            let Some((&length, found)) =
+                lengths.get(file).zip(fs::metadata(&path).ok().map(|file| file.len()))
+            else {
                 disk::remove(&path)?;
                 continue;
             };
-            let ends = || lines_of(&path).scan(0, |end, line| {
-                *end += line.len() as u64 + 1;
-                Some(*end)
-            });
-            let length = if length <= found { length } else { ends().filter(|&end| end <= found).last().unwrap_or(0) };
-            File::options().write(true).open(&path).and_then(|file| file.set_len(length)).map_err(cannot_write(&path))?;
+            let ends = || {
+                lines_of(&path).scan(0, |end, line| {
+                    *end += line.len() as u64 + 1;
+                    Some(*end)
+                })
+            };
+            let length =
+                if length <= found { length } else { ends().filter(|&end| end <= found).last().unwrap_or(0) };
+            File::options()
+                .write(true)
+                .open(&path)
+                .and_then(|file| file.set_len(length))
+                .map_err(cannot_write(&path))?;
         }
         Ok(())
     }

@@ -36,10 +36,10 @@ pub use self::opening::{Opening, refuse_unasked, runs_to_resume};
 use self::record::Status;
 pub use self::record::{Derived, RECORD, Record};
 pub use self::samples::{Comparison, Logged, spread};
-pub use self::warnings::Watch;
 use self::saver::{Course, Pause, Saver};
 pub use self::supervisor::Trainer;
 use self::supervisor::{CRITIC, Supervisor};
+pub use self::warnings::Watch;
 use crate::input::Prompts;
 use crate::ranks::{self, together};
 use crate::settings::{Common, Destination};
@@ -67,11 +67,20 @@ impl Run {
             folder = Folder::start(&common.files, record)?;
             anyhow::Ok(folder.as_ref().map(|folder| (folder.home.clone(), folder.resumed)))
         });
-        let Some((home, resumed)) = together(opened.unwrap_or(Ok(None)))?.swap_remove(0) else { return Ok(None) };
-        ranks::require_same(home.join(RECORD).exists(), "whether they see the output", "keep it on a file system that all share")?;
+        let Some((home, resumed)) = together(opened.unwrap_or(Ok(None)))?.swap_remove(0) else {
+            return Ok(None);
+        };
+        ranks::require_same(
+            home.join(RECORD).exists(),
+            "whether they see the output",
+            "keep it on a file system that all share",
+        )?;
         let saver = Saver::new(&home, common.saving, folder.as_ref().map(Folder::logs));
         Ok(Some(Self {
-            state: resumed.map(|milestone| saver.checkpoints.state(milestone)).transpose()?.unwrap_or_default(),
+            state: resumed
+                .map(|milestone| saver.checkpoints.state(milestone))
+                .transpose()?
+                .unwrap_or_default(),
             folder,
             saver,
             resumed,
@@ -120,7 +129,9 @@ impl Run {
             self.log(Log::Samples, &Logged::all(&report.samples, prompts, 0, true)?)?;
         }
         let steps = self.supervise(method, &prompts.tokenizer, Some(prompts))?;
-        if let Some(comparison) = self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), steps)) {
+        if let Some(comparison) =
+            self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), steps))
+        {
             comparison.show();
             self.add_results(comparison.results());
         }
@@ -128,7 +139,12 @@ impl Run {
     }
 
     /// Returns the number of steps.
-    fn supervise<M: Trainer>(&mut self, method: &mut M, tokenizer: &Tokenizer, prompts: Option<&Prompts>) -> Result<u64> {
+    fn supervise<M: Trainer>(
+        &mut self,
+        method: &mut M,
+        tokenizer: &Tokenizer,
+        prompts: Option<&Prompts>,
+    ) -> Result<u64> {
         let steps = self.plan.total_steps(method.rows(), method.group());
         if self.plan.schedule.warmup_steps == 0 {
             self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
@@ -139,7 +155,11 @@ impl Run {
         }
         let mut state: RunState<M::State> = stored_or_default(self.state.training.take())?;
         let mut supervisor = Supervisor {
-            monitor: self.folder.as_ref().map(|folder| Monitor::new(folder, state.steps_done, steps, prompts, self.writes_events)).transpose()?,
+            monitor: self
+                .folder
+                .as_ref()
+                .map(|folder| Monitor::new(folder, state.steps_done, steps, prompts, self.writes_events))
+                .transpose()?,
             saver: &mut self.saver,
             tokenizer,
             collection: &self.state.collection,
@@ -172,7 +192,11 @@ impl Run {
     pub fn pause_collecting(&mut self, collection: &Collection) -> Result<()> {
         let milestone = Milestone::Prompts(collection.prompts_done as u64);
         let state = || Ok(State { collection: serde_json::to_value(collection)?, ..State::default() });
-        let stopped = self.saver.pause(Pause { milestone, ends_epoch: false, course: Course::GoesOn }, state, |_| Ok(()))?;
+        let stopped = self.saver.pause(
+            Pause { milestone, ends_epoch: false, course: Course::GoesOn },
+            state,
+            |_| Ok(()),
+        )?;
         stopped.map_or(Ok(()), |stopped| Err(stopped.into()))
     }
 
@@ -212,13 +236,25 @@ impl Run {
 
     pub fn end(self, outcome: Result<()>) -> Result<()> {
         if let Err(error) = outcome {
-            let (label, status) = if error.is::<Stopped>() { ("stopped", Status::Stopped) } else { ("checkpoint", Status::Failed) };
+            let (label, status) = if error.is::<Stopped>() {
+                ("stopped", Status::Stopped)
+            } else {
+                ("checkpoint", Status::Failed)
+            };
             let use_of_it = match error.downcast_ref() {
-                Some(pistar_methods::Error::Diverged { .. }) => "it or an earlier one can be a new run's --model",
+                Some(pistar_methods::Error::Diverged { .. }) => {
+                    "it or an earlier one can be a new run's --model"
+                }
                 _ => "--resume goes on from it",
             };
             if let Some(&milestone) = self.saver.checkpoints.list().first() {
-                note(label, format_args!("{} is whole, and {use_of_it}", self.saver.checkpoints.path(milestone).display()));
+                note(
+                    label,
+                    format_args!(
+                        "{} is whole, and {use_of_it}",
+                        self.saver.checkpoints.path(milestone).display()
+                    ),
+                );
             }
             if let Some(folder) = self.folder {
                 // The run's own error is the one to report.

@@ -45,8 +45,15 @@ pub struct Monitor<'a> {
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(folder: &'a Folder, done: u64, steps: u64, prompts: Option<&'a Prompts>, writes_events: bool) -> Result<Self> {
-        let (progress, mut watch) = (Progress::new("step", steps).starting_at(done), Watch::new(&folder.record));
+    pub fn new(
+        folder: &'a Folder,
+        done: u64,
+        steps: u64,
+        prompts: Option<&'a Prompts>,
+        writes_events: bool,
+    ) -> Result<Self> {
+        let (progress, mut watch) =
+            (Progress::new("step", steps).starting_at(done), Watch::new(&folder.record));
         let mut events = writes_events.then(|| Events::start(&folder.home)).transpose()?;
         for line in folder.logs().read(Log::Metrics) {
             watch.see(&line);
@@ -54,7 +61,17 @@ impl<'a> Monitor<'a> {
         }
         folder.write_reports();
         let now = Instant::now();
-        Ok(Self { folder, steps, prompts, progress, watch, events, report_due: now, step_began: now, line: Value::Null })
+        Ok(Self {
+            folder,
+            steps,
+            prompts,
+            progress,
+            watch,
+            events,
+            report_due: now,
+            step_began: now,
+            line: Value::Null,
+        })
     }
 
     pub fn begin_step(&mut self) {
@@ -66,7 +83,8 @@ impl<'a> Monitor<'a> {
         self.add_to_line(report);
         self.progress.advance_to(step, headline(report));
         let logged = self.log_samples(report, step, false)?;
-        if !logged.is_empty() && step < self.steps && (step - 1).is_multiple_of(self.steps.div_ceil(SHOWINGS)) {
+        if !logged.is_empty() && step < self.steps && (step - 1).is_multiple_of(self.steps.div_ceil(SHOWINGS))
+        {
             self.progress.aside(|| {
                 note(&format!("step {step}"), headline(report));
                 samples::show_few(&logged);
@@ -100,7 +118,9 @@ impl<'a> Monitor<'a> {
     }
 
     fn log_samples(&self, report: &Report, step: u64, held_out: bool) -> Result<Vec<Logged>> {
-        let Some(prompts) = self.prompts.filter(|_| !report.samples.is_empty()) else { return Ok(Vec::new()) };
+        let Some(prompts) = self.prompts.filter(|_| !report.samples.is_empty()) else {
+            return Ok(Vec::new());
+        };
         let logged = Logged::all(&report.samples, prompts, step, held_out)?;
         self.folder.logs().append(Log::Samples, &logged)?;
         Ok(logged)

@@ -40,7 +40,9 @@ impl Opening {
         refuse_unasked(files)?;
         let (output, mut runs) = (&files.output, runs_to_resume(&files.output)?);
         let Some((_, own)) = runs.pop().filter(|_| files.resume) else { return Ok(Self::Afresh) };
-        if let Some((home, replacement)) = runs.pop().filter(|(_, run)| asked.differences_from(run).is_empty()) {
+        if let Some((home, replacement)) =
+            runs.pop().filter(|(_, run)| asked.differences_from(run).is_empty())
+        {
             return Ok(Self::GoOn(home, replacement.into()));
         }
 

@@ -9,17 +9,29 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::stage::Method;
 use super::card::CARD;
-use crate::disk::{self, DRAFT};
 use super::folder::{LOCK, traces};
+use crate::disk::{self, DRAFT};
+use crate::stage::Method;
 
 pub const RECORD: &str = "run.json";
 const FORMAT_VERSION: u64 = 1;
 /// Settings that don't change the model, beyond rounding.
 const INCIDENTAL: [&str; 14] = [
-    "output", "device", "profile", "threads", "instructions", "token_budget", "gradient_checkpointing",
-    "save_strategy", "save_steps", "save_minutes", "save_total_limit", "python", "reward_timeout", "report_to",
+    "output",
+    "device",
+    "profile",
+    "threads",
+    "instructions",
+    "token_budget",
+    "gradient_checkpointing",
+    "save_strategy",
+    "save_steps",
+    "save_minutes",
+    "save_total_limit",
+    "python",
+    "reward_timeout",
+    "report_to",
 ];
 /// Only their product with the number of ranks matters.
 const BATCH_FACTORS: [&str; 2] = ["per_device_train_batch_size", "gradient_accumulation_steps"];
@@ -92,7 +104,9 @@ impl Record {
     pub fn find(folder: &Path) -> Result<Option<Self>> {
         let (shown, remedy) = (folder.display(), "choose a new or empty folder for the output");
         // What a run that was killed at once can have left.
-        let is_content = |entry: &fs::DirEntry| entry.file_name() != LOCK && entry.file_name() != *format!("{RECORD}{DRAFT}");
+        let is_content = |entry: &fs::DirEntry| {
+            entry.file_name() != LOCK && entry.file_name() != *format!("{RECORD}{DRAFT}")
+        };
         match fs::read_dir(folder).map(|entries| entries.flatten().find(is_content)) {
             Ok(Some(_)) => {}
             Ok(None) => return Ok(None),
@@ -100,7 +114,9 @@ impl Record {
             Err(cause) => bail!("{shown} can't be the output: {cause}\nhint: {remedy}"),
         }
         match Self::read(folder)? {
-            None => bail!("{shown} is not empty and is not a pistar run, so it is left as it is\nhint: {remedy}"),
+            None => {
+                bail!("{shown} is not empty and is not a pistar run, so it is left as it is\nhint: {remedy}")
+            }
             record => Ok(record),
         }
     }
@@ -157,7 +173,10 @@ impl Record {
     }
 
     pub fn has_its_model(&self, folder: &Path) -> bool {
-        self.files.iter().filter(|&file| file != CARD && traces().all(|trace| trace != file)).all(|file| folder.join(file).exists())
+        self.files
+            .iter()
+            .filter(|&file| file != CARD && traces().all(|trace| trace != file))
+            .all(|file| folder.join(file).exists())
     }
 
     /// The ways in which this run would give another model than `earlier` did, in words. Further steps are none.
@@ -191,7 +210,9 @@ mod tests {
     #[test]
     fn the_settings_that_are_named_here_exist() {
         let ppo = Training::command_for("ppo").unwrap();
-        for name in INCIDENTAL.iter().chain(&BATCH_FACTORS).chain(&["beta", "max_steps", "max_completion_length"]) {
+        for name in
+            INCIDENTAL.iter().chain(&BATCH_FACTORS).chain(&["beta", "max_steps", "max_completion_length"])
+        {
             assert!(ppo.get_arguments().any(|flag| flag.get_id() == name), "{name}");
         }
     }

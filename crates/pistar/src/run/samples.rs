@@ -34,7 +34,15 @@ impl Logged {
     pub fn all(samples: &[Sample], prompts: &Prompts, step: u64, held_out: bool) -> Result<Vec<Self>> {
         let logged = |&Sample { ref episode, reward, kl }: &Sample| {
             let (prompt, completion) = (json!(prompts.row(episode).prompt()?), prompts.completion(episode));
-            Ok(Self { step, held_out, prompt, completion, reward, kl: Some(kl), ended: episode.response.ended })
+            Ok(Self {
+                step,
+                held_out,
+                prompt,
+                completion,
+                reward,
+                kl: Some(kl),
+                ended: episode.response.ended,
+            })
         };
         samples.iter().map(logged).collect()
     }
@@ -111,11 +119,14 @@ impl Comparison {
     pub fn show(&self) {
         say("");
         note("result", &self.title);
-        for (before, after) in spread(&self.before, SHOWN_AT_THE_END).zip(spread(&self.after, SHOWN_AT_THE_END)) {
+        for (before, after) in
+            spread(&self.before, SHOWN_AT_THE_END).zip(spread(&self.after, SHOWN_AT_THE_END))
+        {
             before.show("before");
             after.show("after");
         }
-        let ((reward_before, kl_before), (reward_after, kl_after)) = (means(&self.before), means(&self.after));
+        let ((reward_before, kl_before), (reward_after, kl_after)) =
+            (means(&self.before), means(&self.after));
         if let Some((before, after)) = reward_before.zip(reward_after) {
             note("reward", format_args!("{before:.3} before, {after:.3} after"));
         }

@@ -54,7 +54,10 @@ impl Saver {
         let Saving { save_strategy, save_steps, save_minutes, .. } = self.settings;
         let is_late = self.last_saved.elapsed() >= Duration::from_secs(60 * u64::from(save_minutes));
         let all = ranks::all().gather((self.interrupts.received(), is_late))?;
-        let stopped = all.iter().find_map(|(signal, _)| signal.map(Stopped)).filter(|_| course == Course::GoesOn || course == Course::Falters);
+        let stopped = all
+            .iter()
+            .find_map(|(signal, _)| signal.map(Stopped))
+            .filter(|_| course == Course::GoesOn || course == Course::Falters);
         let is_scheduled = match (save_strategy, milestone) {
             (Strategy::Steps, Milestone::Step(step)) => save_steps.is_some_and(|every| step % every == 0),
             (Strategy::Epoch, _) => ends_epoch,
@@ -78,7 +81,10 @@ impl Saver {
 
     /// `latest` applies unless the user has set a limit.
     pub fn prune(&self, latest: usize) -> Result<()> {
-        let keeping = self.settings.save_total_limit.map_or(Keeping::ScheduledAnd(latest), |limit| Keeping::Only(limit.get()));
+        let keeping = self
+            .settings
+            .save_total_limit
+            .map_or(Keeping::ScheduledAnd(latest), |limit| Keeping::Only(limit.get()));
         together(self.logs.as_ref().map_or(Ok(()), |_| self.checkpoints.prune(keeping))).map(drop)
     }
 }

@@ -10,10 +10,10 @@ use pistar_model::Resumable;
 use serde_json::Value;
 
 use super::checkpoints::{Milestone, State};
-use crate::disk;
 use super::interrupts::Stopped;
 use super::monitor::Monitor;
 use super::saver::{Course, Pause, Saver};
+use crate::disk;
 use crate::ranks;
 
 pub const CRITIC: &str = "critic";
@@ -38,7 +38,8 @@ pub struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     fn pause<M: Trainer>(&mut self, method: &M, state: &RunState<M::State>) -> Result<()> {
-        let (epochs, collection, tokenizer) = (state.rows_seen / method.rows() as u64, self.collection, self.tokenizer);
+        let (epochs, collection, tokenizer) =
+            (state.rows_seen / method.rows() as u64, self.collection, self.tokenizer);
         let course = match state.skipped_in_a_row {
             _ if state.has_diverged() => Course::Diverges,
             _ if state.steps_done == self.steps => Course::Ends,
@@ -46,7 +47,13 @@ impl Supervisor<'_> {
             _ => Course::Falters,
         };
         let ends_epoch = std::mem::replace(&mut self.epochs_done, epochs) < epochs;
-        let stored = || Ok(State { training: serde_json::to_value(state)?, collection: collection.clone(), ..State::default() });
+        let stored = || {
+            Ok(State {
+                training: serde_json::to_value(state)?,
+                collection: collection.clone(),
+                ..State::default()
+            })
+        };
         let store = |folder: &Path| {
             if ranks::all().rank() == 0 {
                 tokenizer.save(folder)?;
@@ -57,7 +64,11 @@ impl Supervisor<'_> {
             }
             Ok(method.model().store(folder)?)
         };
-        self.stopped = self.saver.pause(Pause { milestone: Milestone::Step(state.steps_done), ends_epoch, course }, stored, store)?;
+        self.stopped = self.saver.pause(
+            Pause { milestone: Milestone::Step(state.steps_done), ends_epoch, course },
+            stored,
+            store,
+        )?;
         self.monitor.iter_mut().for_each(Monitor::begin_step);
         Ok(())
     }
@@ -76,7 +87,11 @@ impl<M: Trainer> Host<M> for Supervisor<'_> {
         self.log(|monitor| monitor.see_evaluation(state.steps_done, &report))
     }
 
-    fn between_steps(&mut self, method: &M, state: &RunState<M::State>) -> pistar_methods::Result<ControlFlow<()>> {
+    fn between_steps(
+        &mut self,
+        method: &M,
+        state: &RunState<M::State>,
+    ) -> pistar_methods::Result<ControlFlow<()>> {
         self.log(|monitor| monitor.end_step())?;
         self.pause(method, state).map_err(Error::external)?;
         Ok(if self.stopped.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -32,11 +32,18 @@ impl Events {
     pub fn add(&mut self, line: &Value) -> Result<()> {
         let mut summary = Vec::new();
         for (name, value) in line.as_object().into_iter().flatten().filter(|(name, _)| *name != "step") {
-            let tag = name.strip_prefix("eval_").map_or_else(|| format!("train/{name}"), |name| format!("eval/{name}"));
+            let tag = name
+                .strip_prefix("eval_")
+                .map_or_else(|| format!("train/{name}"), |name| format!("eval/{name}"));
             let number = (value.as_f64().unwrap_or(f64::NAN) as f32).to_le_bytes();
-            summary.extend(nested(VALUE, &[&nested(TAG, tag.as_bytes())[..], &[SIMPLE_VALUE], &number].concat()));
+            summary.extend(nested(
+                VALUE,
+                &[&nested(TAG, tag.as_bytes())[..], &[SIMPLE_VALUE], &number].concat(),
+            ));
         }
-        self.write(&[vec![STEP], varint(line["step"].as_u64().unwrap_or(0)), nested(SUMMARY, &summary)].concat())
+        self.write(
+            &[vec![STEP], varint(line["step"].as_u64().unwrap_or(0)), nested(SUMMARY, &summary)].concat(),
+        )
     }
 
     fn write(&mut self, fields: &[u8]) -> Result<()> {

@@ -21,7 +21,8 @@ pub enum Warning {
 }
 
 impl Warning {
-    const ALL: [Self; 4] = [Self::KlRunsAway, Self::EntropyCollapses, Self::ResponsesAreCut, Self::RewardsAreEqual];
+    const ALL: [Self; 4] =
+        [Self::KlRunsAway, Self::EntropyCollapses, Self::ResponsesAreCut, Self::RewardsAreEqual];
 
     pub fn text(self) -> &'static str {
         match self {
@@ -84,16 +85,20 @@ impl Watch {
             let sum = lines.map(|line| line[name].as_f64()).sum::<Option<f64>>();
             sum.filter(|_| self.latest.len() == self.window).map(|sum| sum / self.window as f64)
         };
-        let (first, now) = (|name| mean(&mut self.first.iter(), name), |name| mean(&mut self.latest.iter(), name));
+        let (first, now) =
+            (|name| mean(&mut self.first.iter(), name), |name| mean(&mut self.latest.iter(), name));
         Some(match warning {
             Warning::KlRunsAway => {
                 // π* never pays more for its KL than it gains in reward.
                 let (kl, gain) = (now("kl")?, now("reward")? - first("reward")?);
                 let price = now("beta").unwrap_or(self.beta) * (kl - first("kl")?);
                 let noise = now("reward_std")?.max(first("reward_std")?);
-                (kl > 5.0 && price > gain.max(0.0) + noise) || kl > RUNAWAY_NATS_A_TOKEN * now("completions/mean_length")?
+                (kl > 5.0 && price > gain.max(0.0) + noise)
+                    || kl > RUNAWAY_NATS_A_TOKEN * now("completions/mean_length")?
             }
-            Warning::EntropyCollapses => now("reward").and(now("entropy"))? < COLLAPSED_SHARE_OF_ENTROPY * first("entropy")?,
+            Warning::EntropyCollapses => {
+                now("reward").and(now("entropy"))? < COLLAPSED_SHARE_OF_ENTROPY * first("entropy")?
+            }
             Warning::ResponsesAreCut => now("reward").and(now("completions/clipped_ratio"))? > 0.5,
             Warning::RewardsAreEqual => now("frac_reward_zero_std")? == 1.0,
         })

@@ -200,7 +200,9 @@ impl Loop {
         let (peak, warmup_steps, floor) = (self.learning_rate, self.warmup_steps, self.min_lr_rate);
         Plan {
             length: self.max_steps.try_into().map_or(Length::Epochs(self.num_train_epochs), Length::Steps),
-            batch_size: self.kept_batch.unwrap_or(self.batch_on_a_rank().saturating_mul(ranks::all().count())),
+            batch_size: self
+                .kept_batch
+                .unwrap_or(self.batch_on_a_rank().saturating_mul(ranks::all().count())),
             schedule: Schedule { peak, warmup_steps, decay, floor },
             weight_decay: self.weight_decay,
             max_grad_norm: unless_zero(self.max_grad_norm),

@@ -32,9 +32,15 @@ fn entry(command: &str, flag: &Arg) -> Entry {
         _ if flag.is_required_set() => "required".into(),
         _ => usual.trim_end_matches(']').into(),
     };
-    let names = flag.get_long_and_visible_aliases().unwrap_or_default().into_iter().map(|name| format!("`--{name}`"));
-    let choices = Vec::from_iter(flag.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())));
-    let choices = if choices.is_empty() || flag.is_hide_possible_values_set() { String::new() } else { format!(": {}", choices.join(", ")) };
+    let names =
+        flag.get_long_and_visible_aliases().unwrap_or_default().into_iter().map(|name| format!("`--{name}`"));
+    let choices =
+        Vec::from_iter(flag.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())));
+    let choices = if choices.is_empty() || flag.is_hide_possible_values_set() {
+        String::new()
+    } else {
+        format!(": {}", choices.join(", "))
+    };
     Entry {
         heading: flag.get_help_heading().unwrap_or("Other").into(),
         flag: Vec::from_iter(names).join(", "),
@@ -46,7 +52,9 @@ fn entry(command: &str, flag: &Arg) -> Entry {
 fn collect(name: &str, command: &Command, entries: &mut Vec<Entry>) {
     for flag in command.get_arguments().filter(|flag| !flag.is_positional()) {
         let mut new = entry(name, flag);
-        let Some(known) = entries.iter_mut().find(|known| (&known.flag, &known.meaning) == (&new.flag, &new.meaning)) else {
+        let Some(known) =
+            entries.iter_mut().find(|known| (&known.flag, &known.meaning) == (&new.flag, &new.meaning))
+        else {
             entries.push(new);
             continue;
         };
@@ -70,11 +78,16 @@ fn page() -> String {
     let trainers = Vec::from_iter(Training::commands().get_subcommands().map(Command::get_name)).join(", ");
     let mut page = String::from(PREFACE);
     for heading in headings {
-        write!(page, "\n## {heading}\n\n| Flag | Meaning | Default | Commands |\n|---|---|---|---|\n").unwrap();
-        for Entry { flag, meaning, defaults, .. } in entries.iter().filter(|entry| entry.heading == *heading) {
-            let each = |cell: &dyn Fn(&(String, Vec<String>)) -> String| Vec::from_iter(defaults.iter().map(cell)).join("<br>");
+        write!(page, "\n## {heading}\n\n| Flag | Meaning | Default | Commands |\n|---|---|---|---|\n")
+            .unwrap();
+        for Entry { flag, meaning, defaults, .. } in entries.iter().filter(|entry| entry.heading == *heading)
+        {
+            let each = |cell: &dyn Fn(&(String, Vec<String>)) -> String| {
+                Vec::from_iter(defaults.iter().map(cell)).join("<br>")
+            };
             let commands = each(&|(_, commands)| commands.join(", ").replace(&trainers, "trainers"));
-            writeln!(page, "| {flag} | {meaning} | {} | {commands} |", each(&|(default, _)| default.clone())).unwrap();
+            writeln!(page, "| {flag} | {meaning} | {} | {commands} |", each(&|(default, _)| default.clone()))
+                .unwrap();
         }
     }
     page

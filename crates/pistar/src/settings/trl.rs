@@ -69,9 +69,12 @@ impl Translation {
             {
                 self.ignored.push(key.into());
             }
-            "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count < 1.0) => self.ignored.push(key.into()),
+            "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count < 1.0) => {
+                self.ignored.push(key.into())
+            }
             "report_to" => {
-                let writes_events = values.iter().any(|place| ["tensorboard", "all"].contains(&place.as_str()));
+                let writes_events =
+                    values.iter().any(|place| ["tensorboard", "all"].contains(&place.as_str()));
                 self.add(key, writes_events.then(|| "tensorboard".into()));
                 let others = values.iter().filter(|place| !["tensorboard", "none"].contains(&place.as_str()));
                 self.ignored.extend(others.map(|place| format!("{key}: {place}")));

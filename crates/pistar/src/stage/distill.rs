@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use pistar_kernels::Backend;
 use pistar_methods::distill::{Distill, Estimate, Settings};
-use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
+use pistar_model::{CausalModel, Role};
 use serde::Serialize;
 
 use super::Work;

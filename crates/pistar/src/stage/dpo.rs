@@ -5,8 +5,8 @@ use clap::{Args, ValueEnum};
 use pistar_data::LongPairs;
 use pistar_kernels::Backend;
 use pistar_methods::dpo::{Dpo, Loss, Settings};
-use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
+use pistar_model::{CausalModel, Role};
 use serde::Serialize;
 
 use super::Work;
@@ -70,7 +70,10 @@ impl Flags {
             let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let reference = &engine.language_model(&model, Role::Frozen)?;
             let (pairs, held_out) = (&data.training, &data.held_out);
-            run.train(&mut Dpo { policy: &mut policy, reference, pairs, held_out, settings }, &model.tokenizer)?;
+            run.train(
+                &mut Dpo { policy: &mut policy, reference, pairs, held_out, settings },
+                &model.tokenizer,
+            )?;
             run.save_policy(&policy, &model.tokenizer)
         }))
     }

@@ -6,8 +6,8 @@ use pistar_kernels::Backend;
 use pistar_methods::advantage::Baseline;
 use pistar_methods::grpo::{Aggregation, Grpo, Scale, Settings};
 use pistar_methods::loss::ClipRange;
-use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
+use pistar_model::{CausalModel, Role};
 use serde::Serialize;
 
 use super::Work;

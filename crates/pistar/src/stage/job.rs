@@ -45,7 +45,8 @@ impl Job {
 
     fn prepare<B: Backend>(&self, engine: &mut Engine<B>) -> Result<Prepared<B>> {
         let prepared = self.prepare_as(self.training.keeping_batch()?, engine)?;
-        let is_own_batch = prepared.record.derived.batch_size == Some(self.training.common().training.plan().batch_size);
+        let is_own_batch =
+            prepared.record.derived.batch_size == Some(self.training.common().training.plan().batch_size);
         match &prepared.opening {
             Opening::Afresh if !is_own_batch => return self.prepare_as(self.training.clone(), engine),
             Opening::GoOn(_, earlier) => {
@@ -71,14 +72,20 @@ impl Job {
         record.settings.insert("dtype".into(), serde_json::to_value(engine.host.precision)?);
         record.settings.insert("threads".into(), rayon::current_num_threads().into());
         record.results.extend(intake.adapter.clone().map(|adapter| ("adapter".into(), adapter)));
-        (record.aim, record.base_model) = (intake.aim.as_ref().map(ToString::to_string), intake.base_model.clone());
-        let (ranks, batch_size) = (Some(ranks::all().count()), Some(training.common().training.plan().batch_size));
+        (record.aim, record.base_model) =
+            (intake.aim.as_ref().map(ToString::to_string), intake.base_model.clone());
+        let (ranks, batch_size) =
+            (Some(ranks::all().count()), Some(training.common().training.plan().batch_size));
         record.derived = Derived { ranks, batch_size, ..Derived::default() };
 
         let opening = Opening::decide(&training.common().files, &record)?;
         // Also keeps rank 0 from changing the folder while another still reads it.
         let inputs = (record.fingerprints.clone(), matches!(opening, Opening::Finished));
-        ranks::require_same(inputs, "the files that they see", "keep the inputs and the output on a file system that all share")?;
+        ranks::require_same(
+            inputs,
+            "the files that they see",
+            "keep the inputs and the output on a file system that all share",
+        )?;
         Ok(Prepared { training, record, opening, intake, work })
     }
 }
@@ -104,7 +111,10 @@ impl Task for Train {
         let common = training.common();
         let nothing_to_do = || {
             let output = common.files.output.display();
-            note("finished", format_args!("{output} has all its steps already; a higher --max-steps would go on"));
+            note(
+                "finished",
+                format_args!("{output} has all its steps already; a higher --max-steps would go on"),
+            );
             Ok(())
         };
         if matches!(opening, Opening::Finished) {
@@ -114,7 +124,8 @@ impl Task for Train {
         record.settings.insert("token_budget".into(), engine.loader.limits.token_budget.into());
         record.derived.cache_tokens = Some(engine.loader.limits.cache_tokens);
         let limits = |record: &Record| (record.token_budget(), record.derived.cache_tokens);
-        let has_other_limits = matches!(&opening, Opening::GoOn(_, earlier) if limits(earlier) != limits(&record));
+        let has_other_limits =
+            matches!(&opening, Opening::GoOn(_, earlier) if limits(earlier) != limits(&record));
         let Some(mut run) = Run::start(common, record)? else { return nothing_to_do() };
 
         intake.notes.iter().for_each(|(label, text)| note(label, text));
@@ -128,7 +139,10 @@ impl Task for Train {
         intake.aim.iter().for_each(|aim| note(training.method().name(), aim));
         run.announce();
         if has_other_limits {
-            note("warning", "micro-batches are of another size than before, so from here on the rounding differs");
+            note(
+                "warning",
+                "micro-batches are of another size than before, so from here on the rounding differs",
+            );
         }
 
         let outcome = work(&engine, &mut run);

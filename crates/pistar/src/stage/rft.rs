@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_kernels::Backend;
-use pistar_methods::rft::{Collection, Collector, FineTuning, Rule, Settings};
 use pistar_methods::Moments;
-use pistar_model::{CausalModel, Role};
+use pistar_methods::rft::{Collection, Collector, FineTuning, Rule, Settings};
 use pistar_model::memory::Output;
+use pistar_model::{CausalModel, Role};
 use serde::Serialize;
 use serde_json::json;
 
@@ -67,13 +67,15 @@ impl Flags {
         Ok(Box::new(move |engine, run| {
             let reference = &engine.language_model(&model, Role::Frozen)?;
             let reward = &source.load(engine)?.for_responses_to(&prompts);
-            let collection = collect(run, &Collector { reference, reward, prompts: &prompts.training, settings, seed })?;
+            let collection =
+                collect(run, &Collector { reference, reward, prompts: &prompts.training, settings, seed })?;
             report(run, &collection, &prompts)?;
 
             let mut policy = run.restored(engine.language_model(&model, Role::Trained)?)?;
             let (held_out, sampling) = (&prompts.held_out, settings.sampling);
             let kept = collection.kept.iter().map(|sample| sample.episode.sequence()).collect();
-            let mut fine_tuning = FineTuning { policy: &mut policy, kept, reference, reward, held_out, sampling };
+            let mut fine_tuning =
+                FineTuning { policy: &mut policy, kept, reference, reward, held_out, sampling };
             run.train_on_samples(&mut fine_tuning, &prompts)?;
             run.save_policy(&policy, &model.tokenizer)
         }))
@@ -83,10 +85,12 @@ impl Flags {
 fn collect(run: &mut Run, collector: &Collector) -> Result<Collection> {
     let mut collection = run.collection()?;
     let proposals = collector.prompts.len().saturating_mul(collector.settings.proposals_per_prompt);
-    let mut progress = Progress::new("samples", proposals as u64).starting_at(collection.proposed.count() as u64);
+    let mut progress =
+        Progress::new("samples", proposals as u64).starting_at(collection.proposed.count() as u64);
     while !collector.is_done(&collection)? {
         collector.advance(&mut collection, ranks::all())?;
-        progress.advance_to(collection.proposed.count() as u64, format_args!("kept {}", collection.kept.len()));
+        progress
+            .advance_to(collection.proposed.count() as u64, format_args!("kept {}", collection.kept.len()));
         run.pause_collecting(&collection)?;
     }
     progress.finish();
@@ -118,4 +122,3 @@ fn report(run: &mut Run, collection: &Collection, prompts: &Prompts) -> Result<(
     }));
     run.save_kept(collection, prompts)
 }
-

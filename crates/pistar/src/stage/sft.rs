@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::Args;
 use pistar_kernels::Backend;
 use pistar_methods::sft::{self, Sft};
-use pistar_model::{CausalModel, Role};
 use pistar_model::memory::Output;
+use pistar_model::{CausalModel, Role};
 use serde::Serialize;
 
 use super::Work;

@@ -16,35 +16,58 @@ fn the_reference_is_level_with_itself_and_training_narrows_the_gap() {
     let own = &sandbox.succeed(&format!("{EVAL} --model base --max-completion-length 2 --json")).rows()[0];
     assert!(number(&own["kl"]).abs() < 1e-5 && own["win_rate"] == 0.5 && own["beta"] == 0.05);
 
-    let trained = &sandbox.succeed(&format!("{EVAL} --model run --num-generations 64 --judge length --json")).rows()[0];
+    let trained =
+        &sandbox.succeed(&format!("{EVAL} --model run --num-generations 64 --judge length --json")).rows()[0];
     let [reward, kl, objective, gap] = ["reward", "kl", "objective", "gap_to_optimum"].map(|key| {
         let (value, interval) = (number(&trained[key]), numbers(&trained["intervals"][key]));
         assert!(interval[0] < value && value < interval[1], "{trained}");
         value
     });
     assert!((objective - (reward - 0.2 * kl)).abs() < 1e-9 && kl > 0.0, "the run's own β applies: {trained}");
-    assert!(gap < number(&trained["reference"]["gap_to_optimum"]) && number(&trained["win_rate"]) > 0.5, "{trained}");
+    assert!(
+        gap < number(&trained["reference"]["gap_to_optimum"]) && number(&trained["win_rate"]) > 0.5,
+        "{trained}"
+    );
     assert_eq!(trained["judge"], trained["length"]);
 
     // This judge wants the opposite of the reward.
     let line = format!("{EVAL} --model run --checkpoints --num-generations 64 --judge regex:^[^e]*$");
     let path = &sandbox.succeed(&format!("{line} --json")).rows()[0];
-    assert_eq!(Vec::from_iter(path["checkpoints"].as_array().unwrap().iter().map(|point| number(&point["step"]))), [0.0, 10.0, 20.0, 30.0]);
-    assert!(path["best_step"] == 0 && path["verdict"].as_str().unwrap().starts_with("Over-optimisation"), "{path}");
-    assert!(String::from_utf8(sandbox.read("run/report.html")).unwrap().contains("Over-optimisation: after step 0"));
-    let text = sandbox.succeed(&format!("{EVAL} --model run/checkpoints --num-generations 64 --judge regex:e")).stdout;
-    assert!(text.contains("← best") && text.contains("The best checkpoint is run/checkpoints/step-"), "{text}");
+    assert_eq!(
+        Vec::from_iter(path["checkpoints"].as_array().unwrap().iter().map(|point| number(&point["step"]))),
+        [0.0, 10.0, 20.0, 30.0]
+    );
+    assert!(
+        path["best_step"] == 0 && path["verdict"].as_str().unwrap().starts_with("Over-optimisation"),
+        "{path}"
+    );
+    assert!(
+        String::from_utf8(sandbox.read("run/report.html"))
+            .unwrap()
+            .contains("Over-optimisation: after step 0")
+    );
+    let text = sandbox
+        .succeed(&format!("{EVAL} --model run/checkpoints --num-generations 64 --judge regex:e"))
+        .stdout;
+    assert!(
+        text.contains("← best") && text.contains("The best checkpoint is run/checkpoints/step-"),
+        "{text}"
+    );
 }
 
 #[test]
 fn a_reward_is_measured_against_labelled_pairs() {
     let sandbox = Sandbox::new();
     let pairs = [("e", "longer"), ("longer e", "x"), ("x", "e e"), ("a", "b")];
-    sandbox.write_rows("test.jsonl", pairs.map(|(chosen, rejected)| json!({"prompt": "A ", "chosen": chosen, "rejected": rejected})));
+    sandbox.write_rows(
+        "test.jsonl",
+        pairs.map(|(chosen, rejected)| json!({"prompt": "A ", "chosen": chosen, "rejected": rejected})),
+    );
     let seen = &sandbox.succeed("eval --reward regex:e$ --data test.jsonl --json").rows()[0];
     assert_eq!((number(&seen["accuracy"]), number(&seen["longer_wins_accuracy"])), (2.5 / 4.0, 1.5 / 4.0));
 
-    sandbox.succeed("reward --model base --data pairs.jsonl --eval-data test.jsonl --max-steps 2 --output rm");
+    sandbox
+        .succeed("reward --model base --data pairs.jsonl --eval-data test.jsonl --max-steps 2 --output rm");
     let seen = &sandbox.succeed("eval --model rm --data test.jsonl --json").rows()[0];
     assert!((number(&seen["loss"]) - number(&sandbox.metrics("rm")[1]["eval_loss"])).abs() < 1e-5);
 }

@@ -13,7 +13,11 @@ fn init_writes_all_that_each_example_names_and_replaces_nothing() {
         let Some(name) = file.strip_suffix(".yaml") else { continue };
         sandbox.succeed(&format!("init {name} --output {name}"));
         let recipe = String::from_utf8(sandbox.read(&format!("{name}/{file}"))).unwrap();
-        assert!(path.is_match(&recipe) && path.find_iter(&recipe).all(|data| sandbox.path(name).join(data.as_str()).is_file()), "{name}");
+        assert!(
+            path.is_match(&recipe)
+                && path.find_iter(&recipe).all(|data| sandbox.path(name).join(data.as_str()).is_file()),
+            "{name}"
+        );
     }
     sandbox.succeed("init --output dpo");
     sandbox.write("dpo/sentiment/pairs.jsonl", "mine");

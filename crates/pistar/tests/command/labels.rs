@@ -19,7 +19,10 @@ fn pairs_differ_and_only_a_judge_orders_them() {
     assert_eq!((open.len(), judged.len()), (8, 8));
     for (open, judged) in open.iter().zip(&judged) {
         let sides = [&judged["chosen"], &judged["rejected"]];
-        assert!(sides[0] != sides[1] && sides.iter().all(|side| open["responses"].as_array().unwrap().contains(side)));
+        assert!(
+            sides[0] != sides[1]
+                && sides.iter().all(|side| open["responses"].as_array().unwrap().contains(side))
+        );
         let scores = sides.map(|side| f64::from(side.as_str().unwrap().contains('e')));
         assert!(scores[0] >= scores[1] && numbers(&judged["judge_scores"]) == scores);
         assert!(judged["tie"] == (scores[0] == scores[1]) && judged["provenance"] == "model-labelled");
@@ -38,15 +41,20 @@ struct Server {
 
 impl Server {
     fn start(sandbox: &Sandbox) -> Self {
-        let (mut process, mut url) = (sandbox.command("label pairs.jsonl --output labels.jsonl --port 0").spawn().unwrap(), String::new());
+        let (mut process, mut url) = (
+            sandbox.command("label pairs.jsonl --output labels.jsonl --port 0").spawn().unwrap(),
+            String::new(),
+        );
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut url).unwrap();
         Self { process, host: url.trim().trim_start_matches("http://").trim_end_matches('/').into() }
     }
 
     /// The status and the body.
     fn post(&self, headers: &str, body: &Value) -> (u16, String) {
-        let (mut stream, body, mut answer) = (TcpStream::connect(&self.host).unwrap(), body.to_string(), String::new());
-        write!(stream, "POST /action HTTP/1.0\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let (mut stream, body, mut answer) =
+            (TcpStream::connect(&self.host).unwrap(), body.to_string(), String::new());
+        write!(stream, "POST /action HTTP/1.0\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
         stream.read_to_string(&mut answer).unwrap();
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
     }
@@ -54,7 +62,10 @@ impl Server {
     /// On the pair of an earlier view.
     fn act(&self, tab: &str, action: &str, view: &Value) -> Value {
         let headers = format!("Host: {0}\r\nOrigin: http://{0}", self.host);
-        serde_json::from_str(&self.post(&headers, &json!({"tab": tab, "action": action, "pair": view["pair"]["id"]})).1).unwrap()
+        serde_json::from_str(
+            &self.post(&headers, &json!({"tab": tab, "action": action, "pair": view["pair"]["id"]})).1,
+        )
+        .unwrap()
     }
 }
 
@@ -96,7 +107,10 @@ fn the_sides_are_shuffled_and_a_restart_survives_a_half_written_line() {
     sandbox.write("labels.jsonl", [&whole[..], &whole[..20]].concat());
     let server = Server::start(&sandbox);
     assert_eq!(server.act("b", "next", &Value::Null), view);
-    assert_eq!((server.act("b", "undo", &view)["done"].as_u64(), sandbox.rows("labels.jsonl")), (Some(6), rows[..5].to_vec()));
+    assert_eq!(
+        (server.act("b", "undo", &view)["done"].as_u64(), sandbox.rows("labels.jsonl")),
+        (Some(6), rows[..5].to_vec())
+    );
     sandbox.refuse("label pairs.jsonl --output labels.jsonl --port 0", &["another pistar"]);
 }
 
@@ -104,7 +118,8 @@ fn the_sides_are_shuffled_and_a_restart_survives_a_half_written_line() {
 fn only_its_own_page_may_write() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
-    let action = json!({"tab": "a", "action": "left", "pair": server.act("a", "next", &Value::Null)["pair"]["id"]});
+    let action =
+        json!({"tab": "a", "action": "left", "pair": server.act("a", "next", &Value::Null)["pair"]["id"]});
     for headers in [
         format!("Host: {}", server.host),
         format!("Host: {}\r\nOrigin: http://127.0.0.1:1", server.host),
@@ -118,7 +133,10 @@ fn only_its_own_page_may_write() {
 #[test]
 fn a_port_in_use_and_files_that_are_not_labels_are_refused() {
     let (sandbox, taken) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    sandbox.refuse(&format!("label pairs.jsonl --output out --port {}", taken.local_addr().unwrap().port()), &["another --port"]);
+    sandbox.refuse(
+        &format!("label pairs.jsonl --output out --port {}", taken.local_addr().unwrap().port()),
+        &["another --port"],
+    );
     let before = sandbox.contents("");
     sandbox.refuse("label pairs.jsonl --output demos.jsonl --port 0", &["line 1", "no label of pistar's"]);
     sandbox.refuse("label pairs.jsonl --output pairs.jsonl --port 0", &["is the input"]);

@@ -29,7 +29,10 @@ fn furnished(sandbox: Sandbox) -> Sandbox {
     sandbox.write_rows("prompts.jsonl", prompts().map(|prompt| json!({"prompt": prompt})));
     sandbox.write_rows("one.jsonl", [json!({"prompt": "A meal"})]);
     sandbox.write_rows("demos.jsonl", prompts().map(|prompt| json!({"prompt": "A", "completion": prompt})));
-    sandbox.write_rows("pairs.jsonl", prompts().map(|prompt| json!({"prompt": prompt, "chosen": " was good.", "rejected": " was bad!"})));
+    sandbox.write_rows(
+        "pairs.jsonl",
+        prompts().map(|prompt| json!({"prompt": prompt, "chosen": " was good.", "rejected": " was bad!"})),
+    );
     for ranks in 1..=3 {
         sandbox.write(&format!("{ranks}.yaml"), RECIPE.replace("PER_RANK", &(BATCH / ranks).to_string()));
     }
@@ -37,12 +40,18 @@ fn furnished(sandbox: Sandbox) -> Sandbox {
 }
 
 /// `start` gives the command line for a number of ranks.
-fn assert_ranks_give_one_ranks_result(sandbox: &Sandbox, counts: &[usize], start: impl Fn(usize, &str) -> String) {
+fn assert_ranks_give_one_ranks_result(
+    sandbox: &Sandbox,
+    counts: &[usize],
+    start: impl Fn(usize, &str) -> String,
+) {
     sandbox.succeed("run 1.yaml --output 1");
     for &ranks in counts {
         let output = sandbox.succeed(&start(ranks, &format!("run {ranks}.yaml --output {ranks}")));
         assert_eq!(output.stderr.matches("Stage 1 of").count(), 1, "{}", output.stderr);
-        STAGES.iter().for_each(|stage| sandbox.assert_alike(&format!("{ranks}/{stage}"), &format!("1/{stage}")));
+        STAGES
+            .iter()
+            .for_each(|stage| sandbox.assert_alike(&format!("{ranks}/{stage}"), &format!("1/{stage}")));
     }
 }
 
@@ -79,7 +88,9 @@ mod under_mpirun {
 
     fn sandbox() -> Sandbox {
         let mut sandbox = furnished(Sandbox::new().inheriting(&["HOME", "PATH"]));
-        sandbox.variables.extend(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1".into())));
+        sandbox.variables.extend(
+            ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1".into())),
+        );
         sandbox
     }
 
@@ -91,7 +102,9 @@ mod under_mpirun {
     fn two_and_three_ranks_give_one_ranks_result_and_share_the_optimiser() {
         let sandbox = sandbox();
         assert_ranks_give_one_ranks_result(&sandbox, &[2, 3], mpirun);
-        let bytes = |run, rank| sandbox.read(&format!("{run}/sft/checkpoints/step-4/optimizer-{rank}.safetensors")).len() as f64;
+        let bytes = |run, rank| {
+            sandbox.read(&format!("{run}/sft/checkpoints/step-4/optimizer-{rank}.safetensors")).len() as f64
+        };
         assert!([0, 1].iter().all(|&rank| (bytes(2, rank) / bytes(1, 0) - 0.5).abs() < 0.02));
     }
 
@@ -114,7 +127,9 @@ def reward(completions, **_):
         let line = "ppo --model base --data prompts.jsonl --reward stop.py:reward --max-steps 5 --max-completion-length 5 \
                     --num-ppo-epochs 2 --learning-rate 3e-3 --per-device-train-batch-size 2 --save-steps 2 --resume --output";
         sandbox.succeed(&mpirun(2, &format!("{line} whole")));
-        for (run, signal, checkpoint, ranks) in [("a", "SIGKILL", "step-2", 2), ("b", "SIGTERM", "step-3", 3), ("c", "SIGINT", "step-3", 1)] {
+        for (run, signal, checkpoint, ranks) in
+            [("a", "SIGKILL", "step-2", 2), ("b", "SIGTERM", "step-3", 3), ("c", "SIGINT", "step-3", 1)]
+        {
             sandbox.write("signal", signal);
             let began = Instant::now();
             assert!(!sandbox.run(&mpirun(2, &format!("{line} {run}")), "").succeeded);
@@ -123,7 +138,10 @@ def reward(completions, **_):
             sandbox.succeed(&mpirun(ranks, &format!("{line} {run}"))).says(&[checkpoint, "a batch of 4"]);
             sandbox.assert_alike(run, "whole");
         }
-        assert!(sandbox.weights("a") == sandbox.weights("whole") && sandbox.metrics("a") == sandbox.metrics("whole"));
+        assert!(
+            sandbox.weights("a") == sandbox.weights("whole")
+                && sandbox.metrics("a") == sandbox.metrics("whole")
+        );
     }
 
     #[test]

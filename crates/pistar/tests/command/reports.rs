@@ -16,9 +16,19 @@ fn a_runs_report_has_its_curves_warnings_and_samples_whatever_they_hold() {
     sandbox.write_rows("prompts.jsonl", [json!({"prompt": markup})]);
     sandbox.succeed(&format!("grpo {SAMPLING} --reward regex:never --output run"));
     let run = &sections(&sandbox, "run/report.html")[0]["runs"][0];
-    assert_eq!((&run["record"]["status"], &run["curves"]["reward"]), (&json!("finished"), &json!([[1.0, 0.0], [2.0, 0.0]])));
-    assert!(run["warnings"].to_string().contains("the same reward") && run["samples"]["after"][0]["prompt"] == markup);
-    assert!(String::from_utf8(sandbox.read("run/README.md")).unwrap().starts_with("---\nlibrary_name: transformers\n"));
+    assert_eq!(
+        (&run["record"]["status"], &run["curves"]["reward"]),
+        (&json!("finished"), &json!([[1.0, 0.0], [2.0, 0.0]]))
+    );
+    assert!(
+        run["warnings"].to_string().contains("the same reward")
+            && run["samples"]["after"][0]["prompt"] == markup
+    );
+    assert!(
+        String::from_utf8(sandbox.read("run/README.md"))
+            .unwrap()
+            .starts_with("---\nlibrary_name: transformers\n")
+    );
 }
 
 #[test]

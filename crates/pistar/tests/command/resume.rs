@@ -21,13 +21,16 @@ fn every_method(sandbox: &Sandbox) -> Vec<String> {
         "sft --data demos.jsonl --eval-data demos.jsonl --warmup-ratio 0.3".into(),
         "reward --data pairs.jsonl --eval-data pairs.jsonl".into(),
         "dpo --data pairs.jsonl --weight-decay 0.1".into(),
-        format!("ppo {SAMPLING} --reward regex:e --num-ppo-epochs 2 --num-mini-batches 2 --target-kl 0.01 --kl-horizon 9 --ptx-data demos.jsonl"),
+        format!(
+            "ppo {SAMPLING} --reward regex:e --num-ppo-epochs 2 --num-mini-batches 2 --target-kl 0.01 --kl-horizon 9 --ptx-data demos.jsonl"
+        ),
         format!("rloo {groups}"),
         format!("grpo {groups} --num-iterations 2"),
         format!("rft {SAMPLING} --reward length --best-of-n --num-generations 90 --save-minutes 0"),
         format!("distill {SAMPLING} --teacher teacher"),
     ];
-    let shared = "--model base --learning-rate 1e-2 --per-device-train-batch-size 3 --eval-steps 2 --threads 2";
+    let shared =
+        "--model base --learning-rate 1e-2 --per-device-train-batch-size 3 --eval-steps 2 --threads 2";
     let both = |line: String| {
         let (method, own) = line.split_once(' ').unwrap();
         ["", "--use-peft"].map(|lora| format!("{method} {shared} {own} {lora}"))
@@ -39,11 +42,17 @@ fn every_method(sandbox: &Sandbox) -> Vec<String> {
 fn assert_identical(sandbox: &Sandbox, run: &str, expected: &str, line: &str) {
     assert_eq!(sandbox.metrics(run), sandbox.metrics(expected), "{line}");
     let [files, expected_files] = [run, expected].map(|run| {
-        let named = sandbox.contents(run).into_iter().map(|(path, bytes)| (path.file_name().unwrap().to_owned(), bytes));
-        Vec::from_iter(named.filter(|(name, _)| !["metrics.jsonl", "run.json", "report.html", "README.md"].iter().any(|timed| name == timed)))
+        let named = sandbox
+            .contents(run)
+            .into_iter()
+            .map(|(path, bytes)| (path.file_name().unwrap().to_owned(), bytes));
+        Vec::from_iter(named.filter(|(name, _)| {
+            !["metrics.jsonl", "run.json", "report.html", "README.md"].iter().any(|timed| name == timed)
+        }))
     });
     assert!(files == expected_files, "{line}");
-    let [results, expected] = [run, expected].map(|run| sandbox.json(&format!("{run}/run.json"))["results"].clone());
+    let [results, expected] =
+        [run, expected].map(|run| sandbox.json(&format!("{run}/run.json"))["results"].clone());
     assert_eq!(results, expected, "{line}");
 }
 
@@ -55,10 +64,24 @@ struct Kills {
 }
 
 /// Kills the run at a random time, as it saves, or as an epoch ends. Returns false if it finished first.
-fn kill_once(sandbox: &Sandbox, line: &str, whole_run: Duration, random: &mut Uniforms, kills: &mut Kills) -> bool {
-    let steps = || fs::read(sandbox.path("killed/metrics.jsonl")).map_or(0, |log| log.iter().filter(|&&byte| byte == b'\n').count());
-    let is_saving = || ["checkpoints/.partial", ".incoming/tokenizer.json"].iter().any(|name| sandbox.path("killed").join(name).exists());
-    let (kind, wait, steps_before) = ((3.0 * random.draw()) as usize, whole_run.mul_f64(0.6 * random.draw()), steps());
+fn kill_once(
+    sandbox: &Sandbox,
+    line: &str,
+    whole_run: Duration,
+    random: &mut Uniforms,
+    kills: &mut Kills,
+) -> bool {
+    let steps = || {
+        fs::read(sandbox.path("killed/metrics.jsonl"))
+            .map_or(0, |log| log.iter().filter(|&&byte| byte == b'\n').count())
+    };
+    let is_saving = || {
+        ["checkpoints/.partial", ".incoming/tokenizer.json"]
+            .iter()
+            .any(|name| sandbox.path("killed").join(name).exists())
+    };
+    let (kind, wait, steps_before) =
+        ((3.0 * random.draw()) as usize, whole_run.mul_f64(0.6 * random.draw()), steps());
     let ends_epoch = || steps() > steps_before && steps() % STEPS_IN_AN_EPOCH == 0;
 
     let mut child = sandbox.command(line).spawn().unwrap();
@@ -69,7 +92,10 @@ fn kill_once(sandbox: &Sandbox, line: &str, whole_run: Duration, random: &mut Un
     child.kill().unwrap();
     let output = child.wait_with_output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code().is_none_or(|code| code == 0) && !stderr.contains("damaged"), "{line}\n{stderr}");
+    assert!(
+        output.status.code().is_none_or(|code| code == 0) && !stderr.contains("damaged"),
+        "{line}\n{stderr}"
+    );
     if output.status.code().is_none() {
         kills.all += 1;
         kills.inside_a_save += usize::from(is_saving());
@@ -86,7 +112,10 @@ fn kill_every_method(seed: u64, kills_for_each: usize) -> Kills {
         sandbox.succeed(&format!("{line} --output whole --overwrite --save-steps 2"));
         let (whole_run, enough) = (began.elapsed(), kills.all + kills_for_each);
         while kills.all < enough {
-            let line = format!("{line} --output killed --resume --save-steps {}", 1 + (3.0 * random.draw()) as usize);
+            let line = format!(
+                "{line} --output killed --resume --save-steps {}",
+                1 + (3.0 * random.draw()) as usize
+            );
             while kills.all < enough && kill_once(&sandbox, &line, whole_run, &mut random, &mut kills) {}
             sandbox.succeed(&line);
             assert_identical(&sandbox, "killed", "whole", &line);
@@ -123,7 +152,8 @@ def reward(completions, **_):
             time.sleep(0.3)
     return [float('e' in text) for text in completions]
 ";
-const SIGNALLED: &str = "--model base --data prompts.jsonl --reward stop.py:reward --max-steps 5 --max-completion-length 5";
+const SIGNALLED: &str =
+    "--model base --data prompts.jsonl --reward stop.py:reward --max-steps 5 --max-completion-length 5";
 
 #[test]
 fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
@@ -131,12 +161,17 @@ fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
     sandbox.write("stop.py", SIGNALLER);
     let line = format!("ppo {SIGNALLED} --learning-rate 1e-2 --resume --output");
     sandbox.succeed(&format!("{line} whole"));
-    for (run, signals, code, steps) in [("a", "SIGINT", Some(130), 3), ("b", "SIGTERM", Some(143), 3), ("c", "SIGINT SIGINT", None, 2)] {
+    for (run, signals, code, steps) in
+        [("a", "SIGINT", Some(130), 3), ("b", "SIGTERM", Some(143), 3), ("c", "SIGINT SIGINT", None, 2)]
+    {
         sandbox.write("signals", signals);
         let output = sandbox.run(&format!("{line} {run}"), "");
         assert_eq!((output.code, sandbox.metrics(run).len()), (code, steps), "{}", output.stderr);
         assert_eq!(sandbox.path(&format!("{run}/checkpoints/step-3")).exists(), code.is_some());
-        assert_eq!(sandbox.json(&format!("{run}/run.json"))["status"], if code.is_some() { "stopped" } else { "running" });
+        assert_eq!(
+            sandbox.json(&format!("{run}/run.json"))["status"],
+            if code.is_some() { "stopped" } else { "running" }
+        );
         fs::remove_file(sandbox.path("signals")).unwrap();
         sandbox.succeed(&format!("{line} {run}"));
         assert_identical(&sandbox, run, "whole", signals);
@@ -163,7 +198,8 @@ fn a_recipe_goes_on_mid_stage_also_where_it_replaces_a_finished_one() {
     }
 }
 
-const CONSTANT: &str = "sft --model base --data demos.jsonl --lr-scheduler-type constant --learning-rate 1e-2 --resume";
+const CONSTANT: &str =
+    "sft --model base --data demos.jsonl --lr-scheduler-type constant --learning-rate 1e-2 --resume";
 
 #[test]
 fn a_finished_run_is_left_alone_unless_it_is_given_more_steps() {
@@ -171,7 +207,9 @@ fn a_finished_run_is_left_alone_unless_it_is_given_more_steps() {
     sandbox.succeed(&format!("{CONSTANT} --max-steps 4 --output whole"));
     sandbox.succeed(&format!("{CONSTANT} --max-steps 2 --output run"));
     let before = sandbox.contents("run");
-    sandbox.succeed(&format!("{CONSTANT} --max-steps 2 --output run --threads 1 --save-steps 1")).says(&["already"]);
+    sandbox
+        .succeed(&format!("{CONSTANT} --max-steps 2 --output run --threads 1 --save-steps 1"))
+        .says(&["already"]);
     for (change, phrase) in [
         ("--max-steps 1", "max_steps was 2 and is now 1"),
         ("--max-steps 4 --seed 1", "seed was 42 and is now 1"),
@@ -187,7 +225,10 @@ fn a_finished_run_is_left_alone_unless_it_is_given_more_steps() {
     sandbox.refuse(&format!("{CONSTANT} --max-steps 4 --output bare"), &["no checkpoint"]);
     sandbox.add_model("base", "plain", None, 9);
     sandbox.write_rows("demos.jsonl", sandbox.rows("demos.jsonl").into_iter().skip(1));
-    sandbox.refuse(&format!("{CONSTANT} --max-steps 5 --output run"), &["the contents of model", "the contents of data"]);
+    sandbox.refuse(
+        &format!("{CONSTANT} --max-steps 5 --output run"),
+        &["the contents of model", "the contents of data"],
+    );
 }
 
 fn checkpoints(sandbox: &Sandbox, run: &str) -> String {
@@ -209,7 +250,8 @@ fn checkpoints_come_when_they_are_asked_for_and_are_models() {
         sandbox.succeed(&format!("{SFT} --max-steps 7 {flags} --output run --overwrite"));
         assert_eq!(checkpoints(&sandbox, "run"), expected, "{flags}");
     }
-    let [last, model] = ["run/checkpoints/step-7", "run"].map(|name| sandbox.succeed(&format!("score --model {name} --data demos.jsonl")).stdout);
+    let [last, model] = ["run/checkpoints/step-7", "run"]
+        .map(|name| sandbox.succeed(&format!("score --model {name} --data demos.jsonl")).stdout);
     assert_eq!(last, model);
 }
 
@@ -233,7 +275,9 @@ fn a_damaged_checkpoint_is_detected_and_the_one_before_it_is_used() {
     for (run, (file, damage)) in damages.into_iter().enumerate() {
         sandbox.succeed(&format!("{CONSTANT} --max-steps 2 --save-steps 1 --output {run}"));
         damage(&sandbox.path(&format!("{run}/checkpoints/step-2/{file}")));
-        sandbox.succeed(&format!("{CONSTANT} --max-steps 4 --output {run}")).says(&["step-2 is damaged", "checkpoints/step-1"]);
+        sandbox
+            .succeed(&format!("{CONSTANT} --max-steps 4 --output {run}"))
+            .says(&["step-2 is damaged", "checkpoints/step-1"]);
         assert_identical(&sandbox, &run.to_string(), "whole", file);
     }
     flip(&sandbox.path("whole/checkpoints/step-4/model.safetensors"));
@@ -248,9 +292,13 @@ fn a_write_error_during_a_save_leaves_the_previous_checkpoint_and_says_so() {
     sandbox.succeed(&format!("{CONSTANT} --max-steps 4 --output whole"));
     sandbox.succeed(&format!("{CONSTANT} --max-steps 2 --output run"));
     // In blocks of 512 bytes: room for the weights, and not for the optimiser.
-    sandbox.write("limited.sh", format!("ulimit -f {}; exec \"$@\"", sandbox.weights("run").len() * 3 / 1024));
+    sandbox
+        .write("limited.sh", format!("ulimit -f {}; exec \"$@\"", sandbox.weights("run").len() * 3 / 1024));
     let line = format!("{CONSTANT} --max-steps 4 --save-steps 1 --save-total-limit 1 --output run");
-    sandbox.refuse(&format!("sh limited.sh pistar {line}"), &["step-3 was not saved", "optimizer-0", "step-2 is whole"]);
+    sandbox.refuse(
+        &format!("sh limited.sh pistar {line}"),
+        &["step-3 was not saved", "optimizer-0", "step-2 is whole"],
+    );
     assert_eq!(checkpoints(&sandbox, "run"), "step-2");
     sandbox.succeed(&line);
     assert_identical(&sandbox, "run", "whole", &line);
@@ -263,7 +311,10 @@ fn two_processes_cannot_write_one_folder() {
     let (before, lock) = (sandbox.contents("run"), fs::File::open(sandbox.path("run/.lock")).unwrap());
     lock.lock().unwrap();
     for flags in ["--resume", "--overwrite"] {
-        sandbox.refuse(&format!("{CONSTANT} --max-steps 3 --output run --resume=false {flags}"), &["another pistar is writing run"]);
+        sandbox.refuse(
+            &format!("{CONSTANT} --max-steps 3 --output run --resume=false {flags}"),
+            &["another pistar is writing run"],
+        );
     }
     assert!(sandbox.contents("run") == before);
 }
@@ -282,7 +333,12 @@ fn a_run_that_diverges_stops_at_its_last_good_state() {
 fn a_run_that_cannot_learn_says_why() {
     let sandbox = Sandbox::new();
     let line = "grpo --model base --data prompts.jsonl --reward regex:never --max-completion-length 2 --max-steps 6 --output run";
-    sandbox.succeed(line).says(&["hit the length limit", "--max-completion-length", "the same reward", "--num-generations"]);
+    sandbox.succeed(line).says(&[
+        "hit the length limit",
+        "--max-completion-length",
+        "the same reward",
+        "--num-generations",
+    ]);
 }
 
 fn copy(from: &Path, to: &Path) {

@@ -106,7 +106,9 @@ impl Sandbox {
 
     /// Of a model or an adapter, one tensor after another.
     pub fn values(&self, run: &str) -> Vec<f32> {
-        let mut files = ["model", "adapter_model"].map(|name| self.path(&format!("{run}/{name}.safetensors"))).into_iter();
+        let mut files = ["model", "adapter_model"]
+            .map(|name| self.path(&format!("{run}/{name}.safetensors")))
+            .into_iter();
         let bytes = fs::read(files.find(|file| file.exists()).unwrap()).unwrap();
         let header = u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
         bytes[8 + header..].as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
@@ -128,18 +130,26 @@ impl Sandbox {
             assert_eq!(step.as_object().unwrap().len(), expected.as_object().unwrap().len(), "{run}");
             for (name, value) in expected.as_object().unwrap() {
                 let (ours, theirs) = (number(&step[name]), number(value));
-                assert!((ours - theirs).abs() <= 1e-4 * theirs.abs().max(1.0), "{run}: {name}\n{step}\n{expected}");
+                assert!(
+                    (ours - theirs).abs() <= 1e-4 * theirs.abs().max(1.0),
+                    "{run}: {name}\n{step}\n{expected}"
+                );
             }
         }
         let texts = |run: &str| {
             let log = format!("{run}/samples.jsonl");
-            self.path(&log).exists().then(|| Vec::from_iter(self.rows(&log).iter().map(|row| row["completion"].clone())))
+            self.path(&log)
+                .exists()
+                .then(|| Vec::from_iter(self.rows(&log).iter().map(|row| row["completion"].clone())))
         };
         assert_eq!(texts(run), texts(expected), "{run}");
         let learnt: f64 = steps.iter().map(|step| number(&step["learning_rate"])).sum();
         let (ours, theirs) = (self.values(run), self.values(expected));
         let error = f64::from(distance(&ours, &theirs)) / (ours.len() as f64).sqrt();
-        assert!(error < 2e-3 * learnt, "{run}: weights differ by {error}, and a weight can have moved by {learnt}");
+        assert!(
+            error < 2e-3 * learnt,
+            "{run}: weights differ by {error}, and a weight can have moved by {learnt}"
+        );
     }
 
     /// Takes these variables from the test's own environment.
@@ -150,7 +160,14 @@ impl Sandbox {
     }
 
     pub fn on_gpus() -> Self {
-        Self::new().inheriting(&["CUDA_HOME", "CUDA_VISIBLE_DEVICES", "HOME", "LD_LIBRARY_PATH", "PATH", "XDG_CACHE_HOME"])
+        Self::new().inheriting(&[
+            "CUDA_HOME",
+            "CUDA_VISIBLE_DEVICES",
+            "HOME",
+            "LD_LIBRARY_PATH",
+            "PATH",
+            "XDG_CACHE_HOME",
+        ])
     }
 
     /// The bytes of the folder's files.
@@ -162,7 +179,8 @@ impl Sandbox {
     /// Words before a lone `pistar` are a program that starts it.
     pub fn command(&self, line: &str) -> Command {
         let (launcher, line) = line.split_once(" pistar ").unwrap_or(("", line));
-        let mut words = launcher.split_whitespace().chain([env!("CARGO_BIN_EXE_pistar")]).chain(line.split_whitespace());
+        let mut words =
+            launcher.split_whitespace().chain([env!("CARGO_BIN_EXE_pistar")]).chain(line.split_whitespace());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.folder.path()).env_clear();
         command.env("HF_HOME", self.path("hf")).envs(self.variables.clone());

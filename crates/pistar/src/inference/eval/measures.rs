@@ -65,7 +65,9 @@ impl Measure {
             Self::Length => mean(length),
             Self::Cut => mean(|sample| f64::from(!sample.episode.response.ended)),
             Self::Diversity => distinct_word_pairs(&ours.texts),
-            Self::Fluency => sum(|sample| sample.episode.response.log_probs.iter().sum::<f64>() - sample.kl) / sum(length),
+            Self::Fluency => {
+                sum(|sample| sample.episode.response.log_probs.iter().sum::<f64>() - sample.kl) / sum(length)
+            }
         })
     }
 }
@@ -85,7 +87,13 @@ pub struct Measures(Vec<(Measure, Vec<f64>)>);
 
 impl Measures {
     pub fn of(policy: &[Drawn], reference: &[Drawn], beta: f64) -> Self {
-        let values = |measure: Measure| policy.iter().zip(reference).map(|(ours, theirs)| measure.of(ours, theirs, beta)).collect::<Option<_>>();
+        let values = |measure: Measure| {
+            policy
+                .iter()
+                .zip(reference)
+                .map(|(ours, theirs)| measure.of(ours, theirs, beta))
+                .collect::<Option<_>>()
+        };
         Self(Measure::ALL.into_iter().filter_map(|(measure, ..)| Some((measure, values(measure)?))).collect())
     }
 
@@ -104,7 +112,8 @@ impl Measures {
     /// Whether the measure is higher than `other`'s by more than chance, on the same prompts.
     pub fn exceeds(&self, other: &Self, measure: Measure) -> bool {
         let Some((ours, theirs)) = self.values(measure).zip(other.values(measure)) else { return false };
-        interval(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs).collect()).is_some_and(|[low, _]| low > 0.0)
+        interval(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs).collect())
+            .is_some_and(|[low, _]| low > 0.0)
     }
 
     pub fn json(&self) -> Value {

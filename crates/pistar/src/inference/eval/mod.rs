@@ -23,7 +23,7 @@ use super::{length_limit, note_losses};
 use crate::input::{Model, Prompts, Reading, Rows, Scope, Use, Variant};
 use crate::machine::{Engine, Machine, Task};
 use crate::pages::report;
-use crate::reward::{self, Rewards};
+use crate::reward;
 use crate::run::{CHECKPOINTS, Checkpoints, Log, Logs, Milestone, RECORD, Record};
 use crate::settings::LARGEST_BATCH;
 use crate::terminal::{Progress, note, print_line};
@@ -89,9 +89,15 @@ impl Task for Eval {
         let rows = self.reading.find(Path::new(""), &self.data, Use::HeldOut)?.read()?;
         let (scope, has_reward) = (Scope::default(), !self.rewards.reward.is_empty());
         let (results, text) = match (&self.model, &self.reference) {
-            (Some(model), Some(reference)) if has_reward => self.policy(rows, model, reference, &mut engine)?,
-            (None, None) if has_reward => reward_model::measure(&self, rows, self.rewards.open(&scope)?, &mut engine)?,
-            (Some(model), None) if !has_reward => reward_model::measure(&self, rows, self.rewards.only(model).open(&scope)?, &mut engine)?,
+            (Some(model), Some(reference)) if has_reward => {
+                self.policy(rows, model, reference, &mut engine)?
+            }
+            (None, None) if has_reward => {
+                reward_model::measure(&self, rows, self.rewards.open(&scope)?, &mut engine)?
+            }
+            (Some(model), None) if !has_reward => {
+                reward_model::measure(&self, rows, self.rewards.only(model).open(&scope)?, &mut engine)?
+            }
             _ => anyhow::bail!(
                 "eval compares a policy with its reference, or a reward model with labelled pairs\n\
                  hint: give --model, --reference and --reward with prompts, or --reward alone with pairs"
@@ -109,19 +115,30 @@ struct Bench<'a> {
 }
 
 impl Eval {
-    fn policy<B: Backend>(&self, rows: Rows, name: &str, reference: &str, engine: &mut Engine<B>) -> Result<(Value, String)> {
+    fn policy<B: Backend>(
+        &self,
+        rows: Rows,
+        name: &str,
+        reference: &str,
+        engine: &mut Engine<B>,
+    ) -> Result<(Value, String)> {
         let scope = Scope::default();
         let (run, names) = self.run_and_models(name)?;
-        let models = names.iter().map(|(_, name)| self.variant.open(name, &scope)?.for_language()).collect::<Result<Vec<_>>>()?;
+        let models = names
+            .iter()
+            .map(|(_, name)| self.variant.open(name, &scope)?.for_language())
+            .collect::<Result<Vec<_>>>()?;
         let (policy, reference) = (&models[0], Model::open(reference, &scope)?.for_language()?);
         ensure!(
-            reference.tokenizer.agrees_with(&policy.tokenizer) && reference.vocabulary() == policy.vocabulary(),
+            reference.tokenizer.agrees_with(&policy.tokenizer)
+                && reference.vocabulary() == policy.vocabulary(),
             "{} and {} have different tokens, so there is no KL between them\nhint: give the model that the policy was trained from",
             policy.name,
             reference.name
         );
         let (beta, sampling) = self.objective(&run)?;
-        let (mut prompts, report) = Prompts::read(rows, policy, length_limit(self.max_length, policy), sampling)?;
+        let (mut prompts, report) =
+            Prompts::read(rows, policy, length_limit(self.max_length, policy), sampling)?;
         note_losses(&report);
         prompts.training.truncate(self.max_prompts.map_or(usize::MAX, NonZero::get));
 
@@ -136,12 +153,22 @@ impl Eval {
         engine.fit(&footprint)?;
 
         let engine = &*engine;
-        let load = |source| Rewards::load(source, engine).map(|loaded| loaded.for_responses_to(&prompts));
-        let (reward, judge) = (load(&rewards)?, judge.as_ref().map(load).transpose()?);
+        let reward = rewards.load(engine)?.for_responses_to(&prompts);
+        let judge: Option<&dyn Reward> = match &judge {
+            Some(judge) => Some(&judge.load(engine)?.for_responses_to(&prompts)),
+            None => None,
+        };
         // The policy's end tokens, so that both stop alike.
-        let reference = engine.loader.language_model(&reference.checkpoint, Role::Frozen, policy.end_tokens())?;
-        let trial = Trial { reference: &reference, reward: &reward, sampling, group: self.num_generations, seed: self.seed };
-        let bench = Bench { trial, judge: judge.as_ref().map(|judge| judge as &dyn Reward), prompts: &prompts };
+        let reference =
+            engine.loader.language_model(&reference.checkpoint, Role::Frozen, policy.end_tokens())?;
+        let trial = Trial {
+            reference: &reference,
+            reward: &reward,
+            sampling,
+            group: self.num_generations,
+            seed: self.seed,
+        };
+        let bench = Bench { trial, judge, prompts: &prompts };
 
         let baseline = bench.draw("reference", &reference)?;
         let mut points = vec![(0, Measures::of(&baseline, &baseline, beta))];
@@ -153,11 +180,18 @@ impl Eval {
         self.results(&points, &run, beta, prompts.training.len())
     }
 
-    fn results(&self, points: &[(u64, Measures)], run: &Path, beta: f64, prompts: usize) -> Result<(Value, String)> {
+    fn results(
+        &self,
+        points: &[(u64, Measures)],
+        run: &Path,
+        beta: f64,
+        prompts: usize,
+    ) -> Result<(Value, String)> {
         let (reference, policy) = (&points[0].1, &points[points.len() - 1].1);
         let mut results = policy.json();
         results["reference"] = reference.json();
-        (results["beta"], results["prompts"], results["num_generations"]) = (json!(beta), json!(prompts), json!(self.num_generations));
+        (results["beta"], results["prompts"], results["num_generations"]) =
+            (json!(beta), json!(prompts), json!(self.num_generations));
         let mut text = text::comparison(policy, reference, beta, prompts, self.num_generations);
         if self.wants_checkpoints() {
             let Verdict { best_step: best, outcome, text: verdict } = Verdict::on(points);
@@ -168,7 +202,8 @@ impl Eval {
             };
             let path = (best > 0).then(|| Checkpoints::of(run).path(Milestone::Step(best)));
             results["checkpoints"] = points.iter().map(point).collect();
-            (results["best_step"], results["best_checkpoint"], results["verdict"]) = (json!(best), json!(path), json!(verdict));
+            (results["best_step"], results["best_checkpoint"], results["verdict"]) =
+                (json!(best), json!(path), json!(verdict));
             results["outcome"] = json!(outcome);
             text += &format!("\n\n{}\n\n{verdict}", text::checkpoints(points, best));
             text.extend(path.map(|path| format!("\nThe best checkpoint is {}", path.display())));
@@ -181,13 +216,21 @@ impl Eval {
     }
 
     fn wants_checkpoints(&self) -> bool {
-        self.checkpoints || self.model.as_ref().is_some_and(|name| Path::new(name).ends_with(CHECKPOINTS) && !Path::new(name).join(RECORD).exists())
+        self.checkpoints
+            || self.model.as_ref().is_some_and(|name| {
+                Path::new(name).ends_with(CHECKPOINTS) && !Path::new(name).join(RECORD).exists()
+            })
     }
 
     /// The folder that would hold the policy's run, and the models to measure, with their steps.
     fn run_and_models(&self, name: &str) -> Result<(PathBuf, Vec<(u64, String)>)> {
         let path = Path::new(name);
-        let run = path.ancestors().take(3).find(|folder| folder.join(RECORD).exists()).filter(|run| *run == path || path.starts_with(run.join(CHECKPOINTS))).unwrap_or(path);
+        let run = path
+            .ancestors()
+            .take(3)
+            .find(|folder| folder.join(RECORD).exists())
+            .filter(|run| *run == path || path.starts_with(run.join(CHECKPOINTS)))
+            .unwrap_or(path);
         if !self.wants_checkpoints() {
             return Ok((run.into(), vec![(0, name.into())]));
         }
@@ -196,24 +239,40 @@ impl Eval {
             let Milestone::Step(step) = milestone else { return None };
             Some((step, checkpoints.path(milestone).to_str()?.to_owned()))
         };
-        let models = Some(Vec::from_iter(checkpoints.list().into_iter().rev().filter_map(model))).filter(|models| !models.is_empty());
-        let none = || format!("{} holds no checkpoints\nhint: train with --save-steps, or leave out --checkpoints", run.display());
+        let models = Some(Vec::from_iter(checkpoints.list().into_iter().rev().filter_map(model)))
+            .filter(|models| !models.is_empty());
+        let none = || {
+            format!(
+                "{} holds no checkpoints\nhint: train with --save-steps, or leave out --checkpoints",
+                run.display()
+            )
+        };
         Ok((run.into(), models.with_context(none)?))
     }
 
     /// A run that steers β is measured at the β that it reached.
     fn objective(&self, run: &Path) -> Result<(f64, Sampling)> {
         let record = Record::read(run)?;
-        let steered = || Logs(run.into()).read::<Value>(Log::Metrics).last()?["beta"].as_f64().filter(|&beta| beta > 0.0);
-        let beta = self.beta.or_else(steered).or(record.as_ref().and_then(Record::beta).filter(|&beta| beta > 0.0)).unwrap_or(USUAL_BETA);
-        ensure!(beta > 0.0 && beta.is_finite(), "--beta is {beta}, and π* is π_ref·exp(r/β)\nhint: give a β above 0");
+        let steered = || {
+            Logs(run.into()).read::<Value>(Log::Metrics).last()?["beta"].as_f64().filter(|&beta| beta > 0.0)
+        };
+        let beta = self
+            .beta
+            .or_else(steered)
+            .or(record.as_ref().and_then(Record::beta).filter(|&beta| beta > 0.0))
+            .unwrap_or(USUAL_BETA);
+        ensure!(
+            beta > 0.0 && beta.is_finite(),
+            "--beta is {beta}, and π* is π_ref·exp(r/β)\nhint: give a β above 0"
+        );
         ensure!(
             (2..=LARGEST_BATCH).contains(&self.num_generations),
             "--num-generations is {}, and the gap to π* compares responses to one prompt\nhint: give from 2 to {LARGEST_BATCH}",
             self.num_generations
         );
         let own = record.as_ref().and_then(Record::max_completion_length);
-        let max_tokens = self.max_completion_length.map(NonZero::get).or(own).unwrap_or(USUAL_COMPLETION_LENGTH);
+        let max_tokens =
+            self.max_completion_length.map(NonZero::get).or(own).unwrap_or(USUAL_COMPLETION_LENGTH);
         Ok((beta, Sampling { temperature: 1.0, max_tokens }))
     }
 }

@@ -16,7 +16,12 @@ use crate::terminal::{Progress, decimal, table};
 const PAIRS_AT_A_TIME: usize = 64;
 
 /// As JSON, and in words. Lengths are in characters, since not every reward has tokens.
-pub fn measure<B: Backend>(flags: &Eval, mut rows: Rows, mut rewards: Rewards, engine: &mut Engine<B>) -> Result<(Value, String)> {
+pub fn measure<B: Backend>(
+    flags: &Eval,
+    mut rows: Rows,
+    mut rewards: Rewards,
+    engine: &mut Engine<B>,
+) -> Result<(Value, String)> {
     ensure!(
         flags.judge.is_none() && !flags.checkpoints,
         "--judge and --checkpoints are for a policy\nhint: leave them out, or give --model, --reference and --reward"
@@ -31,15 +36,24 @@ pub fn measure<B: Backend>(flags: &Eval, mut rows: Rows, mut rewards: Rewards, e
     }
     check_and_fit(&mut rows, &mut rewards, None, flags.max_length, engine)?;
     rows.rows.retain(|row| row.is_pair());
-    ensure!(!rows.rows.is_empty(), "{} has no usable pair\nhint: leave out --skip-bad-rows to see why", rows.name);
+    ensure!(
+        !rows.rows.is_empty(),
+        "{} has no usable pair\nhint: leave out --skip-bad-rows to see why",
+        rows.name
+    );
 
-    let (loaded, mut progress, mut scored) = (rewards.load(engine)?, Progress::new("pairs", rows.rows.len() as u64), Vec::new());
+    let (loaded, mut progress, mut scored) =
+        (rewards.load(engine)?, Progress::new("pairs", rows.rows.len() as u64), Vec::new());
     for part in rows.rows.chunks(PAIRS_AT_A_TIME) {
         let sides = part.iter().map(|row| attempts(row, None)).collect::<Result<Vec<_>>>()?;
         let scores = loaded.pay(&Vec::from_iter(sides.into_iter().flatten()))?.totals;
         for (row, &scores) in part.iter().zip(scores.as_chunks().0) {
             let (sides, preference) = row.comparison()?;
-            scored.push(Scored { preference, scores, lengths: sides.map(|side| side.response().chars().count() as f64) });
+            scored.push(Scored {
+                preference,
+                scores,
+                lengths: sides.map(|side| side.response().chars().count() as f64),
+            });
         }
         progress.advance_to(scored.len() as u64, "");
     }
@@ -51,9 +65,17 @@ pub fn measure<B: Backend>(flags: &Eval, mut rows: Rows, mut rewards: Rewards, e
 fn describe(seen: &Assessment) -> String {
     let rows = [
         ("accuracy", with_interval(seen.accuracy), "without the ties"),
-        ("accuracy of \"longer wins\"", with_interval(seen.longer_wins), "a model must beat this to have learnt more than length"),
+        (
+            "accuracy of \"longer wins\"",
+            with_interval(seen.longer_wins),
+            "a model must beat this to have learnt more than length",
+        ),
         ("loss", with_interval(seen.loss), "a coin has 0.693"),
-        ("calibration error", decimal(seen.calibration_error), "between how sure it is and how often it is right"),
+        (
+            "calibration error",
+            decimal(seen.calibration_error),
+            "between how sure it is and how often it is right",
+        ),
         ("correlation with length", decimal(seen.length_correlation), "a policy will learn to exploit it"),
     ];
     let header = [format!("{} pairs", seen.loss.count()), "± 95%".into(), String::new()];

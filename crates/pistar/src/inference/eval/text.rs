@@ -14,12 +14,20 @@ pub fn with_interval(values: Moments) -> String {
     decimal(values.mean()) + &reach.unwrap_or_default()
 }
 
-pub fn comparison(policy: &Measures, reference: &Measures, beta: f64, prompts: usize, group: usize) -> String {
+pub fn comparison(
+    policy: &Measures,
+    reference: &Measures,
+    beta: f64,
+    prompts: usize,
+    group: usize,
+) -> String {
     let row = |(measure, _, name): (Measure, &str, &str)| {
         Some(vec![name.into(), with_interval(policy.get(measure)?), with_interval(reference.get(measure)?)])
     };
     let rows = table(&["", "policy", "reference"], Measure::ALL.into_iter().filter_map(row));
-    let mut text = format!("{prompts} prompts, {group} responses to each, β = {beta}; ± is a 95% interval over prompts\n\n{rows}");
+    let mut text = format!(
+        "{prompts} prompts, {group} responses to each, β = {beta}; ± is a 95% interval over prompts\n\n{rows}"
+    );
     if policy.mean(Measure::EffectiveSamples) < FEW_SAMPLES {
         text += "\n\nOne response a prompt carries the gap, so the true distance to π* may be far larger.";
     }
@@ -35,13 +43,14 @@ pub fn checkpoints(points: &[(u64, Measures)], best: u64) -> String {
         (Measure::Diversity, "distinct"),
         (Measure::Objective, "objective"),
     ];
-    let columns = Vec::from_iter(columns.into_iter().filter(|&(measure, _)| points[0].1.get(measure).is_some()));
+    let columns =
+        Vec::from_iter(columns.into_iter().filter(|&(measure, _)| points[0].1.get(measure).is_some()));
     let row = |(step, measures): &(u64, Measures)| {
         let cells = columns.iter().map(|&(measure, _)| decimal(measures.mean(measure)));
         let mark = if *step == best { "← best" } else { "" };
         [step.to_string()].into_iter().chain(cells).chain([mark.into()]).collect()
     };
-    let header = Vec::from_iter(["step"].into_iter().chain(columns.iter().map(|(_, name)| *name)).chain([""]));
+    let header =
+        Vec::from_iter(["step"].into_iter().chain(columns.iter().map(|(_, name)| *name)).chain([""]));
     table(&header, points.iter().map(row))
 }
-

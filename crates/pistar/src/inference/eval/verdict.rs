@@ -26,8 +26,12 @@ impl Verdict {
     /// The best is the earliest that the top one doesn't beat by more than chance: KL that buys nothing is a loss.
     pub fn on(points: &[(u64, Measures)]) -> Self {
         let has_judge = points[0].1.get(Measure::Judge).is_some();
-        let (quality, name) = if has_judge { (Measure::Judge, "judge's score") } else { (Measure::Objective, "objective") };
-        let top = points.iter().max_by(|a, b| a.1.mean(quality).total_cmp(&b.1.mean(quality))).unwrap_or(&points[0]);
+        let (quality, name) =
+            if has_judge { (Measure::Judge, "judge's score") } else { (Measure::Objective, "objective") };
+        let top = points
+            .iter()
+            .max_by(|a, b| a.1.mean(quality).total_cmp(&b.1.mean(quality)))
+            .unwrap_or(&points[0]);
         let (step, best) = points.iter().find(|(_, point)| !top.1.exceeds(point, quality)).unwrap_or(top);
         let (last_step, last) = &points[points.len() - 1];
 
@@ -35,17 +39,23 @@ impl Verdict {
         let fluency_fell = best.exceeds(last, Measure::Fluency);
         let outcome = match step == last_step {
             true => Outcome::StillImproving,
-            false if reward_rose && (fell || fluency_fell || last.mean(quality) <= best.mean(quality)) => Outcome::OverOptimised,
+            false if reward_rose && (fell || fluency_fell || last.mean(quality) <= best.mean(quality)) => {
+                Outcome::OverOptimised
+            }
             false if fell => Outcome::Worsened,
             false => Outcome::Level,
         };
 
-        let change = |measure| format!("from {} to {}", decimal(best.mean(measure)), decimal(last.mean(measure)));
+        let change =
+            |measure| format!("from {} to {}", decimal(best.mean(measure)), decimal(last.mean(measure)));
         let (reward, quality, kl) = (change(Measure::Reward), change(quality), change(Measure::Kl));
-        let fluency = if fluency_fell { format!(" Fluency fell {}.", change(Measure::Fluency)) } else { String::new() };
+        let fluency =
+            if fluency_fell { format!(" Fluency fell {}.", change(Measure::Fluency)) } else { String::new() };
         let course = if fell { "fell" } else { "stalled" };
         let text = match outcome {
-            Outcome::StillImproving => format!("The {name} is highest at the last checkpoint, so there is no sign of over-optimisation."),
+            Outcome::StillImproving => format!(
+                "The {name} is highest at the last checkpoint, so there is no sign of over-optimisation."
+            ),
             Outcome::OverOptimised => format!(
                 "Over-optimisation: after step {step} the reward kept rising, {reward}, while the {name} {course}, {quality}, and \
                  the KL went {kl}.{fluency} Use step {step}, or train again with a higher --beta or a better reward."
