@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::Result;
 
@@ -101,13 +102,10 @@ impl Folder {
         let recipes =
             self.path.parent().map_or(Ok(()), |folder| report::write_for_recipe(folder, &self.stages));
         if let Err(error) = own.and(recipes) {
-            note(
-                "warning",
-                format_args!(
-                    "the report is out of date: {}",
-                    error.to_string().lines().next().unwrap_or_default()
-                ),
-            );
+            static WARNED: Once = Once::new();
+            let error = error.to_string();
+            let cause = error.lines().next().unwrap_or_default();
+            WARNED.call_once(|| note("warning", format_args!("the report is out of date: {cause}")));
         }
     }
 

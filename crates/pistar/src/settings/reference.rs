@@ -82,12 +82,10 @@ fn page() -> String {
             .unwrap();
         for Entry { flag, meaning, defaults, .. } in entries.iter().filter(|entry| entry.heading == *heading)
         {
-            let each = |cell: &dyn Fn(&(String, Vec<String>)) -> String| {
-                Vec::from_iter(defaults.iter().map(cell)).join("<br>")
-            };
-            let commands = each(&|(_, commands)| commands.join(", ").replace(&trainers, "trainers"));
-            writeln!(page, "| {flag} | {meaning} | {} | {commands} |", each(&|(default, _)| default.clone()))
-                .unwrap();
+            let (defaults, commands): (Vec<&str>, Vec<String>) =
+                defaults.iter().map(|(default, commands)| (default.as_str(), commands.join(", "))).unzip();
+            let commands = commands.join("<br>").replace(&trainers, "trainers");
+            writeln!(page, "| {flag} | {meaning} | {} | {commands} |", defaults.join("<br>")).unwrap();
         }
     }
     page

@@ -209,7 +209,12 @@ impl Sandbox {
     pub fn refuse(&self, line: &str, phrases: &[&str]) {
         let output = self.run(line, "");
         assert!(!output.succeeded, "pistar {line}\n{}", output.stderr);
-        assert_eq!(output.stderr.matches("error: ").count(), 1, "{}", output.stderr);
+        assert_eq!(
+            output.stderr.lines().filter(|line| line.starts_with("error: ")).count(),
+            1,
+            "{}",
+            output.stderr
+        );
         assert_eq!(output.stderr.matches("\nhint: ").count(), 1, "{}", output.stderr);
         output.says(phrases);
         assert!(!self.path("out").exists(), "pistar {line}");
