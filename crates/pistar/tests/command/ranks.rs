@@ -110,13 +110,14 @@ mod under_mpirun {
 
     /// While there is a file `signal`, rank 1's third call sends that signal to its own pistar.
     const SIGNALLER: &str = "
-import os, signal
+import os, signal, time
 calls = 0
 def reward(completions, **_):
     global calls
     calls += 1
     if calls == 3 and os.environ.get('OMPI_COMM_WORLD_RANK') == '1' and os.path.exists('signal'):
         os.kill(os.getppid(), getattr(signal, open('signal').read()))
+        time.sleep(0.3)  # on a busy machine, a tiny step can end before the handler runs
     return [float('e' in text) for text in completions]
 ";
 
