@@ -27,7 +27,7 @@ stages:
     beta: 0.002
     use_peft: true
     lora_target_modules: all-linear
-    learning_rate: 1e-3
+    learning_rate: 4e-4
     lr_scheduler_type: constant
     per_device_train_batch_size: 32
     max_completion_length: 20

@@ -19,6 +19,8 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
   const canvas = element("canvas");
   canvas.setAttribute("role", "img");
   canvas.setAttribute("aria-label", title);
+  // A KL a little below zero is noise, and shouldn't open a whole interval of the axis.
+  const range = x === "step" ? {} : { bounds: "data", grace: "4%" };
   const axis = (name, ticks) => ({
     type: "linear",
     title: { display: Boolean(name), text: name, color: styled("--faint") },
@@ -30,9 +32,9 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
     animation: false,
     maintainAspectRatio: false,
     interaction: { mode: "nearest", intersect: false },
-    scales: { x: axis(x, x === "step" ? { precision: 0 } : {}), y: axis(y) },
+    scales: { x: { ...axis(x, x === "step" ? { precision: 0 } : { includeBounds: false }), ...range }, y: axis(y) },
     plugins: {
-      legend: { display: lines.length > 1 && !plain, position: "bottom", labels: { color: styled("--ink"), boxWidth: 10, boxHeight: 10, filter: (item) => item.text } },
+      legend: { display: lines.length > 1 && !plain, position: "bottom", labels: { color: styled("--ink"), usePointStyle: true, boxWidth: 8, boxHeight: 8, filter: (item) => item.text } },
       tooltip: { callbacks: { label: describe } },
     },
   };

@@ -19,12 +19,15 @@ const CURVES = {
   grad_norm: "Gradient norm",
   learning_rate: "Learning rate",
 };
+const SHOWN_IF_CHANGING = ["beta", "learning_rate", "frac_reward_zero_std", "completions/clipped_ratio"];
 const HEADLINES = ["reward", "kl", "loss", "accuracy", "rewards/accuracies"];
 
 const points = (run, metric) => (run.curves[metric] ?? []).map(([x, y]) => ({ x, y }));
 // A policy gradient's loss says nothing about how training goes.
 const tells = (run, metric) => points(run, metric).length > 0 && !(metric === "loss" && run.curves.reward);
 const shown = (value) => (value === undefined ? "–" : typeof value === "string" ? value : JSON.stringify(value));
+// Flags, and whatever is in backticks, are set as code.
+const prose = (text) => text.split(/(`[^`]+`|--[a-z][a-z-]*)/).map((part, at) => (at % 2 ? element("code", part.replaceAll("`", "")) : part));
 
 function summary(run, index, isAlone) {
   const { method, status, derived, aim } = run.record;
@@ -38,10 +41,10 @@ function summary(run, index, isAlone) {
   };
   return [
     element("p", !isAlone && name, element("b", method), ` of ${run.record.settings.model} · ${status} · ${progress}`),
-    aim && element("p.faint.text", `It ${aim}`),
+    aim && element("p.faint.text", prose(`It ${aim}`)),
     element("div.figures", HEADLINES.filter((metric) => tells(run, metric)).map(headline)),
-    run.evaluation && element(["over_optimised", "worsened"].includes(run.evaluation.outcome) ? "p.warning" : "p", run.evaluation.verdict),
-    run.warnings.map(({ step, text }) => element("p.warning", element("b", `Step ${step}. `), text)),
+    run.evaluation && element(["over_optimised", "worsened"].includes(run.evaluation.outcome) ? "p.warning" : "p", prose(run.evaluation.verdict)),
+    run.warnings.map(({ step, text }) => element("p.warning", element("b", `Step ${step}. `), prose(text))),
   ];
 }
 
@@ -73,7 +76,7 @@ function curves(runs) {
       const heldOutLine = line(runs.length > 1 ? "" : "held out", heldOut, colourOf(runs.length > 1 ? index : 1), marked);
       return tells(run, metric) ? [line(name, points(run, metric), colourOf(index)), ...(heldOut.length ? [heldOutLine] : [])] : [];
     });
-    const isFixed = metric === "beta" && lines.every(({ data }) => data.every(({ y }) => y === data[0].y));
+    const isFixed = SHOWN_IF_CHANGING.includes(metric) && lines.every(({ data }) => data.every(({ y }) => y === lines[0].data[0].y));
     return lines.length > 0 && !isFixed && chart(title, lines);
   });
 }

@@ -83,7 +83,7 @@ fn distinct_word_pairs(texts: &[String]) -> f64 {
 }
 
 /// Each measure's values, by prompt.
-pub struct Measures(Vec<(Measure, Vec<f64>)>);
+pub struct Measures(pub(super) Vec<(Measure, Vec<f64>)>);
 
 impl Measures {
     pub fn of(policy: &[Drawn], reference: &[Drawn], beta: f64) -> Self {
