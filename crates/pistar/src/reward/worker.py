@@ -31,7 +31,9 @@ def load(path: str, name: str) -> Callable[..., Any]:
     return function
 
 
-def call(function: Callable[..., Any], arguments: dict[str, Any], loop: asyncio.AbstractEventLoop) -> list[Any]:
+def call(
+    function: Callable[..., Any], arguments: dict[str, Any], loop: asyncio.AbstractEventLoop
+) -> list[Any]:
     parameters = inspect.signature(function).parameters
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
         arguments = {name: value for name, value in arguments.items() if name in parameters}

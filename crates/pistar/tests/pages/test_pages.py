@@ -1,4 +1,4 @@
-"""Both pages in headless Chromium, and the event files in TensorBoard's own reader. `scripts/check-pages` runs it."""
+"""Both pages in headless Chromium, and the event files in TensorBoard. `scripts/check-pages` runs it."""
 
 import json
 import os
@@ -34,7 +34,9 @@ def page():
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("prompts.jsonl").write_text("".join(json.dumps({"prompt": MARKUP.format(n)}) + "\n" for n in range(6)))
+    Path("prompts.jsonl").write_text(
+        "".join(json.dumps({"prompt": MARKUP.format(n)}) + "\n" for n in range(6))
+    )
 
 
 def pistar(line):
@@ -100,7 +102,8 @@ def test_labels_by_keyboard_survive_a_kill_and_train_a_reward_model(page, serve)
 def test_reports_draw_their_charts_with_no_network(page, width):
     pistar(f"{GRPO} --max-steps 6 --save-steps 2 --eval-data prompts.jsonl --output a")
     pistar(f"{GRPO} --max-steps 4 --beta 0.5 --output b")
-    pistar(f"eval --model a --checkpoints --reference {MODEL} --reward regex:e --judge length --data prompts.jsonl")
+    scoring = "--reward regex:e --judge length --data prompts.jsonl"
+    pistar(f"eval --model a --checkpoints --reference {MODEL} {scoring}")
     shutil.copytree("b", "empty", ignore=shutil.ignore_patterns("*.jsonl"))
     pistar("report a b empty")
     page.set_viewport_size({"width": width, "height": 800})
@@ -123,5 +126,7 @@ def test_tensorboard_reads_each_step_once_also_after_a_resume():
     events = EventAccumulator("run/tensorboard").Reload()
     metrics = rows("run/metrics.jsonl")
     assert [event.step for event in events.Scalars("train/kl")] == list(range(1, 131))
-    assert [event.value for event in events.Scalars("train/reward")] == pytest.approx([m["reward"] for m in metrics])
+    assert [event.value for event in events.Scalars("train/reward")] == pytest.approx(
+        [m["reward"] for m in metrics]
+    )
     assert events.Scalars("eval/reward")[-1].value == pytest.approx(metrics[-1]["eval_reward"])
