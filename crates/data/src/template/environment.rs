@@ -7,7 +7,7 @@ use minijinja_contrib::pycompat::unknown_method_callback;
 use super::tojson::tojson;
 
 pub const TEMPLATE: &str = "chat";
-/// Published templates take a few hundred for each message.
+/// Published templates take a few hundred for each message. Making 64 bytes is a step too, so this bounds memory.
 pub const MOST_STEPS: u64 = 5_000_000;
 
 pub fn with_template(source: &str) -> Result<Environment<'static>, Error> {

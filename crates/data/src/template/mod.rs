@@ -87,9 +87,10 @@ impl ChatTemplate {
     }
 
     /// What the template writes after the text of a chat's last assistant turn.
-    pub(crate) fn closing_text(&self) -> Option<String> {
-        let text = self.render(&[Message::user("Hello"), Message::assistant(MARKER)], Ending::Closed).ok()?;
-        text.rsplit_once(MARKER).map(|(_, after)| after.into())
+    pub(crate) fn closing_text(&self) -> Result<String, RowProblem> {
+        let text = self.render(&[Message::user("Hello"), Message::assistant(MARKER)], Ending::Closed)?;
+        let unwritten = || RowProblem::Template { cause: "it doesn't write the assistant's turn".into() };
+        text.rsplit_once(MARKER).map(|(_, after)| after.into()).ok_or_else(unwritten)
     }
 }
 

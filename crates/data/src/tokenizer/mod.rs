@@ -53,12 +53,17 @@ impl Tokenizer {
         let mut files = Files::read(folder)?;
         files.replace_templates(&source);
         let tokenizer = Self::assemble(files, [Some(source), None])?;
-        let cause = match (&tokenizer.templates[0], tokenizer.closing.trim()) {
-            (Some(Err(cause)), _) => cause.clone(),
-            _ if tokenizer.template_closes_turns() => return Ok(tokenizer),
-            (_, closing) => format!(
-                "it ends the assistant's turn with {closing:?}, which is no special token of this tokenizer, so responses would never stop"
-            ),
+        let cause = match &tokenizer.templates[0] {
+            Some(Err(cause)) => cause.clone(),
+            Some(Ok(template)) if !tokenizer.template_closes_turns() => {
+                template.closing_text().map_or_else(cause_of, |closing| {
+                    format!(
+                        "it ends the assistant's turn with {:?}, which is no special token of this tokenizer, so responses would never stop",
+                        closing.trim()
+                    )
+                })
+            }
+            _ => return Ok(tokenizer),
         };
         Err(Error::UnfitTemplate { cause })
     }
@@ -94,12 +99,10 @@ impl Tokenizer {
         let end = end.and_then(|text| inner.token_to_id(text));
         let end = end.ok_or_else(|| Error::NoEndToken { folder: folder.into() })?;
 
-        let compiled = |source: String| match ChatTemplate::new(&source, &named) {
-            Err(RowProblem::Template { cause }) => Err(cause),
-            other => other.map_err(|problem| problem.to_string()),
-        };
+        let compiled = |source: String| ChatTemplate::new(&source, &named).map_err(cause_of);
         let templates = templates.map(|source| source.map(compiled));
-        let closing = templates[0].iter().flatten().find_map(ChatTemplate::closing_text).unwrap_or_default();
+        let closing =
+            templates[0].iter().flatten().find_map(|usual| usual.closing_text().ok()).unwrap_or_default();
         let mut end_tokens = vec![end];
         end_tokens.extend(leading_added_token(&inner, closing.trim_start()).filter(|&id| id != end));
         let end_texts = end_tokens.iter().filter_map(|&id| inner.id_to_token(id)).collect();
@@ -278,4 +281,11 @@ fn leading_added_token(inner: &tokenizers::Tokenizer, text: &str) -> Option<Toke
     let added = inner.get_added_tokens_decoder().into_iter();
     let leading = added.filter(|(_, token)| text.starts_with(&token.content));
     leading.max_by_key(|(_, token)| token.content.len()).map(|(id, _)| id)
+}
+
+fn cause_of(problem: RowProblem) -> String {
+    match problem {
+        RowProblem::Template { cause } => cause,
+        other => other.to_string(),
+    }
 }

@@ -72,8 +72,9 @@ fn a_rows_own_variables_reach_the_template() {
 
 #[test]
 fn a_template_that_works_or_writes_without_end_is_stopped() {
-    let loops = "{% for i in range(9999) %}{% for j in range(9999) %}";
-    for (body, cause) in [("", "steps"), ("{{ 'a' * 9999 }}", "wrote more than 32 MB")] {
+    let loops = "{% set n = namespace(s='a') %}{% for i in range(9999) %}{% for j in range(9999) %}";
+    let doubling = "{% set n.s = n.s ~ n.s %}";
+    for (body, cause) in [("", "steps"), (doubling, "steps"), ("{{ 'a' * 9999 }}", "wrote more than 32 MB")] {
         let tokenizer = with_template(&format!("{loops}{body}{{% endfor %}}{{% endfor %}}"));
         assert_error(Encoder::new(&tokenizer, 99).prompt(&row(json!({"prompt": [user("a")]}))), &[cause]);
     }

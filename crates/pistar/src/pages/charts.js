@@ -20,7 +20,8 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
   canvas.setAttribute("role", "img");
   canvas.setAttribute("aria-label", title);
   // A KL a little below zero is noise, and shouldn't open a whole interval of the axis.
-  const range = x === "step" ? {} : { bounds: "data", grace: "4%" };
+  const along = lines.flatMap(({ data }) => data.map((point) => point.x));
+  const range = x !== "step" && Math.min(...along) > -0.02 * Math.max(...along) ? { min: 0 } : {};
   const axis = (name, ticks) => ({
     type: "linear",
     title: { display: Boolean(name), text: name, color: styled("--faint") },
@@ -31,8 +32,9 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
   const options = {
     animation: false,
     maintainAspectRatio: false,
+    clip: 12,
     interaction: { mode: "nearest", intersect: false },
-    scales: { x: { ...axis(x, x === "step" ? { precision: 0 } : { includeBounds: false }), ...range }, y: axis(y) },
+    scales: { x: { ...axis(x, x === "step" ? { precision: 0 } : {}), ...range }, y: axis(y) },
     plugins: {
       legend: { display: lines.length > 1 && !plain, position: "bottom", labels: { color: styled("--ink"), usePointStyle: true, boxWidth: 8, boxHeight: 8, filter: (item) => item.text } },
       tooltip: { callbacks: { label: describe } },

@@ -71,4 +71,11 @@ fn a_base_model_keeps_the_chat_template_that_it_is_given() {
         &format!("{SFT} --chat-template chatml --output out"),
         &["would never stop", "--chat-template plain"],
     );
+    for (template, cause) in [
+        ("{{ raise_exception('no system turn') }}", "no system turn"),
+        ("a", "doesn't write the assistant's"),
+    ] {
+        sandbox.write("unfit.jinja", template);
+        sandbox.refuse(&format!("{SFT} --chat-template unfit.jinja --output out"), &[cause]);
+    }
 }
