@@ -12,7 +12,7 @@ function figure(value) {
 
 // Points are {x, y}, and may have a `step`.
 function line(label, points, colour, style = {}) {
-  return { label, data: points, showLine: true, borderColor: colour, backgroundColor: colour, borderWidth: 1.75, pointRadius: points.length > 1 ? 0 : 3, ...style };
+  return { label, data: points, showLine: true, borderColor: colour, backgroundColor: colour, borderWidth: 1.75, borderJoinStyle: "round", pointRadius: points.length > 1 ? 0 : 3, ...style };
 }
 
 function chart(title, lines, { x = "step", y, tall = false, caption, plain = false } = {}) {
@@ -20,8 +20,9 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
   canvas.setAttribute("role", "img");
   canvas.setAttribute("aria-label", title);
   // A KL a little below zero is noise, and shouldn't open a whole interval of the axis.
-  const along = lines.flatMap(({ data }) => data.map((point) => point.x));
-  const range = x !== "step" && Math.min(...along) > -0.02 * Math.max(...along) ? { min: 0 } : {};
+  const noise = 0.02 * Math.max(...lines.flatMap(({ data }) => data.map((point) => point.x)));
+  const drawn = (point) => (point.x < 0 && point.x > -noise ? { ...point, x: 0 } : point);
+  const datasets = lines.map((line) => ({ ...line, data: line.data.map(drawn) }));
   const axis = (name, ticks) => ({
     type: "linear",
     title: { display: Boolean(name), text: name, color: styled("--faint") },
@@ -34,13 +35,13 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
     maintainAspectRatio: false,
     clip: 12,
     interaction: { mode: "nearest", intersect: false },
-    scales: { x: { ...axis(x, x === "step" ? { precision: 0 } : {}), ...range }, y: axis(y) },
+    scales: { x: axis(x, x === "step" ? { precision: 0 } : {}), y: axis(y) },
     plugins: {
       legend: { display: lines.length > 1 && !plain, position: "bottom", labels: { color: styled("--ink"), usePointStyle: true, boxWidth: 8, boxHeight: 8, filter: (item) => item.text } },
       tooltip: { callbacks: { label: describe } },
     },
   };
   // A chart takes its size from the page, so it waits until it is on it.
-  queueMicrotask(() => new Chart(canvas, { type: "scatter", data: { datasets: lines }, options }));
+  queueMicrotask(() => new Chart(canvas, { type: "scatter", data: { datasets }, options }));
   return element("div.card", element("h3", title), element(tall ? "div.plot.tall" : "div.plot", canvas), caption && element("p.faint", caption));
 }
