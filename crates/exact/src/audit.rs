@@ -56,9 +56,8 @@ pub fn audit<S: Subject>(
     }
     let rloo = grpo::Settings { beta: problem.beta, ..grpo::Settings::rloo(problem.shape().length) };
 
-    // A step holds at least one group, and RLOO gets as many responses.
     let responses_per_prompt =
-        lab.budget.responses_per_prompt.max(group(&settings).div_ceil(problem.shape().prompts));
+        in_whole_groups(lab.budget.responses_per_prompt, problem.shape().prompts, group(&settings));
     let lab = Lab { problem: &problem, budget: Budget { responses_per_prompt, ..lab.budget }, ..*lab };
     let mut outcomes = lab.compare(&[settings, Trainer::Grpo(rloo)], progress)?;
     let [rloo, outcome] = [1, 0].map(|index| unscaled(outcomes.remove(index), reward_scale));
@@ -134,6 +133,14 @@ fn adapted(mut trainer: Trainer, problem: &Problem, beta: Option<f64>) -> Traine
     trainer
 }
 
+/// The fewest responses to each prompt, from `least` on, that make a step of whole groups. Otherwise only the
+/// user's step would be rounded up, and would have more responses than RLOO's.
+fn in_whole_groups(least: usize, prompts: usize, group: usize) -> usize {
+    let group = group.max(1);
+    let common = (1..=prompts).rev().find(|&d| prompts.is_multiple_of(d) && group.is_multiple_of(d));
+    least.next_multiple_of(group / common.unwrap_or(1))
+}
+
 /// The fewest responses that a step can have.
 fn group(trainer: &Trainer) -> usize {
     match trainer {
@@ -141,5 +148,14 @@ fn group(trainer: &Trainer) -> usize {
         Trainer::Grpo(settings) => settings.group,
         Trainer::Distill(settings) => settings.responses_per_prompt,
         Trainer::Dpo { .. } | Trainer::Rft { .. } | Trainer::Exact | Trainer::DpoPopulation => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_step_grows_just_enough_to_hold_whole_groups() {
+        let responses = |group| 4 * super::in_whole_groups(8, 4, group);
+        assert_eq!([1, 8, 20, 31, 48].map(responses), [32, 32, 40, 124, 48]);
     }
 }

@@ -1,9 +1,11 @@
+//! PPO's critic for the table policy.
+
 use pistar_methods::{Critic, Learner, PerToken, Place, Result, Sequence, TokenLoss, Update};
 
 use crate::{Problem, Shape};
 
 /// One value for each (prompt, prefix). It has no learning rate: over one batch's epochs, each visited
-/// value moves halfway to the mean of its targets.
+/// value moves halfway to the mean of its targets, or further if several minibatches visit it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableCritic {
     shape: Shape,

@@ -1,7 +1,7 @@
 //! A policy written out response by response, and the exact quantities that this allows.
 
 use pistar_methods::loss::sigmoid;
-use pistar_methods::{LanguageModel, Pair, Purpose, RandomKey, Result, Sequence};
+use pistar_methods::{LanguageModel, Pair, Purpose, RandomKey, Result, Sequence, largest};
 
 use crate::{RewardTable, Shape};
 
@@ -53,24 +53,15 @@ impl Distribution {
         mean(&self.expectations(|x, y| self.log_probs[x][y] - other.log_probs[x][y]))
     }
 
-    /// Each prompt's log Z = log Σ self(y)·exp(r(y)/β).
-    pub fn log_partitions(&self, reward: &RewardTable, beta: f64) -> Vec<f64> {
-        self.tilted_logits(reward, beta).map(|logits| log_sum_exp(&logits)).collect()
-    }
-
     /// self·exp(r/β)/Z: the optimum, when `self` is the reference.
     pub fn tilted(&self, reward: &RewardTable, beta: f64) -> Self {
-        let normalised = |logits: Vec<f64>| {
+        let tilt = |(log_probs, rewards): (&Vec<f64>, &Vec<f64>)| {
+            let logits =
+                Vec::from_iter(log_probs.iter().zip(rewards).map(|(log_prob, r)| log_prob + r / beta));
             let log_partition = log_sum_exp(&logits);
             logits.iter().map(|logit| logit - log_partition).collect()
         };
-        Self { shape: self.shape, log_probs: self.tilted_logits(reward, beta).map(normalised).collect() }
-    }
-
-    fn tilted_logits(&self, reward: &RewardTable, beta: f64) -> impl Iterator<Item = Vec<f64>> {
-        self.log_probs.iter().zip(&reward.values).map(move |(log_probs, rewards)| {
-            log_probs.iter().zip(rewards).map(|(log_prob, reward)| log_prob + reward / beta).collect()
-        })
+        Self { shape: self.shape, log_probs: self.log_probs.iter().zip(&reward.values).map(tilt).collect() }
     }
 
     /// Pairs of independent samples, labelled by a judge who prefers the first with probability σ(r₁ − r₂).
@@ -80,6 +71,7 @@ impl Distribution {
         for (prompt, probabilities) in self.probabilities().iter().enumerate() {
             let mut uniforms = RandomKey::new(seed, Purpose::Sampling).at_index(prompt).uniforms();
             let sequences = &sequences[prompt * probabilities.len()..];
+            // Bisection, since `pick` is too slow for 100,000 pairs among hundreds of responses.
             let mut total = 0.0;
             let cumulative: Vec<f64> = probabilities
                 .iter()
@@ -108,10 +100,6 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
 pub(crate) fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     0.5 * (values[(values.len() - 1) / 2] + values[values.len() / 2])
-}
-
-pub(crate) fn largest(values: &[f64]) -> f64 {
-    values.iter().copied().fold(f64::NEG_INFINITY, f64::max)
 }
 
 fn log_sum_exp(logits: &[f64]) -> f64 {

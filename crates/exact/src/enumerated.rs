@@ -1,8 +1,7 @@
 //! The two routes that no real model could take: their gradients are sums over every response.
 
-use pistar_methods::{Method, Policy, Result, Sequence, Step};
+use pistar_methods::{Method, Policy, Result, Sequence, Step, largest};
 
-use crate::distribution::largest;
 use crate::{Distribution, PerResponse, Problem};
 
 /// From a policy to the derivative of each prompt's loss with respect to each response's log-probability.

@@ -5,6 +5,7 @@ pub mod audit;
 pub mod frontier;
 pub mod overoptimization;
 
+mod budget;
 mod critic;
 mod distribution;
 mod enumerated;
@@ -19,6 +20,7 @@ mod shape;
 mod subject;
 mod table;
 
+pub use budget::Budget;
 pub use critic::TableCritic;
 pub use distribution::{Distribution, PerResponse};
 pub use lab::{Lab, Outcome, Point, Run, Trainer};
@@ -28,5 +30,5 @@ pub use reward::RewardTable;
 pub use route::Route;
 pub use scorer::LinearScorer;
 pub use shape::Shape;
-pub use subject::{Budget, Subject, TableSubject};
+pub use subject::{Subject, TableSubject};
 pub use table::Table;

@@ -4,17 +4,19 @@
 //! the proxy is linear, so all that the proxy can learn is that more is better.
 
 use pistar_methods::reward_model::RewardModel;
-use pistar_methods::{Purpose, RandomKey, Result, RunState, Solo, train};
+use pistar_methods::{Purpose, RandomKey, Result, RunState, Solo, largest, train};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::distribution::{largest, mean};
+use crate::distribution::mean;
 use crate::{Budget, Distribution, LinearScorer, RewardTable, frontier};
 
 /// The true reward turns this many of π_ref's standard deviations above π_ref's mean.
 const TURNING_POINT: f64 = 1.5;
+/// It turns no further than this share of the way to the largest total, so that some responses overdo it.
+const LATEST_TURN: f64 = 0.5;
 /// How many times faster the true reward falls after that than it rose before.
 const COST_OF_EXCESS: f64 = 2.0;
 const FITTING_STEPS: u64 = 300;
@@ -84,7 +86,7 @@ fn true_reward(reference: &Distribution, seed: u64) -> RewardTable {
     let variances = reference.expectations(|x, y| (reward.values[x][y] - means[x]).powi(2));
     for (prompt, totals) in reward.values.iter_mut().enumerate() {
         let spread = variances[prompt].sqrt().max(1e-9);
-        let turn = TURNING_POINT.min(0.5 * (largest(totals) - means[prompt]) / spread);
+        let turn = TURNING_POINT.min(LATEST_TURN * (largest(totals) - means[prompt]) / spread);
         for total in totals {
             let standardised = (*total - means[prompt]) / spread;
             *total = standardised.min(turn - COST_OF_EXCESS * (standardised - turn));

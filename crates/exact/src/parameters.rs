@@ -1,3 +1,5 @@
+//! The optimiser that the table and the linear scorer share.
+
 use pistar_methods::Update;
 
 /// Numbers in float64, with their gradient and AdamW's moments.

@@ -1,3 +1,5 @@
+//! What every route tries to solve, with its answer.
+
 use serde::Serialize;
 
 use crate::{Distribution, RewardTable, Shape};
@@ -34,11 +36,6 @@ impl Problem {
 
     pub fn shape(&self) -> Shape {
         self.reference.shape
-    }
-
-    /// J(π).
-    pub fn objective(&self, policy: &Distribution) -> f64 {
-        policy.mean_reward(&self.reward) - self.beta * policy.kl(&self.reference)
     }
 
     pub fn locate(&self, policy: &Distribution) -> Position {

@@ -1,3 +1,5 @@
+//! Rewards as a table.
+
 use pistar_methods::{Episode, Result, Reward, Token};
 
 use crate::shape::foreign;

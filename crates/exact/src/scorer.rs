@@ -1,3 +1,5 @@
+//! The reward model of the study of over-optimisation.
+
 use pistar_methods::{Learner, Pair, PairLoss, Result, Scorer, Sequence, Token, Update};
 
 use crate::parameters::Parameters;

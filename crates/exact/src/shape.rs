@@ -72,7 +72,10 @@ impl Shape {
 
     /// One character for each symbol, as in a language's file.
     pub fn spell(&self, response: &[Token]) -> String {
-        self.symbols_of(response).iter().filter_map(|&symbol| char::from_digit(symbol, 36)).collect()
+        self.symbols_of(response)
+            .iter()
+            .filter_map(|&symbol| char::from_digit(symbol, self.symbols as u32))
+            .collect()
     }
 
     /// The number of the response made of these symbols, if there is one.

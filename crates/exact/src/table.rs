@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use pistar_methods::{
     LanguageModel, Learner, Pair, PairLoss, PerToken, Place, Policy, Response, Result, SampleRequest,
-    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, Update,
+    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, Update, largest,
 };
 
-use crate::distribution::{largest, pick};
+use crate::distribution::pick;
 use crate::parameters::Parameters;
 use crate::shape::{Choice, foreign};
 use crate::{Distribution, PerResponse, Shape};

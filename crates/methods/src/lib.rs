@@ -43,6 +43,6 @@ pub use random::{Purpose, RandomKey, Uniforms};
 pub use ranks::{Ranks, Solo};
 pub use schedule::{Decay, Schedule};
 pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
-pub use statistics::Moments;
+pub use statistics::{Moments, largest};
 pub use step::{Report, Sample, Step};
 pub use train::{Host, Method, RunState, evaluate, train};

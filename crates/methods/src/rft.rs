@@ -9,7 +9,7 @@ use crate::rollout::{Roller, checked_payout, sample_groups};
 use crate::sft::Sft;
 use crate::{
     Aim, Departure, Episode, Error, LanguageModel, Method, Moments, Policy, Prompt, Purpose, RandomKey,
-    Ranks, Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target,
+    Ranks, Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target, largest,
 };
 
 /// About this many responses are sampled and scored at a time on each rank.
@@ -219,10 +219,6 @@ impl<P: Policy> Method for FineTuning<'_, P> {
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }
-}
-
-fn largest(rewards: &[f64]) -> f64 {
-    rewards.iter().copied().fold(f64::NEG_INFINITY, f64::max)
 }
 
 /// A β, larger than the one tried, at which these rewards would often be accepted.

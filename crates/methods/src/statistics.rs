@@ -60,6 +60,11 @@ impl FromIterator<f64> for Moments {
     }
 }
 
+/// −∞ if there are none.
+pub fn largest(values: &[f64]) -> f64 {
+    values.iter().copied().fold(f64::NEG_INFINITY, f64::max)
+}
+
 /// Pearson's correlation; zero where either side is constant.
 pub fn correlation(points: &[(f64, f64)]) -> f64 {
     let x: Moments = points.iter().map(|point| point.0).collect();

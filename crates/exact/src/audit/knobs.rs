@@ -30,9 +30,24 @@ const GRPO: &[Knob<grpo::Settings>] = &[
     ("--num-generations", |to, from| to.group = from.group),
     ("--scale-rewards", |to, from| to.scale = from.scale),
     ("--loss-type", |to, from| to.aggregation = from.aggregation),
-    ("--epsilon", |to, from| to.clip_range = from.clip_range),
+    // The upper range follows the lower unless it is given.
+    ("--epsilon", |to, from| {
+        if is_symmetric(to) && is_symmetric(from) {
+            to.clip_range.high = from.clip_range.high;
+        }
+        to.clip_range.low = from.clip_range.low;
+    }),
+    ("--epsilon-high", |to, from| {
+        if !is_symmetric(to) || !is_symmetric(from) {
+            to.clip_range.high = from.clip_range.high;
+        }
+    }),
     ("--num-iterations", |to, from| to.iterations = from.iterations),
 ];
+
+fn is_symmetric(settings: &grpo::Settings) -> bool {
+    settings.clip_range.low == settings.clip_range.high
+}
 
 const DPO: &[Knob<dpo::Settings>] = &[
     ("--loss-type", |to, from| {
@@ -106,4 +121,34 @@ fn turn<S: Copy + PartialEq>(
         (without != ours).then(|| Change { flag, without: trainer(without), alone: trainer(alone) })
     };
     knobs.iter().filter_map(change).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use pistar_methods::loss::ClipRange;
+
+    use super::*;
+
+    #[test]
+    fn every_knob_is_a_flag_in_the_generated_reference() {
+        fn flags<S>(knobs: &[Knob<S>]) -> Vec<&'static str> {
+            knobs.iter().map(|knob| knob.0).collect()
+        }
+        let words = include_str!("../../../../docs/settings.md").split(['`', ' ']);
+        for flag in [flags(PPO), flags(GRPO), flags(DPO), flags(RFT), flags(DISTILL)].concat() {
+            assert!(words.clone().any(|word| word == flag), "{flag}");
+        }
+    }
+
+    #[test]
+    fn a_clip_range_is_put_down_to_the_flag_that_set_it() {
+        let usual = grpo::Settings::grpo(4);
+        let flags = |low, high| {
+            let ours = grpo::Settings { clip_range: ClipRange { low, high }, ..usual };
+            Vec::from_iter(turn(GRPO, ours, usual, Trainer::Grpo).iter().map(|change| change.flag))
+        };
+        assert_eq!(flags(0.1, 0.1), ["--epsilon"]);
+        assert_eq!(flags(0.2, 0.28), ["--epsilon-high"]);
+        assert_eq!(flags(0.1, 0.28), ["--epsilon", "--epsilon-high"]);
+    }
 }

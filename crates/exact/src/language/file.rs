@@ -1,9 +1,10 @@
 //! A language's JSON form.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 use pistar_methods::Token;
-use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::Language;
 use crate::Shape;
@@ -40,7 +41,27 @@ struct LanguageFile {
 #[serde(deny_unknown_fields, expecting = "an object with a target and a corpus")]
 struct PromptEntry {
     target: usize,
-    corpus: BTreeMap<String, u32>,
+    #[serde(deserialize_with = "every_entry")]
+    corpus: Vec<(String, u32)>,
+}
+
+/// A map would keep only the last count of a response that is listed twice.
+fn every_entry<'de, D: Deserializer<'de>>(object: D) -> Result<Vec<(String, u32)>, D::Error> {
+    struct Entries;
+
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Vec<(String, u32)>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object of responses and their counts")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+
+    object.deserialize_map(Entries)
 }
 
 fn refuse<T>(problem: impl Into<String>, remedy: impl Into<String>) -> Result<T, LanguageError> {
@@ -123,7 +144,7 @@ impl PromptEntry {
             );
         }
         let mut counts = vec![0.0; shape.responses()];
-        for (text, &count) in &self.corpus {
+        for (text, count) in &self.corpus {
             let digits = text.chars().map(|character| character.to_digit(shape.symbols as u32));
             let Some(symbols) = digits.collect::<Option<Vec<Token>>>() else {
                 return refuse(
@@ -144,7 +165,7 @@ impl PromptEntry {
                     r#"no response is longer than the length, and shorter ones need "end_token": true"#,
                 );
             };
-            counts[response] += f64::from(count);
+            counts[response] += f64::from(*count);
         }
         if counts.iter().all(|&count| count == 0.0) {
             return refuse("the corpus is empty", "give at least one response a count above 0");

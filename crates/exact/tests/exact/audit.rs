@@ -1,9 +1,11 @@
+//! What an audit passes, and what it blames.
+
 use pistar_exact::Trainer;
 use pistar_exact::audit::{Audit, audit};
 use pistar_methods::grpo::{self, KlPenalty};
-use pistar_methods::ppo;
+use pistar_methods::{AdaptiveKl, ppo};
 
-use crate::support::{Toy, assert_close};
+use crate::support::{BETA, Toy, assert_close};
 
 fn audited(settings: Trainer, defaults: Trainer) -> Audit {
     audit(&Toy::variable().lab(), settings, defaults, &|_| ()).unwrap()
@@ -39,4 +41,13 @@ fn two_faults_are_both_blamed_though_mending_one_is_not_enough() {
     let audit =
         audited(Trainer::Ppo(ppo::Settings { beta: 0.0, gamma: 0.3, ..defaults }), Trainer::Ppo(defaults));
     assert_eq!(blamed(&audit), ["--beta", "--gamma"]);
+}
+
+#[test]
+fn a_run_that_steers_beta_is_measured_against_the_optimum_for_its_last() {
+    let (toy, adaptive_kl) = (Toy::variable(), Some(AdaptiveKl { target: 0.05, horizon: 2000.0 }));
+    let settings = ppo::Settings { beta: BETA, adaptive_kl, ..ppo::Settings::new(toy.shape.length) };
+    let run = toy.lab().run(&Trainer::Ppo(settings), 0).unwrap();
+    let to_the_first = toy.enumerate(&run.policy).kl(&toy.problem.optimum);
+    assert!(run.outcome.end.kl_to_optimum < 0.03 && to_the_first > 0.15, "{:?}", run.outcome.end);
 }

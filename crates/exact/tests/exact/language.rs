@@ -1,3 +1,5 @@
+//! Languages, their files, and the table policy that they start.
+
 use pistar_exact::{Language, Lengths};
 use pistar_methods::{LanguageModel, Purpose, RandomKey, SampleRequest, Sampling, Sequence};
 
@@ -71,6 +73,12 @@ fn the_table_refuses_tokens_from_another_language() {
         let sequence = Sequence::from_response(&toy.prompts[0].tokens, response);
         assert!(toy.reference().log_probs(&[&sequence], 1.0).is_err(), "{response:?}");
     }
+}
+
+#[test]
+fn a_response_that_is_listed_twice_counts_twice() {
+    let reference = |text: &str| Language::from_json(text).unwrap().reference();
+    assert_eq!(reference(&SMALL.replace(r#""10": 4"#, r#""10": 1, "10": 3"#)), reference(SMALL));
 }
 
 #[test]

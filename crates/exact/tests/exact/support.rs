@@ -1,3 +1,5 @@
+//! The toy problems, stand-in models and assertions that these tests share.
+
 use pistar_exact::{
     Budget, Distribution, Lab, Language, Lengths, Problem, RewardTable, Shape, Table, TableSubject,
 };

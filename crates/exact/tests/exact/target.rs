@@ -1,11 +1,11 @@
 //! What is true of π* = π_ref·exp(r/β)/Z.
 
-use pistar_exact::{Distribution, Language, Problem, RewardTable, Route, Run, Table, Trainer};
-use pistar_methods::loss::logistic;
+use pistar_exact::{Distribution, Language, LinearScorer, Problem, RewardTable, Route, Run, Table, Trainer};
+use pistar_methods::reward_model::assess;
 use pistar_methods::sft::Sft;
 use pistar_methods::{Solo, evaluate, rft};
 
-use crate::support::{BETA, Toy, assert_close, mean, plan};
+use crate::support::{BETA, Toy, assert_close, mean, noise, plan};
 
 fn both() -> [Toy; 2] {
     [Toy::fixed(), Toy::variable()]
@@ -14,6 +14,13 @@ fn both() -> [Toy; 2] {
 fn changed(reward: &RewardTable, change: impl Fn(usize, f64) -> f64) -> RewardTable {
     let values = reward.values.iter().enumerate().map(|(x, row)| row.iter().map(|&r| change(x, r)).collect());
     RewardTable { shape: reward.shape, values: values.collect() }
+}
+
+/// Each prompt's log Z, straight from its definition.
+fn log_partitions(problem: &Problem) -> Vec<f64> {
+    let partitions =
+        problem.reference.expectations(|x, y| (problem.reward.values[x][y] / problem.beta).exp());
+    partitions.into_iter().map(f64::ln).collect()
 }
 
 #[track_caller]
@@ -29,8 +36,9 @@ fn the_objective_is_log_z_less_the_kl_to_the_optimum() {
         for (seed, beta) in (0..).zip([0.05, 0.5, 3.0]) {
             let problem = Problem::new(toy.problem.reference.clone(), toy.random_reward(seed), beta);
             let policy = toy.enumerate(&toy.random_policy(seed));
-            let log_z = mean(&problem.reference.log_partitions(&problem.reward, beta));
-            assert_close(problem.objective(&policy), beta * (log_z - policy.kl(&problem.optimum)), 1e-12);
+            let objective = policy.mean_reward(&problem.reward) - beta * policy.kl(&problem.reference);
+            let log_z = mean(&log_partitions(&problem));
+            assert_close(objective, beta * (log_z - policy.kl(&problem.optimum)), 1e-12);
         }
     }
 }
@@ -53,11 +61,17 @@ fn a_constant_for_each_prompt_changes_neither_the_optimum_nor_a_preference_loss(
     let shifted = changed(&reward, |prompt, reward| reward + 10.0 * prompt as f64 - 7.0);
     assert_same(&reference.tilted(&shifted, BETA), &reference.tilted(&reward, BETA), 1e-12);
 
-    let loss = |reward: &RewardTable| -> f64 {
-        let pairs = reward.values.iter().flat_map(|row| row.windows(2));
-        pairs.map(|pair| logistic(pair[0] - pair[1], 1.0).value).sum()
-    };
-    assert_close(loss(&shifted), loss(&reward), 1e-9);
+    // With responses of one length, a constant in all of a prompt's weights is one in its scores.
+    let Toy { shape, problem, .. } = Toy::fixed();
+    let pairs = problem.reference.comparisons(&problem.reward, 50, 0);
+    let [plain, shifted] = [0.0, 3.0].map(|shift| {
+        let (mut noise, mut prompts) =
+            (noise(1), (0..).map(|weight| weight / (shape.length * shape.symbols)));
+        let scorer = LinearScorer::new(shape, || noise() + shift * prompts.next().unwrap() as f64);
+        assess(&scorer, &Vec::from_iter(&pairs), &Solo).unwrap()
+    });
+    assert!(shifted.scores.mean() > plain.scores.mean() + 10.0);
+    assert_close(shifted.loss.mean(), plain.loss.mean(), 1e-9);
 }
 
 #[test]
@@ -75,7 +89,7 @@ fn the_optimum_implies_the_reward() {
     let problem = Problem::new(toy.problem.reference.clone(), toy.random_reward(3), BETA);
     // Through the table, which also shows that its conditionals multiply back to π*.
     let optimum = toy.enumerate(&Table::from_distribution(&problem.optimum));
-    for (x, log_z) in problem.reference.log_partitions(&problem.reward, BETA).into_iter().enumerate() {
+    for (x, log_z) in log_partitions(&problem).into_iter().enumerate() {
         for (y, &reward) in problem.reward.values[x].iter().enumerate() {
             let log_ratio = optimum.log_probs[x][y] - problem.reference.log_probs[x][y];
             assert_close(BETA * log_ratio + BETA * log_z, reward, 1e-12);
@@ -94,7 +108,7 @@ fn accepted_samples_of_the_reference_follow_the_optimum() {
     let (reference, reward, prompts) = (toy.reference(), &problem.reward, &toy.prompts[..1]);
     let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect().unwrap().kept;
 
-    let log_z = problem.reference.log_partitions(&problem.reward, 0.7)[0];
+    let log_z = log_partitions(&problem)[0];
     assert_close(kept.len() as f64 / proposals as f64, (log_z - bound / 0.7).exp(), 0.01);
 
     // Pearson's χ² over the responses common enough for it, and how many there are.
