@@ -1,3 +1,4 @@
+// bfloat16 on the host, for the stand-ins to share.
 #pragma once
 #include <cstring>
 

@@ -63,6 +63,7 @@ int check(const Description& how, const Layout& a, const Layout& b, const Layout
     uint64_t m = how.transposes_a ? a.columns : a.rows, k = how.transposes_a ? a.rows : a.columns;
     uint64_t n = how.transposes_b ? b.rows : b.columns, b_k = how.transposes_b ? b.columns : b.rows;
     bool fits = k == b_k && d.rows == m && d.columns == n && c.rows == m && c.columns == n;
+    if (m == 1 && how.epilogue == BIAS) return INVALID_VALUE;  // as some releases do
     return fits && (how.epilogue == BIAS) == (how.bias != nullptr) ? SUCCESS : INVALID_VALUE;
 }
 

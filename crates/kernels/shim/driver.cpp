@@ -1,4 +1,4 @@
-// Stands in for libcuda: small GPUs whose memory is the host's. It refuses what the real one would.
+// Stands in for libcuda: small GPUs whose memory is the host's. It refuses bad addresses and launch sizes.
 #include "driver.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,5 @@
+//! The operations that a model asks of a device.
+
 use std::ops::Range;
 
 use crate::{

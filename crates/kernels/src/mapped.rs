@@ -1,3 +1,5 @@
+//! Files mapped into memory.
+
 use std::fs::File;
 use std::io;
 use std::ops::Deref;

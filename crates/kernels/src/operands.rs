@@ -41,7 +41,7 @@ impl Shape {
     }
 
     pub fn elements(self) -> usize {
-        self.rows * self.columns
+        self.rows.saturating_mul(self.columns)
     }
 }
 
@@ -84,6 +84,12 @@ pub struct Activation {
     pub function: Nonlinearity,
     /// A gated activation takes rows of `[gate | up]` and gives `function(gate) · up`.
     pub gated: bool,
+}
+
+impl Activation {
+    pub(crate) fn output_shape(self, input: Shape) -> Shape {
+        Shape::new(input.rows, input.columns / if self.gated { 2 } else { 1 })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! What is asked of each operation. Sizes are chosen to fall both on and off every boundary that a kernel has.
+//! What is asked of each operation. Sizes are chosen to fall both on and off the boundaries of tiles and vectors.
 
 use super::trial::{Run, Trial};
 use crate::{
@@ -9,7 +9,8 @@ use crate::{
 /// Rows and columns.
 const SHAPES: [(usize, usize); 4] = [(1, 3), (19, 64), (270, 21), (5, 4200)];
 /// Tokens, inputs and outputs.
-const PRODUCTS: [(usize, usize, usize); 4] = [(1, 7, 3), (19, 64, 1), (37, 21, 53), (130, 96, 72)];
+const PRODUCTS: [(usize, usize, usize); 7] =
+    [(1, 7, 3), (2, 100, 9), (19, 64, 1), (37, 21, 53), (40, 801, 13), (7, 3100, 9), (130, 96, 72)];
 const HEADS: [Heads; 3] = [
     Heads { query: 17, key_value: 1, size: 6 },
     Heads { query: 4, key_value: 2, size: 64 },
@@ -44,6 +45,7 @@ pub(super) fn cases<B: Backend>() -> Vec<Case<B>> {
         rounded("attention", attention),
         rounded("attention, backward", attention_backward),
         rounded("attention, cached", cached_attention),
+        rounded("steps of decoding", decoding),
         exact("softmax", softmax),
         rounded("softmax, backward", softmax_backward),
         rounded("KL divergence", kl_divergence),
@@ -271,6 +273,22 @@ fn cached_attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()>
             let contexts = backend.contexts(&contexts.each_ref().map(Vec::as_slice))?;
             trial.keep(&backend.cached_attention(heads, &contexts, &qkv, &cache)?)?;
         }
+    }
+    Ok(())
+}
+
+/// A GPU replays the later steps as a graph, which must still read each one's own tokens and contexts.
+fn decoding<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    let (heads, vocabulary, width, slots) = (HEADS[1], 9, 16, 20);
+    let (embedding, bias) = (trial.matrix(vocabulary, width)?, trial.matrix(1, heads.width())?);
+    let weight = trial.scaled(heads.width(), width, 0.25, DType::BF16)?;
+    let cache = trial.matrix(slots, 2 * heads.key_width())?;
+    for length in 1..6 {
+        let contexts = [length, 2 * length].map(|length| trial.numbers(length, slots));
+        let contexts = backend.contexts(&contexts.each_ref().map(Vec::as_slice))?;
+        let input = backend.gather(&embedding, &backend.rows(&trial.numbers(2, vocabulary))?)?;
+        let qkv = backend.linear(&input, &weight, Some(&bias), None)?;
+        trial.keep(&backend.cached_attention(heads, &contexts, &qkv, &cache)?)?;
     }
     Ok(())
 }

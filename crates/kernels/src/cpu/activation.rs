@@ -5,18 +5,18 @@ use rayon::prelude::*;
 
 use super::simd::{Vector, each_vector, vectorized};
 use super::{Buffer, Cpu};
-use crate::{Activation, Nonlinearity, Result, Shape, profile};
+use crate::{Activation, Nonlinearity, Result, profile};
 
 pub(super) fn forward(cpu: &Cpu, activation: Activation, input: &Buffer) -> Result<Buffer> {
     let _timer = profile::kernel("activation");
-    let columns = input.shape.columns / if activation.gated { 2 } else { 1 };
-    let mut output = Buffer::new(&cpu.arena, Shape::new(input.shape.rows, columns))?;
+    let mut output = Buffer::new(&cpu.arena, activation.output_shape(input.shape))?;
     output.par_rows().for_each(|(row, output)| forward_row(cpu.isa, activation, input.row(row), output));
     Ok(output)
 }
 
 pub(super) fn backward(cpu: &Cpu, activation: Activation, d_output: &Buffer, input: &mut Buffer) {
     let _timer = profile::kernel("activation, backward");
+    assert_eq!(d_output.shape, activation.output_shape(input.shape));
     input.par_rows().for_each(|(row, input)| backward_row(cpu.isa, activation, d_output.row(row), input));
 }
 

@@ -49,16 +49,20 @@ impl Arena {
             .clamp(1, isize::MAX as usize)
             .next_multiple_of(CACHE_LINE);
         let mut slabs = self.slabs();
-        for slab in 0.. {
-            if slab == slabs.len() {
-                slabs.push(Slab::new(size.max(SLAB_BYTES)).ok_or(Error::OutOfMemory { bytes: size })?);
+        loop {
+            for (slab, Slab { start, free, .. }) in slabs.iter_mut().enumerate() {
+                if let Ok(bytes) = free.allocate_range(size) {
+                    let start = start.map_addr(|address| address.saturating_add(bytes.start)).cast();
+                    return Ok(Block { arena: self.clone(), slab, bytes, start, length: floats });
+                }
             }
-            if let Ok(bytes) = slabs[slab].free.allocate_range(size) {
-                let start = slabs[slab].start.map_addr(|address| address.saturating_add(bytes.start)).cast();
-                return Ok(Block { arena: self.clone(), slab, bytes, start, length: floats });
+            let larger = Slab::new(size.max(SLAB_BYTES)).ok_or(Error::OutOfMemory { bytes: size })?;
+            // An idle slab is too small, and would otherwise stay resident beside each larger one.
+            match slabs.iter_mut().find(|slab| slab.free.is_empty()) {
+                Some(idle) => *idle = larger,
+                None => slabs.push(larger),
             }
         }
-        unreachable!("a new slab always has room")
     }
 
     fn slabs(&self) -> MutexGuard<'_, Vec<Slab>> {
@@ -87,7 +91,7 @@ impl Deref for Block {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
-        // SAFETY: the range is aligned, is this block's alone, and stays mapped while `self.arena` lives.
+        // SAFETY: the range is aligned, is this block's alone, and stays mapped while the block lives.
         // Mapped memory starts as zeros, and any bits are a valid float.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.length) }
     }
@@ -97,5 +101,21 @@ impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [f32] {
         // SAFETY: as for `deref`, and `&mut self` rules out other references.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.length) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ever_larger_blocks_leave_no_slabs_behind() {
+        let arena = Arena::default();
+        let mut kept = arena.take(1).unwrap();
+        kept[0] = 7.0;
+        for extra in 1..5 {
+            arena.take(SLAB_BYTES / size_of::<f32>() + extra * CACHE_LINE).unwrap();
+        }
+        assert_eq!((arena.slabs().len(), kept[0]), (2, 7.0));
     }
 }

@@ -21,6 +21,7 @@ const QUERIES_IN_A_BLOCK: usize = 36;
 
 pub(super) fn forward(cpu: &Cpu, heads: Heads, tree: &Tree, qkv: &Buffer) -> Result<Buffer> {
     let _timer = profile::kernel("attention");
+    assert_eq!(qkv.shape, Shape::new(tree.tokens, heads.width()));
     let mut output = Buffer::new(&cpu.arena, Shape::new(tree.tokens, heads.query_width()))?;
     let target = output.target();
     tasks(cpu, heads, tree.reach, &tree.branches, qkv).try_for_each(|task| task.forward(&target))?;
@@ -102,7 +103,7 @@ impl Queries {
     /// # Safety
     /// No other part of `output` may exist for these queries.
     unsafe fn in_output<'a>(&self, output: &'a Target) -> Target<'a> {
-        // SAFETY: different queries have different tokens or different columns.
+        // SAFETY: the caller's promise.
         unsafe { output.shared_part(self.tokens.clone(), self.columns.clone()) }
     }
 }

@@ -1,3 +1,5 @@
+//! A matrix in the arena, and its rows shared out between threads.
+
 use half::bf16;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;

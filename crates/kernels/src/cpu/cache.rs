@@ -15,6 +15,7 @@ const KEYS_AHEAD: usize = 4;
 
 pub(super) fn store(heads: Heads, qkv: &Buffer, slots: &[u32], cache: &mut Buffer) {
     let _timer = profile::kernel("cache store");
+    assert_eq!(qkv.shape, Shape::new(slots.len(), heads.width()));
     for (row, &slot) in slots.iter().enumerate() {
         cache.row_mut(slot as usize).copy_from_slice(&qkv.row(row)[heads.query_width()..]);
     }

@@ -1,3 +1,5 @@
+//! Sums and gathers between ranks, for buffers on the host.
+
 use super::{Buffer, Cpu};
 use crate::{Collectives, HostCollectives, Result, Shape, Shard, profile};
 

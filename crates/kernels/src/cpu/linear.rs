@@ -22,6 +22,7 @@ pub(super) fn forward(
     let name = if few { "linear, few tokens" } else { "linear" };
     let _timer = profile::product(name, input.shape.rows * weight.shape.elements());
     let mut output = Buffer::new(&cpu.arena, Shape::new(input.shape.rows, weight.shape.rows))?;
+    assert!(residual.is_none_or(|residual| residual.shape == output.shape));
 
     let write = if bias.is_some() || residual.is_some() { Write::Add } else { Write::Replace };
     if write == Write::Add {

@@ -21,6 +21,7 @@ pub(super) fn forward(
     residual: Option<&Buffer>,
 ) -> Result<Buffer> {
     let _timer = profile::kernel("norm");
+    assert_eq!(weight.shape, Shape::new(1, input.shape.columns));
     let mut output = Buffer::new(&cpu.arena, input.shape)?;
     let (weight, bias) = (weight.values(), bias.map(Buffer::values));
     output.par_rows().for_each(|(row, output)| {

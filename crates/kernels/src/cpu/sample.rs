@@ -61,10 +61,17 @@ fn draw_from_likeliest(probabilities: &[f32], truncation: Truncation, uniform: f
         tokens.select_nth_unstable_by(keep, likelier);
         tokens.truncate(keep);
     }
+    let mass = |&token: &usize| probabilities[token];
+    let total = |tokens: &[usize]| tokens.iter().map(mass).map(f64::from).sum::<f64>();
+    let whole = total(&tokens);
+    if let Some(share) = truncation.top_p.filter(|_| whole.is_finite()) {
+        // Tokens below this hold less than top-p leaves out, all together, so they needn't be sorted.
+        let least = 0.5 * (1.0 - share) * whole / tokens.len() as f64;
+        tokens.retain(|token| f64::from(mass(token)) >= least);
+    }
     tokens.sort_unstable_by(likelier);
-    let masses = |count: usize| tokens[..count].iter().map(|&token| probabilities[token]);
-    let total = |count: usize| masses(count).map(f64::from).sum::<f64>();
-    let all = tokens.len();
-    let kept = truncation.top_p.map_or(all, |share| 1 + locate(masses(all), share * total(all)).0);
-    tokens[locate(masses(kept), uniform * total(kept)).0]
+    if let Some(share) = truncation.top_p {
+        tokens.truncate(1 + locate(tokens.iter().map(mass), share * whole).0);
+    }
+    tokens[locate(tokens.iter().map(mass), uniform * total(&tokens)).0]
 }

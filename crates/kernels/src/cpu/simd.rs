@@ -5,6 +5,9 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use pulp::Simd;
 
+/// The floats in the widest vector, AVX-512's.
+pub(super) const MOST_LANES: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Instructions {
     Plain,

@@ -1,3 +1,5 @@
+//! A prefix tree, cut into the branches that attention works on.
+
 use std::ops::Range;
 
 use crate::Reach;

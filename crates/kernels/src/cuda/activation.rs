@@ -5,12 +5,13 @@ use super::buffer::Buffer;
 use super::command::{Grid, arguments};
 use super::compile::Family;
 use super::error::Result;
-use crate::{Activation, Nonlinearity, Shape};
+use crate::{Activation, Nonlinearity};
 
 pub(super) fn forward(cuda: &Cuda, activation: Activation, input: &Buffer) -> Result<Buffer> {
-    let (shape, [linear, cubic]) = (output_shape(activation, input), coefficients(activation.function));
+    let (shape, (gate, [linear, cubic])) = (activation.output_shape(input.shape), gate(activation.function));
     let mut output = Buffer::new(cuda, shape, cuda.precision())?;
-    let arguments = arguments![input, shape.columns, activation.gated, linear, cubic, &mut output];
+    let arguments =
+        arguments![input, shape.columns, activation.gated, gate as u64, linear, cubic, &mut output];
     cuda.launch("activation", (Family::Activation, "activate"), Grid::packs(output.padded()), arguments)?;
     Ok(output)
 }
@@ -21,9 +22,9 @@ pub(super) fn backward(
     d_output: &Buffer,
     input: &mut Buffer,
 ) -> Result<()> {
-    let (shape, [linear, cubic]) = (output_shape(activation, input), coefficients(activation.function));
+    let (shape, (gate, [linear, cubic])) = (activation.output_shape(input.shape), gate(activation.function));
     assert_eq!(d_output.shape, shape);
-    let arguments = arguments![d_output, shape.columns, activation.gated, linear, cubic, input];
+    let arguments = arguments![d_output, shape.columns, activation.gated, gate as u64, linear, cubic, input];
     cuda.launch(
         "activation, backward",
         (Family::Activation, "activate_backward"),
@@ -32,15 +33,17 @@ pub(super) fn backward(
     )
 }
 
-fn output_shape(activation: Activation, input: &Buffer) -> Shape {
-    Shape::new(input.shape.rows, input.shape.columns / if activation.gated { 2 } else { 1 })
+/// As in `activation.cu`.
+enum Gate {
+    Logistic,
+    Normal,
 }
 
-/// As `activation.cu` takes them.
-fn coefficients(function: Nonlinearity) -> [f32; 2] {
+/// With the logistic gate's linear and cubic coefficients.
+fn gate(function: Nonlinearity) -> (Gate, [f32; 2]) {
     match function {
-        Nonlinearity::Silu => [1.0, 0.0],
-        Nonlinearity::Gelu => [0.0, 0.0],
-        Nonlinearity::GeluTanh => [Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC],
+        Nonlinearity::Silu => (Gate::Logistic, [1.0, 0.0]),
+        Nonlinearity::Gelu => (Gate::Normal, [0.0; 2]),
+        Nonlinearity::GeluTanh => (Gate::Logistic, [Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC]),
     }
 }

@@ -86,7 +86,7 @@ impl Arena {
         self.slabs().values().map(|slab| slab.free.initial_range().end).sum()
     }
 
-    /// Gives empty slabs back to the driver. Work that is held back, and graphs, may still name them.
+    /// Gives empty slabs back to the driver. Call `Queue::forget_memory` first, since held work may name them.
     pub fn shrink(&self) {
         self.slabs().retain(|_, slab| !slab.free.is_empty());
     }

@@ -29,7 +29,7 @@ impl Tiling {
         Self::new(head_size, dtype, TILE)
     }
 
-    /// Wide heads get the smallest step, which fits the 99 kB of shared memory that consumer cards have.
+    /// Wide heads get the smallest step. In bfloat16, heads of 256 then fit a consumer card's 99 kB of shared memory.
     pub fn new(head_size: usize, dtype: DType, step: usize) -> Self {
         Self { head_size, dtype, step: if head_size * dtype.bytes() <= 256 { step } else { FRAGMENT } }
     }

@@ -99,7 +99,7 @@ impl Compiler {
         // SAFETY: the program is alive.
         match unsafe { nvrtc::compile_program(program.0, &self.options(family)) } {
             Ok(()) => program.machine_code(),
-            Err(_) => Err(Error::Compile { file, log: program.log()? }),
+            Err(status) => Err(Error::Compile { file, log: format!("{:?}\n{}", status.0, program.log()?) }),
         }
     }
 

@@ -191,7 +191,7 @@ impl Cublas {
 fn layout(shape: Shape, dtype: DType) -> Result<Owned<sys::cublasLtMatrixLayoutOpaque_t>> {
     let dtype = match dtype {
         DType::F32 => cudaDataType::CUDA_R_32F,
-        DType::F16 => cudaDataType::CUDA_R_16F,
+        DType::F16 => unreachable!("no buffer on a GPU is float16"),
         DType::BF16 => cudaDataType::CUDA_R_16BF,
     };
     let layout =

@@ -1,10 +1,17 @@
+//! What can go wrong with a GPU, and what to do about it.
+
 use cudarc::cublaslt::result::CublasError;
+use cudarc::cublaslt::sys::cublasStatus_t;
 use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
 use cudarc::nvrtc::result::NvrtcError;
 
 use super::libraries::Version;
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
+
+const LESS_MEMORY: &str =
+    "try a lower --token-budget or --max-length, --gradient-checkpointing, --use-peft, or a smaller model";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -38,11 +45,7 @@ pub enum Error {
     )]
     OldCompiler { version: Version, capability: Version },
 
-    #[error(
-        "the GPU ran out of memory while asking for {} MB more\n\
-         hint: try a lower --token-budget or --max-length, --gradient-checkpointing, --use-peft, or a smaller model",
-        bytes >> 20
-    )]
+    #[error("the GPU ran out of memory while asking for {} MB more\nhint: {LESS_MEMORY}", bytes.div_ceil(1 << 20))]
     OutOfMemory { bytes: usize },
 
     #[error(
@@ -54,13 +57,13 @@ pub enum Error {
     #[error("NVRTC can't compile {file}:\n{log}")]
     Compile { file: &'static str, log: String },
 
-    #[error("NVIDIA's driver failed: {}\nhint: `pistar doctor` checks the GPU", describe(.0))]
+    #[error("NVIDIA's driver failed: {}\nhint: {}", describe(.0), remedy(.0.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY))]
     Driver(#[from] DriverError),
 
-    #[error("cuBLAS failed: {:?}\nhint: `pistar doctor` checks the GPU", .0.0)]
+    #[error("cuBLAS failed: {:?}\nhint: {}", .0.0, remedy(.0.0 == cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED))]
     Cublas(#[from] CublasError),
 
-    #[error("NCCL failed: {0}\nhint: run again with NCCL_DEBUG=WARN to see why")]
+    #[error("NCCL failed: {0}\nhint: each rank needs a GPU of its own; NCCL_DEBUG=WARN shows the cause")]
     Nccl(String),
 
     #[error("NVRTC failed: {:?}", .0.0)]
@@ -72,6 +75,11 @@ impl Error {
     pub fn is_absence(&self) -> bool {
         matches!(self, Self::NoDriver | Self::NoDevice)
     }
+}
+
+/// The driver and cuBLAS take memory of their own, for code and graphs.
+fn remedy(is_out_of_memory: bool) -> &'static str {
+    if is_out_of_memory { LESS_MEMORY } else { "`pistar doctor` checks the GPU" }
 }
 
 fn describe(error: &DriverError) -> String {

@@ -71,7 +71,13 @@ impl Library {
                 majors.clone().rev().flat_map(|major| folders.iter().map(move |at| (major, at)));
             choices.any(|(major, folder)| self.load_from(folder, major) && self.is_present())
         };
-        if !(self.is_present() || found_in(&toolkit_folders()) || found_in(&WHEEL_FOLDERS)) {
+        // A suitable one is loaded first, since cudarc would settle for an older one on the library path.
+        let on_the_path = [PathBuf::new()];
+        if !(found_in(&on_the_path)
+            || found_in(&toolkit_folders())
+            || found_in(&WHEEL_FOLDERS)
+            || self.is_present())
+        {
             return Err(Error::NoLibrary { name, wheels });
         }
         let version = self.version()?;

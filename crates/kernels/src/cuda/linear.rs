@@ -1,11 +1,11 @@
 //! Linear layers, forward and backward.
 
-use super::Cuda;
 use super::buffer::Buffer;
 use super::command::Command;
 use super::cublas::Factor::{self, Plain, Transposed};
 use super::cublas::{Form, Product};
 use super::error::Result;
+use super::{Cuda, rows};
 use crate::{DType, Shape, profile};
 
 /// Up to this many tokens, a product waits for its weights and not for arithmetic.
@@ -23,8 +23,10 @@ pub(super) fn forward(
     assert!(bias.is_none_or(|bias| bias.shape == Shape::new(1, shape.columns) && bias.dtype == DType::F32));
     assert!(residual.is_none_or(|residual| residual.shape == shape));
     let widened = residual.map(|residual| residual.widened(cuda)).transpose()?.flatten();
-    let output = Buffer::new(cuda, shape, if residual.is_some() { DType::F32 } else { dtype })?;
-    let bias = bias.map(|bias| if output.dtype == DType::F32 { Ok(bias) } else { bias.operand(cuda) });
+    let mut output = Buffer::new(cuda, shape, if residual.is_some() { DType::F32 } else { dtype })?;
+    // Some releases of cuBLASLt refuse a bias for a single output.
+    let (fused, apart) = if shape.columns == 1 { (None, bias) } else { (bias, None) };
+    let bias = fused.map(|bias| if output.dtype == DType::F32 { Ok(bias) } else { bias.operand(cuda) });
 
     let product = Product {
         bias: bias.transpose()?.map(|bias| bias.block.address()),
@@ -32,6 +34,7 @@ pub(super) fn forward(
         ..product(cuda, (input, Plain(input.padded())), (weight, Transposed(weight.shape)), &output)?
     };
     run(cuda, if shape.rows <= FEW_TOKENS { "linear, few tokens" } else { "linear" }, product)?;
+    apart.into_iter().try_for_each(|bias| rows::add_to_each(cuda, bias, &mut output))?;
     Ok(output)
 }
 

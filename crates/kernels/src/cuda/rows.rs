@@ -100,6 +100,14 @@ pub(super) fn add(
     cuda.launch("add", (Family::Rows, "transfer"), Grid::packs(source.padded()), arguments)
 }
 
+pub(super) fn add_to_each(cuda: &Cuda, row: &Buffer, target: &mut Buffer) -> Result<()> {
+    let (width, grid) = (target.shape.columns, Grid::packs(target.padded()));
+    assert_eq!(row.shape, Shape::new(1, width));
+    // With no distance between the source's rows, each is its first.
+    let arguments = arguments![row, 0u64, 0u64, 1f32, width, true, target, width, 0u64];
+    cuda.launch("add", (Family::Rows, "transfer"), grid, arguments)
+}
+
 pub(super) fn add_row_sum(cuda: &Cuda, source: &Buffer, target: &mut Buffer) -> Result<()> {
     let Shape { rows, columns } = source.shape;
     assert_eq!(target.shape, Shape::new(1, columns));

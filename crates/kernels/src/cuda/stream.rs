@@ -98,7 +98,7 @@ impl Stream {
     pub unsafe fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.context.bind()?;
         // SAFETY: the bytes aren't page-locked, so the driver copies them to a buffer of its own before it
-        // returns. cudarc's safe copies rely on the same.
+        // returns. NVIDIA describes that without promising it, and cudarc's safe copies rely on it too.
         Ok(unsafe { driver::memcpy_htod_async(address, bytes, self.handle) }?)
     }
 
@@ -121,7 +121,7 @@ impl Stream {
         Ok(unsafe { stream::synchronize(self.handle) }?)
     }
 
-    /// Compiles and loads the kernel if this is its first use. It always asks for the same shared memory.
+    /// Compiles and loads the kernel if this is its first use. A kernel must always ask for the same shared memory.
     pub fn function(&mut self, kernel @ (family, name): Kernel, grid: Grid) -> Result<sys::CUfunction> {
         if let Some(&function) = self.functions.get(&kernel) {
             return Ok(function);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::attention::Tiling;
 use super::compile::Family;
 use super::*;
-use crate::{Backend, Cpu, Draw, Heads, Pick, Truncation, check};
+use crate::{Backend, Cpu, Draw, Heads, Pick, Reach, Truncation, check};
 
 fn open(precision: DType) -> Cuda {
     Cuda::new(&Device::all().unwrap()[0], precision).unwrap()
@@ -19,7 +19,9 @@ fn open(precision: DType) -> Cuda {
 fn every_kernel_compiles() {
     use Family::*;
     let mut families = vec![Rows, Norm, Activation, Rotary, Softmax, Sample, Optimizer];
-    for (size, dtype) in [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (80, DType::F32)] {
+    for (size, dtype) in
+        [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (256, DType::BF16), (80, DType::F32)]
+    {
         families.extend([Attention(Tiling::for_trees(size, dtype)), Decode(cache::tiling(size, dtype))]);
     }
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cuda/device_code");
@@ -47,9 +49,40 @@ mod on_device {
     #[ignore = "needs a GPU or the shim"]
     fn every_operation_agrees_with_the_cpu() {
         for precision in [DType::F32, DType::BF16] {
-            for finding in check::every_operation(&open(precision), precision) {
+            let cuda = open(precision);
+            for finding in check::every_operation(&cuda, precision) {
                 assert_eq!(finding.fault(), None, "{precision}");
             }
+            assert!(cuda.queue().graph_count() > 0);
+        }
+    }
+
+    /// Gemma 3's. They aren't among the checks, since in float32 they need more shared memory than most cards have.
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn heads_of_256_agree_with_the_cpu_in_bfloat16() {
+        fn attend<B: Backend>(backend: &B) -> [Vec<f32>; 3] {
+            let (heads, tokens) = (Heads { query: 2, key_value: 1, size: 256 }, 90);
+            let table = |rows, columns| {
+                let value = |index: usize| (index * index % 251) as f32 / 128.0 - 1.0;
+                let values = Vec::from_iter((0..rows * columns).map(value));
+                backend.upload(&values, Shape::new(rows, columns), DType::F32).unwrap()
+            };
+            let (qkv, d_output) = (table(tokens, heads.width()), table(tokens, heads.query_width()));
+            let ends = [[90; 20].as_slice(), &[70; 50], &[90; 20]].concat();
+            let tree = backend.tree(&ends, Reach::Ancestors).unwrap();
+            let (one, cache) = (table(1, heads.width()), table(tokens, 2 * heads.key_width()));
+            let contexts = backend.contexts(&[&Vec::from_iter(3..80)]).unwrap();
+            [
+                backend.cached_attention(heads, &contexts, &one, &cache),
+                backend.attention(heads, &tree, &qkv),
+                backend.attention_backward(heads, &tree, &d_output, &qkv),
+            ]
+            .map(|output| backend.download(&output.unwrap()).unwrap())
+        }
+        for (got, expected) in attend(&open(DType::BF16)).iter().zip(attend(&Cpu::new())) {
+            let size = expected.iter().map(|value| value.abs()).fold(0.0, f32::max);
+            assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 3.0 / 256.0 * size));
         }
     }
 

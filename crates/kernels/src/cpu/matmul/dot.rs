@@ -7,7 +7,7 @@ use pulp::Simd;
 use super::Write;
 use super::view::{Elements, Target, View, Widen};
 use crate::cpu::prefetch::prefetch;
-use crate::cpu::simd::{Span, Vector, vectorized};
+use crate::cpu::simd::{MOST_LANES, Span, Vector, vectorized};
 
 pub(super) const MOST_COLUMNS: usize = 4;
 const BYTES_AHEAD: usize = 2048;
@@ -42,7 +42,7 @@ vectorized! {
             right.elements.widen_into(layout.index(0, index), column);
             if let Elements::Bf16(_) = left {
                 for block in column.chunks_exact_mut(2 * lanes) {
-                    let mut pairs = [0.0; 32];
+                    let mut pairs = [0.0; 2 * MOST_LANES];
                     pairs[..2 * lanes].copy_from_slice(block);
                     for lane in 0..lanes {
                         (block[lane], block[lanes + lane]) = (pairs[2 * lane], pairs[2 * lane + 1]);

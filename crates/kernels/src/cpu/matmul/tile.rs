@@ -6,18 +6,22 @@ use super::pack::Panels;
 use super::view::{Elements, Target, View};
 use super::{DEEPEST, Write};
 use crate::cpu::prefetch::{LINE, Stream, prefetch};
-use crate::cpu::simd::{Vector, vectorized};
+use crate::cpu::simd::{MOST_LANES, Vector, vectorized};
 
 pub(super) const TILE_ROWS: usize = 6;
 /// The floats of the right operand that are used for all rows before moving on. They should stay in L2.
 const HOT_FLOATS: usize = 48 * 1024;
 /// The terms that one turn of the inner loop adds.
 const TURN: usize = 4;
+/// What a turn reads of the left operand in float32. In bfloat16 it is half.
+const TURN_BYTES: usize = TURN * TILE_ROWS * size_of::<f32>();
 /// How many terms ahead a panel is fetched into L1.
 const TERMS_AHEAD: usize = 8;
 
 /// The distance between the rows of a widened tile. The extra lines spread the rows over L1's sets.
 pub(super) const WIDENED_STRIDE: usize = DEEPEST + 11 * LINE;
+
+const WIDEST_PANEL: usize = 4 * MOST_LANES;
 
 /// AVX2 has 16 registers, enough for 6 × 2 sums. AVX-512 and NEON have 32.
 #[inline(always)]
@@ -173,7 +177,8 @@ impl Tile<'_> {
                     *factor = unsafe { Vector::read(simd, panel.add(vector * S::F32_LANES)) };
                 }
                 for row in 0..TILE_ROWS {
-                    // SAFETY: the row exists, and `offset` is `step` times a column below `left.depth`.
+                    // SAFETY: the row exists, or `Left::widened` has checked that there is room for it, and
+                    // `offset` is `step` times a column below `left.depth`.
                     let value = zero.all(unsafe { *sources[row].add(offset) });
                     for vector in 0..VECTORS {
                         sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
@@ -183,11 +188,10 @@ impl Tile<'_> {
                 panel = panel.wrapping_add(panel_width::<S>());
             };
         }
-        // A turn's terms of six rows are 96 bytes, or 48 in bfloat16. With nothing to fetch, the same line is
-        // asked for again.
+        // With nothing to fetch, the same line is asked for again.
         let (mut ahead, pace) = match left.next.filter(|_| self.column == 0) {
-            Some(next) if left.widened => (next, 48),
-            Some(next) => (next.wrapping_add(self.row * left.row_stride * size_of::<f32>()), 96),
+            Some(next) if left.widened => (next, TURN_BYTES / 2),
+            Some(next) => (next.wrapping_add(self.row * left.row_stride * size_of::<f32>()), TURN_BYTES),
             None => (first.cast(), 0),
         };
         let mut coming = self.coming;
@@ -197,9 +201,10 @@ impl Tile<'_> {
             }
             prefetch(ahead);
             if !WIDENED {
-                prefetch(ahead.wrapping_add(48));
+                prefetch(ahead.wrapping_add(TURN_BYTES / 2));
             }
             ahead = ahead.wrapping_add(pace);
+            const { assert!(TURN == 4) };
             accumulate!();
             accumulate!();
             accumulate!();
@@ -239,5 +244,3 @@ impl Tile<'_> {
         }
     }
 }
-
-const WIDEST_PANEL: usize = 64;

@@ -138,7 +138,8 @@ pub struct Target<'a> {
 
 // SAFETY: a target is a unique borrow of its elements, like `&mut [f32]`.
 unsafe impl Send for Target<'_> {}
-// SAFETY: a shared reference can write only through `shared_part`, whose caller keeps the parts disjoint.
+// SAFETY: a shared reference writes only in unsafe code, through `shared_part` or `origin`, and that code keeps
+// the parts disjoint.
 unsafe impl Sync for Target<'_> {}
 
 impl<'a> Target<'a> {

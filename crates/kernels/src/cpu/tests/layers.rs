@@ -1,3 +1,5 @@
+//! A layer's operations and the optimiser, against float64 code and finite differences.
+
 use super::*;
 use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Reach, Rotation};
 
@@ -92,8 +94,10 @@ fn norms() {
             let with_residual = cpu.norm(norm, &x, &w, Some(&b), Some(&dy)).unwrap();
             assert_matches(&cpu, &with_residual, &plain::add(&expected, &d_output), 1e-5);
 
-            let (mut dx, mut dw) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(w.shape).unwrap());
+            // The gradients are added to what is there.
+            let (mut dx, mut dw) = (upload(&cpu, &d_output), upload(&cpu, &bias));
             cpu.norm_backward(norm, &dy, &x, &w, &mut dx, Some(&mut dw)).unwrap();
+            cpu.add(&dy, -1.0, 0, &mut dx).and_then(|()| cpu.add(&b, -1.0, 0, &mut dw)).unwrap();
             assert_gradient(&cpu, &dx, &input, &d_output, |input| plain::norm(norm, input, &weight[0]));
             assert_gradient(&cpu, &dw, &weight, &d_output, |weight| plain::norm(norm, &input, &weight[0]));
         }
@@ -105,14 +109,16 @@ fn norms_of_heads() {
     let heads = Heads { query: 3, key_value: 1, size: 19 };
     let (qkv, weight, d_output) =
         (random(40, heads.width(), 0), random(1, 38, 1), random(40, heads.width(), 2));
-    for (cpu, kind) in every_cpu().into_iter().zip([NormKind::Rms, NormKind::RmsPlusOne].into_iter().cycle())
+    for (cpu, kind) in
+        every_cpu().into_iter().flat_map(|cpu| [(cpu.clone(), NormKind::Rms), (cpu, NormKind::RmsPlusOne)])
     {
         let (norm, [x, w, mut gradient]) =
             (Norm { kind, epsilon: 1e-3 }, [&qkv, &weight, &d_output].map(|m| upload(&cpu, m)));
         let normed = |qkv: &Matrix, weight: &Matrix| plain::norm_heads(norm, heads, qkv, &weight[0]);
         assert_matches(&cpu, &cpu.norm_heads(norm, heads, &x, &w).unwrap(), &normed(&qkv, &weight), 1e-5);
-        let mut dw = cpu.zeros(w.shape).unwrap();
+        let mut dw = upload(&cpu, &weight);
         cpu.norm_heads_backward(norm, heads, &x, &w, &mut gradient, Some(&mut dw)).unwrap();
+        cpu.add(&w, -1.0, 0, &mut dw).unwrap();
         assert_gradient(&cpu, &gradient, &qkv, &d_output, |qkv| normed(qkv, &weight));
         assert_gradient(&cpu, &dw, &weight, &d_output, |weight| normed(&qkv, weight));
     }
@@ -224,18 +230,23 @@ fn adamw_and_the_gradient_norm() {
         epsilon: 1e-2,
         step: 3,
     };
-    let mut expected = weight.clone();
+    let [mut expected, mut new_first, mut new_second] = [&weight, &first, &second].map(Clone::clone);
     for (row, column) in (0..3).flat_map(|row| (0..7001).map(move |column| (row, column))) {
         let g = 0.5 * gradient[row][column];
-        let m = (0.9 * first[row][column] + 0.1 * g) / (1.0 - 0.9_f64.powi(3));
-        let v = (0.99 * second[row][column] + 0.01 * g * g) / (1.0 - 0.99_f64.powi(3));
+        new_first[row][column] = 0.9 * first[row][column] + 0.1 * g;
+        new_second[row][column] = 0.99 * second[row][column] + 0.01 * g * g;
+        let m = new_first[row][column] / (1.0 - 0.9_f64.powi(3));
+        let v = new_second[row][column] / (1.0 - 0.99_f64.powi(3));
         expected[row][column] -= 0.1 * (0.3 * weight[row][column] + m / (v.sqrt() + 1e-2));
     }
     for cpu in every_cpu() {
         let [mut w, g, m, v] = [&weight, &gradient, &first, &second].map(|matrix| upload(&cpu, matrix));
         let squares: f64 = weight.iter().chain(&gradient).map(|row| plain::dot(row, row)).sum();
         assert!((cpu.sum_of_squares(&[&w, &g]).unwrap() / squares - 1.0).abs() < 1e-6);
-        cpu.adamw(update, &g, &mut [m, v], &mut w).unwrap();
+        let mut moments = [m, v];
+        cpu.adamw(update, &g, &mut moments, &mut w).unwrap();
+        assert_matches(&cpu, &moments[0], &new_first, 1e-6);
+        assert_matches(&cpu, &moments[1], &new_second, 1e-6);
         assert_matches(&cpu, &w, &expected, 1e-6);
     }
 }

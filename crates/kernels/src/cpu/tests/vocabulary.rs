@@ -1,3 +1,5 @@
+//! Softmax, the KL divergence and sampling, against float64 code.
+
 use super::*;
 use crate::{Draw, Pick, Truncation};
 

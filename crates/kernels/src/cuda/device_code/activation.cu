@@ -1,13 +1,15 @@
-// SiLU and GELU, gated or not. SiLU and GELU's tanh form are x·σ(linear·x + cubic·x³). A `linear` of zero stands
-// for GELU itself, x·Φ(x).
+// SiLU and GELU, gated or not. Each is x times a gate.
 #include "common.cuh"
+
+// σ(linear·x + cubic·x³) for SiLU and GELU's tanh form, and Φ(x) for GELU itself.
+enum Gate : int { LOGISTIC, NORMAL };
 
 struct Curve {
     float value, slope;
 };
 
-INLINE Curve curve(float x, float linear, float cubic) {
-    if (linear == 0) {
+INLINE Curve curve(float x, Gate kind, float linear, float cubic) {
+    if (kind == NORMAL) {
         float below = 0.5f * erfcf(x * -0.70710678f);
         return {x * below, below + x * 0.39894228f * fast_exp(-0.5f * x * x)};
     }
@@ -15,23 +17,23 @@ INLINE Curve curve(float x, float linear, float cubic) {
     return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
 }
 
-KERNEL activate(Values input, int width, bool gated, float linear, float cubic, Values output) {
+KERNEL activate(Values input, int width, bool gated, Gate kind, float linear, float cubic, Values output) {
     Spot spot(width);
     if (spot.left <= 0) return;
     u64 from = spot.row * width * (gated ? 2 : 1) + spot.column;
     Pack x = input.load(from, spot.left), up = gated ? input.load(from + width, spot.left) : Pack{};
-    EACH(i, PACK) x.at[i] = curve(x.at[i], linear, cubic).value * (gated ? up.at[i] : 1);
+    EACH(i, PACK) x.at[i] = curve(x.at[i], kind, linear, cubic).value * (gated ? up.at[i] : 1);
     output.store(spot.row * width + spot.column, spot.left, x);
 }
 
-KERNEL activate_backward(Values d_output, int width, bool gated, float linear, float cubic, Values input) {
+KERNEL activate_backward(Values d_output, int width, bool gated, Gate kind, float linear, float cubic, Values input) {
     Spot spot(width);
     if (spot.left <= 0) return;
     u64 own = spot.row * width * (gated ? 2 : 1) + spot.column;
     Pack x = input.load(own, spot.left), up = gated ? input.load(own + width, spot.left) : Pack{};
     Pack d = d_output.load(spot.row * width + spot.column, spot.left);
     EACH(i, PACK) {
-        auto [value, slope] = curve(x.at[i], linear, cubic);
+        auto [value, slope] = curve(x.at[i], kind, linear, cubic);
         x.at[i] = d.at[i] * slope * (gated ? up.at[i] : 1);
         up.at[i] = d.at[i] * value;
     }

@@ -28,8 +28,9 @@ INLINE Pack gains(Values weight, float offset, int column, int left) {
 }
 
 // `bias` and `residual` may be absent.
-KERNEL norm_forward(Values input, Values weight, float gain_offset, Values bias, Values residual, int width,
-                    bool centres, float epsilon, Values output) {
+KERNEL __launch_bounds__(512)
+    norm_forward(Values input, Values weight, float gain_offset, Values bias, Values residual, int width,
+                 bool centres, float epsilon, Values output) {
     u64 start = u64(blockIdx.x) * width;
     auto [mean, scale] = statistics(input, start, width, centres, epsilon);
     EACH_PACK(column, width) {
@@ -44,9 +45,10 @@ KERNEL norm_forward(Values input, Values weight, float gain_offset, Values bias,
 
 // A block takes a run of rows, and leaves their share of the weight's gradient in its row of `d_weights`.
 // That and `narrow_d_input`, a copy for the matrix products that follow, may be absent.
-KERNEL norm_backward(Values d_output, Values input, Values weight, float gain_offset, int rows, int width,
-                     int run, bool centres, float epsilon, Values d_input, Values narrow_d_input,
-                     Values d_weights) {
+KERNEL __launch_bounds__(512)
+    norm_backward(Values d_output, Values input, Values weight, float gain_offset, int rows, int width,
+                  int run, bool centres, float epsilon, Values d_input, Values narrow_d_input,
+                  Values d_weights) {
     int first = blockIdx.x * run;
     for (int row = first; row < min(rows, first + run); row++) {
         u64 start = u64(row) * width;

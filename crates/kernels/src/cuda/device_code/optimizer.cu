@@ -6,7 +6,8 @@ struct Piece {
     u64 start, length;
 };
 
-KERNEL sum_of_squares(const Piece* pieces, float* sums) {
+KERNEL __launch_bounds__(512)
+    sum_of_squares(const Piece* pieces, float* sums) {
     Piece piece = pieces[blockIdx.x];
     int length = piece.length;
     float sum = 0;

@@ -10,7 +10,8 @@ struct PickScore {
     double log_prob, entropy;
 };
 
-KERNEL normalise(Values logits, int width, float sharpness, Normaliser* normalisers) {
+KERNEL __launch_bounds__(512)
+    normalise(Values logits, int width, float sharpness, Normaliser* normalisers) {
     Normaliser row = normaliser_of(logits, u64(blockIdx.x) * width, width, sharpness);
     if (threadIdx.x == 0) normalisers[blockIdx.x] = row;
 }
@@ -49,8 +50,9 @@ KERNEL add_picks(Values logits, int width, const Normaliser* normalisers, const 
 }
 
 // With d = log p − log q, the KL is Σ p·d and its gradient is sharpness · p·(d − KL).
-KERNEL kl_divergence(Values logits, Values teacher, int width, float sharpness, const float* weights, float* kls,
-                     Values gradient) {
+KERNEL __launch_bounds__(512)
+    kl_divergence(Values logits, Values teacher, int width, float sharpness, const float* weights, float* kls,
+                  Values gradient) {
     u64 start = u64(blockIdx.x) * width;
     Normaliser ours = normaliser_of(logits, start, width, sharpness);
     Normaliser theirs = normaliser_of(teacher, start, width, sharpness);
