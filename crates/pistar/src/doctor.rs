@@ -8,7 +8,7 @@ use pistar_kernels::cuda::{self, Cuda, Library};
 use pistar_kernels::{Backend, Cpu, DType, Instructions};
 use serde::Serialize;
 
-use crate::machine::available_memory;
+use crate::machine::{available_memory, describe_cpu};
 use crate::terminal::{labelled, print_line};
 
 #[derive(Args)]
@@ -72,7 +72,7 @@ impl Doctor {
 
 impl Examination {
     fn cpu(&mut self) -> Result<()> {
-        let description = format!("{} threads, {}", rayon::current_num_threads(), Cpu::new().instructions());
+        let description = describe_cpu(&Cpu::new());
         let mut device = self.introduce("cpu".into(), description, Some(available_memory()))?;
         for instructions in Instructions::available().into_iter().filter(|&set| set != Instructions::Plain) {
             self.check(

@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 
 use crate::disk;
-use crate::terminal::note;
+use crate::terminal::{note, shell_word};
 
 /// A file's path among the examples, and its text.
 type File = (&'static str, &'static str);
@@ -71,8 +71,8 @@ impl Init {
             disk::check_writable(&path).and_then(|()| disk::replace(&path, text))
         })?;
         let path = self.output.join(name);
-        let shown = path.strip_prefix(".").unwrap_or(&path).display();
-        note("saved", format_args!("{shown} and its data; next: pistar run {shown}"));
+        let path = path.strip_prefix(".").unwrap_or(&path);
+        note("saved", format_args!("{} and its data; next: pistar run {}", path.display(), shell_word(path)));
         Ok(())
     }
 }

@@ -48,7 +48,7 @@ struct Recipe {
     stages: Vec<Keys>,
 }
 
-struct Stage {
+struct NamedStage {
     name: String,
     training: Training,
 }
@@ -96,18 +96,18 @@ impl RunRecipe {
             .unwrap_or_else(|| Path::new("runs").join(self.recipe.file_stem().unwrap_or_default()))
     }
 
-    fn place(&self, stage: &Stage) -> String {
+    fn place(&self, stage: &NamedStage) -> String {
         format!("{}: stage {}", self.recipe.display(), stage.name)
     }
 
     /// Checks the stage's inputs and output. Gives a stand-in for its model if it has to be trained.
-    fn check(&self, stage: &Stage, scope: &Scope) -> Result<Option<Earlier>> {
+    fn check(&self, stage: &NamedStage, scope: &Scope) -> Result<Option<Earlier>> {
         let Checked { is_finished, origin } = stage.job(scope).check()?;
         let head = if matches!(stage.training, Training::Reward(_)) { Head::SCORE } else { Head::Language };
         Ok((!is_finished).then_some(Earlier::Pending { origin, head }))
     }
 
-    fn stages(&self, recipe: Recipe) -> Result<Vec<Stage>> {
+    fn stages(&self, recipe: Recipe) -> Result<Vec<NamedStage>> {
         ensure!(!recipe.stages.is_empty(), "there are no stages\nhint: list at least one under `stages`");
         let (defaults, methods) = (recipe.defaults.unwrap_or_default(), Training::commands());
         for (key, _) in &defaults.0 {
@@ -115,7 +115,7 @@ impl RunRecipe {
                 return Err(file::unknown(key, "any method", methods.get_subcommands()).context("defaults"));
             }
         }
-        let mut stages: Vec<Stage> = Vec::new();
+        let mut stages: Vec<NamedStage> = Vec::new();
         for (mut keys, number) in recipe.stages.into_iter().zip(1..) {
             let Some(method) = keys.take("method") else {
                 bail!("stage {number} has no `method`\nhint: add one, such as `method: sft`");
@@ -130,7 +130,7 @@ impl RunRecipe {
                 "two stages are named {name}\nhint: give one of them a `name` of its own"
             );
             let training = self.settings(&method, &name, &defaults, &keys);
-            stages.push(Stage { training: training.with_context(|| format!("stage {name}"))?, name });
+            stages.push(NamedStage { training: training.with_context(|| format!("stage {name}"))?, name });
         }
         let names = Vec::from_iter(stages.iter().map(|stage| stage.name.clone()));
         stages.iter_mut().for_each(|stage| stage.training.common_mut().files.stages = names.clone());
@@ -169,7 +169,7 @@ impl RunRecipe {
     }
 }
 
-impl Stage {
+impl NamedStage {
     fn folder(&self) -> &Path {
         &self.training.common().files.output
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, ErrorKind, IsTerminal, Write as _};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -104,6 +105,17 @@ pub fn table(header: &[impl ToString], rows: impl IntoIterator<Item = Vec<String
         row.iter().enumerate().map(cell).collect::<Vec<_>>().join("   ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// "1 pair", or "2 pairs".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A path as one word of a command that the user may paste into a shell.
+pub fn shell_word(path: &Path) -> String {
+    // Only a NUL can't be quoted, and no file's name has one.
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 /// To three decimals, with no sign on a rounding error.

@@ -17,7 +17,7 @@ use crate::input::{Prompts, Reading, Scope, Use, Variant};
 use crate::label::{FORMAT_VERSION, RESPONSES};
 use crate::machine::{Engine, Machine, Task};
 use crate::reward;
-use crate::terminal::{Progress, note};
+use crate::terminal::{Progress, counted, note, shell_word};
 
 const PROMPTS_AT_A_TIME: usize = 128;
 /// Of two responses each. A prompt is given up after so many.
@@ -160,26 +160,21 @@ impl Pairs {
         let remedy = "raise --temperature, or use a model whose responses vary";
         ensure!(!rows.is_empty(), "no prompt got two different responses\nhint: {remedy}");
         if given_up > 0 {
-            note(
-                "warning",
-                format_args!("{given_up} prompts never got two different responses, and are left out"),
-            );
+            let prompts = counted(given_up, "prompt");
+            note("warning", format_args!("left out {prompts} that never got two different responses"));
         }
         if cut > 0 {
-            note("warning", format_args!("{cut} responses were cut at --max-completion-length"));
+            note("warning", format_args!("--max-completion-length cut {}", counted(cut, "response")));
         }
         disk::replace(&self.output, String::from_iter(rows.iter().map(|row| format!("{row}\n"))))?;
         let (count, shown, ties) =
             (rows.len(), self.output.display(), rows.iter().filter(|row| row["tie"] == true).count());
         if self.judge.reward.is_empty() {
-            note(
-                "saved",
-                format_args!(
-                    "{count} pairs in {shown}; rank them with `pistar label {shown} --output labels.jsonl`"
-                ),
-            );
+            let next = format!("pistar label {} --output labels.jsonl", shell_word(&self.output));
+            note("saved", format_args!("{} in {shown}; to rank: `{next}`", counted(count, "pair")));
         } else {
-            note("saved", format_args!("{count} model-labelled pairs in {shown}, {ties} of them ties"));
+            let pairs = counted(count, "model-labelled pair");
+            note("saved", format_args!("{pairs} in {shown}, with {}", counted(ties, "tie")));
         }
         Ok(())
     }

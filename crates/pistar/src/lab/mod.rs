@@ -27,7 +27,7 @@ use self::transformer::Transformer;
 use crate::disk::cannot_write;
 use crate::machine::{Engine, Machine, Task};
 use crate::settings::flags::default;
-use crate::terminal::{note, print_line};
+use crate::terminal::{counted, note, print_line};
 
 #[derive(Subcommand)]
 pub enum Experiments {
@@ -149,10 +149,10 @@ fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
     note(
         "language",
         format_args!(
-            "{} prompts, each with {} responses of {ending}{} tokens",
-            shape.prompts,
+            "{}, each with {} responses of {ending}{}",
+            counted(shape.prompts, "prompt"),
             shape.responses(),
-            shape.length
+            counted(shape.length, "token")
         ),
     );
 
@@ -160,7 +160,7 @@ fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
         PolicyKind::Table => setup.machine.preferring_cpu(),
         PolicyKind::Transformer => setup.machine.clone(),
     };
-    let findings = machine.run(Trial { setup: &setup, language, experiment })?;
+    let findings = machine.run(ExperimentTask { setup: &setup, language, experiment })?;
     if let Some(folder) = &setup.output {
         let path = folder.join(E::NAME).with_extension("svg");
         fs::write(&path, figure::svg(&findings.figure)?).map_err(cannot_write(&path))?;
@@ -177,13 +177,13 @@ fn read_language(path: &Path) -> Result<Language> {
     Language::from_json(&text).with_context(|| path.display().to_string())
 }
 
-struct Trial<'a, E> {
+struct ExperimentTask<'a, E> {
     setup: &'a Setup,
     language: Language,
     experiment: E,
 }
 
-impl<E: Experiment> Task for Trial<'_, E> {
+impl<E: Experiment> Task for ExperimentTask<'_, E> {
     type Output = Findings;
 
     fn run<B: Backend>(self, engine: Engine<B>) -> Result<Findings> {
@@ -196,7 +196,7 @@ impl<E: Experiment> Task for Trial<'_, E> {
     }
 }
 
-impl<E: Experiment> Trial<'_, E> {
+impl<E: Experiment> ExperimentTask<'_, E> {
     fn on(&self, subject: &impl Subject, budget: Budget) -> Result<Findings> {
         let reference = Distribution::of(&subject.reference()?, self.language.shape())?;
         let problem = &Problem::new(reference, self.language.reward(), Problem::DEFAULT_BETA);

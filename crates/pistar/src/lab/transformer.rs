@@ -52,7 +52,8 @@ impl<B: Backend> Transformer<B> {
             Sft { policy: &mut fitted, sequences: &language.corpus(CORPUS_ROWS_PER_PROMPT), held_out: &[] };
         let plan = Budget::plan(FITTING_STEPS, FITTING_BATCH, FITTING_RATE, seed);
         train(&mut sft, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, _| ())?;
-        let kl = Distribution::of(&fitted, shape)?.kl(&Distribution::of(&language.reference(), shape)?);
+        // From the table, since the other direction is infinite where it has no smoothing.
+        let kl = Distribution::of(&language.reference(), shape)?.kl(&Distribution::of(&fitted, shape)?);
         note(
             "policy",
             format_args!(

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use self::queue::Queue;
 use self::store::Store;
 use crate::input::{Reading, Use};
-use crate::terminal::{note, print_line};
+use crate::terminal::{counted, note, print_line};
 
 /// Of the rows that `pairs` and `label` write.
 pub const FORMAT_VERSION: u64 = 1;
@@ -69,13 +69,8 @@ impl Label {
             rows.name
         );
         if candidates.len() < report.kept {
-            note(
-                "data",
-                format_args!(
-                    "{} pairs are left out: they are repeats, or have equal sides",
-                    report.kept - candidates.len()
-                ),
-            );
+            let pairs = counted(report.kept - candidates.len(), "pair");
+            note("data", format_args!("left out {pairs}, as repeated or with equal sides"));
         }
 
         let (listener, port) = server::listen(self.port)?;

@@ -17,7 +17,7 @@ use serde::Serialize;
 use self::engine::Host;
 pub use self::engine::{Engine, available_memory};
 use crate::ranks;
-use crate::terminal::note;
+use crate::terminal::{counted, note};
 
 /// The rest is left for kernels' code and for the gaps between buffers.
 const USABLE_GPU_MEMORY: f64 = 0.9;
@@ -204,9 +204,13 @@ fn checked(gpu: Cuda) -> Result<Cuda> {
     Ok(gpu)
 }
 
+pub fn describe_cpu(cpu: &Cpu) -> String {
+    format!("{}, {}", counted(rayon::current_num_threads(), "thread"), cpu.instructions())
+}
+
 fn host_of_cpu(cpu: &Cpu) -> Host {
     Host {
-        name: format!("cpu, {} threads, {}", rayon::current_num_threads(), cpu.instructions()),
+        name: format!("cpu, {}", describe_cpu(cpu)),
         precision: Precision::Float32,
         sizes: Sizes::CPU,
         device_memory: None,

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::Attempt;
 use crate::input::{Model, Scope};
 use crate::machine::Engine;
+use crate::terminal::counted;
 
 pub struct JudgeModel {
     pub model: Model,
@@ -42,10 +43,7 @@ impl JudgeModel {
         };
         let Some(label) = label else {
             let choices = Vec::from_iter((0..labels.min(20)).map(name_of)).join(", ");
-            let (count, last) = (
-                if labels == 1 { "1 label".into() } else { format!("{labels} labels") },
-                name_of(labels - 1),
-            );
+            let (count, last) = (counted(labels, "label"), name_of(labels - 1));
             bail!(
                 "{name} is a classifier with {count}: {choices}\nhint: name the one to reward, as in '{name}#{last}'"
             );

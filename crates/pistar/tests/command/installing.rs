@@ -26,6 +26,11 @@ fn init_writes_all_that_each_example_names_and_replaces_nothing() {
 }
 
 #[test]
+fn a_suggested_command_quotes_its_path() {
+    Sandbox::new().succeed("init --output a;$b").says(&["next: pistar run 'a;$b/sentiment.yaml'"]);
+}
+
+#[test]
 fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(Sandbox::new().succeed(&format!("completions {shell}")).stdout.contains("num-ppo-epochs"));

@@ -4,7 +4,7 @@ use pistar_methods::Moments;
 use pistar_methods::evaluation::interval;
 
 use super::measures::{Measure, Measures};
-use crate::terminal::{decimal, table};
+use crate::terminal::{counted, decimal, table};
 
 /// With fewer effective samples than this, one response carries the estimate of Z.
 const FEW_SAMPLES: f64 = 2.0;
@@ -26,7 +26,8 @@ pub fn comparison(
     };
     let rows = table(&["", "policy", "reference"], Measure::ALL.into_iter().filter_map(row));
     let mut text = format!(
-        "{prompts} prompts, {group} responses to each, β = {beta}; ± is a 95% interval over prompts\n\n{rows}"
+        "{}, {group} responses to each, β = {beta}; ± is a 95% interval over prompts\n\n{rows}",
+        counted(prompts, "prompt")
     );
     if policy.mean(Measure::EffectiveSamples) < FEW_SAMPLES {
         text += "\n\nOne response a prompt carries the gap, so the true distance to π* may be far larger.";
