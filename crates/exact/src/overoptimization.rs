@@ -86,7 +86,7 @@ fn true_reward(reference: &Distribution, seed: u64) -> RewardTable {
     let variances = reference.expectations(|x, y| (reward.values[x][y] - means[x]).powi(2));
     for (prompt, totals) in reward.values.iter_mut().enumerate() {
         let spread = variances[prompt].sqrt().max(1e-9);
-        let turn = TURNING_POINT.min(LATEST_TURN * (largest(totals) - means[prompt]) / spread);
+        let turn = TURNING_POINT.min(LATEST_TURN * (largest(totals.iter()) - means[prompt]) / spread);
         for total in totals {
             let standardised = (*total - means[prompt]) / spread;
             *total = standardised.min(turn - COST_OF_EXCESS * (standardised - turn));

@@ -40,7 +40,7 @@ impl Table {
             }
         }
         // No response reaches these contexts, but their rows must still be distributions.
-        for row in totals.chunks_mut(shape.tokens()).filter(|row| largest(row) == 0.0) {
+        for row in totals.chunks_mut(shape.tokens()).filter(|row| largest(row.iter()) == 0.0) {
             row.fill(1.0);
         }
         Self::new(shape, totals.iter().map(|total| total.ln()).collect())
@@ -81,7 +81,7 @@ impl Softmaxes {
     fn new(logits: &[f64], width: usize, temperature: f64) -> Self {
         let (mut log_probs, mut probabilities) = (logits.to_vec(), vec![0.0; logits.len()]);
         for (log_probs, probabilities) in log_probs.chunks_mut(width).zip(probabilities.chunks_mut(width)) {
-            let top = largest(log_probs);
+            let top = largest(log_probs.iter());
             for (logit, weight) in log_probs.iter_mut().zip(&mut *probabilities) {
                 *logit = (*logit - top) / temperature;
                 *weight = logit.exp();

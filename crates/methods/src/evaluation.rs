@@ -3,7 +3,9 @@
 //! KL(π ‖ π*) = log Z − J/β. With w = r/β − log(π/π_ref), the mean of w estimates J/β, and the mean of e^w estimates Z.
 
 use crate::rollout::{checked_payout, sample_groups};
-use crate::{LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling, Sequence};
+use crate::{
+    LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling, Sequence, largest,
+};
 
 pub struct Trial<'a> {
     pub reference: &'a dyn LanguageModel,
@@ -44,7 +46,7 @@ pub struct Gap {
 /// From a policy's responses to one prompt.
 pub fn gap(group: &[Sample], beta: f64) -> Gap {
     let log_weights = || group.iter().map(|sample| sample.reward.unwrap_or(0.0) / beta - sample.kl);
-    let largest = log_weights().fold(f64::NEG_INFINITY, f64::max);
+    let largest = largest(log_weights());
     let sum_of_powers = |power: f64| log_weights().map(|w| (power * (w - largest)).exp()).sum::<f64>();
     let log_partition = largest + (sum_of_powers(1.0) / group.len() as f64).ln();
     Gap {

@@ -1,5 +1,7 @@
 //! Means and spreads that can be added up across micro-batches and ranks.
 
+use std::borrow::Borrow;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Ranks, Result};
@@ -61,8 +63,8 @@ impl FromIterator<f64> for Moments {
 }
 
 /// −∞ if there are none.
-pub fn largest(values: &[f64]) -> f64 {
-    values.iter().copied().fold(f64::NEG_INFINITY, f64::max)
+pub fn largest(values: impl IntoIterator<Item: Borrow<f64>>) -> f64 {
+    values.into_iter().map(|value| *value.borrow()).fold(f64::NEG_INFINITY, f64::max)
 }
 
 /// Pearson's correlation; zero where either side is constant.

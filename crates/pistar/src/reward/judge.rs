@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use pistar_data::{Encoder, Exchange, Row};
 use pistar_kernels::Backend;
-use pistar_methods::Token;
+use pistar_methods::{Token, largest};
 use pistar_model::{Classifier, Head};
 use rayon::prelude::*;
 
@@ -99,7 +99,7 @@ impl JudgeModel {
         }
         let others =
             || logits.iter().enumerate().filter(|&(label, _)| label != self.label).map(|(_, &logit)| logit);
-        let largest = others().fold(f64::NEG_INFINITY, f64::max);
+        let largest = largest(others());
         logits[self.label] - largest - others().map(|logit| (logit - largest).exp()).sum::<f64>().ln()
     }
 }
