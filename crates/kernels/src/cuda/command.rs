@@ -8,6 +8,8 @@ use crate::Shape;
 
 /// Values that a thread moves at once, as in `common.cuh`.
 pub(super) const PACK: usize = 8;
+/// The most in a block that sums a row or a piece, as in `common.cuh`.
+pub(super) const REDUCTION_THREADS: usize = 512;
 const WARP: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

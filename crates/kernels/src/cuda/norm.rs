@@ -1,13 +1,12 @@
 //! Layer norm and RMS norm.
 
 use super::buffer::Buffer;
-use super::command::{Grid, arguments};
+use super::command::{Grid, REDUCTION_THREADS, arguments};
 use super::compile::Family;
 use super::error::Result;
 use super::{Cuda, rows};
 use crate::{DType, Heads, Norm, NormKind, Shape};
 
-const MOST_THREADS: usize = 512;
 /// The rows that one block takes backward, and sums the weight's gradient over.
 const ROWS_IN_A_RUN: usize = 4;
 const HEADS_IN_A_BLOCK: usize = 4;
@@ -27,7 +26,7 @@ pub(super) fn forward(
     let (centres, offset) = (norm.kind == NormKind::Layer, norm.kind.gain_offset());
     let arguments =
         arguments![input, weight, offset, bias, residual, width, centres, norm.epsilon, &mut output];
-    let grid = Grid::block_for_each_row(input.padded(), MOST_THREADS);
+    let grid = Grid::block_for_each_row(input.padded(), REDUCTION_THREADS);
     cuda.launch("norm", (Family::Norm, "norm_forward"), grid, arguments)?;
     Ok(output)
 }
@@ -62,7 +61,7 @@ pub(super) fn backward(
             narrow_copy,
             sums.as_mut()
         ];
-        let grid = Grid::block_for_each_row(runs, MOST_THREADS);
+        let grid = Grid::block_for_each_row(runs, REDUCTION_THREADS);
         cuda.launch("norm, backward", (Family::Norm, "norm_backward"), grid, arguments)
     })?;
     sums.zip(d_weight).map_or(Ok(()), |(sums, d_weight)| rows::add_row_sum(cuda, &sums, d_weight))

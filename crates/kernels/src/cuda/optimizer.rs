@@ -2,7 +2,7 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::{Grid, PACK, arguments};
+use super::command::{Grid, PACK, REDUCTION_THREADS, arguments};
 use super::compile::Family;
 use super::error::Result;
 use crate::AdamW;
@@ -18,7 +18,7 @@ pub(super) fn sum_of_squares(cuda: &Cuda, buffers: &[&Buffer]) -> Result<f64> {
     };
     let pieces: Vec<[u64; 3]> = buffers.iter().flat_map(pieces_of).collect();
     let (list, sums) = (cuda.list(&pieces)?, cuda.allocate(pieces.len() * size_of::<f32>())?);
-    let grid = Grid::new([pieces.len(), 1], 512);
+    let grid = Grid::new([pieces.len(), 1], REDUCTION_THREADS);
     cuda.launch("gradient norm", (Family::Optimizer, "sum_of_squares"), grid, arguments![&list, &sums])?;
     Ok(cuda.queue().read::<f32>(&sums, pieces.len())?.into_iter().map(f64::from).sum())
 }

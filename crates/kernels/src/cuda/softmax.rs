@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::{Grid, arguments};
+use super::command::{Grid, REDUCTION_THREADS, arguments};
 use super::compile::Family;
 use super::error::Result;
 use crate::operands::sharpness_at;
 use crate::{Pick, PickScore, Shape};
 
-const MOST_THREADS: usize = 512;
 /// Of `Normaliser` in `normaliser.cuh`.
 const NORMALISER_BYTES: usize = size_of::<[f32; 4]>();
 
@@ -28,7 +27,7 @@ pub(super) fn forward(
     cuda.launch(
         "softmax",
         (Family::Softmax, "normalise"),
-        Grid::block_for_each_row(shape, MOST_THREADS),
+        Grid::block_for_each_row(shape, REDUCTION_THREADS),
         arguments,
     )?;
     let arguments = arguments![&*logits, shape.columns, &normalisers, &picks, count, &scores];
@@ -90,7 +89,7 @@ pub(super) fn kl_divergence(
     cuda.launch(
         "KL divergence",
         (Family::Softmax, "kl_divergence"),
-        Grid::block_for_each_row(shape, MOST_THREADS),
+        Grid::block_for_each_row(shape, REDUCTION_THREADS),
         arguments![
             &*logits,
             teacher,

@@ -12,6 +12,8 @@ constexpr u32 WHOLE_WARP = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 // Values that a thread moves at once: 16 bytes of bfloat16.
 constexpr int PACK = 8;
+// The most in a block that sums a row or a piece.
+constexpr int REDUCTION_THREADS = 512;
 
 // Loops over registers must be unrolled.
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)

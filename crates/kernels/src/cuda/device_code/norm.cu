@@ -28,7 +28,7 @@ INLINE Pack gains(Values weight, float offset, int column, int left) {
 }
 
 // `bias` and `residual` may be absent.
-KERNEL __launch_bounds__(512)
+KERNEL __launch_bounds__(REDUCTION_THREADS)
     norm_forward(Values input, Values weight, float gain_offset, Values bias, Values residual, int width,
                  bool centres, float epsilon, Values output) {
     u64 start = u64(blockIdx.x) * width;
@@ -45,7 +45,7 @@ KERNEL __launch_bounds__(512)
 
 // A block takes a run of rows, and leaves their share of the weight's gradient in its row of `d_weights`.
 // That and `narrow_d_input`, a copy for the matrix products that follow, may be absent.
-KERNEL __launch_bounds__(512)
+KERNEL __launch_bounds__(REDUCTION_THREADS)
     norm_backward(Values d_output, Values input, Values weight, float gain_offset, int rows, int width,
                   int run, bool centres, float epsilon, Values d_input, Values narrow_d_input,
                   Values d_weights) {

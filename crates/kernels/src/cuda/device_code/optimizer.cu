@@ -6,7 +6,7 @@ struct Piece {
     u64 start, length;
 };
 
-KERNEL __launch_bounds__(512)
+KERNEL __launch_bounds__(REDUCTION_THREADS)
     sum_of_squares(const Piece* pieces, float* sums) {
     Piece piece = pieces[blockIdx.x];
     int length = piece.length;

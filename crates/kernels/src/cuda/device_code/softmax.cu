@@ -10,7 +10,7 @@ struct PickScore {
     double log_prob, entropy;
 };
 
-KERNEL __launch_bounds__(512)
+KERNEL __launch_bounds__(REDUCTION_THREADS)
     normalise(Values logits, int width, float sharpness, Normaliser* normalisers) {
     Normaliser row = normaliser_of(logits, u64(blockIdx.x) * width, width, sharpness);
     if (threadIdx.x == 0) normalisers[blockIdx.x] = row;
@@ -50,7 +50,7 @@ KERNEL add_picks(Values logits, int width, const Normaliser* normalisers, const 
 }
 
 // With d = log p − log q, the KL is Σ p·d and its gradient is sharpness · p·(d − KL).
-KERNEL __launch_bounds__(512)
+KERNEL __launch_bounds__(REDUCTION_THREADS)
     kl_divergence(Values logits, Values teacher, int width, float sharpness, const float* weights, float* kls,
                   Values gradient) {
     u64 start = u64(blockIdx.x) * width;
