@@ -23,7 +23,8 @@ fn without_a_gpu_the_cpu_is_used_and_asking_for_one_says_what_is_missing() {
 fn doctor_checks_the_cpu_and_says_why_there_is_no_gpu() {
     let sandbox = Sandbox::new();
     let text = sandbox.succeed("doctor").stdout;
-    assert!(text.contains(" thread") && text.contains("cuda NVIDIA's driver"), "{text}");
+    let counts_threads = text.contains(" threads, ") || text.contains(" 1 thread, ");
+    assert!(counts_threads && text.contains("cuda NVIDIA's driver"), "{text}");
     let report = &sandbox.succeed("doctor --json").rows()[0];
     assert_eq!(
         (report["devices"][0]["name"].as_str(), report["problems"].as_array()),
