@@ -9,16 +9,22 @@ use pistar_methods::{
 };
 use serde_json::{Map, Value};
 
-use crate::batch::{Read, Reading, Request, sides, zeros_per_token};
-use crate::blueprint::Blueprint;
-use crate::config::Head;
-use crate::parameters::{Parameters, initial_values};
-use crate::save::{SHARD_BYTES, write_weights};
-use crate::transformer::{Transformer, learner};
-use crate::{Architecture, Error, Generation, Limits, Result, Role, config, peft, sampler};
+use crate::describe::architecture::Architecture;
+use crate::describe::config::Head;
+use crate::error::{Error, Result};
+use crate::learner::learner;
+use crate::network::batch::{OutputPositions, Readout, Request, sides, zeros_per_token};
+use crate::network::layout::Layout;
+use crate::network::limits::Limits;
+use crate::network::parameters::{Parameters, Role, initial_values};
+use crate::network::transformer::Transformer;
+use crate::sample::sampler::{self, Generation};
+use crate::store::resume::{self, Resumable};
+use crate::store::write::{SHARD_BYTES, write_weights};
+use crate::store::{config_files, peft};
 
 /// The standard deviation of a new model's matrices, as in transformers.
-const INITIAL_SPREAD: f32 = 0.02;
+const INITIAL_STANDARD_DEVIATION: f32 = 0.02;
 
 pub struct CausalModel<B: Backend> {
     pub(crate) transformer: Transformer<B>,
@@ -36,14 +42,12 @@ impl<B: Backend> CausalModel<B> {
         end_tokens: Vec<Token>,
         seed: u64,
     ) -> Result<Self> {
-        let parameters = Parameters::from_values(
-            backend,
-            Blueprint::new(&architecture, Head::Language, None),
-            Role::Trained,
-            |id, tensor| Ok((initial_values(id, tensor, INITIAL_SPREAD, seed), DType::F32)),
-        )?;
+        let layout = Layout::new(&architecture, Head::Language, None);
+        let parameters = Parameters::from_values(backend, &layout.tensors, Role::Trained, |id, tensor| {
+            Ok((initial_values(id, tensor, INITIAL_STANDARD_DEVIATION, seed), DType::F32))
+        })?;
         Ok(Self {
-            transformer: Transformer { architecture, parameters, limits },
+            transformer: Transformer { architecture, layout, parameters, limits },
             end_tokens,
             generation_config: Map::new(),
         })
@@ -51,13 +55,16 @@ impl<B: Backend> CausalModel<B> {
 
     /// The same weights, with no gradient and a new optimiser.
     pub fn copy(&self, role: Role) -> Result<Self> {
-        let Transformer { architecture, parameters: own, limits } = &self.transformer;
+        let Transformer { architecture, layout, parameters: own, limits } = &self.transformer;
         let parameters =
-            Parameters::from_values(&own.backend, Blueprint::clone(&own.blueprint), role, |id, _| {
-                own.values(id)
-            })?;
+            Parameters::from_values(&own.backend, &layout.tensors, role, |id, _| own.values(id))?;
         Ok(Self {
-            transformer: Transformer { architecture: architecture.clone(), parameters, limits: *limits },
+            transformer: Transformer {
+                architecture: architecture.clone(),
+                layout: layout.clone(),
+                parameters,
+                limits: *limits,
+            },
             end_tokens: self.end_tokens.clone(),
             generation_config: self.generation_config.clone(),
         })
@@ -76,9 +83,9 @@ impl<B: Backend> CausalModel<B> {
     /// Writes the adapter if the model has one, and otherwise the whole model.
     pub fn save(&self, folder: &Path, dtype: DType) -> Result<()> {
         let _timer = profile::phase("save");
-        match &self.transformer.parameters.blueprint.adapter {
+        match &self.transformer.layout.tensors.adapter {
             Some(adapter) => peft::write_language_model(folder, adapter)?,
-            None => config::write_language_model(
+            None => config_files::write_language_model(
                 folder,
                 self.architecture(),
                 dtype,
@@ -90,6 +97,16 @@ impl<B: Backend> CausalModel<B> {
     }
 }
 
+impl<B: Backend> Resumable for CausalModel<B> {
+    fn store(&self, folder: &Path) -> Result<()> {
+        resume::store(&self.transformer.parameters, folder, || self.save(folder, DType::F32))
+    }
+
+    fn restore(&mut self, folder: &Path) -> Result<()> {
+        resume::restore(&mut self.transformer.parameters, folder)
+    }
+}
+
 impl<B: Backend> LanguageModel for CausalModel<B> {
     fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> methods::Result<Vec<Response>> {
         Ok(self.generate(requests, Generation { sampling, top_k: None, top_p: None }, &mut |_, _| ())?)
@@ -98,12 +115,17 @@ impl<B: Backend> LanguageModel for CausalModel<B> {
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> methods::Result<PerToken> {
         let _timer = profile::phase("log-probabilities");
         let mut log_probs = zeros_per_token(sequences);
-        self.transformer.infer(Request::each(sequences, Reading::BeforeTrained), |reads, hidden| {
-            for (read, score) in reads.iter().zip(self.transformer.score_reads(reads, hidden, temperature)?) {
-                log_probs[read.place.sequence][read.place.token] = score.log_prob;
-            }
-            Ok(())
-        })?;
+        self.transformer.infer(
+            Request::each(sequences, OutputPositions::BeforeTrained),
+            |readouts, hidden| {
+                for (readout, score) in
+                    readouts.iter().zip(self.transformer.score_readouts(readouts, hidden, temperature)?)
+                {
+                    log_probs[readout.place.sequence][readout.place.token] = score.log_prob;
+                }
+                Ok(())
+            },
+        )?;
         Ok(log_probs)
     }
 }
@@ -115,20 +137,16 @@ impl<B: Backend> Policy for CausalModel<B> {
         temperature: f64,
         loss: TokenLoss<TokenScore>,
     ) -> methods::Result<()> {
-        Ok(self.transformer.learn(
-            Request::each(sequences, Reading::BeforeTrained),
-            |model, batch, hidden, d_hidden| {
-                for reads in model.chunks(&batch.reads) {
-                    model.learn_reads(reads, hidden, d_hidden, temperature, |scores| {
-                        let derivative = |(read, &PickScore { log_prob, entropy }): (&Read, _)| {
-                            loss(read.place, TokenScore { log_prob, entropy })
-                        };
-                        reads.iter().zip(scores).map(derivative).collect()
-                    })?;
-                }
-                Ok(())
-            },
-        )?)
+        let request = Request::each(sequences, OutputPositions::BeforeTrained);
+        self.transformer.learn(request, |model, batch, hidden, d_hidden| {
+            for readouts in model.chunks(&batch.readouts) {
+                model.learn_readouts(readouts, hidden, d_hidden, temperature, |scores| {
+                    token_derivatives(readouts, scores, loss)
+                })?;
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
 
     fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
@@ -136,28 +154,27 @@ impl<B: Backend> Policy for CausalModel<B> {
             return Err(Error::EmptySequence.into());
         }
         let sides = sides(pairs);
-        Ok(self.transformer.learn(
-            Request::pairs(&sides, Reading::BeforeTrained),
-            |model, batch, hidden, d_hidden| {
-                for reads in runs_of_pairs(&batch.reads, model.chunk_limit()) {
-                    if reads.len() <= model.chunk_limit() {
-                        model.learn_reads(reads, hidden, d_hidden, 1.0, |scores| {
-                            pair_derivatives(reads, scores, loss)
-                        })?;
-                        continue;
-                    }
-                    // No token's derivative is known until the whole pair is scored, so its logits are made twice.
-                    let mut derivatives =
-                        pair_derivatives(reads, &model.score_reads(reads, hidden, 1.0)?, loss).into_iter();
-                    for reads in model.chunks(reads) {
-                        model.learn_reads(reads, hidden, d_hidden, 1.0, |_| {
-                            derivatives.by_ref().take(reads.len()).collect()
-                        })?;
-                    }
+        let request = Request::pairs(&sides, OutputPositions::BeforeTrained);
+        self.transformer.learn(request, |model, batch, hidden, d_hidden| {
+            for readouts in runs_of_pairs(&batch.readouts, model.chunk_limit()) {
+                if readouts.len() <= model.chunk_limit() {
+                    model.learn_readouts(readouts, hidden, d_hidden, 1.0, |scores| {
+                        pair_derivatives(readouts, scores, loss)
+                    })?;
+                    continue;
                 }
-                Ok(())
-            },
-        )?)
+                // No token's derivative is known until the whole pair is scored, so its logits are made twice.
+                let scores = model.score_readouts(readouts, hidden, 1.0)?;
+                let mut derivatives = pair_derivatives(readouts, &scores, loss).into_iter();
+                for readouts in model.chunks(readouts) {
+                    model.learn_readouts(readouts, hidden, d_hidden, 1.0, |_| {
+                        derivatives.by_ref().take(readouts.len()).collect()
+                    })?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
 }
 
@@ -169,28 +186,32 @@ impl<B: Backend> Student<Self> for CausalModel<B> {
         temperature: f64,
         weight: f64,
     ) -> methods::Result<PerToken> {
-        let (teacher, request) = (&teacher.transformer, Request::each(sequences, Reading::BeforeTrained));
-        let (ours, theirs) = (self.architecture().vocabulary, teacher.architecture.vocabulary);
-        if ours != theirs {
-            return Err(Error::TeacherVocabulary { student: ours, teacher: theirs }.into());
+        let teacher = &teacher.transformer;
+        let vocabulary = self.architecture().vocabulary;
+        if vocabulary != teacher.architecture.vocabulary {
+            return Err(Error::TeacherVocabulary {
+                student: vocabulary,
+                teacher: teacher.architecture.vocabulary,
+            }
+            .into());
         }
+        let request = Request::each(sequences, OutputPositions::BeforeTrained);
         teacher.check_request(request)?;
         let mut kls = zeros_per_token(sequences);
         self.transformer.learn(request, |model, batch, hidden, d_hidden| {
             let teacher_hidden = teacher.hidden_states(batch)?;
-            for reads in model.chunks(&batch.reads) {
+            for readouts in model.chunks(&batch.readouts) {
                 let terms = model.learn_divergence(
-                    reads,
+                    readouts,
                     hidden,
                     d_hidden,
                     (teacher, &teacher_hidden),
                     temperature,
                     weight,
                 )?;
-                reads
-                    .iter()
-                    .zip(terms)
-                    .for_each(|(read, kl)| kls[read.place.sequence][read.place.token] = kl);
+                for (readout, kl) in readouts.iter().zip(terms) {
+                    kls[readout.place.sequence][readout.place.token] = kl;
+                }
             }
             Ok(())
         })?;
@@ -198,34 +219,44 @@ impl<B: Backend> Student<Self> for CausalModel<B> {
     }
 }
 
-fn by_pair(reads: &[Read]) -> impl Iterator<Item = &[Read]> {
-    reads.chunk_by(|a, b| a.place.sequence / 2 == b.place.sequence / 2)
+fn token_derivatives(readouts: &[Readout], scores: &[PickScore], loss: TokenLoss<TokenScore>) -> Vec<f64> {
+    let mut derivatives = Vec::with_capacity(readouts.len());
+    for (readout, &PickScore { log_prob, entropy }) in readouts.iter().zip(scores) {
+        derivatives.push(loss(readout.place, TokenScore { log_prob, entropy }));
+    }
+    derivatives
 }
 
-/// Cuts reads between pairs, into runs of at most `limit` unless one pair has more.
-fn runs_of_pairs(reads: &[Read], limit: usize) -> Vec<&[Read]> {
-    let (mut runs, mut start, mut end) = (Vec::new(), 0, 0);
-    for pair in by_pair(reads) {
+fn by_pair(readouts: &[Readout]) -> impl Iterator<Item = &[Readout]> {
+    readouts.chunk_by(|a, b| a.place.sequence / 2 == b.place.sequence / 2)
+}
+
+/// Cuts readouts between pairs, into runs of at most `limit` unless one pair has more.
+fn runs_of_pairs(readouts: &[Readout], limit: usize) -> Vec<&[Readout]> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
+    for pair in by_pair(readouts) {
         if end > start && end + pair.len() - start > limit {
-            runs.push(&reads[start..end]);
+            runs.push(&readouts[start..end]);
             start = end;
         }
         end += pair.len();
     }
-    runs.push(&reads[start..]);
+    runs.push(&readouts[start..]);
     runs
 }
 
 /// Each token gets the derivative of its side's total.
-fn pair_derivatives(reads: &[Read], scores: &[PickScore], loss: PairLoss) -> Vec<f64> {
-    let mut derivatives = Vec::with_capacity(reads.len());
-    for pair in by_pair(reads) {
+fn pair_derivatives(readouts: &[Readout], scores: &[PickScore], loss: PairLoss) -> Vec<f64> {
+    let mut derivatives = Vec::with_capacity(readouts.len());
+    for pair in by_pair(readouts) {
         let mut totals = [0.0; 2];
-        pair.iter()
-            .zip(&scores[derivatives.len()..])
-            .for_each(|(read, score)| totals[read.place.sequence % 2] += score.log_prob);
+        for (readout, score) in pair.iter().zip(&scores[derivatives.len()..]) {
+            totals[readout.place.sequence % 2] += score.log_prob;
+        }
         let sides = loss(pair[0].place.sequence / 2, totals);
-        derivatives.extend(pair.iter().map(|read| sides[read.place.sequence % 2]));
+        derivatives.extend(pair.iter().map(|readout| sides[readout.place.sequence % 2]));
     }
     derivatives
 }

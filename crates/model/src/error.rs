@@ -1,6 +1,6 @@
-use std::path::PathBuf;
+//! What can go wrong with a model, and what to do about it.
 
-use crate::Family;
+use std::path::{Path, PathBuf};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,7 +28,7 @@ pub enum Error {
     #[error("{}: the tensor `{name}` {problem}\nhint: config.json and the weights must come from the same model", folder.display())]
     Tensor { folder: PathBuf, name: String, problem: String },
 
-    #[error("{} is a classifier, and a language model is needed here\nhint: a reward model goes after --reward", folder.display())]
+    #[error("{} is a classifier, and a language model is needed here\nhint: a reward model goes after [[reward]]", folder.display())]
     NotALanguageModel { folder: PathBuf },
 
     #[error(
@@ -49,7 +49,7 @@ pub enum Error {
     UnknownToken { token: u32, vocabulary: usize },
 
     #[error(
-        "a sequence of {length} tokens is past the model's context of {context}\nhint: lower --max-length"
+        "a sequence of {length} tokens is past the model's context of {context}\nhint: lower [[max_length]]"
     )]
     TooLong { length: usize, context: usize },
 
@@ -62,7 +62,7 @@ pub enum Error {
     TeacherVocabulary { student: usize, teacher: usize },
 
     #[error(
-        "the model's probabilities are not finite\nhint: its weights are damaged or have diverged; lower --learning-rate"
+        "the model's probabilities are not finite\nhint: its weights are damaged or have diverged; lower [[learning_rate]]"
     )]
     NotFinite,
 
@@ -70,15 +70,15 @@ pub enum Error {
     AdapterTensor { folder: PathBuf, name: String },
 
     #[error(
-        "the model's layers have no linear module `{target}`\nhint: give --lora-target-modules all-linear, or some of {choices}"
+        "the model's layers have no linear module `{target}`\nhint: give [[lora_target_modules=all-linear]], or some of {choices}"
     )]
     LoraTarget { target: String, choices: String },
 
-    #[error("--lora-r is {rank}\nhint: give a rank from 1 to the model's width, {width}")]
+    #[error("[[lora_r]] is {rank}\nhint: give a rank from 1 to the model's width, {width}")]
     LoraRank { rank: usize, width: usize },
 
     #[error(
-        "`{name}` holds weights that are not finite in the type to be saved\nhint: training diverged; lower --learning-rate"
+        "`{name}` holds weights that are not finite in the type to be saved\nhint: training diverged; lower [[learning_rate]]"
     )]
     NotFiniteWeights { name: String },
 
@@ -94,14 +94,16 @@ pub enum ConfigProblem {
     #[error("{0}\nhint: download or copy the file again")]
     Malformed(#[from] serde_json::Error),
 
-    #[error("the architecture `{0}` is not supported\nhint: pistar runs these values of model_type: {list}", list = Family::list())]
-    UnknownArchitecture(String),
+    #[error(
+        "the architecture `{model_type}` is not supported\nhint: pistar runs these values of model_type: {supported}"
+    )]
+    UnknownArchitecture { model_type: String, supported: String },
 
     #[error(
-        "this {0} model has no classification head\nhint: an encoder can only give rewards; choose one that was \
+        "this {model_type} model has no classification head\nhint: an encoder can only give rewards; choose one that was \
          fine-tuned for sequence classification"
     )]
-    BareEncoder(Family),
+    BareEncoder { model_type: String },
 
     #[error("`{option}` is {value}, which is not supported\nhint: choose a model without that option")]
     Unsupported { option: &'static str, value: String },
@@ -120,4 +122,14 @@ impl From<Error> for pistar_methods::Error {
     fn from(error: Error) -> Self {
         Self::external(error)
     }
+}
+
+/// For `map_err`: names the file that has a problem.
+pub(crate) fn problem_in<P: Into<ConfigProblem>>(path: &Path) -> impl FnOnce(P) -> Error {
+    move |problem| Error::Config { path: path.into(), problem: problem.into() }
+}
+
+/// For `map_err`: names the file that could not be written.
+pub(crate) fn write_failed<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Write { path: path.into(), cause: cause.to_string() }
 }

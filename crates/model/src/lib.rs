@@ -1,48 +1,35 @@
 //! One transformer, written once over `Backend`, with its heads, sampler, optimiser and Hugging Face
 //! checkpoints. Internal to pistar: this API may change.
+//!
+//! `describe` turns config.json into an architecture, and `network` computes with it. `sample` and `store`
+//! build on those two. The files beside this one join the four into the models that methods train.
 
 pub mod memory;
 
-mod architecture;
-mod batch;
-mod blueprint;
 mod causal;
-mod checkpoint;
 mod classifier;
-mod config;
-mod embedding;
+mod describe;
 mod error;
-mod family;
-mod kv_cache;
-mod layer;
+mod json;
+mod learner;
 mod loader;
-mod lora;
-mod modules;
-mod parameters;
-mod peft;
-mod resume;
-mod rotary;
-mod sampler;
-mod save;
+mod network;
+mod sample;
 mod scalar;
-mod stored;
-mod tensor;
-mod transformer;
-mod tree;
-mod vocabulary_head;
+mod store;
 
-pub use architecture::Architecture;
 pub use causal::CausalModel;
-pub use checkpoint::Checkpoint;
 pub use classifier::Classifier;
-pub use config::{Config, Head, Labels, RewardStatistics};
+pub use describe::architecture::Architecture;
+pub use describe::config::{Config, Head, Labels, RewardStatistics};
+pub use describe::family::Family;
 pub use error::{Error, Result};
-pub use family::Family;
 pub use loader::Loader;
-pub use lora::{Lora, LoraTargets};
-pub use memory::Limits;
-pub use parameters::{NamedTensors, Role};
-pub use peft::AdapterConfig;
-pub use resume::{Resumable, writer_of};
-pub use sampler::Generation;
+pub use network::limits::Limits;
+pub use network::lora::{Lora, LoraTargets};
+pub use network::parameters::{NamedTensors, Role};
+pub use sample::sampler::Generation;
 pub use scalar::{ScalarModel, ScoreHead};
+pub use store::checkpoint::Checkpoint;
+pub use store::peft::AdapterConfig;
+pub use store::resume::{Resumable, writer_of};

@@ -7,16 +7,20 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use pistar_kernels::{Backend, Collectives, DType};
 use pistar_methods::Token;
 
-use crate::blueprint::{Blueprint, TensorId};
-use crate::checkpoint::Adapting;
-use crate::parameters::{Parameters, Weight, initial_values};
-use crate::tensor::Tensor;
-use crate::transformer::Transformer;
-use crate::{
-    CausalModel, Checkpoint, Classifier, Error, Head, Limits, Lora, Result, Role, ScalarModel, ScoreHead,
-};
+use crate::causal::CausalModel;
+use crate::classifier::Classifier;
+use crate::describe::config::Head;
+use crate::describe::tensor::Tensor;
+use crate::describe::tensor_list::TensorId;
+use crate::error::{Error, Result};
+use crate::network::limits::Limits;
+use crate::network::lora::Lora;
+use crate::network::parameters::{Parameters, Role, Weight, initial_values};
+use crate::network::transformer::Transformer;
+use crate::scalar::{ScalarModel, ScoreHead};
+use crate::store::checkpoint::{AdapterMode, Checkpoint};
 
-/// By base model and tensor name.
+/// The frozen weights that are loaded, by their base model's folder and their name.
 type SharedWeights<B> = HashMap<(PathBuf, String), Weak<<B as Backend>::Buffer>>;
 
 #[derive(Clone)]
@@ -79,30 +83,31 @@ impl<B: Backend> Loader<B> {
         checkpoint: &Checkpoint,
         role: Role,
         head: Head,
-        start: ScoreHead,
+        head_source: ScoreHead,
     ) -> Result<Transformer<B>> {
-        let blueprint = checkpoint.blueprint_for(role, self.lora.as_ref(), head)?;
-        let adapting = if blueprint.adapter.is_some() { Adapting::Apart } else { Adapting::Merged };
+        let layout = checkpoint.layout_for(role, self.lora.as_ref(), head)?;
+        let mode = if layout.tensors.adapter.is_some() { AdapterMode::Separate } else { AdapterMode::Merged };
         let new_adapter = self.lora.as_ref().filter(|_| !checkpoint.has_adapter());
 
-        let weight = |id: TensorId, tensor: &Tensor, blueprint: &Blueprint| {
+        let weight = |id: TensorId, tensor: &Tensor| {
             let new_values = match new_adapter {
-                _ if id == blueprint.head.weight => start.values(id, tensor),
+                _ if id == layout.head.weight => head_source.values(id, tensor),
                 Some(lora) if tensor.in_adapter => Some(initial_values(id, tensor, 0.0, lora.seed)),
                 _ => None,
             };
-            let role = blueprint.role_of(id, role);
-            let read = || Weight::new(&self.backend, tensor, role, checkpoint.read(tensor, adapting)?);
+            let role = role.of_tensor(&layout.tensors, id);
+            let read = || Weight::new(&self.backend, tensor, role, checkpoint.read(tensor, mode)?);
             match new_values {
                 Some(values) => Weight::new(&self.backend, tensor, role, (values, DType::F32)),
                 None if role == Role::Frozen && !tensor.in_adapter => self.share(checkpoint, tensor, read),
                 None => read(),
             }
         };
-        let mut parameters = Parameters::new(&self.backend, blueprint, weight)?;
+        let mut parameters = Parameters::new(&self.backend, &layout.tensors, weight)?;
         parameters.collectives = self.collectives.clone();
         Ok(Transformer {
             architecture: checkpoint.config.architecture.clone(),
+            layout,
             parameters,
             limits: self.limits,
         })
@@ -141,7 +146,8 @@ mod tests {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
         let base = || Checkpoint::open(&fixtures.join("llama")).unwrap();
         let adapter = AdapterConfig::read(&fixtures.join("lora/llama-reward")).unwrap().unwrap();
-        let (policy, reward) = (base(), base().with_adapter(adapter).unwrap());
+        let policy = base();
+        let reward = base().with_adapter(adapter).unwrap();
         let lora = Lora { rank: 2, alpha: 4.0, targets: LoraTargets::AllLinear, seed: 0 };
         let loader = Loader { lora: Some(lora), ..Loader::new(Cpu::new(), Limits::default()) };
 
@@ -150,9 +156,9 @@ mod tests {
         let scalar =
             roles.map(|role| loader.scalar_model(&reward, role, ScoreHead::Stored).unwrap().transformer);
         let backbone = |model: &Transformer<Cpu>| -> Vec<*const <Cpu as Backend>::Buffer> {
-            let (parameters, blueprint) = (&model.parameters, &model.parameters.blueprint);
-            let ids = (0..blueprint.head.weight.0).filter(|&id| !blueprint.tensors[id].in_adapter);
-            ids.map(|id| std::ptr::from_ref(parameters.weight(TensorId(id)))).collect()
+            let before_head = model.layout.tensors.with_ids().take(model.layout.head.weight.0);
+            let frozen = before_head.filter(|(_, tensor)| !tensor.in_adapter);
+            frozen.map(|(id, _)| std::ptr::from_ref(model.parameters.weight(id))).collect()
         };
         assert_eq!(backbone(&language[0]).len(), 14);
         assert!(language.iter().chain(&scalar).all(|model| backbone(model) == backbone(&language[0])));

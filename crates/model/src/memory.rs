@@ -1,60 +1,17 @@
-//! The limits that bound a model's working memory, and what a model needs within them.
+//! An estimate of the memory that models need within their limits.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pistar_kernels::DType;
 
-use crate::config::Head;
-use crate::{Architecture, Checkpoint, Lora, Result, Role};
-
-/// None of these changes a result, beyond rounding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// The tokens in a micro-batch. A sequence or pair that is longer is a micro-batch alone.
-    pub token_budget: usize,
-    /// The sequences that are decoded at once.
-    pub decode_batch: usize,
-    /// The tokens in the key-value cache. It always has room for one sequence.
-    pub cache_tokens: usize,
-    /// The logits in one chunk of the output head.
-    pub logits: usize,
-    /// Keeps only each layer's input, and runs the layer again in the backward pass.
-    pub gradient_checkpointing: bool,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            token_budget: 1024,
-            decode_batch: 64,
-            cache_tokens: 16 * 1024,
-            logits: 1 << 25,
-            gradient_checkpointing: false,
-        }
-    }
-}
-
-impl Limits {
-    /// A GPU needs far more work at a time to be kept busy.
-    pub const GPU: Self = Self {
-        token_budget: 16 * 1024,
-        decode_batch: 256,
-        cache_tokens: 256 * 1024,
-        logits: 1 << 29,
-        gradient_checkpointing: false,
-    };
-
-    /// The size of the key-value cache for sampling so many sequences.
-    pub(crate) fn cache_slots(self, sequences: usize, longest: usize) -> usize {
-        longest.saturating_mul(sequences.min(self.decode_batch)).min(self.cache_tokens).max(longest)
-    }
-
-    /// The rows of logits in one chunk of the output head.
-    pub(crate) fn logit_rows(self, vocabulary: usize) -> usize {
-        (self.logits / vocabulary).min(self.token_budget).max(1)
-    }
-}
+use crate::describe::architecture::Architecture;
+use crate::describe::config::Head;
+use crate::error::Result;
+pub use crate::network::limits::Limits;
+use crate::network::lora::Lora;
+use crate::network::parameters::Role;
+use crate::store::checkpoint::Checkpoint;
 
 /// The room that a back end takes for one number of each kind, in floats.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +50,7 @@ pub struct Footprint {
     own: f64,
     /// Frozen weights and their type, once for each base model.
     shared: BTreeMap<PathBuf, (f64, DType)>,
-    jobs: Vec<Job>,
+    workloads: Vec<Workload>,
 }
 
 /// The most demanding thing that a model is asked for.
@@ -104,9 +61,9 @@ pub enum Output {
     Samples,
 }
 
-/// One model's turn at working.
+/// What one model is asked to do.
 #[derive(Clone, Debug)]
-struct Job {
+struct Workload {
     architecture: Architecture,
     output: Output,
     /// Zero for a frozen model.
@@ -125,11 +82,12 @@ impl Footprint {
         longest_sequence: usize,
     ) -> Result<()> {
         let head = if output == Output::Scores { Head::SCORE } else { Head::Language };
-        let blueprint = checkpoint.blueprint_for(role, lora, head)?;
-        let (mut trained_weights, mut shared) = (0.0, 0.0);
-        for (id, tensor) in blueprint.each() {
+        let tensors = checkpoint.layout_for(role, lora, head)?.tensors;
+        let mut trained_weights = 0.0;
+        let mut shared = 0.0;
+        for (id, tensor) in tensors.with_ids() {
             let weights = tensor.shape.elements() as f64;
-            match blueprint.role_of(id, role) {
+            match role.of_tensor(&tensors, id) {
                 Role::Trained => trained_weights += weights,
                 Role::Frozen if !tensor.in_adapter => shared += weights,
                 Role::Frozen | Role::Merged => self.own += weights,
@@ -140,17 +98,19 @@ impl Footprint {
             self.shared.entry(checkpoint.base.clone()).or_insert((0.0, checkpoint.stored_dtype()));
         *held = held.max(shared);
         let architecture = checkpoint.config.architecture.clone();
-        self.jobs.push(Job { architecture, output, trained_weights, longest_sequence });
+        self.workloads.push(Workload { architecture, output, trained_weights, longest_sequence });
         Ok(())
     }
 
     /// Says that the models so far may also get sequences of this length.
     pub fn lengthen(&mut self, sequence: usize) {
-        self.jobs.iter_mut().for_each(|job| job.longest_sequence = job.longest_sequence.max(sequence));
+        for workload in &mut self.workloads {
+            workload.longest_sequence = workload.longest_sequence.max(sequence);
+        }
     }
 
     pub fn trained_weights(&self) -> u64 {
-        self.jobs.iter().map(|job| job.trained_weights as u64).sum()
+        self.workloads.iter().map(|workload| workload.trained_weights as u64).sum()
     }
 
     /// The bytes of weights and optimiser state.
@@ -162,17 +122,21 @@ impl Footprint {
 
     /// The bytes of those, and of the gradients, activations or cache of the model that needs most.
     pub fn peak(&self, limits: Limits, sizes: Sizes) -> u64 {
-        let working = self.jobs.iter().map(|job| job.working(limits, sizes)).fold(0.0, f64::max);
+        let working =
+            self.workloads.iter().map(|workload| workload.working_memory(limits, sizes)).fold(0.0, f64::max);
         self.resident(sizes).saturating_add(bytes(working))
     }
 }
 
-impl Job {
-    fn working(&self, limits: Limits, sizes: Sizes) -> f64 {
-        let Architecture { hidden, heads, inner, vocabulary, layers, activation, .. } = self.architecture;
-        let (tokens, layers) = (limits.token_budget.max(self.longest_sequence) as f64, layers as f64);
-        let up = if activation.gated { 2 * inner } else { inner };
-        let names = self.architecture.family.names();
+impl Workload {
+    /// In floats, beyond the weights and the optimiser's state.
+    fn working_memory(&self, limits: Limits, sizes: Sizes) -> f64 {
+        let Architecture { hidden, heads, intermediate, vocabulary, layers, activation, .. } =
+            self.architecture;
+        let tokens = limits.token_budget.max(self.longest_sequence) as f64;
+        let layers = layers as f64;
+        let up = if activation.gated { 2 * intermediate } else { intermediate };
+        let names = self.architecture.names;
         let before_norms =
             names.head_norms.map_or(0, |_| heads.width()) + names.output_norms.map_or(0, |_| 2 * hidden);
         let activations = (heads.width() + heads.query_width() + up + before_norms) as f64 * sizes.activation;

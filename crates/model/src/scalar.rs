@@ -5,14 +5,19 @@ use std::path::Path;
 use pistar_kernels::{Backend, DType, Shape, profile};
 use pistar_methods::{self as methods, Critic, Pair, PairLoss, PerToken, Scorer, Sequence, Token, TokenLoss};
 
-use crate::batch::{Read, Reading, Request, sides, zeros_per_token};
-use crate::blueprint::{Blueprint, TensorId};
-use crate::config::Head;
-use crate::parameters::{Parameters, initial_values};
-use crate::save::{SHARD_BYTES, write_weights};
-use crate::tensor::Tensor;
-use crate::transformer::{Transformer, learner};
-use crate::{CausalModel, Error, Result, RewardStatistics, Role, config, peft};
+use crate::causal::CausalModel;
+use crate::describe::config::{Head, RewardStatistics};
+use crate::describe::tensor::Tensor;
+use crate::describe::tensor_list::TensorId;
+use crate::error::{Error, Result};
+use crate::learner::learner;
+use crate::network::batch::{OutputPositions, Readout, Request, sides, zeros_per_token};
+use crate::network::layout::Layout;
+use crate::network::parameters::{Parameters, Role, initial_values};
+use crate::network::transformer::Transformer;
+use crate::store::resume::{self, Resumable};
+use crate::store::write::{SHARD_BYTES, write_weights};
+use crate::store::{config_files, peft};
 
 /// Where the head's weights come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +37,8 @@ impl ScoreHead {
         match self {
             Self::Stored => None,
             Self::Random { seed } => {
-                Some(initial_values(id, tensor, 1.0 / (tensor.shape.columns as f32 + 1.0).sqrt(), seed))
+                let standard_deviation = 1.0 / (tensor.shape.columns as f32 + 1.0).sqrt();
+                Some(initial_values(id, tensor, standard_deviation, seed))
             }
             Self::Zero => Some(vec![0.0; tensor.shape.elements()]),
         }
@@ -49,17 +55,19 @@ learner!(ScalarModel);
 impl<B: Backend> ScalarModel<B> {
     /// A trainable model on a copy of a language model's backbone.
     pub fn from_backbone(model: &CausalModel<B>, head: ScoreHead) -> Result<Self> {
-        let Transformer { architecture, parameters: theirs, limits } = &model.transformer;
-        let blueprint = Blueprint::new(architecture, Head::SCORE, theirs.blueprint.adapter.clone());
-        let head_id = blueprint.head.weight;
-        let parameters = Parameters::from_values(&theirs.backend, blueprint, Role::Trained, |id, tensor| {
-            if id != head_id {
-                return theirs.values(id);
-            }
-            let no_head = || Error::NotARewardModel { folder: "a language model".into() };
-            Ok((head.values(id, tensor).ok_or_else(no_head)?, DType::F32))
-        })?;
-        let transformer = Transformer { architecture: architecture.clone(), parameters, limits: *limits };
+        let Transformer { architecture, parameters: backbone, limits, .. } = &model.transformer;
+        let layout = Layout::new(architecture, Head::SCORE, backbone.tensors.adapter.clone());
+        let head_id = layout.head.weight;
+        let parameters =
+            Parameters::from_values(&backbone.backend, &layout.tensors, Role::Trained, |id, tensor| {
+                if id != head_id {
+                    return backbone.values(id);
+                }
+                let no_head = || Error::NotARewardModel { folder: "a language model".into() };
+                Ok((head.values(id, tensor).ok_or_else(no_head)?, DType::F32))
+            })?;
+        let transformer =
+            Transformer { architecture: architecture.clone(), layout, parameters, limits: *limits };
         Ok(Self { transformer, value_offset: 0.0 })
     }
 
@@ -77,57 +85,71 @@ impl<B: Backend> ScalarModel<B> {
         pad_token: Option<Token>,
     ) -> Result<()> {
         let _timer = profile::phase("save");
-        match &self.transformer.parameters.blueprint.adapter {
+        match &self.transformer.layout.tensors.adapter {
             Some(adapter) => peft::write_reward_model(folder, adapter, statistics, pad_token)?,
-            None => config::write_reward_model(folder, self.architecture(), dtype, statistics, pad_token)?,
+            None => {
+                config_files::write_reward_model(folder, self.architecture(), dtype, statistics, pad_token)?
+            }
         }
         write_weights(&self.transformer.parameters, folder, dtype, SHARD_BYTES)
     }
 
-    fn infer(&self, request: Request, mut visit: impl FnMut(&Read, f64)) -> Result<()> {
-        self.transformer.infer(request, |reads, hidden| {
-            reads
-                .iter()
-                .zip(outputs(&self.transformer, reads, hidden)?)
-                .for_each(|(read, output)| visit(read, output));
+    fn infer(&self, request: Request, mut visit: impl FnMut(&Readout, f64)) -> Result<()> {
+        self.transformer.infer(request, |readouts, hidden| {
+            for (readout, output) in readouts.iter().zip(outputs(&self.transformer, readouts, hidden)?) {
+                visit(readout, output);
+            }
             Ok(())
         })
     }
 
     /// `loss` turns a micro-batch's outputs into their derivatives.
-    fn learn(&mut self, request: Request, mut loss: impl FnMut(&[Read], &[f64]) -> Vec<f64>) -> Result<()> {
+    fn learn(
+        &mut self,
+        request: Request,
+        mut loss: impl FnMut(&[Readout], &[f64]) -> Vec<f64>,
+    ) -> Result<()> {
         self.transformer.learn(request, |model, batch, hidden, d_hidden| {
-            let mut by_row = vec![0.0; batch.read_nodes.len()];
-            for (read, derivative) in
-                batch.reads.iter().zip(loss(&batch.reads, &outputs(model, &batch.reads, hidden)?))
-            {
-                by_row[read.row as usize] += derivative as f32;
+            let mut by_row = vec![0.0; batch.output_nodes.len()];
+            let derivatives = loss(&batch.readouts, &outputs(model, &batch.readouts, hidden)?);
+            for (readout, derivative) in batch.readouts.iter().zip(derivatives) {
+                by_row[readout.row as usize] += derivative as f32;
             }
             let d_outputs = model.backend().upload(&by_row, Shape::new(by_row.len(), 1), DType::F32)?;
-            *d_hidden = model.linear_backward(&model.blueprint().head, hidden, &d_outputs)?;
+            *d_hidden = model.logits_backward(hidden, &d_outputs)?;
             Ok(())
         })
     }
 }
 
-fn outputs<B: Backend>(model: &Transformer<B>, reads: &[Read], hidden: &B::Buffer) -> Result<Vec<f64>> {
+fn outputs<B: Backend>(model: &Transformer<B>, readouts: &[Readout], hidden: &B::Buffer) -> Result<Vec<f64>> {
     let by_row = model.backend().download(&model.logits(hidden)?)?;
-    Ok(reads.iter().map(|read| f64::from(by_row[read.row as usize])).collect())
+    Ok(readouts.iter().map(|readout| f64::from(by_row[readout.row as usize])).collect())
+}
+
+impl<B: Backend> Resumable for ScalarModel<B> {
+    fn store(&self, folder: &Path) -> Result<()> {
+        resume::store(&self.transformer.parameters, folder, || self.save(folder, DType::F32, None, None))
+    }
+
+    fn restore(&mut self, folder: &Path) -> Result<()> {
+        resume::restore(&mut self.transformer.parameters, folder)
+    }
 }
 
 impl<B: Backend> Scorer for ScalarModel<B> {
     fn scores(&self, sequences: &[&Sequence]) -> methods::Result<Vec<f64>> {
         let _timer = profile::phase("scores");
         let mut scores = vec![0.0; sequences.len()];
-        self.infer(Request::each(sequences, Reading::Last), |read, score| {
-            scores[read.place.sequence] = score
+        self.infer(Request::each(sequences, OutputPositions::Last), |readout, score| {
+            scores[readout.place.sequence] = score
         })?;
         Ok(scores)
     }
 
     fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
-        Ok(self.learn(Request::pairs(&sides(pairs), Reading::Last), |reads, scores| {
-            let pairs = reads.iter().step_by(2).zip(scores.as_chunks().0);
+        Ok(self.learn(Request::pairs(&sides(pairs), OutputPositions::Last), |readouts, scores| {
+            let pairs = readouts.iter().step_by(2).zip(scores.as_chunks().0);
             pairs.flat_map(|(chosen, &scores)| loss(chosen.place.sequence / 2, scores)).collect()
         })?)
     }
@@ -137,16 +159,16 @@ impl<B: Backend> Critic for ScalarModel<B> {
     fn values(&self, sequences: &[&Sequence]) -> methods::Result<PerToken> {
         let _timer = profile::phase("values");
         let mut values = zeros_per_token(sequences);
-        self.infer(Request::each(sequences, Reading::BeforeTrained), |read, value| {
-            values[read.place.sequence][read.place.token] = value - self.value_offset;
+        self.infer(Request::each(sequences, OutputPositions::BeforeTrained), |readout, value| {
+            values[readout.place.sequence][readout.place.token] = value - self.value_offset;
         })?;
         Ok(values)
     }
 
     fn learn_values(&mut self, sequences: &[&Sequence], loss: TokenLoss<f64>) -> methods::Result<()> {
         let offset = self.value_offset;
-        Ok(self.learn(Request::each(sequences, Reading::BeforeTrained), |reads, values| {
-            reads.iter().zip(values).map(|(read, value)| loss(read.place, value - offset)).collect()
+        Ok(self.learn(Request::each(sequences, OutputPositions::BeforeTrained), |readouts, values| {
+            readouts.iter().zip(values).map(|(readout, value)| loss(readout.place, value - offset)).collect()
         })?)
     }
 }

@@ -47,7 +47,7 @@ fn a_reward_model_keeps_its_head_and_statistics() {
     let model = Loader::new(cpu.clone(), limits)
         .scalar_model(&base, Role::Trained, ScoreHead::Random { seed: 1 })
         .unwrap();
-    let statistics = RewardStatistics { mean: 0.25, spread: 1.5 };
+    let statistics = RewardStatistics { mean: 0.25, standard_deviation: 1.5 };
     model.save(folder.path(), DType::F32, Some(statistics), Some(9)).unwrap();
 
     let checkpoint = Checkpoint::open(folder.path()).unwrap();

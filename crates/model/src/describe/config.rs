@@ -1,0 +1,126 @@
+//! config.json and generation_config.json, as pistar reads them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use pistar_methods::Token;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::architecture::{Architecture, LARGEST_SIZE};
+use crate::error::{ConfigProblem, Error, Result, problem_in};
+use crate::json::read_json;
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub architecture: Architecture,
+    pub head: Head,
+    pub labels: Labels,
+    pub end_tokens: Vec<Token>,
+    pub pad_token: Option<Token>,
+    pub reward_statistics: Option<RewardStatistics>,
+    pub(crate) generation: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Head {
+    Language,
+    Classifier { labels: usize },
+}
+
+impl Head {
+    pub const SCORE: Self = Self::Classifier { labels: 1 };
+}
+
+/// What a classifier's config says of its outputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Labels {
+    /// Each label's name by its number. A label may have no name.
+    pub names: BTreeMap<usize, String>,
+    /// Whether one softmax joins them. Otherwise each stands alone.
+    pub are_exclusive: bool,
+}
+
+/// The statistics of a reward model's scores on its training responses. Only differences of scores mean
+/// anything, so this says where the model's zero and unit happen to lie.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RewardStatistics {
+    pub mean: f64,
+    #[serde(rename = "spread")]
+    pub standard_deviation: f64,
+}
+
+/// The options that don't describe the backbone.
+#[derive(Deserialize)]
+struct Options {
+    architectures: Option<Vec<String>>,
+    id2label: Option<Map<String, Value>>,
+    problem_type: Option<String>,
+    num_labels: Option<usize>,
+    eos_token_id: Option<TokenIds>,
+    pad_token_id: Option<TokenIds>,
+    reward_statistics: Option<RewardStatistics>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a token id or a list of them")]
+enum TokenIds {
+    One(i64),
+    Several(Vec<i64>),
+}
+
+/// Some configs write -1 for no token.
+fn tokens(ids: Option<TokenIds>) -> impl Iterator<Item = Token> {
+    let ids = match ids {
+        Some(TokenIds::One(id)) => vec![id],
+        Some(TokenIds::Several(ids)) => ids,
+        None => Vec::new(),
+    };
+    ids.into_iter().filter_map(|id| Token::try_from(id).ok())
+}
+
+impl Config {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(CONFIG);
+        let generation_path = folder.join(GENERATION_CONFIG);
+        let json: Value = read_json(&path)?;
+        let generation: Map<String, Value> =
+            if generation_path.exists() { read_json(&generation_path)? } else { Map::new() };
+        let options = Options::deserialize(&json).map_err(problem_in(&path))?;
+        let generation_options = Options::deserialize(&generation).map_err(problem_in(&generation_path))?;
+
+        let mut end_tokens: Vec<Token> =
+            tokens(options.eos_token_id).chain(tokens(generation_options.eos_token_id)).collect();
+        end_tokens.sort_unstable();
+        end_tokens.dedup();
+        let classifies =
+            options.architectures.iter().flatten().any(|name| name.ends_with("ForSequenceClassification"));
+        // transformers leaves the labels out when there are two.
+        let labels = options.num_labels.or(options.id2label.as_ref().map(Map::len)).unwrap_or(2);
+        let named = |(id, name): (String, Value)| Some((id.parse().ok()?, name.as_str()?.to_owned()));
+        let architecture = Architecture::from_json(json).map_err(problem_in(&path))?;
+        if classifies && !(1..=LARGEST_SIZE).contains(&labels) {
+            let problem = ConfigProblem::Impossible(format!("there are {labels} labels"));
+            return Err(Error::Config { path, problem });
+        }
+        if !classifies && architecture.family.is_encoder() {
+            let problem = ConfigProblem::BareEncoder { model_type: architecture.family.to_string() };
+            return Err(Error::Config { path, problem });
+        }
+        Ok(Self {
+            architecture,
+            head: if classifies { Head::Classifier { labels } } else { Head::Language },
+            labels: Labels {
+                names: options.id2label.into_iter().flatten().filter_map(named).collect(),
+                are_exclusive: options.problem_type.is_none_or(|kind| kind == "single_label_classification"),
+            },
+            end_tokens,
+            pad_token: tokens(options.pad_token_id).next(),
+            reward_statistics: options.reward_statistics,
+            generation,
+        })
+    }
+}

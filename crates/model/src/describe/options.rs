@@ -1,0 +1,46 @@
+//! Reading the options of a config file, in the ways that families share.
+
+use pistar_kernels::{Heads, Nonlinearity};
+use serde_json::{Map, Value};
+
+use crate::error::ConfigProblem;
+
+/// Refuses an option that would change the computation: one that is set, and to none of `harmless`.
+pub(crate) fn allow_only(
+    config: &Map<String, Value>,
+    option: &'static str,
+    harmless: &[Value],
+) -> Result<(), ConfigProblem> {
+    match config.get(option) {
+        Some(value) if !value.is_null() && !harmless.contains(value) => {
+            Err(ConfigProblem::Unsupported { option, value: value.to_string() })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// transformers may leave out an option that has its class's default. A null is kept, since it often means off.
+pub(super) fn with_defaults(config: &Map<String, Value>, mut defaults: Value) -> Value {
+    for (option, value) in config {
+        defaults[option] = value.clone();
+    }
+    defaults
+}
+
+pub(super) fn equal_heads(hidden: usize, heads: usize) -> Result<Heads, ConfigProblem> {
+    if heads == 0 || !hidden.is_multiple_of(heads) {
+        return Err(ConfigProblem::Impossible(format!(
+            "a width of {hidden} can't be split into {heads} heads"
+        )));
+    }
+    Ok(Heads { query: heads, key_value: heads, size: hidden / heads })
+}
+
+pub(super) fn nonlinearity(option: &'static str, name: &str) -> Result<Nonlinearity, ConfigProblem> {
+    match name {
+        "silu" | "swish" => Ok(Nonlinearity::Silu),
+        "gelu" => Ok(Nonlinearity::Gelu),
+        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => Ok(Nonlinearity::GeluTanh),
+        _ => Err(ConfigProblem::Unsupported { option, value: format!("{name:?}") }),
+    }
+}

@@ -1,0 +1,59 @@
+//! All of a model's tensors, in order.
+
+use std::ops::{Index, IndexMut};
+
+use super::adapter::Adapter;
+use super::tensor::Tensor;
+
+/// A tensor's place in its model's list. It keys the tensor's random initialisation, so the order in which
+/// tensors are added must not change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TensorId(pub usize);
+
+#[derive(Debug)]
+pub(crate) struct TensorList {
+    tensors: Vec<Tensor>,
+    pub adapter: Option<Adapter>,
+}
+
+impl TensorList {
+    pub fn new(adapter: Option<Adapter>) -> Self {
+        Self { tensors: Vec::new(), adapter }
+    }
+
+    pub fn add(&mut self, tensor: Tensor) -> TensorId {
+        self.tensors.push(tensor);
+        TensorId(self.tensors.len() - 1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors.iter()
+    }
+
+    pub fn with_ids(&self) -> impl Iterator<Item = (TensorId, &Tensor)> {
+        self.tensors.iter().enumerate().map(|(index, tensor)| (TensorId(index), tensor))
+    }
+
+    /// Whether training changes the tensor and saving writes it. With an adapter, only the adapter's are.
+    pub fn is_trainable(&self, id: TensorId) -> bool {
+        self.adapter.is_none() || self[id].in_adapter
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.iter().map(|tensor| tensor.shape.elements()).sum()
+    }
+}
+
+impl Index<TensorId> for TensorList {
+    type Output = Tensor;
+
+    fn index(&self, id: TensorId) -> &Tensor {
+        &self.tensors[id.0]
+    }
+}
+
+impl IndexMut<TensorId> for TensorList {
+    fn index_mut(&mut self, id: TensorId) -> &mut Tensor {
+        &mut self.tensors[id.0]
+    }
+}

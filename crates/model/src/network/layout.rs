@@ -1,0 +1,67 @@
+//! A model's modules and the tensors that each uses, apart from their values.
+
+use std::sync::Arc;
+
+use super::embedding::Embedding;
+use super::layer::Layer;
+use super::linear::Linear;
+use super::norm::NormModule;
+use super::pooler::Pooler;
+use crate::describe::adapter::Adapter;
+use crate::describe::architecture::Architecture;
+use crate::describe::config::Head;
+use crate::describe::tensor::Tensor;
+use crate::describe::tensor_list::TensorList;
+
+/// What checkpoints call a decoder's classification head.
+pub(crate) const SCORE: &str = "score";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub tensors: Arc<TensorList>,
+    pub embedding: Embedding,
+    pub layers: Vec<Layer>,
+    pub final_norm: NormModule,
+    /// Only an encoder has one.
+    pub pooler: Option<Pooler>,
+    pub head: Linear,
+}
+
+impl Layout {
+    pub fn new(architecture: &Architecture, head: Head, adapter: Option<Adapter>) -> Self {
+        let Architecture { names, vocabulary, hidden, .. } = *architecture;
+        let mut tensors = TensorList::new(adapter);
+        let embedding = Embedding::new(architecture, &mut tensors);
+        let layers =
+            (0..architecture.layers).map(|index| Layer::new(architecture, &mut tensors, index)).collect();
+        let final_norm = NormModule::new(architecture, &mut tensors, names.in_backbone(names.final_norm));
+        let pooler = names.encoder.as_ref().map(|encoder| Pooler::new(architecture, &mut tensors, encoder));
+
+        let mut matrix = |module: &str, rows| tensors.add(Tensor::table(module.into(), rows, hidden));
+        let head_module = match (head, &names.encoder) {
+            (Head::Language, _) if architecture.tied => Linear::from_matrix(embedding.tokens),
+            (Head::Language, _) => Linear::from_matrix(matrix(names.language_head, vocabulary)),
+            (Head::Classifier { labels }, None) => Linear::from_matrix(matrix(SCORE, labels)),
+            (Head::Classifier { labels }, Some(encoder)) => {
+                Linear::new(architecture, &mut tensors, &[(encoder.output.into(), labels)], hidden, true)
+            }
+        };
+        // PEFT trains a classification head whole, and stores it with the adapter.
+        tensors[head_module.weight].in_adapter = tensors.adapter.is_some() && head != Head::Language;
+        Self { tensors: Arc::new(tensors), embedding, layers, final_norm, pooler, head: head_module }
+    }
+
+    /// The names of the modules that can have an adapter.
+    pub fn linear_modules(&self) -> Vec<String> {
+        let modules = self.layers.iter().flat_map(Layer::linear_modules);
+        let parts = modules.flat_map(|module| &self.tensors[module.weight].parts);
+        parts.map(|part| part.name.trim_end_matches(".weight").into()).collect()
+    }
+}
+
+impl Architecture {
+    /// The number of weights that it has as a language model.
+    pub fn parameters(&self) -> usize {
+        Layout::new(self, Head::Language, None).tensors.parameter_count()
+    }
+}

@@ -1,0 +1,4 @@
+//! The sampler and its cache.
+
+mod kv_cache;
+pub mod sampler;
