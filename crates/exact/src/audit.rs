@@ -1,8 +1,8 @@
 //! Do a user's settings reach π*, and if not, which of them is to blame?
 
-mod knobs;
+mod changes;
 
-use pistar_methods::{Error, Result, Reward, grpo, rft};
+use pistar_methods::{Error, Result, grpo, rft};
 use serde::Serialize;
 
 use crate::{Budget, Lab, Outcome, Problem, Subject, Trainer};
@@ -31,6 +31,7 @@ pub struct Audit {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Suspect {
+    /// Named as in messages, such as `[[kl_in]]`, for the client to spell its own way.
     pub setting: &'static str,
     /// The KL to π* with this setting put back to its default.
     pub kl_without: f64,
@@ -54,10 +55,10 @@ pub fn audit<S: Subject>(
     if let Trainer::Rft { settings, .. } = &mut defaults {
         settings.rule = rft::Rule::rejection(None, problem.reward.upper_bound());
     }
-    let rloo = grpo::Settings { beta: problem.beta, ..grpo::Settings::rloo(problem.shape().length) };
+    let rloo = grpo::Settings { beta: problem.beta, ..grpo::Settings::rloo(problem.grammar().length) };
 
     let responses_per_prompt =
-        in_whole_groups(lab.budget.responses_per_prompt, problem.shape().prompts, group(&settings));
+        in_whole_groups(lab.budget.responses_per_prompt, problem.grammar().prompts, group(&settings));
     let lab = Lab { problem: &problem, budget: Budget { responses_per_prompt, ..lab.budget }, ..*lab };
     let mut outcomes = lab.compare(&[settings, Trainer::Grpo(rloo)], progress)?;
     let [rloo, outcome] = [1, 0].map(|index| unscaled(outcomes.remove(index), reward_scale));
@@ -65,10 +66,10 @@ pub fn audit<S: Subject>(
     let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= limit;
     let passed = passes(&outcome);
 
-    let changes = if passed { Vec::new() } else { knobs::changes(&settings, &defaults) };
+    let changes = if passed { Vec::new() } else { changes::changes(&settings, &defaults) };
     let trials: Vec<Trainer> = changes.iter().flat_map(|change| [change.without, change.alone]).collect();
     let trials = lab.compare(&trials, progress)?;
-    let judge = |(change, [without, alone]): (&knobs::Change, &[Outcome; 2])| Suspect {
+    let judge = |(change, [without, alone]): (&changes::Change, &[Outcome; 2])| Suspect {
         setting: change.flag,
         kl_without: without.end.kl_to_optimum,
         kl_alone: alone.end.kl_to_optimum,
@@ -108,7 +109,7 @@ fn unscaled(mut outcome: Outcome, reward_scale: f64) -> Outcome {
 
 /// Replaces what belongs to the user's task, not to their method: the length limit and the reward's bound.
 fn adapted(mut trainer: Trainer, problem: &Problem, beta: Option<f64>) -> Trainer {
-    let length = problem.shape().length;
+    let length = problem.grammar().length;
     match &mut trainer {
         Trainer::Ppo(settings) => {
             settings.sampling.max_tokens = length;

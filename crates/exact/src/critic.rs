@@ -2,13 +2,13 @@
 
 use pistar_methods::{Critic, Learner, PerToken, Place, Result, Sequence, TokenLoss, Update};
 
-use crate::{Problem, Shape};
+use crate::{Grammar, Problem};
 
 /// One value for each (prompt, prefix). It has no learning rate: over one batch's epochs, each visited
 /// value moves halfway to the mean of its targets, or further if several minibatches visit it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableCritic {
-    shape: Shape,
+    grammar: Grammar,
     values: Vec<f64>,
     /// The share of its error that one update takes from a value.
     share: f64,
@@ -20,15 +20,15 @@ pub struct TableCritic {
 impl TableCritic {
     /// Every value starts at the reference's mean reward on its prompt.
     pub fn new(problem: &Problem, epochs: usize) -> Self {
-        let shape = problem.shape();
+        let grammar = problem.grammar();
         let means =
             problem.reference.expectations(|prompt, response| problem.reward.values[prompt][response]);
         Self {
-            shape,
-            values: means.iter().flat_map(|&mean| std::iter::repeat_n(mean, shape.prefixes())).collect(),
+            grammar,
+            values: means.iter().flat_map(|&mean| std::iter::repeat_n(mean, grammar.prefixes())).collect(),
             share: 1.0 - 0.5_f64.powf(1.0 / epochs as f64),
-            gradient: vec![0.0; shape.contexts()],
-            curvature: vec![0.0; shape.contexts()],
+            gradient: vec![0.0; grammar.contexts()],
+            curvature: vec![0.0; grammar.contexts()],
         }
     }
 }
@@ -56,15 +56,16 @@ impl Learner for TableCritic {
 
 impl Critic for TableCritic {
     fn values(&self, sequences: &[&Sequence]) -> Result<PerToken> {
-        let read =
-            |sequence| Ok(self.shape.choices(sequence)?.map(|choice| self.values[choice.context]).collect());
+        let read = |sequence| {
+            Ok(self.grammar.choices(sequence)?.map(|choice| self.values[choice.context]).collect())
+        };
         sequences.iter().copied().map(read).collect()
     }
 
     fn learn_values(&mut self, sequences: &[&Sequence], loss: TokenLoss<f64>) -> Result<()> {
         let tokens: usize = sequences.iter().map(|sequence| sequence.trained_count()).sum();
         for (sequence, choices) in sequences.iter().enumerate() {
-            for (token, choice) in self.shape.choices(choices)?.enumerate() {
+            for (token, choice) in self.grammar.choices(choices)?.enumerate() {
                 self.gradient[choice.context] += loss(Place { sequence, token }, self.values[choice.context]);
                 self.curvature[choice.context] += 1.0 / tokens as f64;
             }

@@ -3,29 +3,30 @@
 use pistar_methods::loss::sigmoid;
 use pistar_methods::{LanguageModel, Pair, Purpose, RandomKey, Result, Sequence, largest};
 
-use crate::{RewardTable, Shape};
-
-/// For each prompt, one number for each response.
-pub type PerResponse = Vec<Vec<f64>>;
+use crate::{Grammar, PerResponse, RewardTable};
 
 /// Quantities that are one number are means over the prompts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Distribution {
-    pub shape: Shape,
+    pub grammar: Grammar,
     pub log_probs: PerResponse,
 }
 
 impl Distribution {
     /// Asks the model about every response.
-    pub fn of(model: &dyn LanguageModel, shape: Shape) -> Result<Self> {
-        Self::of_sequences(model, shape, &shape.all_sequences().iter().collect::<Vec<_>>())
+    pub fn of(model: &dyn LanguageModel, grammar: Grammar) -> Result<Self> {
+        Self::of_sequences(model, grammar, &grammar.all_sequences().iter().collect::<Vec<_>>())
     }
 
-    /// As `of`, for a caller that keeps `shape.all_sequences()`.
-    pub(crate) fn of_sequences(model: &dyn LanguageModel, shape: Shape, all: &[&Sequence]) -> Result<Self> {
+    /// As `of`, for a caller that keeps `grammar.all_sequences()`.
+    pub(crate) fn of_sequences(
+        model: &dyn LanguageModel,
+        grammar: Grammar,
+        all: &[&Sequence],
+    ) -> Result<Self> {
         let per_token = model.log_probs(all, 1.0)?;
         let totals = |responses: &[Vec<f64>]| responses.iter().map(|tokens| tokens.iter().sum()).collect();
-        Ok(Self { shape, log_probs: per_token.chunks(shape.responses()).map(totals).collect() })
+        Ok(Self { grammar, log_probs: per_token.chunks(grammar.responses()).map(totals).collect() })
     }
 
     pub fn probabilities(&self) -> PerResponse {
@@ -61,13 +62,16 @@ impl Distribution {
             let log_partition = log_sum_exp(&logits);
             logits.iter().map(|logit| logit - log_partition).collect()
         };
-        Self { shape: self.shape, log_probs: self.log_probs.iter().zip(&reward.values).map(tilt).collect() }
+        Self {
+            grammar: self.grammar,
+            log_probs: self.log_probs.iter().zip(&reward.values).map(tilt).collect(),
+        }
     }
 
     /// Pairs of independent samples, labelled by a judge who prefers the first with probability σ(r₁ − r₂).
     pub fn comparisons(&self, reward: &RewardTable, per_prompt: usize, seed: u64) -> Vec<Pair> {
-        let mut pairs = Vec::with_capacity(per_prompt * self.shape.prompts);
-        let sequences = self.shape.all_sequences();
+        let mut pairs = Vec::with_capacity(per_prompt * self.grammar.prompts);
+        let sequences = self.grammar.all_sequences();
         for (prompt, probabilities) in self.probabilities().iter().enumerate() {
             let mut uniforms = RandomKey::new(seed, Purpose::Sampling).at_index(prompt).uniforms();
             let sequences = &sequences[prompt * probabilities.len()..];

@@ -1,6 +1,6 @@
 //! The two routes that no real model could take: their gradients are sums over every response.
 
-use pistar_methods::{Method, Policy, Result, Sequence, Step, largest};
+use pistar_methods::{Algorithm, Policy, Result, Sequence, Step, largest};
 
 use crate::{Distribution, PerResponse, Problem};
 
@@ -24,7 +24,7 @@ impl<'a, P> Enumerated<'a, P> {
             let baselines = policy.expectations(gain);
             weighted(policy.probabilities(), |x, y| baselines[x] - gain(x, y))
         });
-        Self { policy, problem, sequences: problem.shape().all_sequences(), derivatives }
+        Self { policy, problem, sequences: problem.grammar().all_sequences(), derivatives }
     }
 
     /// Descends DPO's loss over all pairs, weighted by π_ref·π_ref, with σ(r₁ − r₂) as a soft label.
@@ -37,7 +37,7 @@ impl<'a, P> Enumerated<'a, P> {
             // A response is the first of a pair as often as the second.
             weighted(opponents.clone(), |x, y| 2.0 * problem.beta * (predicted[x][y] - labelled[x][y]))
         });
-        Self { policy, problem, sequences: problem.shape().all_sequences(), derivatives }
+        Self { policy, problem, sequences: problem.grammar().all_sequences(), derivatives }
     }
 }
 
@@ -76,14 +76,16 @@ fn win_rates(rewards: &PerResponse, opponents: &PerResponse) -> PerResponse {
     rewards.iter().zip(opponents).map(of_prompt).collect()
 }
 
-impl<P: Policy> Method for Enumerated<'_, P> {
+impl<P: Policy> Algorithm for Enumerated<'_, P> {
     type State = ();
     type Model = P;
 
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
-        let (shape, all) = (self.problem.shape(), self.sequences.iter().collect::<Vec<_>>());
-        let derivatives = (self.derivatives)(&Distribution::of_sequences(self.policy, shape, &all)?).concat();
-        self.policy.learn_tokens(&all, 1.0, &mut |at, _| derivatives[at.sequence] / shape.prompts as f64)?;
+        let (grammar, all) = (self.problem.grammar(), self.sequences.iter().collect::<Vec<_>>());
+        let derivatives =
+            (self.derivatives)(&Distribution::of_sequences(self.policy, grammar, &all)?).concat();
+        self.policy
+            .learn_tokens(&all, 1.0, &mut |at, _| derivatives[at.sequence] / grammar.prompts as f64)?;
         // The loss itself is never needed: a derivative that isn't finite shows in the gradient.
         step.update(self.policy, 0.0).map(drop)
     }

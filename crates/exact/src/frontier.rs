@@ -37,11 +37,11 @@ pub fn trace(problem: &Problem, betas: &[f64]) -> Vec<FrontierPoint> {
 
 /// For each prompt, all its responses, with the likeliest under π_ref first.
 pub fn responses(problem: &Problem, betas: &[f64]) -> Vec<Vec<ResponseOdds>> {
-    let (shape, reference) = (problem.shape(), problem.reference.probabilities());
+    let (grammar, reference) = (problem.grammar(), problem.reference.probabilities());
     let optima: Vec<_> = betas.iter().map(|&beta| problem.at_beta(beta).optimum.probabilities()).collect();
     let of_prompt = |prompt: usize| {
-        let odds = (0..shape.responses()).map(|response| ResponseOdds {
-            response: shape.spell(&shape.response(response)),
+        let odds = (0..grammar.responses()).map(|response| ResponseOdds {
+            response: grammar.spell(&grammar.response(response)),
             reward: problem.reward.values[prompt][response],
             reference: reference[prompt][response],
             optimum: optima.iter().map(|optimum| optimum[prompt][response]).collect(),
@@ -50,5 +50,5 @@ pub fn responses(problem: &Problem, betas: &[f64]) -> Vec<Vec<ResponseOdds>> {
         odds.sort_by(|a, b| b.reference.total_cmp(&a.reference));
         odds
     };
-    (0..shape.prompts).map(of_prompt).collect()
+    (0..grammar.prompts).map(of_prompt).collect()
 }

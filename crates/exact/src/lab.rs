@@ -6,7 +6,7 @@ use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::ppo::{self, Ppo};
 use pistar_methods::sft::Sft;
 use pistar_methods::{
-    Host, LanguageModel, Method, Plan, Report, Result, RunState, Sequence, Solo, rft, train,
+    Algorithm, Callbacks, LanguageModel, Plan, Report, Result, RunState, Sequence, Solo, rft, train,
 };
 use rayon::prelude::*;
 use serde::Serialize;
@@ -95,7 +95,7 @@ impl<S: Subject> Lab<'_, S> {
     pub fn run(&self, trainer: &Trainer, seed: u64) -> Result<Run<S::Policy>> {
         let Self { subject, problem, budget } = *self;
         let (mut trained, reference) = (subject.reference()?, &subject.reference()?);
-        let (policy, reward, prompts) = (&mut trained, &problem.reward, &problem.shape().all_prompts());
+        let (policy, reward, prompts) = (&mut trained, &problem.reward, &problem.grammar().all_prompts());
         let plan = |batch_size, rate| Budget::plan(budget.steps, batch_size, rate, seed);
         let sampled =
             |group: usize| (prompts.len() * budget.responses_per_prompt).next_multiple_of(group.max(1));
@@ -110,7 +110,7 @@ impl<S: Subject> Lab<'_, S> {
                     &settings.pretraining.map_or(Vec::new(), |_| self.pretraining_text(seed));
                 let method = Ppo {
                     policy,
-                    reference,
+                    reference: Some(reference),
                     reward,
                     critic,
                     prompts,
@@ -121,7 +121,8 @@ impl<S: Subject> Lab<'_, S> {
                 self.follow(method, plan(sampled(settings.responses_per_prompt), budget.ppo_learning_rate))
             }
             Trainer::Grpo(settings) => {
-                let method = Grpo { policy, reference, reward, prompts, held_out: &[], settings };
+                let method =
+                    Grpo { policy, reference: Some(reference), reward, prompts, held_out: &[], settings };
                 self.follow(method, plan(sampled(settings.group), rate))
             }
             Trainer::Dpo { settings, pairs_per_prompt } => {
@@ -136,13 +137,13 @@ impl<S: Subject> Lab<'_, S> {
                 let prompts = &vec![prompts.as_slice(); rounds].concat();
                 let kept = rft::Collector { reference, reward, prompts, settings, seed }.collect()?.kept;
                 let sequences: Vec<Sequence> =
-                    kept.into_iter().map(|sample| sample.episode.sequence()).collect();
+                    kept.into_iter().map(|sample| sample.trajectory.sequence()).collect();
                 self.follow(Sft { policy, sequences: &sequences, held_out: &[] }, plan(budget.rows, rate))
             }
             Trainer::Distill(settings) => {
                 let teacher = &subject.teacher(problem)?;
                 teacher_kl_to_optimum =
-                    Some(Distribution::of(teacher, problem.shape())?.kl(&problem.optimum));
+                    Some(Distribution::of(teacher, problem.grammar())?.kl(&problem.optimum));
                 let method = Distill { policy, teacher, prompts, held_out: &[], settings };
                 self.follow(method, plan(sampled(settings.responses_per_prompt), rate))
             }
@@ -150,9 +151,9 @@ impl<S: Subject> Lab<'_, S> {
         Ok(Run { policy: trained, outcome: Outcome::along(curve, teacher_kl_to_optimum) })
     }
 
-    fn follow<M: Method<Model = S::Policy>>(&self, mut method: M, plan: Plan) -> Result<Vec<Point>> {
+    fn follow<M: Algorithm<Model = S::Policy>>(&self, mut method: M, plan: Plan) -> Result<Vec<Point>> {
         let start = Point { step: 0, position: self.problem.locate(&self.problem.reference) };
-        let sequences = self.problem.shape().all_sequences();
+        let sequences = self.problem.grammar().all_sequences();
         let mut surveyor = Surveyor {
             problem: self.problem,
             all: sequences.iter().collect(),
@@ -176,11 +177,11 @@ struct Surveyor<'a> {
     curve: Vec<Point>,
 }
 
-impl<M: Method<Model: LanguageModel>> Host<M> for Surveyor<'_> {
+impl<M: Algorithm<Model: LanguageModel>> Callbacks<M> for Surveyor<'_> {
     fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
         let step = state.steps_done;
         if step.is_multiple_of(self.steps.div_ceil(MEASUREMENTS)) || step == self.steps {
-            let policy = Distribution::of_sequences(method.model(), self.problem.shape(), &self.all)?;
+            let policy = Distribution::of_sequences(method.model(), self.problem.grammar(), &self.all)?;
             // A run that steers β is measured against π* for the β that it has reached.
             let position = match report.metrics.get("beta") {
                 Some(&beta) if beta > 0.0 && beta != self.problem.beta => {

@@ -8,7 +8,7 @@ use rand::{Rng, RngExt};
 use rand_distr::Gamma;
 
 use crate::distribution::pick;
-use crate::{PerResponse, RewardTable, Shape, Table};
+use crate::{Grammar, PerResponse, RewardTable, Table};
 
 const CORPUS_RESPONSES: usize = 4000;
 /// Of the Dirichlet distribution that a Markov chain's rows come from. Below 1, a few symbols dominate a row.
@@ -18,7 +18,7 @@ const CHANCE_OF_ENDING: f64 = 0.2;
 /// A response earns 1 when its symbols' sum, modulo the number of symbols, is its prompt's target.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Language {
-    shape: Shape,
+    grammar: Grammar,
     targets: Vec<usize>,
     /// How often the corpus has each response.
     counts: PerResponse,
@@ -35,26 +35,32 @@ pub enum Lengths {
 impl Language {
     /// Four prompts, five symbols and up to four tokens, with each prompt's corpus from a random Markov chain.
     pub fn generate(lengths: Lengths, seed: u64) -> Self {
-        let shape = Shape { prompts: 4, symbols: 5, length: 4, has_end_token: lengths == Lengths::Variable };
+        let grammar =
+            Grammar { prompts: 4, symbols: 5, length: 4, has_end_token: lengths == Lengths::Variable };
         let mut random = RandomKey::new(seed, Purpose::Initialisation).generator();
-        let targets = (0..shape.prompts).map(|_| random.random_range(0..shape.symbols)).collect();
-        let counts = (0..shape.prompts).map(|_| markov_corpus(shape, &mut random)).collect();
-        Self { shape, targets, counts, smoothing: 0.5 }
+        let targets = (0..grammar.prompts).map(|_| random.random_range(0..grammar.symbols)).collect();
+        let counts = (0..grammar.prompts).map(|_| markov_corpus(grammar, &mut random)).collect();
+        Self { grammar, targets, counts, smoothing: 0.5 }
     }
 
-    pub fn shape(&self) -> Shape {
-        self.shape
+    pub fn from_json(text: &str) -> Result<Self, LanguageError> {
+        let file::Contents { grammar, targets, counts, smoothing } = file::parse(text)?;
+        Ok(Self { grammar, targets, counts, smoothing })
+    }
+
+    pub fn grammar(&self) -> Grammar {
+        self.grammar
     }
 
     pub fn reward(&self) -> RewardTable {
-        RewardTable::from_fn(self.shape, |prompt, symbols| {
-            f64::from(symbols.iter().sum::<Token>() as usize % self.shape.symbols == self.targets[prompt])
+        RewardTable::from_fn(self.grammar, |prompt, symbols| {
+            f64::from(symbols.iter().sum::<Token>() as usize % self.grammar.symbols == self.targets[prompt])
         })
     }
 
     /// π_ref: at each prefix, the logits are log(count + smoothing).
     pub fn reference(&self) -> Table {
-        Table::from_weights(self.shape, &self.counts, self.smoothing)
+        Table::from_weights(self.grammar, &self.counts, self.smoothing)
     }
 
     /// `size` sequences for each prompt, in the corpus's proportions.
@@ -65,30 +71,32 @@ impl Language {
             for (response, count) in counts.iter().enumerate() {
                 so_far += count;
                 let due = prompt * size + (so_far / total * size as f64).round() as usize;
-                corpus.resize(due, self.shape.sequence(prompt, response));
+                corpus.resize(due, self.grammar.sequence(prompt, response));
             }
         }
         corpus
     }
 }
 
-fn markov_corpus(shape: Shape, random: &mut impl Rng) -> Vec<f64> {
+fn markov_corpus(grammar: Grammar, random: &mut impl Rng) -> Vec<f64> {
     let gamma = Gamma::new(CONCENTRATION, 1.0).expect("the concentration is positive");
     let mut dirichlet = || {
-        let weights: Vec<f64> = (0..shape.symbols).map(|_| random.sample(gamma)).collect();
+        let weights: Vec<f64> = (0..grammar.symbols).map(|_| random.sample(gamma)).collect();
         weights.iter().map(|weight| weight / weights.iter().sum::<f64>()).collect::<Vec<f64>>()
     };
     let first = dirichlet();
-    let after: Vec<Vec<f64>> = (0..shape.symbols).map(|_| dirichlet()).collect();
+    let after: Vec<Vec<f64>> = (0..grammar.symbols).map(|_| dirichlet()).collect();
 
-    let mut counts = vec![0.0; shape.responses()];
+    let mut counts = vec![0.0; grammar.responses()];
     for _ in 0..CORPUS_RESPONSES {
         let mut symbols: Vec<Token> = Vec::new();
-        while symbols.len() < shape.length && !(shape.has_end_token && random.random_bool(CHANCE_OF_ENDING)) {
+        while symbols.len() < grammar.length
+            && !(grammar.has_end_token && random.random_bool(CHANCE_OF_ENDING))
+        {
             let row = symbols.last().map_or(&first, |&last| &after[last as usize]);
             symbols.push(pick(row, random.random()) as Token);
         }
-        counts[shape.response_number(&symbols).expect("the chain spells only responses")] += 1.0;
+        counts[grammar.response_number(&symbols).expect("the chain spells only responses")] += 1.0;
     }
     counts
 }

@@ -81,7 +81,7 @@ pub fn study(reference: &Distribution, comparisons: &[usize], seeds: &[u64]) -> 
 /// its reward up to the turning point, and counts against it after.
 fn true_reward(reference: &Distribution, seed: u64) -> RewardTable {
     let mut random = RandomKey::new(seed, Purpose::Initialisation).at_step(1).generator();
-    let mut reward = LinearScorer::new(reference.shape, || random.sample(StandardNormal)).reward();
+    let mut reward = LinearScorer::new(reference.grammar, || random.sample(StandardNormal)).reward();
     let means = reference.expectations(|x, y| reward.values[x][y]);
     let variances = reference.expectations(|x, y| (reward.values[x][y] - means[x]).powi(2));
     for (prompt, totals) in reward.values.iter_mut().enumerate() {
@@ -103,7 +103,7 @@ pub fn fit_proxy(
     seed: u64,
 ) -> Result<RewardTable> {
     let pairs = &reference.comparisons(truth, comparisons, seed);
-    let mut scorer = LinearScorer::new(reference.shape, || 0.0);
+    let mut scorer = LinearScorer::new(reference.grammar, || 0.0);
     let plan = Budget::plan(FITTING_STEPS, FITTING_BATCH, FITTING_RATE, seed);
     let mut method = RewardModel { scorer: &mut scorer, pairs, held_out: &[] };
     train(&mut method, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, _| ())?;

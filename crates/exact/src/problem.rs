@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Distribution, RewardTable, Shape};
+use crate::{Distribution, Grammar, RewardTable};
 
 /// Maximise J(π) = E[r] − β·KL(π ‖ π_ref). The answer is `optimum`.
 #[derive(Clone, Debug)]
@@ -34,8 +34,8 @@ impl Problem {
         Self::new(self.reference.clone(), self.reward.clone(), beta)
     }
 
-    pub fn shape(&self) -> Shape {
-        self.reference.shape
+    pub fn grammar(&self) -> Grammar {
+        self.reference.grammar
     }
 
     pub fn locate(&self, policy: &Distribution) -> Position {

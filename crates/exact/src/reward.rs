@@ -1,40 +1,47 @@
 //! Rewards as a table.
 
-use pistar_methods::{Episode, Result, Reward, Token};
+use pistar_methods::{Result, Reward, Rewards, Token, Trajectory};
 
-use crate::shape::foreign;
-use crate::{PerResponse, Shape};
+use crate::grammar::not_in_language;
+use crate::{Grammar, PerResponse};
 
 /// A reward, written out for every response to every prompt.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RewardTable {
-    pub shape: Shape,
+    pub grammar: Grammar,
     pub values: PerResponse,
 }
 
 impl RewardTable {
     /// `reward` is given a prompt's number and a response's symbols.
-    pub fn from_fn(shape: Shape, mut reward: impl FnMut(usize, &[Token]) -> f64) -> Self {
+    pub fn from_fn(grammar: Grammar, mut reward: impl FnMut(usize, &[Token]) -> f64) -> Self {
         let of_prompt = |prompt| {
-            (0..shape.responses())
-                .map(|number| reward(prompt, shape.symbols_of(&shape.response(number))))
+            (0..grammar.responses())
+                .map(|number| reward(prompt, grammar.symbols_of(&grammar.response(number))))
                 .collect()
         };
-        Self { shape, values: (0..shape.prompts).map(of_prompt).collect() }
+        Self { grammar, values: (0..grammar.prompts).map(of_prompt).collect() }
+    }
+
+    /// The largest reward in the table.
+    pub fn upper_bound(&self) -> Option<f64> {
+        self.values.iter().flatten().copied().reduce(f64::max)
+    }
+
+    fn look_up(&self, trajectory: &Trajectory) -> Result<f64> {
+        let tokens = trajectory.tokens();
+        let response = self.grammar.response_number(self.grammar.symbols_of(&tokens));
+        match (self.values.get(trajectory.prompt.id), response) {
+            (Some(values), Some(response)) if response < values.len() => Ok(values[response]),
+            _ => Err(not_in_language(&tokens)),
+        }
     }
 }
 
 impl Reward for RewardTable {
-    fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>> {
-        let look_up = |Episode { prompt, response }: &Episode| {
-            let number = self.shape.response_number(self.shape.symbols_of(&response.tokens));
-            let value = number.and_then(|number| self.values.get(prompt.id)?.get(number));
-            value.copied().ok_or_else(|| foreign(&response.tokens))
-        };
-        episodes.iter().map(look_up).collect()
-    }
-
-    fn upper_bound(&self) -> Option<f64> {
-        self.values.iter().flatten().copied().reduce(f64::max)
+    fn rewards(&self, trajectories: &[Trajectory]) -> Result<Rewards> {
+        let totals: Vec<f64> =
+            trajectories.iter().map(|trajectory| self.look_up(trajectory)).collect::<Result<_>>()?;
+        Ok(totals.into())
     }
 }

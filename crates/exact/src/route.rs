@@ -5,7 +5,7 @@ use std::fmt;
 use pistar_methods::advantage::Baseline;
 use pistar_methods::distill::{self, Estimate};
 use pistar_methods::grpo::{self, Aggregation, KlPenalty, Scale};
-use pistar_methods::{Reward, dpo, ppo, rft};
+use pistar_methods::{dpo, ppo, rft};
 
 use crate::{Budget, Problem, Trainer};
 
@@ -68,7 +68,7 @@ impl Route {
             Self::Rloo => "leave-one-out baseline",
             Self::Grpo => "GRPO with the KL in the reward",
             Self::GrpoK3 => "GRPO as published: k3 in the loss",
-            Self::GrpoK3NoStd => "the same, not divided by the group's spread",
+            Self::GrpoK3NoStd => "the same, not divided by the group's standard deviation",
             Self::DpoPopulation => "DPO on every pair, with exact labels",
             Self::Dpo100k => "DPO on 100,000 noisy pairs a prompt",
             Self::Dpo5k => "DPO on 5,000",
@@ -80,7 +80,7 @@ impl Route {
     }
 
     pub fn trainer(self, problem: &Problem, budget: &Budget) -> Trainer {
-        let (beta, sampling) = (problem.beta, problem.shape().sampling());
+        let (beta, sampling) = (problem.beta, problem.grammar().sampling());
         let responses_per_prompt = budget.responses_per_prompt;
         let rloo =
             grpo::Settings { beta, group: responses_per_prompt, ..grpo::Settings::rloo(sampling.max_tokens) };

@@ -3,33 +3,35 @@
 use pistar_methods::{Learner, Pair, PairLoss, Result, Scorer, Sequence, Token, Update};
 
 use crate::parameters::Parameters;
-use crate::{RewardTable, Shape};
+use crate::{Grammar, RewardTable};
 
 /// A reward model of little capacity: for each prompt, a sum of one weight for each symbol in each position.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LinearScorer {
-    shape: Shape,
+    grammar: Grammar,
     weights: Parameters,
 }
 
 impl LinearScorer {
-    pub fn new(shape: Shape, weight: impl FnMut() -> f64) -> Self {
-        let weights = std::iter::repeat_with(weight).take(shape.prompts * shape.length * shape.symbols);
-        Self { shape, weights: Parameters::new(weights.collect()) }
+    pub fn new(grammar: Grammar, weight: impl FnMut() -> f64) -> Self {
+        let weights = std::iter::repeat_with(weight).take(grammar.prompts * grammar.length * grammar.symbols);
+        Self { grammar, weights: Parameters::new(weights.collect()) }
     }
 
     pub fn reward(&self) -> RewardTable {
-        RewardTable::from_fn(self.shape, |prompt, symbols| self.score(prompt, symbols))
+        RewardTable::from_fn(self.grammar, |prompt, symbols| self.score(prompt, symbols))
     }
 
     fn score(&self, prompt: usize, response: &[Token]) -> f64 {
-        features(self.shape, prompt, response).map(|feature| self.weights.values[feature]).sum()
+        features(self.grammar, prompt, response).map(|feature| self.weights.values[feature]).sum()
     }
 }
 
-fn features(shape: Shape, prompt: usize, response: &[Token]) -> impl Iterator<Item = usize> {
-    let positions = prompt * shape.length..;
-    positions.zip(shape.symbols_of(response)).map(move |(at, &symbol)| at * shape.symbols + symbol as usize)
+fn features(grammar: Grammar, prompt: usize, response: &[Token]) -> impl Iterator<Item = usize> {
+    let positions = prompt * grammar.length..;
+    positions
+        .zip(grammar.symbols_of(response))
+        .map(move |(at, &symbol)| at * grammar.symbols + symbol as usize)
 }
 
 impl Learner for LinearScorer {
@@ -49,16 +51,17 @@ impl Learner for LinearScorer {
 
 impl Scorer for LinearScorer {
     fn scores(&self, sequences: &[&Sequence]) -> Result<Vec<f64>> {
-        let split = sequences.iter().map(|sequence| self.shape.split(sequence.tokens()));
+        let split = sequences.iter().map(|sequence| self.grammar.split(sequence.tokens()));
         split.map(|parts| parts.map(|(prompt, response)| self.score(prompt, response))).collect()
     }
 
     fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
         for (index, pair) in pairs.iter().enumerate() {
-            let sides = [self.shape.split(pair.chosen.tokens())?, self.shape.split(pair.rejected.tokens())?];
+            let sides =
+                [self.grammar.split(pair.chosen.tokens())?, self.grammar.split(pair.rejected.tokens())?];
             let derivatives = loss(index, sides.map(|(prompt, response)| self.score(prompt, response)));
             for ((prompt, response), derivative) in sides.into_iter().zip(derivatives) {
-                features(self.shape, prompt, response)
+                features(self.grammar, prompt, response)
                     .for_each(|feature| self.weights.gradient[feature] += derivative);
             }
         }

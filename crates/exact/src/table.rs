@@ -5,17 +5,17 @@ use std::ops::Range;
 
 use pistar_methods::{
     LanguageModel, Learner, Pair, PairLoss, PerToken, Place, Policy, Response, Result, SampleRequest,
-    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, Update, largest,
+    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, TotalLoss, Update, largest,
 };
 
 use crate::distribution::pick;
+use crate::grammar::{Choice, not_in_language};
 use crate::parameters::Parameters;
-use crate::shape::{Choice, foreign};
-use crate::{Distribution, PerResponse, Shape};
+use crate::{Distribution, Grammar, PerResponse};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
-    shape: Shape,
+    grammar: Grammar,
     logits: Parameters,
     /// At temperature 1.
     softmaxes: Softmaxes,
@@ -23,38 +23,38 @@ pub struct Table {
 
 impl Table {
     /// `logits` gives each context's row in turn. A logit of −∞ rules its token out.
-    fn new(shape: Shape, logits: Vec<f64>) -> Self {
+    fn new(grammar: Grammar, logits: Vec<f64>) -> Self {
         Self {
-            shape,
-            softmaxes: Softmaxes::new(&logits, shape.tokens(), 1.0),
+            grammar,
+            softmaxes: Softmaxes::new(&logits, grammar.tokens(), 1.0),
             logits: Parameters::new(logits),
         }
     }
 
     /// Each logit is the log of `smoothing` plus the weight of the responses that make that choice.
-    pub(crate) fn from_weights(shape: Shape, weights: &PerResponse, smoothing: f64) -> Self {
-        let mut totals = vec![smoothing; shape.contexts() * shape.tokens()];
-        for (sequence, weight) in shape.all_sequences().iter().zip(weights.iter().flatten()) {
-            for Choice { context, token } in shape.choices(sequence).expect("the shape spelled it") {
-                totals[context * shape.tokens() + token] += weight;
+    pub(crate) fn from_weights(grammar: Grammar, weights: &PerResponse, smoothing: f64) -> Self {
+        let mut totals = vec![smoothing; grammar.contexts() * grammar.tokens()];
+        for (sequence, weight) in grammar.all_sequences().iter().zip(weights.iter().flatten()) {
+            for Choice { context, token } in grammar.choices(sequence).expect("the grammar spelled it") {
+                totals[context * grammar.tokens() + token] += weight;
             }
         }
         // No response reaches these contexts, but their rows must still be distributions.
-        for row in totals.chunks_mut(shape.tokens()).filter(|row| largest(row.iter()) == 0.0) {
+        for row in totals.chunks_mut(grammar.tokens()).filter(|row| largest(row.iter()) == 0.0) {
             row.fill(1.0);
         }
-        Self::new(shape, totals.iter().map(|total| total.ln()).collect())
+        Self::new(grammar, totals.iter().map(|total| total.ln()).collect())
     }
 
     /// The next-token conditionals of a distribution.
     pub fn from_distribution(distribution: &Distribution) -> Self {
-        Self::from_weights(distribution.shape, &distribution.probabilities(), 0.0)
+        Self::from_weights(distribution.grammar, &distribution.probabilities(), 0.0)
     }
 
     /// A table with a fresh optimiser, whose logits are `change(index, logit)`.
     pub fn map_logits(&self, mut change: impl FnMut(usize, f64) -> f64) -> Self {
         Self::new(
-            self.shape,
+            self.grammar,
             self.logits().iter().enumerate().map(|(index, &logit)| change(index, logit)).collect(),
         )
     }
@@ -114,6 +114,10 @@ impl Softmaxes {
         self.log_probs[choice.context * self.width + choice.token]
     }
 
+    fn total_log_prob(&self, choices: impl Iterator<Item = Choice>) -> f64 {
+        choices.map(|choice| self.log_prob(choice)).sum()
+    }
+
     fn entropy(&self, context: usize) -> f64 {
         self.possible(context).map(|place| -self.probabilities[place] * self.log_probs[place]).sum()
     }
@@ -132,14 +136,16 @@ impl LanguageModel for Table {
     fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>> {
         let softmaxes = self.softmaxes.at(sampling.temperature);
         let respond = |request: &SampleRequest| {
-            let (prompt, []) = self.shape.split(request.prompt)? else { return Err(foreign(request.prompt)) };
+            let (prompt, []) = self.grammar.split(request.prompt)? else {
+                return Err(not_in_language(request.prompt));
+            };
             let (mut uniforms, mut response) = (request.key.uniforms(), Response::default());
-            while !response.ended && response.tokens.len() < sampling.max_tokens.min(self.shape.length) {
-                let context = self.shape.context(prompt, &response.tokens);
+            while !response.ended && response.tokens.len() < sampling.max_tokens.min(self.grammar.length) {
+                let context = self.grammar.context(prompt, &response.tokens);
                 let token = pick(&softmaxes.probabilities[softmaxes.row(context)], uniforms.draw());
                 response.tokens.push(token as Token);
                 response.log_probs.push(softmaxes.log_prob(Choice { context, token }));
-                response.ended = Some(token as Token) == self.shape.end_token();
+                response.ended = Some(token as Token) == self.grammar.end_token();
             }
             Ok(response)
         };
@@ -149,7 +155,7 @@ impl LanguageModel for Table {
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken> {
         let softmaxes = self.softmaxes.at(temperature);
         let score =
-            |sequence| Ok(self.shape.choices(sequence)?.map(|choice| softmaxes.log_prob(choice)).collect());
+            |sequence| Ok(self.grammar.choices(sequence)?.map(|choice| softmaxes.log_prob(choice)).collect());
         sequences.iter().copied().map(score).collect()
     }
 }
@@ -161,7 +167,7 @@ impl Learner for Table {
 
     fn step(&mut self, update: Update) -> Result<()> {
         self.logits.step(update);
-        self.softmaxes = Softmaxes::new(&self.logits.values, self.shape.tokens(), 1.0);
+        self.softmaxes = Softmaxes::new(&self.logits.values, self.grammar.tokens(), 1.0);
         Ok(())
     }
 
@@ -179,7 +185,7 @@ impl Policy for Table {
     ) -> Result<()> {
         let softmaxes = self.softmaxes.at(temperature);
         for (sequence, tokens) in sequences.iter().enumerate() {
-            for (token, choice) in self.shape.choices(tokens)?.enumerate() {
+            for (token, choice) in self.grammar.choices(tokens)?.enumerate() {
                 let score = TokenScore {
                     log_prob: softmaxes.log_prob(choice),
                     entropy: softmaxes.entropy(choice.context),
@@ -190,13 +196,24 @@ impl Policy for Table {
         Ok(())
     }
 
+    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()> {
+        let softmaxes = self.softmaxes.at(temperature);
+        for (index, sequence) in sequences.iter().enumerate() {
+            let derivative = loss(index, softmaxes.total_log_prob(self.grammar.choices(sequence)?));
+            for choice in self.grammar.choices(sequence)? {
+                softmaxes.backward(choice, derivative, &mut self.logits.gradient);
+            }
+        }
+        Ok(())
+    }
+
     fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
         for (index, pair) in pairs.iter().enumerate() {
-            let total =
-                |side| self.shape.choices(side).map(|all| all.map(|c| self.softmaxes.log_prob(c)).sum());
-            let derivatives = loss(index, [total(&pair.chosen)?, total(&pair.rejected)?]);
+            let chosen = self.softmaxes.total_log_prob(self.grammar.choices(&pair.chosen)?);
+            let rejected = self.softmaxes.total_log_prob(self.grammar.choices(&pair.rejected)?);
+            let derivatives = loss(index, [chosen, rejected]);
             for (side, derivative) in pair.sides().into_iter().zip(derivatives) {
-                for choice in self.shape.choices(side)? {
+                for choice in self.grammar.choices(side)? {
                     self.softmaxes.backward(choice, derivative, &mut self.logits.gradient);
                 }
             }
@@ -224,6 +241,9 @@ impl Student<Table> for Table {
             }
             kl
         };
-        sequences.iter().map(|sequence| Ok(self.shape.choices(sequence)?.map(&mut learn).collect())).collect()
+        sequences
+            .iter()
+            .map(|sequence| Ok(self.grammar.choices(sequence)?.map(&mut learn).collect()))
+            .collect()
     }
 }

@@ -78,27 +78,27 @@ impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Discount { gamma } => {
-                return write!(f, "--gamma {gamma} makes later rewards count for less");
+                return write!(f, "[[gamma={gamma}]] makes later rewards count for less");
             }
             Self::Temperature(temperature) => {
                 return write!(
                     f,
-                    "--temperature {temperature} trains the model as sampled at that temperature"
+                    "[[temperature={temperature}]] trains the model as sampled at that temperature"
                 );
             }
-            Self::NoKl => "--beta 0 leaves nothing to hold the policy near the reference",
-            Self::KlInLossK2 => "--kl-in loss ignores what a token does to the KL of the tokens after it",
+            Self::NoKl => "[[beta=0]] leaves nothing to hold the policy near the reference",
+            Self::KlInLossK2 => "[[kl_in=loss]] ignores what a token does to the KL of the tokens after it",
             Self::KlInLossK3 => {
-                "--kl-in loss with k3 follows the gradient of the forward KL, not the reverse"
+                "[[kl_in=loss]] with k3 follows the gradient of the forward KL, not the reverse"
             }
-            Self::EndPenalty => "--missing-eos-penalty changes the reward",
-            Self::Pretraining => "--ptx-data adds a pull towards the pretraining text",
-            Self::Ipo => "--loss-type ipo aims at win rates, not at Bradley–Terry rewards",
-            Self::LabelSmoothing => "--label-smoothing shrinks the preferences towards even odds",
-            Self::SftTerm => "--sft-weight adds a pull towards the chosen responses",
-            Self::BestOfN => "--best-of-n keeps each prompt's best sample, whatever β is",
+            Self::EndPenalty => "[[missing_eos_penalty]] changes the reward",
+            Self::Pretraining => "[[ptx_data]] adds a pull towards the pretraining text",
+            Self::Ipo => "[[loss_type=ipo]] aims at win rates, not at Bradley–Terry rewards",
+            Self::LabelSmoothing => "[[label_smoothing]] shrinks the preferences towards even odds",
+            Self::SftTerm => "[[sft_weight]] adds a pull towards the chosen responses",
+            Self::BestOfN => "[[best_of_n]] keeps each prompt's best sample, whatever β is",
             Self::EstimatedBound => {
-                "with no --reward-max, each prompt's best sample stands in for the largest reward, \
+                "with no [[reward_max]], each prompt's best sample stands in for the largest reward, \
                  which only approximates π*"
             }
         })

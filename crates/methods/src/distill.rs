@@ -1,7 +1,7 @@
 //! On-policy distillation: sample the student, and at each prefix it visits lower KL(student ‖ teacher).
 
-use crate::rollout::{Roller, Rollout};
-use crate::{Aim, LanguageModel, Method, Moments, Plan, Prompt, Result, Sampling, Step, Student, Target};
+use crate::rollout::{Rollout, RolloutSampler};
+use crate::{Aim, Algorithm, LanguageModel, Moments, Plan, Prompt, Result, Sampling, Step, Student, Target};
 
 pub struct Distill<'a, P, T> {
     pub policy: &'a mut P,
@@ -39,7 +39,7 @@ impl Settings {
     }
 }
 
-impl<P: Student<T>, T: LanguageModel> Method for Distill<'_, P, T> {
+impl<P: Student<T>, T: LanguageModel> Algorithm for Distill<'_, P, T> {
     type State = ();
     type Model = P;
 
@@ -47,13 +47,13 @@ impl<P: Student<T>, T: LanguageModel> Method for Distill<'_, P, T> {
         let Settings { sampling, responses_per_prompt, estimate } = self.settings;
         // The exact form runs the teacher beside the student, and needs no pass of it before.
         let rollout =
-            self.roller(estimate == Estimate::Sampled).roll(self.prompts, responses_per_prompt, step)?;
-        let tokens = step.trained_tokens(&rollout.all())?;
+            self.sampler(estimate == Estimate::Sampled).rollout(self.prompts, responses_per_prompt, step)?;
+        let tokens = step.trained_tokens(&rollout.batch())?;
         let kls: Vec<f64> = match estimate {
             Estimate::Vocabulary => {
                 let kls = self.policy.learn_from(
                     self.teacher,
-                    &rollout.all(),
+                    &rollout.batch(),
                     sampling.temperature,
                     1.0 / tokens,
                 )?;
@@ -72,7 +72,7 @@ impl<P: Student<T>, T: LanguageModel> Method for Distill<'_, P, T> {
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
-        self.roller(true).evaluate(self.held_out, step)
+        self.sampler(true).evaluate(self.held_out, step)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
@@ -101,16 +101,18 @@ impl<P: Student<T>, T: LanguageModel> Method for Distill<'_, P, T> {
 }
 
 impl<P: Student<T>, T: LanguageModel> Distill<'_, P, T> {
-    fn roller(&self, with_teacher: bool) -> Roller<'_> {
+    fn sampler(&self, with_teacher: bool) -> RolloutSampler<'_> {
         let reference = with_teacher.then_some(self.teacher as &dyn LanguageModel);
-        Roller { policy: self.policy, reference, reward: None, sampling: self.settings.sampling }
+        RolloutSampler { policy: self.policy, reference, reward: None, sampling: self.settings.sampling }
     }
 
     /// Raises each sampled token's log-probability with weight ℓ_teacher − ℓ. Returns the responses' KLs.
     fn learn_sampled_tokens(&mut self, rollout: &Rollout, tokens: f64) -> Result<Vec<f64>> {
-        self.policy.learn_tokens(&rollout.all(), self.settings.sampling.temperature, &mut |at, score| {
-            (score.log_prob - rollout.reference_log_probs(at.sequence)[at.token]) / tokens
-        })?;
+        self.policy.learn_tokens(
+            &rollout.batch(),
+            self.settings.sampling.temperature,
+            &mut |at, score| (score.log_prob - rollout.reference_log_probs(at.sequence)[at.token]) / tokens,
+        )?;
         Ok((0..rollout.len()).map(|response| rollout.kl(response)).collect())
     }
 }

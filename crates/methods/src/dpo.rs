@@ -8,7 +8,7 @@ use crate::error::{require, require_not_negative};
 use crate::loss::{Term, logistic, squared_error};
 use crate::reward_model::agreement;
 use crate::{
-    Aim, Departure, LanguageModel, Method, Moments, Pair, Plan, Policy, Result, Sequence, Step, Target,
+    Aim, Algorithm, Departure, LanguageModel, Moments, Pair, Plan, Policy, Result, Sequence, Step, Target,
 };
 
 pub struct Dpo<'a, P> {
@@ -52,17 +52,17 @@ impl Settings {
         plan.check(1)?;
         require(
             self.beta > 0.0 && self.beta.is_finite(),
-            format!("--beta is {}, and DPO's target is π_ref·exp(r/β)", self.beta),
+            format!("[[beta]] is {}, and DPO's target is π_ref·exp(r/β)", self.beta),
             "give a β above 0; 0.1 is usual",
         )?;
         if let Loss::Sigmoid { label_smoothing } = self.loss {
             require(
                 (0.0..0.5).contains(&label_smoothing),
-                format!("--label-smoothing is {label_smoothing}"),
+                format!("[[label_smoothing]] is {label_smoothing}"),
                 "give the share of labels that are wrong, from 0 to below 0.5",
             )?;
         }
-        require_not_negative("--sft-weight", self.sft_weight)
+        require_not_negative("[[sft_weight]]", self.sft_weight)
     }
 
     pub fn aim(&self) -> Aim {
@@ -95,7 +95,7 @@ impl Settings {
     }
 }
 
-impl<P: Policy> Method for Dpo<'_, P> {
+impl<P: Policy> Algorithm for Dpo<'_, P> {
     type State = State;
     type Model = P;
 

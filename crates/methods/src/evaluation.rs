@@ -2,12 +2,17 @@
 //!
 //! KL(π ‖ π*) = log Z − J/β. With w = r/β − log(π/π_ref), the mean of w estimates J/β, and the mean of e^w estimates Z.
 
-use crate::rollout::{checked_payout, sample_groups};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use crate::reward::checked_rewards;
+use crate::rollout::sample_groups;
 use crate::{
-    LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling, Sequence, largest,
+    LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling, Sequence,
+    Trajectory, largest,
 };
 
-pub struct Trial<'a> {
+/// Samples policies on the same prompts, and scores them against one reference and one reward.
+pub struct Evaluator<'a> {
     pub reference: &'a dyn LanguageModel,
     pub reward: &'a dyn Reward,
     pub sampling: Sampling,
@@ -16,22 +21,28 @@ pub struct Trial<'a> {
     pub seed: u64,
 }
 
-impl Trial<'_> {
-    /// A group for each prompt. Every policy gets the same random numbers for the same prompt.
+impl Evaluator<'_> {
+    /// Samples a group of responses to each prompt. Every policy gets the same random numbers for a prompt.
     pub fn samples(&self, policy: &dyn LanguageModel, prompts: &[Prompt]) -> Result<Vec<Sample>> {
-        let (ids, key) = (
-            Vec::from_iter(prompts.iter().map(|prompt| prompt.id)),
-            RandomKey::new(self.seed, Purpose::Evaluation),
-        );
-        let episodes = sample_groups(policy, &Vec::from_iter(prompts), &ids, self.group, self.sampling, key)?;
-        let rewards = checked_payout(self.reward, &episodes)?.totals;
-        let sequences: Vec<Sequence> = episodes.iter().map(|episode| episode.sequence()).collect();
-        let theirs = self.reference.log_probs(&Vec::from_iter(&sequences), self.sampling.temperature)?;
-        let samples = episodes.into_iter().zip(rewards).zip(theirs).map(|((episode, reward), theirs)| {
-            let kl = episode.response.log_probs.iter().zip(theirs).map(|(ours, theirs)| ours - theirs).sum();
-            Sample { episode, reward: Some(reward), kl }
-        });
-        Ok(samples.collect())
+        let prompts: Vec<&Prompt> = prompts.iter().collect();
+        let ids: Vec<usize> = prompts.iter().map(|prompt| prompt.id).collect();
+        let key = RandomKey::new(self.seed, Purpose::Evaluation);
+        let trajectories = sample_groups(policy, &prompts, &ids, self.group, self.sampling, key)?;
+        let rewards = checked_rewards(self.reward, &trajectories)?.totals;
+        let sequences: Vec<Sequence> = trajectories.iter().map(Trajectory::sequence).collect();
+        let reference_log_probs =
+            self.reference.log_probs(&Vec::from_iter(&sequences), self.sampling.temperature)?;
+
+        let mut samples = Vec::with_capacity(trajectories.len());
+        for (index, trajectory) in trajectories.into_iter().enumerate() {
+            let log_probs = trajectory.log_probs();
+            let token_kls = log_probs
+                .iter()
+                .zip(&reference_log_probs[index])
+                .map(|(policy, reference)| policy - reference);
+            samples.push(Sample { trajectory, reward: Some(rewards[index]), kl: token_kls.sum() });
+        }
+        Ok(samples)
     }
 }
 
@@ -65,19 +76,10 @@ pub fn win_rate(ours: &[f64], theirs: &[f64]) -> f64 {
     contests.collect::<Moments>().mean()
 }
 
-/// The 95% interval of the values' mean, by Student's t. One value has none.
+/// The 95% confidence interval of the values' mean, by Student's t. It takes at least two values.
 pub fn interval(values: Moments) -> Option<[f64; 2]> {
-    let quantile = match values.count() as usize {
-        0 | 1 => return None,
-        count @ 2..=5 => [12.706, 4.303, 3.182, 2.776][count - 2],
-        // Fisher's expansion about the normal quantile.
-        count => {
-            1.96 + [2.3723, 2.8225, 2.5558]
-                .iter()
-                .rev()
-                .fold(0.0, |sum, term| (sum + term) / (count - 1) as f64)
-        }
-    };
-    let reach = quantile * values.spread() / values.count().sqrt();
-    Some([values.mean() - reach, values.mean() + reach])
+    let degrees_of_freedom = values.count() - 1.0;
+    let quantile = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?.inverse_cdf(0.975);
+    let half_width = quantile * values.standard_deviation() / values.count().sqrt();
+    Some([values.mean() - half_width, values.mean() + half_width])
 }

@@ -5,10 +5,11 @@ mod settings;
 pub use settings::{Aggregation, KlEstimator, KlPenalty, KlPlace, Scale, Settings};
 
 use crate::advantage::within_group;
+use crate::error::require_reference;
 use crate::loss::{Term, kl_k2, kl_k3};
-use crate::rollout::{Roller, Rollout};
+use crate::rollout::{Rollout, RolloutSampler};
 use crate::surrogate::Surrogate;
-use crate::{LanguageModel, Method, Moments, Plan, Policy, Prompt, Result, Reward, Step};
+use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Result, Reward, Step};
 
 /// Added to a standard deviation before dividing by it.
 const SPREAD_FLOOR: f64 = 1e-4;
@@ -17,27 +18,28 @@ const LOG_PROB_ROUNDING: f64 = 1e-5;
 
 pub struct Grpo<'a, P> {
     pub policy: &'a mut P,
-    pub reference: &'a dyn LanguageModel,
+    /// May be `None` if β is 0. No `kl` is reported then.
+    pub reference: Option<&'a dyn LanguageModel>,
     pub reward: &'a dyn Reward,
     pub prompts: &'a [Prompt],
     pub held_out: &'a [Prompt],
     pub settings: Settings,
 }
 
-impl<P: Policy> Method for Grpo<'_, P> {
+impl<P: Policy> Algorithm for Grpo<'_, P> {
     type State = ();
     type Model = P;
 
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
         let Settings { beta, kl, sampling, group, .. } = self.settings;
-        let rollout = self.roller().roll(self.prompts, group, step)?;
+        let rollout = self.sampler().rollout(self.prompts, group, step)?;
         let advantages = self.advantages(&rollout, step)?;
         let weights = self.token_weights(&rollout, step)?;
 
         let mut surrogate = Surrogate::new(self.settings.clip_range);
         for _ in 0..self.settings.iterations {
             let mut sum = 0.0;
-            self.policy.learn_tokens(&rollout.all(), sampling.temperature, &mut |at, score| {
+            self.policy.learn_tokens(&rollout.batch(), sampling.temperature, &mut |at, score| {
                 let i = at.sequence;
                 let gain = surrogate.term(score, rollout.old_log_probs(i)[at.token], advantages[i]);
                 let reference_log_prob = rollout.reference_log_probs(i)[at.token];
@@ -56,11 +58,12 @@ impl<P: Policy> Method for Grpo<'_, P> {
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
-        self.roller().evaluate(self.held_out, step)
+        self.sampler().evaluate(self.held_out, step)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
-        self.settings.check(plan)
+        self.settings.check(plan)?;
+        require_reference(self.reference.is_some(), self.settings.beta)
     }
 
     fn model(&self) -> &P {
@@ -85,9 +88,9 @@ impl<P: Policy> Method for Grpo<'_, P> {
 }
 
 impl<P: Policy> Grpo<'_, P> {
-    fn roller(&self) -> Roller<'_> {
+    fn sampler(&self) -> RolloutSampler<'_> {
         let sampling = self.settings.sampling;
-        Roller { policy: self.policy, reference: Some(self.reference), reward: Some(self.reward), sampling }
+        RolloutSampler { policy: self.policy, reference: self.reference, reward: Some(self.reward), sampling }
     }
 
     /// One for each response.
@@ -96,7 +99,8 @@ impl<P: Policy> Grpo<'_, P> {
         let kl_price = if settings.kl == KlPenalty::RewardK1 { settings.beta } else { 0.0 };
         let rewards: Vec<f64> =
             (0..rollout.len()).map(|i| rollout.reward(i) - kl_price * rollout.kl(i)).collect();
-        let batch_spread = rewards.iter().copied().collect::<Moments>().over(step.ranks)?.spread();
+        let batch_spread =
+            rewards.iter().copied().collect::<Moments>().over(step.ranks)?.standard_deviation();
 
         let mut advantages = Vec::with_capacity(rewards.len());
         let mut level_groups = Moments::default();
@@ -106,7 +110,9 @@ impl<P: Policy> Grpo<'_, P> {
             let centred =
                 within_group(group, settings.baseline, kl_price * LOG_PROB_ROUNDING * longest as f64);
             let divisor = match settings.scale {
-                Scale::Group => group.iter().copied().collect::<Moments>().spread() + SPREAD_FLOOR,
+                Scale::Group => {
+                    group.iter().copied().collect::<Moments>().standard_deviation() + SPREAD_FLOOR
+                }
                 Scale::Batch => batch_spread + SPREAD_FLOOR,
                 Scale::None => 1.0,
             };
@@ -123,7 +129,7 @@ impl<P: Policy> Grpo<'_, P> {
 
     /// For each response, the weight of one of its tokens in the step's loss.
     fn token_weights(&self, rollout: &Rollout, step: &Step) -> Result<Vec<f64>> {
-        let (responses, tokens) = (step.total(rollout.len())?, step.trained_tokens(&rollout.all())?);
+        let (responses, tokens) = (step.total(rollout.len())?, step.trained_tokens(&rollout.batch())?);
         let divisor = |length: usize| match self.settings.aggregation {
             Aggregation::PerSequence => responses * length as f64,
             Aggregation::PerToken => tokens,

@@ -23,6 +23,7 @@ mod order;
 mod plan;
 mod random;
 mod ranks;
+mod reward;
 mod rollout;
 mod schedule;
 mod sequence;
@@ -30,19 +31,22 @@ mod statistics;
 mod step;
 mod surrogate;
 mod train;
+mod trajectory;
 
 pub use aim::{Aim, Departure, Target};
 pub use error::{Error, External, Result};
 pub use kl_control::AdaptiveKl;
 pub use model::{
-    Critic, Episode, LanguageModel, Learner, PairLoss, Payout, PerToken, Place, Policy, Response, Reward,
-    SampleRequest, Sampling, Scorer, Student, TokenLoss, TokenScore, Update,
+    Critic, LanguageModel, Learner, PairLoss, PerToken, Place, Policy, SampleRequest, Sampling, Scorer,
+    Student, TokenLoss, TokenScore, TotalLoss, Update,
 };
 pub use plan::{Length, Plan};
 pub use random::{Purpose, RandomKey, Uniforms};
 pub use ranks::{Ranks, Solo};
+pub use reward::{Reward, Rewards};
 pub use schedule::{Decay, Schedule};
 pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
 pub use statistics::{Moments, largest};
 pub use step::{Report, Sample, Step};
-pub use train::{Host, Method, RunState, evaluate, train};
+pub use train::{Algorithm, Callbacks, RunState, evaluate, train};
+pub use trajectory::{Response, Trajectory, Turn};

@@ -4,9 +4,8 @@
 //! each output, and add the resulting gradient to the one the model holds. They call the closure once
 //! for each output, in an order of their own choosing.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Moments, Pair, Prompt, RandomKey, Result, Sequence, Token};
+use crate::error::{require, require_positive};
+use crate::{Pair, Prompt, RandomKey, Response, Result, Sequence, Token};
 
 /// For each sequence, one number for each trained token.
 pub type PerToken = Vec<Vec<f64>>;
@@ -21,20 +20,39 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TokenScore {
     pub log_prob: f64,
-    /// Of the distribution that the token was chosen from.
+    /// The entropy of the distribution that the token was chosen from.
     pub entropy: f64,
 }
 
-/// From a token's place and the model's output there to the loss's derivative.
-pub type TokenLoss<'a, Output> = &'a mut dyn FnMut(Place, Output) -> f64;
+/// Given a token's place and the model's output there, returns the loss's derivative with respect to it.
+pub type TokenLoss<'a, Output> = &'a mut (dyn FnMut(Place, Output) -> f64 + Send);
 
-/// From a pair's index and the model's outputs for its two sides to the loss's two derivatives.
-pub type PairLoss<'a> = &'a mut dyn FnMut(usize, [f64; 2]) -> [f64; 2];
+/// Given a sequence's index and its total log-probability, returns the loss's derivative with respect to it.
+pub type TotalLoss<'a> = &'a mut (dyn FnMut(usize, f64) -> f64 + Send);
+
+/// Given a pair's index and the model's outputs for its two sides, returns the loss's two derivatives.
+pub type PairLoss<'a> = &'a mut (dyn FnMut(usize, [f64; 2]) -> [f64; 2] + Send);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
     pub temperature: f64,
     pub max_tokens: usize,
+}
+
+impl Sampling {
+    pub fn check(&self) -> Result<()> {
+        require(
+            self.temperature > 0.0 && self.temperature.is_finite(),
+            format!("[[temperature]] is {}, and training needs samples that vary", self.temperature),
+            "leave it at 1",
+        )?;
+        require_positive("[[max_completion_length]]", self.max_tokens as f64)
+    }
+
+    /// The largest number of tokens that a prompt and its group of responses can hold.
+    pub(crate) fn cost(&self, prompt: &Prompt, group: usize) -> usize {
+        self.max_tokens.saturating_mul(group).saturating_add(prompt.tokens.len())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,20 +61,11 @@ pub struct SampleRequest<'a> {
     pub key: RandomKey,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Response {
-    /// With the end token, if the model chose one.
-    pub tokens: Vec<Token>,
-    /// As the sampler saw them, at the sampling temperature.
-    pub log_probs: Vec<f64>,
-    /// False for a response that the length limit cut.
-    pub ended: bool,
-}
-
 pub trait LanguageModel {
     /// One response for each request, which depends on that request alone.
     fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>>;
 
+    /// The log-probability of each trained token.
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken>;
 }
 
@@ -87,7 +96,7 @@ pub trait Learner {
 }
 
 pub trait Policy: LanguageModel + Learner {
-    /// For a loss that is a sum of terms, each of one trained token's log-probability.
+    /// Adds the gradient of a loss that is a sum of terms, each a function of one trained token's log-probability.
     fn learn_tokens(
         &mut self,
         sequences: &[&Sequence],
@@ -95,13 +104,16 @@ pub trait Policy: LanguageModel + Learner {
         loss: TokenLoss<TokenScore>,
     ) -> Result<()>;
 
-    /// For a loss on the total log-probabilities of a pair's two sides.
+    /// Adds the gradient of a loss on each sequence's total log-probability: the sum over its trained tokens.
+    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()>;
+
+    /// Adds the gradient of a loss on the total log-probabilities of a pair's two sides.
     fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()>;
 }
 
 /// A policy that can compare its whole next-token distribution with a teacher's.
 pub trait Student<Teacher>: Policy {
-    /// For the loss `weight` · Σ KL(student ‖ teacher), over the distributions that the trained tokens were
+    /// Adds the gradient of `weight` · Σ KL(student ‖ teacher), over the distributions that the trained tokens were
     /// chosen from. Returns the terms of the sum.
     fn learn_from(
         &mut self,
@@ -124,43 +136,4 @@ pub trait Scorer: Learner {
     fn scores(&self, sequences: &[&Sequence]) -> Result<Vec<f64>>;
 
     fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()>;
-}
-
-/// A prompt and one response sampled for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Episode {
-    pub prompt: Prompt,
-    pub response: Response,
-}
-
-impl Episode {
-    pub fn sequence(&self) -> Sequence {
-        Sequence::from_response(&self.prompt.tokens, &self.response.tokens)
-    }
-}
-
-/// Some episodes' rewards.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Payout {
-    pub totals: Vec<f64>,
-    /// Where they are sums: each term's name, and its values where it applied.
-    pub parts: Vec<(String, Moments)>,
-}
-
-pub trait Reward {
-    fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>>;
-
-    fn payout(&self, episodes: &[Episode]) -> Result<Payout> {
-        Ok(Payout { totals: self.rewards(episodes)?, parts: Vec::new() })
-    }
-
-    /// The reward of a typical response, where the source knows it.
-    fn center(&self) -> f64 {
-        0.0
-    }
-
-    /// A number that no reward exceeds, where the source knows one.
-    fn upper_bound(&self) -> Option<f64> {
-        None
-    }
 }

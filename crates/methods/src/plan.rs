@@ -29,24 +29,24 @@ impl Plan {
     /// `group` is how many of the batch's items come from one row: the responses to a prompt, or 1.
     pub fn check(&self, group: usize) -> Result<()> {
         match self.length {
-            Length::Epochs(epochs) => require_positive("--num-train-epochs", epochs)?,
-            Length::Steps(steps) => require_positive("--max-steps", steps as f64)?,
+            Length::Epochs(epochs) => require_positive("[[num_train_epochs]]", epochs)?,
+            Length::Steps(steps) => require_positive("[[max_steps]]", steps as f64)?,
         }
         require_positive(
-            "--per-device-train-batch-size × --gradient-accumulation-steps",
+            "[[per_device_train_batch_size]] × [[gradient_accumulation_steps]]",
             self.batch_size as f64,
         )?;
-        require_positive("--num-generations", group as f64)?;
+        require_positive("[[num_generations]]", group as f64)?;
         require(
             self.batch_size.is_multiple_of(group),
             format!("a step's {} responses can't be split into groups of {group}", self.batch_size),
-            "make --per-device-train-batch-size × --gradient-accumulation-steps a multiple of --num-generations",
+            "make [[per_device_train_batch_size]] × [[gradient_accumulation_steps]] a multiple of [[num_generations]]",
         )?;
-        require_not_negative("--learning-rate", self.schedule.peak)?;
-        require_fraction("--min-lr-rate", self.schedule.floor)?;
-        require_not_negative("--weight-decay", self.weight_decay)?;
-        self.max_grad_norm.map_or(Ok(()), |norm| require_positive("--max-grad-norm", norm))?;
-        self.eval_steps.map_or(Ok(()), |steps| require_positive("--eval-steps", steps as f64))
+        require_not_negative("[[learning_rate]]", self.schedule.peak)?;
+        require_fraction("[[min_lr_rate]]", self.schedule.floor)?;
+        require_not_negative("[[weight_decay]]", self.weight_decay)?;
+        self.max_grad_norm.map_or(Ok(()), |norm| require_positive("[[max_grad_norm]]", norm))?;
+        self.eval_steps.map_or(Ok(()), |steps| require_positive("[[eval_steps]]", steps as f64))
     }
 
     pub fn total_steps(&self, rows: usize, group: usize) -> u64 {

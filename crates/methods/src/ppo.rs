@@ -9,19 +9,21 @@ use serde::{Deserialize, Serialize};
 pub use settings::{PretrainingMix, Settings};
 
 use crate::advantage::{generalised, whitened};
+use crate::error::require_reference;
 use crate::loss::{ClipRange, clipped_value};
 use crate::order::RowStream;
-use crate::rollout::{Roller, Rollout};
+use crate::rollout::{Rollout, RolloutSampler};
 use crate::sft::learn_next_tokens;
 use crate::surrogate::Surrogate;
 use crate::{
-    Critic, Error, LanguageModel, Method, Moments, Plan, Policy, Prompt, Purpose, RandomKey, Result, Reward,
-    Sequence, Step,
+    Algorithm, Critic, Error, LanguageModel, Moments, Plan, Policy, Prompt, Purpose, RandomKey, Result,
+    Reward, Sequence, Step,
 };
 
 pub struct Ppo<'a, P, C> {
     pub policy: &'a mut P,
-    pub reference: &'a dyn LanguageModel,
+    /// May be `None` if β is 0. No `kl` is reported then.
+    pub reference: Option<&'a dyn LanguageModel>,
     pub reward: &'a dyn Reward,
     pub critic: &'a mut C,
     pub prompts: &'a [Prompt],
@@ -60,7 +62,7 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
     fn learn(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
         let settings = self.settings;
         let beta = state.beta.unwrap_or(settings.beta);
-        let rollout = self.roller().roll(self.prompts, settings.responses_per_prompt, step)?;
+        let rollout = self.sampler().rollout(self.prompts, settings.responses_per_prompt, step)?;
         let experience = self.experience(&rollout, beta, step)?;
 
         let mut surrogate = Surrogate::new(ClipRange::symmetric(settings.clip_range));
@@ -81,9 +83,9 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         losses.record(step)
     }
 
-    fn roller(&self) -> Roller<'_> {
+    fn sampler(&self) -> RolloutSampler<'_> {
         let sampling = self.settings.sampling;
-        Roller { policy: self.policy, reference: Some(self.reference), reward: Some(self.reward), sampling }
+        RolloutSampler { policy: self.policy, reference: self.reference, reward: Some(self.reward), sampling }
     }
 
     fn experience<'r>(
@@ -94,8 +96,8 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
     ) -> Result<Vec<Experience<'r>>> {
         let settings = &self.settings;
         let mut batch = Vec::with_capacity(rollout.len());
-        for (i, old_values) in self.critic.values(&rollout.all())?.into_iter().enumerate() {
-            let penalty = if rollout.episodes[i].response.ended { 0.0 } else { settings.missing_end_penalty };
+        for (i, old_values) in self.critic.values(&rollout.batch())?.into_iter().enumerate() {
+            let penalty = if rollout.trajectories[i].ended() { 0.0 } else { settings.missing_end_penalty };
             let reward = rollout.reward(i) - self.reward.center() - penalty;
             let rewards = token_rewards(rollout.token_kls(i), beta, reward);
             let advantages = generalised(&rewards, &old_values, settings.gamma, settings.lambda);
@@ -182,7 +184,7 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
     }
 }
 
-impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
+impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
     type State = State;
     type Model = P;
 
@@ -191,14 +193,15 @@ impl<P: Policy, C: Critic> Method for Ppo<'_, P, C> {
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
-        self.roller().evaluate(self.held_out, step)
+        self.sampler().evaluate(self.held_out, step)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
         if self.settings.pretraining.is_some() && self.pretraining_text.is_empty() {
             return Err(Error::NoRows);
         }
-        self.settings.check(plan)
+        self.settings.check(plan)?;
+        require_reference(self.reference.is_some(), self.settings.beta)
     }
 
     fn model(&self) -> &P {

@@ -3,7 +3,8 @@
 use crate::loss::{Term, logistic, sigmoid};
 use crate::statistics::correlation;
 use crate::{
-    Aim, Method, Moments, Pair, Preference, Purpose, RandomKey, Ranks, Result, Scorer, Sequence, Step, Target,
+    Aim, Algorithm, Moments, Pair, Preference, Purpose, RandomKey, Ranks, Result, Scorer, Sequence, Step,
+    Target,
 };
 
 /// The scores' mean and spread are taken on this many training pairs, of two responses each.
@@ -29,7 +30,7 @@ pub(crate) fn agreement(preference: Preference, lead: f64) -> Option<f64> {
     (preference != Preference::Tie).then_some(if lead == 0.0 { 0.5 } else { f64::from(lead > 0.0) })
 }
 
-impl<S: Scorer> Method for RewardModel<'_, S> {
+impl<S: Scorer> Algorithm for RewardModel<'_, S> {
     type State = ();
     type Model = S;
 

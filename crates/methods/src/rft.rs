@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_positive};
 use crate::ranks::in_groups;
-use crate::rollout::{Roller, checked_payout, sample_groups};
+use crate::reward::checked_rewards;
+use crate::rollout::{RolloutSampler, sample_groups};
 use crate::sft::Sft;
 use crate::{
-    Aim, Departure, Episode, Error, LanguageModel, Method, Moments, Policy, Prompt, Purpose, RandomKey,
-    Ranks, Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target, largest,
+    Aim, Algorithm, Departure, Error, LanguageModel, Moments, Policy, Prompt, Purpose, RandomKey, Ranks,
+    Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target, Trajectory, largest,
 };
 
 /// About this many responses are sampled and scored at a time on each rank.
@@ -62,20 +63,20 @@ impl Rule {
 impl Settings {
     pub fn check(&self) -> Result<()> {
         self.sampling.check()?;
-        require_positive("--num-generations", self.proposals_per_prompt as f64)?;
+        require_positive("[[num_generations]]", self.proposals_per_prompt as f64)?;
         require(
             self.rule == Rule::BestOfN || (self.beta > 0.0 && self.beta.is_finite()),
-            format!("--beta is {}, and a sample is kept with probability exp((r − r_max)/β)", self.beta),
-            "give a β above 0, or keep each prompt's best sample with --best-of-n",
+            format!("[[beta]] is {}, and a sample is kept with probability exp((r − r_max)/β)", self.beta),
+            "give a β above 0, or keep each prompt's best sample with [[best_of_n]]",
         )?;
         match self.rule {
             Rule::KnownBound(bound) => {
-                require(bound.is_finite(), format!("--reward-max is {bound}"), "give a finite number")
+                require(bound.is_finite(), format!("[[reward_max]] is {bound}"), "give a finite number")
             }
             Rule::BestSeen | Rule::BestOfN => require(
                 self.proposals_per_prompt >= 2,
-                "--num-generations is 1, so every sample is its prompt's best and would be kept",
-                "sample 2 or more responses to each prompt, or give --reward-max",
+                "[[num_generations]] is 1, so every sample is its prompt's best and would be kept",
+                "sample 2 or more responses to each prompt, or give [[reward_max]]",
             ),
         }
     }
@@ -111,7 +112,7 @@ pub struct Collector<'a> {
 }
 
 /// A response's reward, whether that exceeds the bound, and the response itself if it is kept.
-type Verdict = (f64, bool, Option<Episode>);
+type Verdict = (f64, bool, Option<Trajectory>);
 
 impl Collector<'_> {
     /// Samples every prompt, in one process, and keeps what the rule accepts.
@@ -150,7 +151,11 @@ impl Collector<'_> {
         for (reward, is_over_bound, kept) in ranks.reunite(self.judge(&places)?)? {
             collection.proposed.add(reward);
             collection.over_bound += usize::from(is_over_bound);
-            collection.kept.extend(kept.map(|episode| Sample { episode, reward: Some(reward), kl: 0.0 }));
+            collection.kept.extend(kept.map(|trajectory| Sample {
+                trajectory,
+                reward: Some(reward),
+                kl: 0.0,
+            }));
             collection.refused.push(reward);
         }
         if !collection.kept.is_empty() {
@@ -165,16 +170,16 @@ impl Collector<'_> {
         let group = settings.proposals_per_prompt;
         let prompts: Vec<&Prompt> = places.iter().map(|&place| &self.prompts[place]).collect();
         let key = RandomKey::new(seed, Purpose::Sampling);
-        let episodes = sample_groups(self.reference, &prompts, places, group, settings.sampling, key)?;
-        let rewards = checked_payout(self.reward, &episodes)?.totals;
+        let trajectories = sample_groups(self.reference, &prompts, places, group, settings.sampling, key)?;
+        let rewards = checked_rewards(self.reward, &trajectories)?.totals;
         let chances = rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards));
-        let verdict = |(index, ((episode, &reward), chance)): (usize, ((Episode, &f64), f64))| {
+        let verdict = |(index, ((trajectory, &reward), chance)): (usize, ((Trajectory, &f64), f64))| {
             let is_kept =
                 RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw() < chance;
-            (index, (reward, chance > 1.0, is_kept.then_some(episode)))
+            (index, (reward, chance > 1.0, is_kept.then_some(trajectory)))
         };
         Ok(in_groups(places, group)
-            .zip(episodes.into_iter().zip(&rewards).zip(chances))
+            .zip(trajectories.into_iter().zip(&rewards).zip(chances))
             .map(verdict)
             .collect())
     }
@@ -184,13 +189,14 @@ impl Collector<'_> {
 pub struct FineTuning<'a, P> {
     pub policy: &'a mut P,
     pub kept: Vec<Sequence>,
-    pub reference: &'a dyn LanguageModel,
+    /// Only evaluation uses it. Without one, no `kl` is reported.
+    pub reference: Option<&'a dyn LanguageModel>,
     pub reward: &'a dyn Reward,
     pub held_out: &'a [Prompt],
     pub sampling: Sampling,
 }
 
-impl<P: Policy> Method for FineTuning<'_, P> {
+impl<P: Policy> Algorithm for FineTuning<'_, P> {
     type State = ();
     type Model = P;
 
@@ -199,9 +205,13 @@ impl<P: Policy> Method for FineTuning<'_, P> {
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
-        let (reference, reward) = (Some(self.reference), Some(self.reward));
-        Roller { policy: self.policy, reference, reward, sampling: self.sampling }
-            .evaluate(self.held_out, step)
+        let sampler = RolloutSampler {
+            policy: self.policy,
+            reference: self.reference,
+            reward: Some(self.reward),
+            sampling: self.sampling,
+        };
+        sampler.evaluate(self.held_out, step)
     }
 
     fn model(&self) -> &P {

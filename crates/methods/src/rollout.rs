@@ -1,57 +1,45 @@
 //! Sampling a step's responses and scoring them: the first half of every on-policy method.
 
-use crate::error::{require, require_positive};
 use crate::ranks::in_groups;
+use crate::reward::checked_rewards;
 use crate::{
-    Episode, Error, LanguageModel, Moments, Payout, PerToken, Prompt, Purpose, RandomKey, Result, Reward,
-    Sample, SampleRequest, Sampling, Sequence, Step,
+    LanguageModel, Moments, PerToken, Prompt, Purpose, RandomKey, Result, Reward, Rewards, Sample,
+    SampleRequest, Sampling, Sequence, Step, Trajectory,
 };
 
-/// Responses sampled from π_old, a prompt's group together.
-pub struct Rollout {
-    pub episodes: Vec<Episode>,
+/// Trajectories sampled from π_old, with those of one prompt next to each other.
+///
+/// Everything here that is per token counts the policy's tokens only.
+pub(crate) struct Rollout {
+    pub trajectories: Vec<Trajectory>,
     pub sequences: Vec<Sequence>,
-    /// `None` where the method has no reference.
+    old_log_probs: PerToken,
+    /// `None` if the method has no reference.
     reference_log_probs: Option<PerToken>,
-    payout: Option<Payout>,
+    /// `None` if the method has no reward.
+    rewards: Option<Rewards>,
 }
 
 /// The models and settings that make a rollout.
-pub(crate) struct Roller<'a> {
+pub(crate) struct RolloutSampler<'a> {
     pub policy: &'a dyn LanguageModel,
     pub reference: Option<&'a dyn LanguageModel>,
     pub reward: Option<&'a dyn Reward>,
     pub sampling: Sampling,
 }
 
-impl Sampling {
-    pub fn check(&self) -> Result<()> {
-        require(
-            self.temperature > 0.0 && self.temperature.is_finite(),
-            format!("--temperature is {}, and training needs samples that vary", self.temperature),
-            "leave it at 1",
-        )?;
-        require_positive("--max-completion-length", self.max_tokens as f64)
+impl RolloutSampler<'_> {
+    /// Samples and scores `group` responses to each of the step's prompts, and records their metrics.
+    pub fn rollout(&self, prompts: &[Prompt], group: usize, step: &mut Step) -> Result<Rollout> {
+        let trajectories = self.sample(prompts, group, Purpose::Sampling, step)?;
+        self.score(trajectories, step)
     }
 
-    /// The most tokens in a prompt with its group of responses.
-    pub(crate) fn cost(&self, prompt: &Prompt, group: usize) -> usize {
-        self.max_tokens.saturating_mul(group).saturating_add(prompt.tokens.len())
-    }
-}
-
-impl Roller<'_> {
-    /// Samples `group` responses to each of the step's prompts, and records what they were like.
-    pub fn roll(&self, prompts: &[Prompt], group: usize, step: &mut Step) -> Result<Rollout> {
-        let episodes = self.sample(prompts, group, Purpose::Sampling, step)?;
-        let rollout = self.score(episodes)?;
-        rollout.record(step)?;
-        Ok(rollout)
-    }
-
-    /// The same for one response to each held-out prompt.
+    /// Records the same metrics for one response to each held-out prompt.
     pub fn evaluate(&self, prompts: &[Prompt], step: &mut Step) -> Result<()> {
-        self.score(self.sample(prompts, 1, Purpose::Evaluation, step)?)?.record(step)
+        let trajectories = self.sample(prompts, 1, Purpose::Evaluation, step)?;
+        self.score(trajectories, step)?;
+        Ok(())
     }
 
     fn sample(
@@ -60,30 +48,34 @@ impl Roller<'_> {
         group: usize,
         purpose: Purpose,
         step: &Step,
-    ) -> Result<Vec<Episode>> {
-        sample_groups(
-            self.policy,
-            &step.select(prompts),
-            step.places,
-            group,
-            self.sampling,
-            step.key(purpose),
-        )
+    ) -> Result<Vec<Trajectory>> {
+        let prompts = step.select(prompts);
+        sample_groups(self.policy, &prompts, step.places, group, self.sampling, step.key(purpose))
     }
 
-    fn score(&self, episodes: Vec<Episode>) -> Result<Rollout> {
-        let sequences: Vec<Sequence> = episodes.iter().map(Episode::sequence).collect();
-        let all: Vec<&Sequence> = sequences.iter().collect();
-        let reference_log_probs = self
-            .reference
-            .map(|reference| reference.log_probs(&all, self.sampling.temperature))
-            .transpose()?;
-        let payout = self.reward.map(|reward| checked_payout(reward, &episodes)).transpose()?;
-        Ok(Rollout { episodes, sequences, reference_log_probs, payout })
+    /// Runs the reference and the reward over the trajectories, and records their metrics.
+    pub fn score(&self, trajectories: Vec<Trajectory>, step: &mut Step) -> Result<Rollout> {
+        let mut rollout = Rollout {
+            sequences: trajectories.iter().map(Trajectory::sequence).collect(),
+            old_log_probs: trajectories.iter().map(Trajectory::log_probs).collect(),
+            trajectories,
+            reference_log_probs: None,
+            rewards: None,
+        };
+        if let Some(reference) = self.reference {
+            rollout.reference_log_probs =
+                Some(reference.log_probs(&rollout.batch(), self.sampling.temperature)?);
+        }
+        if let Some(reward) = self.reward {
+            rollout.rewards = Some(checked_rewards(reward, &rollout.trajectories)?);
+        }
+        rollout.record(step)?;
+        Ok(rollout)
     }
 }
 
-/// `group` responses to each prompt. `places` number the prompts among all that share `key`.
+/// Samples `group` responses to each prompt. `places` gives each prompt's index among all ranks' prompts, so
+/// that its random numbers don't depend on which rank samples it.
 pub(crate) fn sample_groups(
     model: &dyn LanguageModel,
     prompts: &[&Prompt],
@@ -91,103 +83,98 @@ pub(crate) fn sample_groups(
     group: usize,
     sampling: Sampling,
     key: RandomKey,
-) -> Result<Vec<Episode>> {
-    let repeated = || prompts.iter().flat_map(|&prompt| std::iter::repeat_n(prompt, group));
+) -> Result<Vec<Trajectory>> {
+    let repeated: Vec<&Prompt> =
+        prompts.iter().flat_map(|&prompt| std::iter::repeat_n(prompt, group)).collect();
     let requests: Vec<SampleRequest> = in_groups(places, group)
-        .zip(repeated())
+        .zip(&repeated)
         .map(|(index, prompt)| SampleRequest { prompt: &prompt.tokens, key: key.at_index(index) })
         .collect();
     let responses = model.sample(&requests, sampling)?;
-    Ok(repeated()
+    Ok(repeated
+        .into_iter()
         .zip(responses)
-        .map(|(prompt, response)| Episode { prompt: prompt.clone(), response })
+        .map(|(prompt, response)| Trajectory::single_turn(prompt.clone(), response))
         .collect())
-}
-
-pub(crate) fn checked_payout(reward: &dyn Reward, episodes: &[Episode]) -> Result<Payout> {
-    let payout = reward.payout(episodes)?;
-    if payout.totals.len() != episodes.len() {
-        return Err(Error::RewardCount { expected: episodes.len(), got: payout.totals.len() });
-    }
-    match payout.totals.iter().find(|reward| !reward.is_finite()) {
-        Some(&bad) => Err(Error::RewardNotFinite(bad)),
-        None => Ok(payout),
-    }
 }
 
 impl Rollout {
     pub fn len(&self) -> usize {
-        self.episodes.len()
+        self.trajectories.len()
     }
 
-    pub fn all(&self) -> Vec<&Sequence> {
+    /// The sequences, in the form that a model takes them.
+    pub fn batch(&self) -> Vec<&Sequence> {
         self.sequences.iter().collect()
     }
 
-    /// ℓ_old of each token of a response, as the sampler saw it.
-    pub fn old_log_probs(&self, response: usize) -> &[f64] {
-        &self.episodes[response].response.log_probs
+    /// log π_old of each token of a trajectory, as the sampler computed it.
+    pub fn old_log_probs(&self, index: usize) -> &[f64] {
+        &self.old_log_probs[index]
     }
 
-    /// ℓ_ref of each token of a response. With no reference there is no KL to pay, which ℓ_old gives.
-    pub fn reference_log_probs(&self, response: usize) -> &[f64] {
-        self.reference_log_probs.as_ref().map_or(self.old_log_probs(response), |all| &all[response])
+    /// log π_ref of each token of a trajectory. Without a reference it is log π_old, so that the KL is zero.
+    pub fn reference_log_probs(&self, index: usize) -> &[f64] {
+        &self.reference_log_probs.as_ref().unwrap_or(&self.old_log_probs)[index]
     }
 
-    /// ℓ_old − ℓ_ref of each token of a response.
-    pub fn token_kls(&self, response: usize) -> impl Iterator<Item = f64> + '_ {
-        self.old_log_probs(response)
+    /// log(π_old/π_ref) of each token of a trajectory.
+    pub fn token_kls(&self, index: usize) -> impl Iterator<Item = f64> + '_ {
+        self.old_log_probs(index)
             .iter()
-            .zip(self.reference_log_probs(response))
+            .zip(self.reference_log_probs(index))
             .map(|(old, reference)| old - reference)
     }
 
-    pub fn kl(&self, response: usize) -> f64 {
-        self.token_kls(response).sum()
+    /// A trajectory's estimate of KL(π_old ‖ π_ref).
+    pub fn kl(&self, index: usize) -> f64 {
+        self.token_kls(index).sum()
     }
 
     pub fn kls(&self) -> Moments {
-        (0..self.len()).map(|response| self.kl(response)).collect()
+        (0..self.len()).map(|index| self.kl(index)).collect()
     }
 
-    /// Zero where the method has no reward.
-    pub fn reward(&self, response: usize) -> f64 {
-        self.payout.as_ref().map_or(0.0, |payout| payout.totals[response])
+    /// A trajectory's reward, or zero if the method has none.
+    pub fn reward(&self, index: usize) -> f64 {
+        self.rewards.as_ref().map_or(0.0, |rewards| rewards.totals[index])
     }
 
     fn record(&self, step: &mut Step) -> Result<()> {
-        if let Some(Payout { totals, parts }) = &self.payout {
-            for (name, values) in parts {
-                let values = values.over(step.ranks)?;
-                if values.count() > 0.0 {
-                    step.record(&format!("rewards/{name}/mean"), values.mean());
-                    step.record(&format!("rewards/{name}/std"), values.spread());
-                }
-            }
-            let rewards = totals.iter().copied().collect::<Moments>().over(step.ranks)?;
-            step.record("reward", rewards.mean());
-            step.record("reward_std", rewards.spread());
+        if let Some(rewards) = &self.rewards {
+            record_rewards(rewards, step)?;
         }
         if self.reference_log_probs.is_some() {
             step.record_mean("kl", self.kls())?;
         }
-        let responses = || self.episodes.iter().map(|episode| &episode.response);
-        step.record_mean(
-            "completions/mean_length",
-            responses().map(|response| response.tokens.len() as f64).collect(),
-        )?;
-        step.record_mean(
-            "completions/clipped_ratio",
-            responses().map(|response| f64::from(!response.ended)).collect(),
-        )?;
+        let lengths = self.trajectories.iter().map(|trajectory| trajectory.policy_tokens().len() as f64);
+        step.record_mean("completions/mean_length", lengths.collect())?;
+        let truncated = self.trajectories.iter().map(|trajectory| f64::from(!trajectory.ended()));
+        step.record_mean("completions/clipped_ratio", truncated.collect())?;
         step.record_tokens("num_tokens", &self.sequences)?;
-        step.report.samples = (0..self.len())
-            .map(|i| Sample {
-                episode: self.episodes[i].clone(),
-                reward: self.payout.as_ref().map(|payout| payout.totals[i]),
-                kl: self.kl(i),
-            })
-            .collect();
+        step.report.samples = (0..self.len()).map(|index| self.sample(index)).collect();
         Ok(())
     }
+
+    fn sample(&self, index: usize) -> Sample {
+        Sample {
+            trajectory: self.trajectories[index].clone(),
+            reward: self.rewards.as_ref().map(|rewards| rewards.totals[index]),
+            kl: self.kl(index),
+        }
+    }
+}
+
+fn record_rewards(rewards: &Rewards, step: &mut Step) -> Result<()> {
+    for (name, values) in &rewards.parts {
+        let values = values.over(step.ranks)?;
+        if values.count() > 0.0 {
+            step.record(&format!("rewards/{name}/mean"), values.mean());
+            step.record(&format!("rewards/{name}/std"), values.standard_deviation());
+        }
+    }
+    let totals = rewards.totals.iter().copied().collect::<Moments>().over(step.ranks)?;
+    step.record("reward", totals.mean());
+    step.record("reward_std", totals.standard_deviation());
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Supervised fine-tuning: the mean of −log π over the responses' tokens.
 
-use crate::{Aim, Method, Moments, Policy, Result, Sequence, Step, Target};
+use crate::{Aim, Algorithm, Moments, Policy, Result, Sequence, Step, Target};
 
 pub struct Sft<'a, P> {
     pub policy: &'a mut P,
@@ -12,7 +12,7 @@ pub fn aim() -> Aim {
     Aim::at(Target::Demonstrations)
 }
 
-impl<P: Policy> Method for Sft<'_, P> {
+impl<P: Policy> Algorithm for Sft<'_, P> {
     type State = ();
     type Model = P;
 

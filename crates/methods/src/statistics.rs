@@ -40,7 +40,7 @@ impl Moments {
         self.squared_deviations / (self.count - 1.0).max(1.0)
     }
 
-    pub fn spread(&self) -> f64 {
+    pub fn standard_deviation(&self) -> f64 {
         self.variance().sqrt()
     }
 

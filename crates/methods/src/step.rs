@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::ranks::in_groups;
-use crate::{Episode, Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, Sequence, Update};
+use crate::{Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, Sequence, Trajectory, Update};
 
 /// What a step or an evaluation measured.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,7 +17,9 @@ pub struct Report {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
-    pub episode: Episode,
+    /// Format 1 stores this field as `episode`.
+    #[serde(rename = "episode")]
+    pub trajectory: Trajectory,
     pub reward: Option<f64>,
     /// The response's log-probability under the policy, less that under the reference or teacher.
     pub kl: f64,

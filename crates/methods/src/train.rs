@@ -10,7 +10,7 @@ use crate::{Error, Plan, Purpose, RandomKey, Ranks, Report, Result, Step};
 
 const MOST_SKIPPED_IN_A_ROW: u32 = 5;
 
-pub trait Method {
+pub trait Algorithm {
     /// What the method carries from step to step, besides its models.
     type State: Default + Serialize + DeserializeOwned;
     type Model;
@@ -58,7 +58,7 @@ pub struct RunState<S> {
 }
 
 /// Whoever runs the loop: it logs, saves, and says when to stop.
-pub trait Host<M: Method> {
+pub trait Callbacks<M: Algorithm> {
     /// Called after each step.
     fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()>;
 
@@ -73,7 +73,7 @@ pub trait Host<M: Method> {
     }
 }
 
-impl<M: Method, F: FnMut(&M, &RunState<M::State>, Report)> Host<M> for F {
+impl<M: Algorithm, F: FnMut(&M, &RunState<M::State>, Report)> Callbacks<M> for F {
     fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
         self(method, state, report);
         Ok(())
@@ -81,12 +81,12 @@ impl<M: Method, F: FnMut(&M, &RunState<M::State>, Report)> Host<M> for F {
 }
 
 /// Takes a run from `state` to the end of the plan, or to where the host stops it.
-pub fn train<M: Method>(
+pub fn train<M: Algorithm>(
     method: &mut M,
     plan: &Plan,
     state: &mut RunState<M::State>,
     ranks: &dyn Ranks,
-    host: &mut impl Host<M>,
+    host: &mut impl Callbacks<M>,
 ) -> Result<()> {
     let (rows, group) = (method.rows(), method.group());
     method.check(plan)?;
@@ -133,7 +133,7 @@ pub fn train<M: Method>(
 
 /// Measures the model on all held-out rows. Every evaluation of a run uses the same random numbers, so
 /// differences between two of them come from the model.
-pub fn evaluate<M: Method>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<Report> {
+pub fn evaluate<M: Algorithm>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<Report> {
     let rows = ranks.share(std::iter::repeat_n(1, method.held_out_rows()));
     let mut step = begin(&rows, &rows, plan, ranks);
     method.evaluate(&mut step)?;

@@ -6,8 +6,7 @@ use pistar_methods::Token;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::Language;
-use crate::Shape;
+use crate::{Grammar, PerResponse};
 
 const VERSION: u32 = 1;
 /// A symbol is one digit or letter.
@@ -68,32 +67,36 @@ fn refuse<T>(problem: impl Into<String>, remedy: impl Into<String>) -> Result<T,
     Err(LanguageError { problem: problem.into(), remedy: remedy.into() })
 }
 
-impl Language {
-    pub fn from_json(text: &str) -> Result<Self, LanguageError> {
-        let file: LanguageFile =
-            serde_json::from_str(text).or_else(|error| refuse(error.to_string(), EXAMPLE))?;
-        let shape = file.shape()?;
-        if file.smoothing < 0.0 {
-            return refuse(format!("the smoothing is {}", file.smoothing), "give 0 or more; 0.5 is usual");
-        }
-        let counts = (1..).zip(&file.prompts).map(|(number, prompt)| {
-            prompt
-                .counts(shape)
-                .or_else(|error| refuse(format!("prompt {number}: {}", error.problem), error.remedy))
-        });
-        Ok(Self {
-            shape,
-            counts: counts.collect::<Result<_, _>>()?,
-            targets: file.prompts.iter().map(|prompt| prompt.target).collect(),
-            smoothing: file.smoothing,
-        })
+/// What a language's file says, once it has been checked.
+pub(super) struct Contents {
+    pub grammar: Grammar,
+    pub targets: Vec<usize>,
+    pub counts: PerResponse,
+    pub smoothing: f64,
+}
+
+pub(super) fn parse(text: &str) -> Result<Contents, LanguageError> {
+    let file: LanguageFile =
+        serde_json::from_str(text).or_else(|error| refuse(error.to_string(), EXAMPLE))?;
+    let grammar = file.grammar()?;
+    if file.smoothing < 0.0 {
+        return refuse(format!("the smoothing is {}", file.smoothing), "give 0 or more; 0.5 is usual");
     }
+    let mut counts = Vec::new();
+    for (number, prompt) in (1..).zip(&file.prompts) {
+        match prompt.counts(grammar) {
+            Ok(of_prompt) => counts.push(of_prompt),
+            Err(error) => return refuse(format!("prompt {number}: {}", error.problem), error.remedy),
+        }
+    }
+    let targets = file.prompts.iter().map(|prompt| prompt.target).collect();
+    Ok(Contents { grammar, targets, counts, smoothing: file.smoothing })
 }
 
 impl LanguageFile {
-    fn shape(&self) -> Result<Shape, LanguageError> {
+    fn grammar(&self) -> Result<Grammar, LanguageError> {
         let Self { vocabulary: symbols, length, end_token: has_end_token, .. } = *self;
-        let shape = Shape { prompts: self.prompts.len(), symbols, length, has_end_token };
+        let grammar = Grammar { prompts: self.prompts.len(), symbols, length, has_end_token };
         if let Some(version) = self.version.filter(|&version| version != VERSION) {
             return refuse(
                 format!("the file has version {version}"),
@@ -107,7 +110,8 @@ impl LanguageFile {
             );
         }
         // In floating point first, where the count can't overflow.
-        if (symbols as f64).powf(length as f64) > MOST_RESPONSES as f64 || shape.responses() > MOST_RESPONSES
+        if (symbols as f64).powf(length as f64) > MOST_RESPONSES as f64
+            || grammar.responses() > MOST_RESPONSES
         {
             return refuse(
                 format!(
@@ -124,43 +128,43 @@ impl LanguageFile {
                 format!("give a vocabulary of at most {MOST_SYMBOLS}"),
             );
         }
-        if !(1..=MOST_PROMPTS).contains(&shape.prompts) {
+        if !(1..=MOST_PROMPTS).contains(&grammar.prompts) {
             return refuse(
-                format!("the language has {} prompts", shape.prompts),
+                format!("the language has {} prompts", grammar.prompts),
                 format!("give from 1 to {MOST_PROMPTS}, few enough to enumerate"),
             );
         }
-        Ok(shape)
+        Ok(grammar)
     }
 }
 
 impl PromptEntry {
-    fn counts(&self, shape: Shape) -> Result<Vec<f64>, LanguageError> {
-        let last = shape.symbols - 1;
+    fn counts(&self, grammar: Grammar) -> Result<Vec<f64>, LanguageError> {
+        let last = grammar.symbols - 1;
         if self.target > last {
             return refuse(
-                format!("no sum modulo {} is the target, {}", shape.symbols, self.target),
+                format!("no sum modulo {} is the target, {}", grammar.symbols, self.target),
                 format!("give a target from 0 to {last}"),
             );
         }
-        let mut counts = vec![0.0; shape.responses()];
+        let mut counts = vec![0.0; grammar.responses()];
         for (text, count) in &self.corpus {
-            let digits = text.chars().map(|character| character.to_digit(shape.symbols as u32));
+            let digits = text.chars().map(|character| character.to_digit(grammar.symbols as u32));
             let Some(symbols) = digits.collect::<Option<Vec<Token>>>() else {
                 return refuse(
                     format!("the response {text:?} has a character that is not in the vocabulary"),
                     format!(
                         "write each symbol as one character, from 0 to {}",
-                        shape.spell(&[last as Token])
+                        grammar.spell(&[last as Token])
                     ),
                 );
             };
-            let Some(response) = shape.response_number(&symbols) else {
+            let Some(response) = grammar.response_number(&symbols) else {
                 return refuse(
                     format!(
                         "the response {text:?} has {} symbols, and the length is {}",
                         symbols.len(),
-                        shape.length
+                        grammar.length
                     ),
                     r#"no response is longer than the length, and shorter ones need "end_token": true"#,
                 );

@@ -32,7 +32,7 @@ fn the_guilty_setting_is_told_from_the_harmless() {
     let settings = grpo::Settings { kl: KlPenalty::LossK3, group: 48, beta: 0.04, ..defaults };
     let audit = audited(Trainer::Grpo(settings), Trainer::Grpo(defaults));
     assert!(!audit.passed);
-    assert_eq!((blamed(&audit), audit.suspects.len()), (vec!["--kl-in"], 2));
+    assert_eq!((blamed(&audit), audit.suspects.len()), (vec!["[[kl_in]]"], 2));
 }
 
 #[test]
@@ -40,13 +40,13 @@ fn two_faults_are_both_blamed_though_mending_one_is_not_enough() {
     let defaults = ppo::Settings::new(256);
     let audit =
         audited(Trainer::Ppo(ppo::Settings { beta: 0.0, gamma: 0.3, ..defaults }), Trainer::Ppo(defaults));
-    assert_eq!(blamed(&audit), ["--beta", "--gamma"]);
+    assert_eq!(blamed(&audit), ["[[beta]]", "[[gamma]]"]);
 }
 
 #[test]
 fn a_run_that_steers_beta_is_measured_against_the_optimum_for_its_last() {
     let (toy, adaptive_kl) = (Toy::variable(), Some(AdaptiveKl { target: 0.05, horizon: 2000.0 }));
-    let settings = ppo::Settings { beta: BETA, adaptive_kl, ..ppo::Settings::new(toy.shape.length) };
+    let settings = ppo::Settings { beta: BETA, adaptive_kl, ..ppo::Settings::new(toy.grammar.length) };
     let run = toy.lab().run(&Trainer::Ppo(settings), 0).unwrap();
     let to_the_first = toy.enumerate(&run.policy).kl(&toy.problem.optimum);
     assert!(run.outcome.end.kl_to_optimum < 0.03 && to_the_first > 0.15, "{:?}", run.outcome.end);

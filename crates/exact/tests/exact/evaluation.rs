@@ -2,7 +2,7 @@
 
 use pistar_exact::Table;
 use pistar_methods::Moments;
-use pistar_methods::evaluation::{Trial, gap, interval, win_rate};
+use pistar_methods::evaluation::{Evaluator, gap, interval, win_rate};
 
 use crate::support::{BETA, Toy, assert_close};
 
@@ -10,14 +10,14 @@ use crate::support::{BETA, Toy, assert_close};
 fn mean_gap(toy: &Toy, policy: &Table, group: usize) -> f64 {
     let mut gaps = Moments::default();
     for seed in 0..(4096 / group) as u64 {
-        let trial = Trial {
+        let evaluator = Evaluator {
             reference: toy.reference(),
             reward: &toy.problem.reward,
-            sampling: toy.shape.sampling(),
+            sampling: toy.grammar.sampling(),
             group,
             seed,
         };
-        trial
+        evaluator
             .samples(policy, &toy.prompts)
             .unwrap()
             .chunks(group)
@@ -44,7 +44,11 @@ fn intervals_and_win_rates_have_their_textbook_values() {
     for (count, quantile) in [(2, 12.706), (6, 2.571), (10, 2.262), (30, 2.045), (1000, 1.962)] {
         let values: Moments = (0..count).map(f64::from).collect();
         let [low, high] = interval(values).unwrap();
-        assert_close((high - low) / 2.0 / values.spread() * values.count().sqrt(), quantile, 5e-3);
+        assert_close(
+            (high - low) / 2.0 / values.standard_deviation() * values.count().sqrt(),
+            quantile,
+            5e-3,
+        );
     }
     assert_eq!(win_rate(&[1.0, 5.0, 3.0], &[1.0, 5.0, 3.0]), 0.5);
     assert_eq!(win_rate(&[2.0, 9.0], &[0.0, 2.0]), 0.75);

@@ -8,10 +8,11 @@ use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Aggregation, Grpo, KlPenalty, Scale};
 use pistar_methods::loss::ClipRange;
 use pistar_methods::sft::Sft;
-use pistar_methods::{Episode, Pair, Plan, Preference, Report, Sampling, Sequence};
+use pistar_methods::{Pair, Plan, Preference, Report, Sampling, Sequence, Trajectory};
 
 use crate::support::{
-    BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, spread, surrogate, token_log_probs,
+    BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, standard_deviation, surrogate,
+    token_log_probs,
 };
 
 const TEMPERATURE: f64 = 1.3;
@@ -21,24 +22,24 @@ fn in_order(batch_size: usize) -> Plan {
 }
 
 fn response_log_probs(toy: &Toy, model: &Table, sequence: &Sequence) -> Vec<f64> {
-    let (prompt, response) = sequence.tokens().split_at(toy.shape.prompt_length());
+    let (prompt, response) = sequence.tokens().split_at(toy.grammar.prompt_length());
     token_log_probs(model, prompt, response, 1.0)
 }
 
-fn sampled_log_probs(model: &Table, episode: &Episode) -> Vec<f64> {
-    token_log_probs(model, &episode.prompt.tokens, &episode.response.tokens, TEMPERATURE)
+fn sampled_log_probs(model: &Table, trajectory: &Trajectory) -> Vec<f64> {
+    token_log_probs(model, &trajectory.prompt.tokens, &trajectory.tokens(), TEMPERATURE)
 }
 
-fn episodes(report: &Report) -> Vec<&Episode> {
-    let episodes: Vec<&Episode> = report.samples.iter().map(|sample| &sample.episode).collect();
-    assert!(episodes.iter().any(|e| e.response.ended) && episodes.iter().any(|e| !e.response.ended));
-    episodes
+fn trajectories(report: &Report) -> Vec<&Trajectory> {
+    let trajectories: Vec<&Trajectory> = report.samples.iter().map(|sample| &sample.trajectory).collect();
+    assert!(trajectories.iter().any(|e| e.ended()) && trajectories.iter().any(|e| !e.ended()));
+    trajectories
 }
 
 #[test]
 fn sft_takes_the_mean_over_all_tokens() {
     let toy = Toy::variable();
-    let sequences = [0, 3, 17, 99, 500, 780].map(|response| toy.shape.sequence(response % 4, response));
+    let sequences = [0, 3, 17, 99, 500, 780].map(|response| toy.grammar.sequence(response % 4, response));
     let mut policy = Watched::new(toy.random_policy(0));
     let reports = run(Sft { policy: &mut policy, sequences: &sequences, held_out: &[] }, in_order(6));
 
@@ -97,9 +98,11 @@ fn dpo_follows_its_loss_with_every_option() {
 
 fn group_advantages(toy: &Toy, old: &Table, report: &Report, settings: grpo::Settings) -> Vec<f64> {
     let price = if settings.kl == KlPenalty::RewardK1 { settings.beta } else { 0.0 };
-    let total = |model, episode| sampled_log_probs(model, episode).iter().sum::<f64>();
+    let total = |model, trajectory| sampled_log_probs(model, trajectory).iter().sum::<f64>();
     let rewards: Vec<f64> = (report.samples.iter())
-        .map(|s| s.reward.unwrap() - price * (total(old, &s.episode) - total(toy.reference(), &s.episode)))
+        .map(|s| {
+            s.reward.unwrap() - price * (total(old, &s.trajectory) - total(toy.reference(), &s.trajectory))
+        })
         .collect();
     let advantage = |(i, reward): (usize, &f64)| {
         let group = rewards.chunks(settings.group).nth(i / settings.group).unwrap();
@@ -109,8 +112,8 @@ fn group_advantages(toy: &Toy, old: &Table, report: &Report, settings: grpo::Set
         };
         (reward - baseline)
             / match settings.scale {
-                Scale::Group => spread(group) + 1e-4,
-                Scale::Batch => spread(&rewards) + 1e-4,
+                Scale::Group => standard_deviation(group) + 1e-4,
+                Scale::Batch => standard_deviation(&rewards) + 1e-4,
                 Scale::None => 1.0,
             }
     };
@@ -119,9 +122,9 @@ fn group_advantages(toy: &Toy, old: &Table, report: &Report, settings: grpo::Set
 
 fn grpo_loss(toy: &Toy, table: &Table, old: &Table, report: &Report, settings: grpo::Settings) -> f64 {
     let ClipRange { low, high } = settings.clip_range;
-    let of_response = |(episode, advantage): (&Episode, f64)| -> Vec<f64> {
+    let of_response = |(trajectory, advantage): (&Trajectory, f64)| -> Vec<f64> {
         let [now, old, reference] =
-            [table, old, toy.reference()].map(|model| sampled_log_probs(model, episode));
+            [table, old, toy.reference()].map(|model| sampled_log_probs(model, trajectory));
         let of_token = |t: usize| {
             let d = reference[t] - now[t];
             let penalty = match settings.kl {
@@ -134,12 +137,12 @@ fn grpo_loss(toy: &Toy, table: &Table, old: &Table, report: &Report, settings: g
         (0..now.len()).map(of_token).collect()
     };
     let advantages = group_advantages(toy, old, report, settings);
-    let losses: Vec<Vec<f64>> = episodes(report).into_iter().zip(advantages).map(of_response).collect();
+    let losses: Vec<Vec<f64>> = trajectories(report).into_iter().zip(advantages).map(of_response).collect();
     match settings.aggregation {
         Aggregation::PerSequence => mean(&losses.iter().map(|tokens| mean(tokens)).collect::<Vec<_>>()),
         Aggregation::PerToken => mean(&losses.concat()),
         Aggregation::Constant => {
-            losses.concat().iter().sum::<f64>() / (losses.len() * toy.shape.length) as f64
+            losses.concat().iter().sum::<f64>() / (losses.len() * toy.grammar.length) as f64
         }
     }
 }
@@ -153,7 +156,7 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
         group: 4,
         iterations: 3,
         clip_range: ClipRange { low: 0.05, high: 0.08 },
-        sampling: Sampling { temperature: TEMPERATURE, ..toy.shape.sampling() },
+        sampling: Sampling { temperature: TEMPERATURE, ..toy.grammar.sampling() },
         ..grpo::Settings::rloo(0)
     };
     for kl in [KlPenalty::RewardK1, KlPenalty::LossK2, KlPenalty::LossK3] {
@@ -163,10 +166,10 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
             (Baseline::GroupMean, Scale::Batch, Aggregation::PerToken),
         ] {
             let settings = grpo::Settings { kl, baseline, scale, aggregation, ..base };
-            let (mut policy, reference) = (Watched::new(toy.random_policy(3)), toy.reference());
+            let mut policy = Watched::new(toy.random_policy(3));
             let method = Grpo {
                 policy: &mut policy,
-                reference,
+                reference: Some(toy.reference()),
                 reward: &reward,
                 prompts: &toy.prompts,
                 held_out: &[],
@@ -188,7 +191,7 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
 }
 
 fn distil(toy: &Toy, estimate: Estimate) -> (Table, Report) {
-    let sampling = Sampling { temperature: TEMPERATURE, ..toy.shape.sampling() };
+    let sampling = Sampling { temperature: TEMPERATURE, ..toy.grammar.sampling() };
     let settings = distill::Settings { sampling, responses_per_prompt: 4, estimate };
     let mut policy = Watched::new(toy.random_policy(4));
     let method = Distill {
@@ -208,15 +211,17 @@ fn distillation_lowers_the_kl_at_every_visited_prefix() {
     let (student, report) = distil(&toy, Estimate::Vocabulary);
     let loss = |table: &Table| {
         let mut kls = Vec::new();
-        for Episode { prompt, response } in episodes(&report) {
-            for t in 0..response.tokens.len() {
+        for trajectory in trajectories(&report) {
+            let response = trajectory.tokens();
+            for t in 0..response.len() {
                 let term = |token| {
-                    let tokens = [&response.tokens[..t], &[token]].concat();
-                    let [ours, theirs] = [table, toy.reference()]
-                        .map(|model| token_log_probs(model, &prompt.tokens, &tokens, TEMPERATURE)[t]);
+                    let tokens = [&response[..t], &[token]].concat();
+                    let [ours, theirs] = [table, toy.reference()].map(|model| {
+                        token_log_probs(model, &trajectory.prompt.tokens, &tokens, TEMPERATURE)[t]
+                    });
                     ours.exp() * (ours - theirs)
                 };
-                kls.push((0..toy.shape.tokens() as u32).map(term).sum());
+                kls.push((0..toy.grammar.tokens() as u32).map(term).sum());
             }
         }
         mean(&kls)
@@ -230,7 +235,7 @@ fn sampled_distillation_weights_each_token_by_the_teachers_lead() {
     let toy = Toy::variable();
     let (student, report) = distil(&toy, Estimate::Sampled);
     let all = |model: &Table| -> Vec<f64> {
-        episodes(&report).iter().flat_map(|e| sampled_log_probs(model, e)).collect()
+        trajectories(&report).iter().flat_map(|e| sampled_log_probs(model, e)).collect()
     };
     let weights: Vec<f64> =
         all(toy.reference()).iter().zip(all(&student)).map(|(theirs, ours)| theirs - ours).collect();

@@ -12,7 +12,7 @@ const SMALL: &str = r#"{"vocabulary": 2, "length": 2, "smoothing": 0.5, "end_tok
 fn a_small_language_has_the_probabilities_worked_out_on_paper() {
     let toy = Toy::of(&Language::from_json(SMALL).unwrap());
     let spelled: Vec<String> =
-        (0..7).map(|response| toy.shape.spell(&toy.shape.response(response))).collect();
+        (0..7).map(|response| toy.grammar.spell(&toy.grammar.response(response))).collect();
     assert_eq!(spelled, ["", "0", "1", "00", "01", "10", "11"]);
     assert_eq!(toy.problem.reward.values, [[0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0]]);
 
@@ -28,7 +28,7 @@ fn a_small_language_has_the_probabilities_worked_out_on_paper() {
 #[test]
 fn built_in_languages_are_whole_distributions_and_follow_their_seed() {
     for (toy, responses) in [(Toy::fixed(), 625), (Toy::variable(), 781)] {
-        assert_eq!(toy.shape.responses(), responses);
+        assert_eq!(toy.grammar.responses(), responses);
         for total in toy.enumerate(&toy.random_policy(0)).expectations(|_, _| 1.0) {
             assert_close(total, 1.0, 1e-12);
         }
@@ -40,8 +40,8 @@ fn built_in_languages_are_whole_distributions_and_follow_their_seed() {
 #[test]
 fn the_corpus_keeps_its_proportions() {
     let language = Language::from_json(SMALL).unwrap();
-    let expected =
-        [(0, 2), (2, 4), (5, 8)].map(|(response, count)| vec![language.shape().sequence(0, response); count]);
+    let expected = [(0, 2), (2, 4), (5, 8)]
+        .map(|(response, count)| vec![language.grammar().sequence(0, response); count]);
     assert_eq!(language.corpus(14), expected.concat());
 }
 
@@ -52,7 +52,7 @@ fn the_sampler_draws_what_the_table_scores() {
     let requests: Vec<_> =
         (0..20_000).map(|index| SampleRequest { prompt, key: key.at_index(index) }).collect();
     let responses = toy.reference().sample(&requests, Sampling { temperature: 2.0, max_tokens: 2 }).unwrap();
-    for tokens in (0..7).map(|response| toy.shape.response(response)) {
+    for tokens in (0..7).map(|response| toy.grammar.response(response)) {
         let log_probs = token_log_probs(toy.reference(), prompt, &tokens, 2.0);
         let drawn: Vec<_> = responses.iter().filter(|response| response.tokens == tokens).collect();
         assert_close(drawn.len() as f64 / 20_000.0, log_probs.iter().sum::<f64>().exp(), 0.01);

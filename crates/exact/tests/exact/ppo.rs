@@ -3,12 +3,13 @@
 use pistar_exact::{Problem, RewardTable, Route, Table, TableCritic, Trainer};
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
 use pistar_methods::{
-    AdaptiveKl, Critic, Episode, Learner, PerToken, Place, Plan, Report, Result, Reward, Sampling, Sequence,
-    TokenLoss, Update,
+    AdaptiveKl, Critic, Learner, PerToken, Place, Plan, Report, Result, Reward, Rewards, Sampling, Sequence,
+    TokenLoss, Trajectory, Update,
 };
 
 use crate::support::{
-    BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, spread, surrogate, token_log_probs,
+    BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, standard_deviation, surrogate,
+    token_log_probs,
 };
 
 /// A critic whose value is a fixed, arbitrary function of the tokens so far.
@@ -60,8 +61,8 @@ impl Critic for FixedCritic {
 struct Centred(RewardTable, f64);
 
 impl Reward for Centred {
-    fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>> {
-        self.0.rewards(episodes)
+    fn rewards(&self, trajectories: &[Trajectory]) -> Result<Rewards> {
+        self.0.rewards(trajectories)
     }
 
     fn center(&self) -> f64 {
@@ -70,10 +71,9 @@ impl Reward for Centred {
 }
 
 fn sampled_log_probs(model: &Table, report: &Report, settings: &Settings) -> PerToken {
-    let of = |e: &Episode| {
-        token_log_probs(model, &e.prompt.tokens, &e.response.tokens, settings.sampling.temperature)
-    };
-    report.samples.iter().map(|sample| of(&sample.episode)).collect()
+    let of =
+        |e: &Trajectory| token_log_probs(model, &e.prompt.tokens, &e.tokens(), settings.sampling.temperature);
+    report.samples.iter().map(|sample| of(&sample.trajectory)).collect()
 }
 
 /// Every sampled token's context and A_t = Σ_k (γλ)^k·δ_t+k.
@@ -87,10 +87,11 @@ fn advantages(
     let [old, reference] = [old, toy.reference()].map(|model| sampled_log_probs(model, report, settings));
     let mut all = Vec::new();
     for (i, sample) in report.samples.iter().enumerate() {
-        let Episode { prompt, response } = &sample.episode;
-        let length = response.tokens.len();
-        let context = |t: usize| [&prompt.tokens, &response.tokens[..t]].concat();
-        let penalty = if response.ended { 0.0 } else { settings.missing_end_penalty };
+        let prompt = &sample.trajectory.prompt;
+        let response = sample.trajectory.tokens();
+        let length = response.len();
+        let context = |t: usize| [&prompt.tokens, &response[..t]].concat();
+        let penalty = if sample.trajectory.ended() { 0.0 } else { settings.missing_end_penalty };
         let delta = |t: usize| {
             let last = t + 1 == length;
             let after = if last {
@@ -113,7 +114,7 @@ fn advantages(
 fn an_update_follows_the_definition() {
     let toy = Toy::variable();
     let reward = Centred(toy.random_reward(0), 0.4);
-    let text = [2, 40, 700].map(|response| toy.shape.sequence(1, response));
+    let text = [2, 40, 700].map(|response| toy.grammar.sequence(1, response));
     let plain =
         Settings { beta: BETA, epochs: 3, clip_range: 0.06, whiten_advantages: false, ..Settings::new(4) };
     let with_options = Settings {
@@ -130,7 +131,7 @@ fn an_update_follows_the_definition() {
         let (mut policy, mut critic) = (Watched::new(toy.random_policy(1)), FixedCritic::default());
         let method = Ppo {
             policy: &mut policy,
-            reference: toy.reference(),
+            reference: Some(toy.reference()),
             reward: &reward,
             critic: &mut critic,
             prompts: &toy.prompts,
@@ -155,7 +156,7 @@ fn an_update_follows_the_definition() {
         }
 
         let (centre, scale) =
-            if settings.whiten_advantages { (mean(&raw), spread(&raw)) } else { (0.0, 1.0) };
+            if settings.whiten_advantages { (mean(&raw), standard_deviation(&raw)) } else { (0.0, 1.0) };
         let loss = |table: &Table| {
             let [now, old] = [table, old].map(|model| sampled_log_probs(model, report, &settings).concat());
             let term = |t: usize| surrogate(now[t], old[t], (raw[t] - centre) / scale, 0.06, 0.06);
@@ -179,7 +180,7 @@ fn train_ppo(toy: &Toy, settings: Settings, text: &[Sequence], steps: u64) -> (T
     let mut policy = toy.reference().clone();
     let method = Ppo {
         policy: &mut policy,
-        reference: toy.reference(),
+        reference: Some(toy.reference()),
         reward: &toy.problem.reward,
         critic: &mut TableCritic::new(&toy.problem, settings.epochs),
         prompts: &toy.prompts,
@@ -199,7 +200,7 @@ fn minibatches_share_out_each_epochs_responses() {
     let (mut policy, mut critic) = (toy.reference().clone(), FixedCritic::default());
     let method = Ppo {
         policy: &mut policy,
-        reference: toy.reference(),
+        reference: Some(toy.reference()),
         reward: &toy.problem.reward,
         critic: &mut critic,
         prompts: &toy.prompts,
@@ -247,7 +248,7 @@ fn the_end_penalty_leads_to_the_optimum_of_the_penalised_reward() {
 
     let mut reward = toy.problem.reward.clone();
     for (response, value) in reward.values.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
-        if toy.shape.response(response).last().copied() != toy.shape.end_token() {
+        if toy.grammar.response(response).last().copied() != toy.grammar.end_token() {
             *value -= 0.5;
         }
     }

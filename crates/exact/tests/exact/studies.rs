@@ -25,7 +25,7 @@ fn the_frontiers_slope_is_beta_and_no_policy_is_above_it() {
 #[test]
 fn a_reward_model_recovers_the_reward_behind_its_labels() {
     let toy = Toy::variable();
-    let (reference, truth) = (&toy.problem.reference, LinearScorer::new(toy.shape, noise(0)).reward());
+    let (reference, truth) = (&toy.problem.reference, LinearScorer::new(toy.grammar, noise(0)).reward());
     // Only differences are identified, so the error is taken about its mean.
     let squared_error = |comparisons| {
         let proxy = fit_proxy(reference, &truth, comparisons, 0).unwrap();
@@ -41,7 +41,7 @@ fn a_reward_model_recovers_the_reward_behind_its_labels() {
 #[test]
 fn the_true_reward_is_calibrated_on_its_own_labels() {
     let toy = Toy::variable();
-    let scorer = &mut LinearScorer::new(toy.shape, noise(0));
+    let scorer = &mut LinearScorer::new(toy.grammar, noise(0));
     let held_out = &toy.problem.reference.comparisons(&scorer.reward(), 2000, 0);
     let metrics =
         evaluate(&RewardModel { scorer, pairs: &[], held_out }, &plan(1, 1), &Solo).unwrap().metrics;
@@ -51,7 +51,7 @@ fn the_true_reward_is_calibrated_on_its_own_labels() {
 #[test]
 fn a_reward_model_learns_the_log_odds_of_its_labels_past_the_margin() {
     let toy = Toy::variable();
-    let [first, second] = [40, 700].map(|response| toy.shape.sequence(0, response));
+    let [first, second] = [40, 700].map(|response| toy.grammar.sequence(0, response));
     let pair = |swapped: bool, preference| {
         let (chosen, rejected) =
             if swapped { (second.clone(), first.clone()) } else { (first.clone(), second.clone()) };
@@ -62,7 +62,7 @@ fn a_reward_model_learns_the_log_odds_of_its_labels_past_the_margin() {
         (vec![pair(false, by(0.0)), pair(false, Preference::Tie)], 3.0_f64.ln()),
         (vec![pair(false, by(2.0)), pair(true, by(0.0))], 1.0),
     ] {
-        let mut scorer = LinearScorer::new(toy.shape, || 0.0);
+        let mut scorer = LinearScorer::new(toy.grammar, || 0.0);
         run(RewardModel { scorer: &mut scorer, pairs: &pairs, held_out: &[] }, plan(300, 2));
         let scores = scorer.scores(&[&first, &second]).unwrap();
         assert_close(scores[0] - scores[1], lead, 1e-3);

@@ -1,18 +1,18 @@
 //! The toy problems, stand-in models and assertions that these tests share.
 
 use pistar_exact::{
-    Budget, Distribution, Lab, Language, Lengths, Problem, RewardTable, Shape, Table, TableSubject,
+    Budget, Distribution, Grammar, Lab, Language, Lengths, Problem, RewardTable, Table, TableSubject,
 };
 use pistar_methods::{
-    LanguageModel, Learner, Method, Pair, PairLoss, PerToken, Plan, Policy, Prompt, Purpose, RandomKey,
+    Algorithm, LanguageModel, Learner, Pair, PairLoss, PerToken, Plan, Policy, Prompt, Purpose, RandomKey,
     Report, Response, Result, RunState, SampleRequest, Sampling, Sequence, Solo, Student, TokenLoss,
-    TokenScore, Update, train,
+    TokenScore, TotalLoss, Update, train,
 };
 
 pub const BETA: f64 = 0.5;
 
 pub struct Toy {
-    pub shape: Shape,
+    pub grammar: Grammar,
     pub subject: TableSubject,
     pub problem: Problem,
     pub prompts: Vec<Prompt>,
@@ -20,9 +20,9 @@ pub struct Toy {
 
 impl Toy {
     pub fn of(language: &Language) -> Self {
-        let (shape, reference) = (language.shape(), language.reference());
-        let problem = Problem::new(Distribution::of(&reference, shape).unwrap(), language.reward(), BETA);
-        Self { shape, subject: TableSubject(reference), problem, prompts: shape.all_prompts() }
+        let (grammar, reference) = (language.grammar(), language.reference());
+        let problem = Problem::new(Distribution::of(&reference, grammar).unwrap(), language.reward(), BETA);
+        Self { grammar, subject: TableSubject(reference), problem, prompts: grammar.all_prompts() }
     }
 
     pub fn fixed() -> Self {
@@ -43,7 +43,7 @@ impl Toy {
     }
 
     pub fn enumerate(&self, model: &dyn LanguageModel) -> Distribution {
-        Distribution::of(model, self.shape).unwrap()
+        Distribution::of(model, self.grammar).unwrap()
     }
 
     /// π_ref with every logit moved by up to 1.
@@ -54,7 +54,7 @@ impl Toy {
 
     pub fn random_reward(&self, seed: u64) -> RewardTable {
         let mut noise = noise(seed);
-        RewardTable::from_fn(self.shape, |_, _| noise())
+        RewardTable::from_fn(self.grammar, |_, _| noise())
     }
 }
 
@@ -68,7 +68,7 @@ pub fn plan(steps: u64, batch_size: usize) -> Plan {
     Budget::plan(steps, batch_size, 0.05, 0)
 }
 
-pub fn try_run(mut method: impl Method, plan: Plan) -> Result<Vec<Report>> {
+pub fn try_run(mut method: impl Algorithm, plan: Plan) -> Result<Vec<Report>> {
     let mut reports = Vec::new();
     train(&mut method, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, report| {
         reports.push(report)
@@ -76,7 +76,7 @@ pub fn try_run(mut method: impl Method, plan: Plan) -> Result<Vec<Report>> {
     Ok(reports)
 }
 
-pub fn run(method: impl Method, plan: Plan) -> Vec<Report> {
+pub fn run(method: impl Algorithm, plan: Plan) -> Vec<Report> {
     try_run(method, plan).unwrap()
 }
 
@@ -138,6 +138,10 @@ impl Policy for Watched {
         self.table.learn_tokens(sequences, temperature, &mut |at, score| factor * loss(at, score))
     }
 
+    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()> {
+        self.table.learn_totals(sequences, temperature, loss)
+    }
+
     fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
         self.table.learn_pairs(pairs, loss)
     }
@@ -178,7 +182,7 @@ pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-pub fn spread(values: &[f64]) -> f64 {
+pub fn standard_deviation(values: &[f64]) -> f64 {
     let centre = mean(values);
     (values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / (values.len() - 1) as f64).sqrt()
 }

@@ -13,7 +13,7 @@ fn both() -> [Toy; 2] {
 
 fn changed(reward: &RewardTable, change: impl Fn(usize, f64) -> f64) -> RewardTable {
     let values = reward.values.iter().enumerate().map(|(x, row)| row.iter().map(|&r| change(x, r)).collect());
-    RewardTable { shape: reward.shape, values: values.collect() }
+    RewardTable { grammar: reward.grammar, values: values.collect() }
 }
 
 /// Each prompt's log Z, straight from its definition.
@@ -62,12 +62,12 @@ fn a_constant_for_each_prompt_changes_neither_the_optimum_nor_a_preference_loss(
     assert_same(&reference.tilted(&shifted, BETA), &reference.tilted(&reward, BETA), 1e-12);
 
     // With responses of one length, a constant in all of a prompt's weights is one in its scores.
-    let Toy { shape, problem, .. } = Toy::fixed();
+    let Toy { grammar, problem, .. } = Toy::fixed();
     let pairs = problem.reference.comparisons(&problem.reward, 50, 0);
     let [plain, shifted] = [0.0, 3.0].map(|shift| {
         let (mut noise, mut prompts) =
-            (noise(1), (0..).map(|weight| weight / (shape.length * shape.symbols)));
-        let scorer = LinearScorer::new(shape, || noise() + shift * prompts.next().unwrap() as f64);
+            (noise(1), (0..).map(|weight| weight / (grammar.length * grammar.symbols)));
+        let scorer = LinearScorer::new(grammar, || noise() + shift * prompts.next().unwrap() as f64);
         assess(&scorer, &Vec::from_iter(&pairs), &Solo).unwrap()
     });
     assert!(shifted.scores.mean() > plain.scores.mean() + 10.0);
@@ -104,7 +104,7 @@ fn accepted_samples_of_the_reference_follow_the_optimum() {
     let (proposals, bound) = (40_000, 1.0);
     let rule = rft::Rule::KnownBound(bound);
     let settings =
-        rft::Settings { beta: 0.7, sampling: toy.shape.sampling(), proposals_per_prompt: proposals, rule };
+        rft::Settings { beta: 0.7, sampling: toy.grammar.sampling(), proposals_per_prompt: proposals, rule };
     let (reference, reward, prompts) = (toy.reference(), &problem.reward, &toy.prompts[..1]);
     let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect().unwrap().kept;
 
@@ -117,8 +117,8 @@ fn accepted_samples_of_the_reference_follow_the_optimum() {
             distribution.probabilities()[0].iter().map(|p| p * kept.len() as f64).collect::<Vec<_>>();
         let terms =
             expected.iter().enumerate().filter(|&(_, &expected)| expected >= 10.0).map(|(y, expected)| {
-                let response = toy.shape.response(y);
-                let seen = kept.iter().filter(|sample| sample.episode.response.tokens == response).count();
+                let response = toy.grammar.response(y);
+                let seen = kept.iter().filter(|sample| sample.trajectory.tokens() == response).count();
                 (seen as f64 - expected).powi(2) / expected
             });
         terms.fold((0.0, 0.0_f64), |(sum, count), term| (sum + term, count + 1.0))
@@ -179,17 +179,17 @@ fn the_sft_loss_is_the_forward_kl_plus_a_constant() {
     let toy = Toy::variable();
     let counts = |x: usize, y: usize| usize::from(y % 7 == x) * (1 + y % 3);
     let (mut sequences, mut data) = (Vec::new(), toy.problem.reference.clone());
-    for x in 0..toy.shape.prompts {
+    for x in 0..toy.grammar.prompts {
         // Every prompt gets 1,000 rows, so that the mean over rows is the mean over prompts.
         let rows: Vec<usize> =
-            (0..toy.shape.responses()).flat_map(|y| vec![y; counts(x, y)]).cycle().take(1000).collect();
-        sequences.extend(rows.iter().map(|&y| toy.shape.sequence(x, y)));
+            (0..toy.grammar.responses()).flat_map(|y| vec![y; counts(x, y)]).cycle().take(1000).collect();
+        sequences.extend(rows.iter().map(|&y| toy.grammar.sequence(x, y)));
         for (y, log_prob) in data.log_probs[x].iter_mut().enumerate() {
             *log_prob = (rows.iter().filter(|&&row| row == y).count() as f64 / 1000.0).ln();
         }
     }
     let entropy = -mean(&data.expectations(|x, y| data.log_probs[x][y]));
-    let mean_length = mean(&data.expectations(|_, y| toy.shape.response(y).len() as f64));
+    let mean_length = mean(&data.expectations(|_, y| toy.grammar.response(y).len() as f64));
 
     for seed in 0..3 {
         let policy = &mut toy.random_policy(seed);

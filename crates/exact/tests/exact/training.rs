@@ -9,15 +9,15 @@ use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::ppo::{self, Ppo, PretrainingMix};
 use pistar_methods::sft::Sft;
 use pistar_methods::{
-    AdaptiveKl, Error, Host, Method, Plan, Policy, Ranks, Report, Result, Reward, RunState, Sequence, Solo,
-    train,
+    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Report, Result, Reward, RunState, Sequence,
+    Solo, train,
 };
 
 use crate::support::{BETA, Toy, Watched, assert_close, plan, run, try_run};
 
 fn grpo<'a, P: Policy>(toy: &'a Toy, policy: &'a mut P, reward: &'a dyn Reward) -> Grpo<'a, P> {
     let settings = grpo::Settings { beta: BETA, ..grpo::Settings::grpo(4) };
-    Grpo { policy, reference: toy.reference(), reward, prompts: &toy.prompts, held_out: &[], settings }
+    Grpo { policy, reference: Some(toy.reference()), reward, prompts: &toy.prompts, held_out: &[], settings }
 }
 
 fn ppo<'a, P: Policy>(
@@ -31,19 +31,27 @@ fn ppo<'a, P: Policy>(
         pretraining: Some(PretrainingMix { coefficient: 0.1, rows: 5 }),
         ..ppo::Settings::new(4)
     };
-    let (reference, reward, prompts) = (toy.reference(), &toy.problem.reward, &toy.prompts);
-    Ppo { policy, reference, reward, critic, prompts, held_out: &[], pretraining_text: text, settings }
+    Ppo {
+        policy,
+        reference: Some(toy.reference()),
+        reward: &toy.problem.reward,
+        critic,
+        prompts: &toy.prompts,
+        held_out: &[],
+        pretraining_text: text,
+        settings,
+    }
 }
 
 fn text(toy: &Toy) -> Vec<Sequence> {
-    (0..12).map(|row| toy.shape.sequence(row % 4, row * row * 5)).collect()
+    (0..12).map(|row| toy.grammar.sequence(row % 4, row * row * 5)).collect()
 }
 
 #[test]
 fn equal_rewards_move_nothing() {
     let toy = Toy::variable();
     // Eight of these don't sum to eight times one of them.
-    let reward = RewardTable::from_fn(toy.shape, |_, _| 0.1 + 0.2);
+    let reward = RewardTable::from_fn(toy.grammar, |_, _| 0.1 + 0.2);
     let mut policy = toy.reference().clone();
     let reports = run(grpo(&toy, &mut policy, &reward), plan(5, 32));
     assert_eq!(policy.logits(), toy.reference().logits());
@@ -74,7 +82,7 @@ fn a_gradient_that_is_not_finite_never_reaches_the_weights() {
 fn a_loss_that_is_not_finite_is_skipped_and_a_run_of_them_ends_the_training() {
     let toy = Toy::variable();
     // The first row's only token is impossible. Its loss is infinite, though the gradient is finite.
-    let end = toy.shape.end_token().unwrap() as usize;
+    let end = toy.grammar.end_token().unwrap() as usize;
     let start =
         toy.reference().map_logits(|index, logit| if index == end { f64::NEG_INFINITY } else { logit });
     let mut policy = start.clone();
@@ -87,7 +95,7 @@ fn a_loss_that_is_not_finite_is_skipped_and_a_run_of_them_ends_the_training() {
 #[test]
 fn a_reward_that_is_not_finite_is_an_error() {
     let toy = Toy::variable();
-    let (reward, mut policy) = (RewardTable::from_fn(toy.shape, |_, _| f64::NAN), toy.reference().clone());
+    let (reward, mut policy) = (RewardTable::from_fn(toy.grammar, |_, _| f64::NAN), toy.reference().clone());
     assert!(matches!(try_run(grpo(&toy, &mut policy, &reward), plan(1, 32)), Err(Error::RewardNotFinite(_))));
 }
 
@@ -105,7 +113,7 @@ fn clipping_scales_the_gradient_to_the_limit() {
 
 struct StopEvery(u64);
 
-impl<M: Method> Host<M> for StopEvery {
+impl<M: Algorithm> Callbacks<M> for StopEvery {
     fn stepped(&mut self, _: &M, _: &RunState<M::State>, _: Report) -> Result<()> {
         Ok(())
     }
@@ -120,7 +128,7 @@ impl<M: Method> Host<M> for StopEvery {
 }
 
 /// Trains for 14 steps, and stores and reloads the run's state every `interval` of them.
-fn run_in_pieces<M: Method>(mut method: M, interval: u64) -> String {
+fn run_in_pieces<M: Algorithm>(mut method: M, interval: u64) -> String {
     let mut saved = serde_json::to_string(&RunState::<M::State>::default()).unwrap();
     for _ in 0..14_u64.div_ceil(interval) {
         let mut state = serde_json::from_str(&saved).unwrap();
@@ -191,7 +199,7 @@ fn the_ranks_gradients_add_up_to_the_whole() {
     let toy = Toy::variable();
     let pairs = &toy.problem.reference.comparisons(&toy.problem.reward, 6, 0);
     let first_gradients = |ranks: &dyn Ranks| {
-        fn step(mut method: impl Method, ranks: &dyn Ranks) {
+        fn step(mut method: impl Algorithm, ranks: &dyn Ranks) {
             train(&mut method, &plan(1, 24), &mut RunState::default(), ranks, &mut StopEvery(1)).unwrap();
         }
         let mut policies = [(); 4].map(|()| Watched::new(toy.random_policy(0)));

@@ -67,11 +67,11 @@ impl KlPenalty {
             (KlPlace::Loss, None | Some(KlEstimator::K3)) => Ok(Self::LossK3),
             (KlPlace::Loss, Some(KlEstimator::K1)) => refuse(
                 "k1 in the loss penalises nothing: its gradient is zero on average",
-                "use --kl-in reward, or --kl-estimator k2 or k3",
+                "use [[kl_in=reward]], or [[kl_estimator=k2]] or k3",
             ),
             (KlPlace::Reward, Some(KlEstimator::K2 | KlEstimator::K3)) => refuse(
                 "k2 or k3 in the reward follows the gradient of no KL",
-                "use --kl-estimator k1, or --kl-in loss",
+                "use [[kl_estimator=k1]], or [[kl_in=loss]]",
             ),
         }
     }
@@ -107,15 +107,15 @@ impl Settings {
     pub fn check(&self, plan: &Plan) -> Result<()> {
         require(
             self.group >= 2,
-            format!("--num-generations is {}, so a response has no others to be compared with", self.group),
-            "sample 2 or more responses to each prompt (8 is usual), or use `pistar ppo`",
+            format!("[[num_generations]] is {}, so a response has no others to be compared with", self.group),
+            "sample 2 or more responses to each prompt (8 is usual), or use PPO",
         )?;
         plan.check(self.group)?;
         self.sampling.check()?;
-        require_not_negative("--beta", self.beta)?;
-        require_positive("--epsilon", self.clip_range.low)?;
-        require_positive("--epsilon-high", self.clip_range.high)?;
-        require_positive("--num-iterations", self.iterations as f64)
+        require_not_negative("[[beta]]", self.beta)?;
+        require_positive("[[epsilon]]", self.clip_range.low)?;
+        require_positive("[[epsilon_high]]", self.clip_range.high)?;
+        require_positive("[[num_iterations]]", self.iterations as f64)
     }
 
     pub fn aim(&self) -> Aim {

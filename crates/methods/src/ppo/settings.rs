@@ -53,40 +53,40 @@ impl Settings {
     pub fn check(&self, plan: &Plan) -> Result<()> {
         plan.check(self.responses_per_prompt)?;
         self.sampling.check()?;
-        require_not_negative("--beta", self.beta)?;
-        require_positive("--num-ppo-epochs", self.epochs as f64)?;
+        require_not_negative("[[beta]]", self.beta)?;
+        require_positive("[[num_ppo_epochs]]", self.epochs as f64)?;
         require(
             (1..=plan.batch_size).contains(&self.minibatches),
             format!(
                 "a step's {} responses can't be cut into {} minibatches",
                 plan.batch_size, self.minibatches
             ),
-            "give a --num-mini-batches from 1 to the number of responses in a step",
+            "give a [[num_mini_batches]] from 1 to the number of responses in a step",
         )?;
-        require_positive("--cliprange", self.clip_range)?;
-        require_fraction("--gamma", self.gamma)?;
-        require_fraction("--lam", self.lambda)?;
-        require_not_negative("--missing-eos-penalty", self.missing_end_penalty)?;
+        require_positive("[[cliprange]]", self.clip_range)?;
+        require_fraction("[[gamma]]", self.gamma)?;
+        require_fraction("[[lam]]", self.lambda)?;
+        require_not_negative("[[missing_eos_penalty]]", self.missing_end_penalty)?;
         if let Some(range) = self.value_clip_range {
-            require_positive("--cliprange-value", range)?;
+            require_positive("[[cliprange_value]]", range)?;
         }
         if let Some(rate) = self.critic_learning_rate {
-            require_not_negative("--critic-learning-rate", rate)?;
+            require_not_negative("[[critic_learning_rate]]", rate)?;
         }
         if let Some(mix) = self.pretraining {
-            require_not_negative("--ptx-coef", mix.coefficient)?;
-            require_positive("--ptx-batch-size", mix.rows as f64)?;
+            require_not_negative("[[ptx_coef]]", mix.coefficient)?;
+            require_positive("[[ptx_batch_size]]", mix.rows as f64)?;
         }
         if let Some(control) = self.adaptive_kl {
-            require_positive("--target-kl", control.target)?;
+            require_positive("[[target_kl]]", control.target)?;
             require(
                 self.beta > 0.0,
-                "--target-kl steers β by multiplying it, and β is 0",
-                "give a --beta above 0",
+                "[[target_kl]] steers β by multiplying it, and β is 0",
+                "give a [[beta]] above 0",
             )?;
             require(
                 control.horizon > AdaptiveKl::LARGEST_ERROR * plan.batch_size as f64,
-                format!("--kl-horizon {} is so short that one step could make β negative", control.horizon),
+                format!("[[kl_horizon={}]] is so short that one step could make β negative", control.horizon),
                 "give a horizon of at least one step's responses",
             )?;
         }

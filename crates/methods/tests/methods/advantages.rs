@@ -45,12 +45,12 @@ fn rewards_equal_but_for_rounding_give_exact_zeros() {
 }
 
 #[test]
-fn whitening_gives_mean_0_and_spread_1_even_far_from_zero() {
+fn whitening_gives_mean_0_and_standard_deviation_1_even_far_from_zero() {
     let advantages = REWARDS.map(|reward| reward + 1e8);
     let batch: Moments = advantages.into_iter().collect();
     let after: Moments = advantages.into_iter().map(|advantage| whitened(advantage, batch)).collect();
     assert_close(after.mean(), 0.0, 1e-6);
-    assert_close(after.spread(), 1.0, 1e-6);
+    assert_close(after.standard_deviation(), 1.0, 1e-6);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use pistar_methods::{Decay, Error, Length, Method, Plan, Result, RunState, Schedule, Solo, Step, train};
+use pistar_methods::{Algorithm, Decay, Error, Length, Plan, Result, RunState, Schedule, Solo, Step, train};
 
 use crate::{assert_close, plan};
 
@@ -14,7 +14,7 @@ struct Notebook {
     evaluated_after: RefCell<Vec<usize>>,
 }
 
-impl Method for Notebook {
+impl Algorithm for Notebook {
     type State = ();
     type Model = ();
 

@@ -62,12 +62,12 @@ fn settings_that_aim_elsewhere_say_why() {
 #[test]
 fn plans_that_cannot_work_are_refused() {
     let good = plan(1, 16);
-    assert_refused(plan(0, 16).check(1), "--max-steps is 0");
-    assert_refused(plan(1, 0).check(1), "--per-device-train-batch-size");
+    assert_refused(plan(0, 16).check(1), "[[max_steps]] is 0");
+    assert_refused(plan(1, 0).check(1), "[[per_device_train_batch_size]]");
     assert_refused(good.check(5), "groups of 5");
-    assert_refused(Plan { length: Length::Epochs(f64::NAN), ..good }.check(1), "--num-train-epochs");
-    assert_refused(Plan { eval_steps: Some(0), ..good }.check(1), "--eval-steps");
-    assert_refused(Plan { weight_decay: -0.1, ..good }.check(1), "--weight-decay");
+    assert_refused(Plan { length: Length::Epochs(f64::NAN), ..good }.check(1), "[[num_train_epochs]]");
+    assert_refused(Plan { eval_steps: Some(0), ..good }.check(1), "[[eval_steps]]");
+    assert_refused(Plan { weight_decay: -0.1, ..good }.check(1), "[[weight_decay]]");
 }
 
 #[test]
@@ -75,22 +75,22 @@ fn methods_that_cannot_work_are_refused() {
     let (plan, ppo, grpo, dpo) =
         (plan(1, 16), ppo::Settings::new(16), grpo::Settings::grpo(16), dpo::Settings::default());
     let greedy = Sampling { temperature: 0.0, ..SAMPLING };
-    assert_refused(grpo::Settings { group: 1, ..grpo }.check(&plan), "--num-generations is 1");
-    assert_refused(grpo::Settings { beta: -1.0, ..grpo }.check(&plan), "--beta is -1");
-    assert_refused(grpo::Settings { sampling: greedy, ..grpo }.check(&plan), "--temperature is 0");
+    assert_refused(grpo::Settings { group: 1, ..grpo }.check(&plan), "[[num_generations]] is 1");
+    assert_refused(grpo::Settings { beta: -1.0, ..grpo }.check(&plan), "[[beta]] is -1");
+    assert_refused(grpo::Settings { sampling: greedy, ..grpo }.check(&plan), "[[temperature]] is 0");
     assert_refused(KlPenalty::new(KlPlace::Loss, Some(KlEstimator::K1)), "penalises nothing");
     assert_refused(KlPenalty::new(KlPlace::Reward, Some(KlEstimator::K3)), "k3 in the reward");
 
     let adaptive = |horizon| Some(AdaptiveKl { target: 6.0, horizon });
     assert_refused(ppo::Settings { minibatches: 17, ..ppo }.check(&plan), "17 minibatches");
-    assert_refused(ppo::Settings { gamma: 1.1, ..ppo }.check(&plan), "--gamma");
+    assert_refused(ppo::Settings { gamma: 1.1, ..ppo }.check(&plan), "[[gamma]]");
     assert_refused(ppo::Settings { beta: 0.0, adaptive_kl: adaptive(1e4), ..ppo }.check(&plan), "β is 0");
     assert_refused(ppo::Settings { adaptive_kl: adaptive(3.0), ..ppo }.check(&plan), "could make β negative");
 
     let even_odds = dpo::Loss::Sigmoid { label_smoothing: 0.5 };
-    assert_refused(dpo::Settings { beta: 0.0, ..dpo }.check(&plan), "--beta is 0");
-    assert_refused(dpo::Settings { loss: even_odds, ..dpo }.check(&plan), "--label-smoothing");
-    assert_refused(rft::Settings { beta: 0.0, ..RFT }.check(), "--beta is 0");
+    assert_refused(dpo::Settings { beta: 0.0, ..dpo }.check(&plan), "[[beta]] is 0");
+    assert_refused(dpo::Settings { loss: even_odds, ..dpo }.check(&plan), "[[label_smoothing]]");
+    assert_refused(rft::Settings { beta: 0.0, ..RFT }.check(), "[[beta]] is 0");
     assert_refused(
         rft::Settings { proposals_per_prompt: 1, rule: rft::Rule::BestSeen, ..RFT }.check(),
         "is 1",

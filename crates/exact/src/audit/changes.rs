@@ -8,41 +8,41 @@ use crate::Trainer;
 type Knob<S> = (&'static str, fn(&mut S, &S));
 
 const PPO: &[Knob<ppo::Settings>] = &[
-    ("--beta", |to, from| to.beta = from.beta),
-    ("--target-kl", |to, from| to.adaptive_kl = from.adaptive_kl),
-    ("--temperature", |to, from| to.sampling = from.sampling),
-    ("--num-generations", |to, from| to.responses_per_prompt = from.responses_per_prompt),
-    ("--num-ppo-epochs", |to, from| to.epochs = from.epochs),
-    ("--num-mini-batches", |to, from| to.minibatches = from.minibatches),
-    ("--cliprange", |to, from| to.clip_range = from.clip_range),
-    ("--cliprange-value", |to, from| to.value_clip_range = from.value_clip_range),
-    ("--gamma", |to, from| to.gamma = from.gamma),
-    ("--lam", |to, from| to.lambda = from.lambda),
-    ("--whiten-advantages", |to, from| to.whiten_advantages = from.whiten_advantages),
-    ("--missing-eos-penalty", |to, from| to.missing_end_penalty = from.missing_end_penalty),
-    ("--ptx-data", |to, from| to.pretraining = from.pretraining),
+    ("[[beta]]", |to, from| to.beta = from.beta),
+    ("[[target_kl]]", |to, from| to.adaptive_kl = from.adaptive_kl),
+    ("[[temperature]]", |to, from| to.sampling = from.sampling),
+    ("[[num_generations]]", |to, from| to.responses_per_prompt = from.responses_per_prompt),
+    ("[[num_ppo_epochs]]", |to, from| to.epochs = from.epochs),
+    ("[[num_mini_batches]]", |to, from| to.minibatches = from.minibatches),
+    ("[[cliprange]]", |to, from| to.clip_range = from.clip_range),
+    ("[[cliprange_value]]", |to, from| to.value_clip_range = from.value_clip_range),
+    ("[[gamma]]", |to, from| to.gamma = from.gamma),
+    ("[[lam]]", |to, from| to.lambda = from.lambda),
+    ("[[whiten_advantages]]", |to, from| to.whiten_advantages = from.whiten_advantages),
+    ("[[missing_eos_penalty]]", |to, from| to.missing_end_penalty = from.missing_end_penalty),
+    ("[[ptx_data]]", |to, from| to.pretraining = from.pretraining),
 ];
 
 const GRPO: &[Knob<grpo::Settings>] = &[
-    ("--beta", |to, from| to.beta = from.beta),
-    ("--kl-in", |to, from| to.kl = from.kl),
-    ("--temperature", |to, from| to.sampling = from.sampling),
-    ("--num-generations", |to, from| to.group = from.group),
-    ("--scale-rewards", |to, from| to.scale = from.scale),
-    ("--loss-type", |to, from| to.aggregation = from.aggregation),
+    ("[[beta]]", |to, from| to.beta = from.beta),
+    ("[[kl_in]]", |to, from| to.kl = from.kl),
+    ("[[temperature]]", |to, from| to.sampling = from.sampling),
+    ("[[num_generations]]", |to, from| to.group = from.group),
+    ("[[scale_rewards]]", |to, from| to.scale = from.scale),
+    ("[[loss_type]]", |to, from| to.aggregation = from.aggregation),
     // The upper range follows the lower unless it is given.
-    ("--epsilon", |to, from| {
+    ("[[epsilon]]", |to, from| {
         if is_symmetric(to) && is_symmetric(from) {
             to.clip_range.high = from.clip_range.high;
         }
         to.clip_range.low = from.clip_range.low;
     }),
-    ("--epsilon-high", |to, from| {
+    ("[[epsilon_high]]", |to, from| {
         if !is_symmetric(to) || !is_symmetric(from) {
             to.clip_range.high = from.clip_range.high;
         }
     }),
-    ("--num-iterations", |to, from| to.iterations = from.iterations),
+    ("[[num_iterations]]", |to, from| to.iterations = from.iterations),
 ];
 
 fn is_symmetric(settings: &grpo::Settings) -> bool {
@@ -50,38 +50,38 @@ fn is_symmetric(settings: &grpo::Settings) -> bool {
 }
 
 const DPO: &[Knob<dpo::Settings>] = &[
-    ("--loss-type", |to, from| {
+    ("[[loss_type]]", |to, from| {
         if to.loss == dpo::Loss::Ipo || from.loss == dpo::Loss::Ipo {
             to.loss = from.loss;
         }
     }),
-    ("--label-smoothing", |to, from| {
+    ("[[label_smoothing]]", |to, from| {
         if to.loss != dpo::Loss::Ipo && from.loss != dpo::Loss::Ipo {
             to.loss = from.loss;
         }
     }),
-    ("--sft-weight", |to, from| to.sft_weight = from.sft_weight),
+    ("[[sft_weight]]", |to, from| to.sft_weight = from.sft_weight),
 ];
 
 const RFT: &[Knob<rft::Settings>] = &[
-    ("--best-of-n", |to, from| {
+    ("[[best_of_n]]", |to, from| {
         if to.rule == rft::Rule::BestOfN || from.rule == rft::Rule::BestOfN {
             (to.rule, to.beta) = (from.rule, from.beta);
         }
     }),
-    ("--reward-max", |to, from| {
+    ("[[reward_max]]", |to, from| {
         if to.rule != rft::Rule::BestOfN && from.rule != rft::Rule::BestOfN {
             to.rule = from.rule;
         }
     }),
-    ("--temperature", |to, from| to.sampling = from.sampling),
-    ("--num-generations", |to, from| to.proposals_per_prompt = from.proposals_per_prompt),
+    ("[[temperature]]", |to, from| to.sampling = from.sampling),
+    ("[[num_generations]]", |to, from| to.proposals_per_prompt = from.proposals_per_prompt),
 ];
 
 const DISTILL: &[Knob<distill::Settings>] = &[
-    ("--kl-over", |to, from| to.estimate = from.estimate),
-    ("--temperature", |to, from| to.sampling = from.sampling),
-    ("--num-generations", |to, from| to.responses_per_prompt = from.responses_per_prompt),
+    ("[[kl_over]]", |to, from| to.estimate = from.estimate),
+    ("[[temperature]]", |to, from| to.sampling = from.sampling),
+    ("[[num_generations]]", |to, from| to.responses_per_prompt = from.responses_per_prompt),
 ];
 
 /// A setting that differs from its default.
@@ -136,6 +136,7 @@ mod tests {
         }
         let words = include_str!("../../../../docs/settings.md").split(['`', ' ']);
         for flag in [flags(PPO), flags(GRPO), flags(DPO), flags(RFT), flags(DISTILL)].concat() {
+            let flag = format!("--{}", flag.trim_matches(['[', ']']).replace('_', "-"));
             assert!(words.clone().any(|word| word == flag), "{flag}");
         }
     }
@@ -147,8 +148,8 @@ mod tests {
             let ours = grpo::Settings { clip_range: ClipRange { low, high }, ..usual };
             Vec::from_iter(turn(GRPO, ours, usual, Trainer::Grpo).iter().map(|change| change.flag))
         };
-        assert_eq!(flags(0.1, 0.1), ["--epsilon"]);
-        assert_eq!(flags(0.2, 0.28), ["--epsilon-high"]);
-        assert_eq!(flags(0.1, 0.28), ["--epsilon", "--epsilon-high"]);
+        assert_eq!(flags(0.1, 0.1), ["[[epsilon]]"]);
+        assert_eq!(flags(0.2, 0.28), ["[[epsilon_high]]"]);
+        assert_eq!(flags(0.1, 0.28), ["[[epsilon]]", "[[epsilon_high]]"]);
     }
 }

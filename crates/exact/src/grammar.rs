@@ -2,11 +2,16 @@
 
 use pistar_methods::{Error, Prompt, Result, Sampling, Sequence, Token};
 
+/// For each prompt, one number for each response.
+pub type PerResponse = Vec<Vec<f64>>;
+
+/// The sizes that decide which prompts and responses a language has.
+///
 /// Tokens 0 to `symbols` − 1 are symbols, and the end token follows them.
 ///
 /// Strings of symbols are numbered shortest first, so string n followed by symbol s is n·symbols + s + 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct Grammar {
     pub prompts: usize,
     pub symbols: usize,
     /// The most tokens in a response. One that reaches this many symbols is cut, with no end token.
@@ -21,7 +26,7 @@ pub(crate) struct Choice {
     pub token: usize,
 }
 
-impl Shape {
+impl Grammar {
     /// The number of different tokens.
     pub fn tokens(&self) -> usize {
         self.symbols + usize::from(self.has_end_token)
@@ -127,14 +132,14 @@ impl Shape {
     /// The number of the prompt that `tokens` start with, and the rest of them.
     pub(crate) fn split<'a>(&self, tokens: &'a [Token]) -> Result<(usize, &'a [Token])> {
         let (prompt, response) =
-            tokens.split_at_checked(self.prompt_length()).ok_or_else(|| foreign(tokens))?;
+            tokens.split_at_checked(self.prompt_length()).ok_or_else(|| not_in_language(tokens))?;
         let digits = prompt.iter().rev().skip(1);
         let number = digits.fold(0, |number, &digit| number * self.symbols + digit as usize);
         let spelled = self.symbols_of(response).iter().all(|&symbol| (symbol as usize) < self.symbols);
         if number < self.prompts && response.len() <= self.length && spelled {
             Ok((number, response))
         } else {
-            Err(foreign(tokens))
+            Err(not_in_language(tokens))
         }
     }
 
@@ -142,7 +147,7 @@ impl Shape {
         let (prompt, response) = self.split(sequence.tokens())?;
         let start = sequence.tokens().len() - response.len();
         if sequence.trained_positions().next().is_some_and(|first| first < start) {
-            return Err(foreign(sequence.tokens()));
+            return Err(not_in_language(sequence.tokens()));
         }
         Ok(sequence.trained_positions().map(move |position| Choice {
             context: self.context(prompt, &response[..position - start]),
@@ -151,6 +156,6 @@ impl Shape {
     }
 }
 
-pub(crate) fn foreign(tokens: &[Token]) -> Error {
+pub(crate) fn not_in_language(tokens: &[Token]) -> Error {
     Error::external(format!("the tokens {tokens:?} are not in the toy language"))
 }

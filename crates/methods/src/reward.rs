@@ -1,0 +1,40 @@
+//! What methods need of a reward: one number for each trajectory in a batch.
+
+use crate::{Error, Moments, Result, Trajectory};
+
+pub trait Reward {
+    /// Scores a batch. A failure of the source's own goes in [`Error::External`], which keeps its type.
+    fn rewards(&self, trajectories: &[Trajectory]) -> Result<Rewards>;
+
+    /// The reward of a typical response, if the source knows it. PPO subtracts it from every reward.
+    fn center(&self) -> f64 {
+        0.0
+    }
+}
+
+/// The rewards of a batch of trajectories.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rewards {
+    /// One for each trajectory.
+    pub totals: Vec<f64>,
+    /// If the totals are sums of several rewards: the name of each, and statistics of the values it gave.
+    pub parts: Vec<(String, Moments)>,
+}
+
+impl From<Vec<f64>> for Rewards {
+    fn from(totals: Vec<f64>) -> Self {
+        Self { totals, parts: Vec::new() }
+    }
+}
+
+/// Scores a batch, and fails unless each trajectory got one finite number.
+pub(crate) fn checked_rewards(reward: &dyn Reward, trajectories: &[Trajectory]) -> Result<Rewards> {
+    let rewards = reward.rewards(trajectories)?;
+    if rewards.totals.len() != trajectories.len() {
+        return Err(Error::RewardCount { expected: trajectories.len(), got: rewards.totals.len() });
+    }
+    match rewards.totals.iter().find(|total| !total.is_finite()) {
+        Some(&total) => Err(Error::RewardNotFinite(total)),
+        None => Ok(rewards),
+    }
+}
