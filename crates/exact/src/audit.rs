@@ -19,7 +19,7 @@ pub struct Audit {
     pub passed: bool,
     /// The greatest KL to π* that passes.
     pub limit: f64,
-    /// Of the π* that distances are measured to; where a run steers β, its first value.
+    /// The β of the π* that distances are measured to. If a run adapts β, this is its initial value.
     pub beta: f64,
     /// What the language's reward was multiplied by for training. Rewards are reported without it.
     pub reward_scale: f64,
@@ -33,11 +33,11 @@ pub struct Audit {
 pub struct Suspect {
     /// Named as in messages, such as `[[kl_in]]`, for the client to spell its own way.
     pub setting: &'static str,
-    /// The KL to π* with this setting put back to its default.
+    /// The KL to π* with this setting reset to its default.
     pub kl_without: f64,
-    /// The KL to π* with every other setting put back.
+    /// The KL to π* with every other setting reset to its default.
     pub kl_alone: f64,
-    /// Putting it back passes, or it fails alone.
+    /// True if resetting it makes the audit pass, or if it fails as the only change.
     pub to_blame: bool,
 }
 
@@ -51,7 +51,7 @@ pub fn audit<S: Subject>(
     let (problem, reward_scale) = rescaled(lab.problem, &settings)?;
     let settings = adapted(settings, &problem, None);
     let mut defaults = adapted(defaults, &problem, Some(problem.beta));
-    // An estimated bound is a departure from π* like any other, and must be open to blame.
+    // The defaults get the true bound, so that an estimated bound can be blamed like any other setting.
     if let Trainer::Rft { settings, .. } = &mut defaults {
         settings.rule = rft::Rule::rejection(None, problem.reward.upper_bound());
     }
@@ -61,21 +61,24 @@ pub fn audit<S: Subject>(
         in_whole_groups(lab.budget.responses_per_prompt, problem.grammar().prompts, group(&settings));
     let lab = Lab { problem: &problem, budget: Budget { responses_per_prompt, ..lab.budget }, ..*lab };
     let mut outcomes = lab.compare(&[settings, Trainer::Grpo(rloo)], progress)?;
-    let [rloo, outcome] = [1, 0].map(|index| unscaled(outcomes.remove(index), reward_scale));
+    let rloo = unscaled(outcomes.remove(1), reward_scale);
+    let outcome = unscaled(outcomes.remove(0), reward_scale);
     let limit = (TOLERANCE * rloo.end.kl_to_optimum).max(ROUNDING);
     let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= limit;
     let passed = passes(&outcome);
 
     let changes = if passed { Vec::new() } else { changes::changes(&settings, &defaults) };
-    let trials: Vec<Trainer> = changes.iter().flat_map(|change| [change.without, change.alone]).collect();
-    let trials = lab.compare(&trials, progress)?;
-    let judge = |(change, [without, alone]): (&changes::Change, &[Outcome; 2])| Suspect {
-        setting: change.flag,
-        kl_without: without.end.kl_to_optimum,
-        kl_alone: alone.end.kl_to_optimum,
-        to_blame: passes(without) || !passes(alone),
-    };
-    let mut suspects: Vec<Suspect> = changes.iter().zip(trials.as_chunks().0).map(judge).collect();
+    let variants: Vec<Trainer> = changes.iter().flat_map(|change| [change.without, change.alone]).collect();
+    let outcomes = lab.compare(&variants, progress)?;
+    let mut suspects = Vec::new();
+    for (change, [without, alone]) in changes.iter().zip(outcomes.as_chunks().0) {
+        suspects.push(Suspect {
+            setting: change.setting,
+            kl_without: without.end.kl_to_optimum,
+            kl_alone: alone.end.kl_to_optimum,
+            to_blame: passes(without) || !passes(alone),
+        });
+    }
     suspects.sort_by(|a, b| b.to_blame.cmp(&a.to_blame).then(b.kl_alone.total_cmp(&a.kl_alone)));
     Ok(Audit { passed, limit, beta: problem.beta, reward_scale, settings: outcome, rloo, suspects })
 }
@@ -89,21 +92,29 @@ fn rescaled(problem: &Problem, trainer: &Trainer) -> Result<(Problem, f64)> {
         Trainer::Grpo(settings) => settings.beta,
         Trainer::Rft { settings, .. } => settings.beta,
         Trainer::Dpo { settings, .. } => {
-            settings.check(&Budget::plan(1, 1, 0.0, 0)).map(|()| problem.beta)?
+            // The user's β is replaced below, so it must be checked now.
+            settings.check(&Budget::plan(1, 1, 0.0, 0))?;
+            problem.beta
         }
         Trainer::Distill(_) => problem.beta,
         Trainer::Exact | Trainer::DpoPopulation => return Err(Error::external("this route has no settings")),
     };
     // With β = 0 there is no π*, so the distance is to the lab's.
     let beta = if beta > 0.0 && beta.is_finite() { beta } else { problem.beta };
-    let (scale, mut reward) = (beta / problem.beta, problem.reward.clone());
-    reward.values.iter_mut().flatten().for_each(|value| *value *= scale);
+    let scale = beta / problem.beta;
+    let mut reward = problem.reward.clone();
+    for value in reward.values.iter_mut().flatten() {
+        *value *= scale;
+    }
     Ok((Problem::new(problem.reference.clone(), reward, beta), scale))
 }
 
+/// Undoes `rescaled` in the rewards that are reported.
 fn unscaled(mut outcome: Outcome, reward_scale: f64) -> Outcome {
-    let positions = outcome.curve.iter_mut().map(|point| &mut point.position).chain([&mut outcome.end]);
-    positions.for_each(|position| position.reward /= reward_scale);
+    for point in &mut outcome.curve {
+        point.position.reward /= reward_scale;
+    }
+    outcome.end.reward /= reward_scale;
     outcome
 }
 
@@ -138,8 +149,9 @@ fn adapted(mut trainer: Trainer, problem: &Problem, beta: Option<f64>) -> Traine
 /// user's step would be rounded up, and would have more responses than RLOO's.
 fn in_whole_groups(least: usize, prompts: usize, group: usize) -> usize {
     let group = group.max(1);
-    let common = (1..=prompts).rev().find(|&d| prompts.is_multiple_of(d) && group.is_multiple_of(d));
-    least.next_multiple_of(group / common.unwrap_or(1))
+    let greatest_common_divisor =
+        (1..=prompts).rev().find(|&d| prompts.is_multiple_of(d) && group.is_multiple_of(d));
+    least.next_multiple_of(group / greatest_common_divisor.unwrap_or(1))
 }
 
 /// The fewest responses that a step can have.

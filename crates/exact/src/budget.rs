@@ -6,11 +6,11 @@ use pistar_methods::{Decay, Length, Plan, Schedule};
 pub struct Budget {
     pub steps: u64,
     pub learning_rate: f64,
-    /// Lower, since PPO makes several updates a step.
+    /// Lower than the others, because PPO makes several updates a step.
     pub ppo_learning_rate: f64,
-    /// In one step of a method that samples as it trains.
+    /// The samples in one step of a method that samples as it trains.
     pub responses_per_prompt: usize,
-    /// In one step of a method that trains on stored pairs or samples, over all prompts.
+    /// The rows in one step of a method that trains on stored pairs or samples, over all prompts.
     pub rows: usize,
     /// Results are medians over this many seeds, from `first_seed` on.
     pub seeds: u64,

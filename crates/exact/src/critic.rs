@@ -10,8 +10,8 @@ use crate::{Grammar, Problem};
 pub struct TableCritic {
     grammar: Grammar,
     values: Vec<f64>,
-    /// The share of its error that one update takes from a value.
-    share: f64,
+    /// The fraction of a value's error that one update removes.
+    step_size: f64,
     gradient: Vec<f64>,
     /// The value loss's second derivative: the share of the update's tokens that each context holds.
     curvature: Vec<f64>,
@@ -26,7 +26,7 @@ impl TableCritic {
         Self {
             grammar,
             values: means.iter().flat_map(|&mean| std::iter::repeat_n(mean, grammar.prefixes())).collect(),
-            share: 1.0 - 0.5_f64.powf(1.0 / epochs as f64),
+            step_size: 1.0 - 0.5_f64.powf(1.0 / epochs as f64),
             gradient: vec![0.0; grammar.contexts()],
             curvature: vec![0.0; grammar.contexts()],
         }
@@ -35,13 +35,14 @@ impl TableCritic {
 
 impl Learner for TableCritic {
     fn gradient_norm(&mut self) -> Result<f64> {
-        Ok(self.gradient.iter().map(|slope| slope * slope).sum::<f64>().sqrt())
+        Ok(self.gradient.iter().map(|gradient| gradient * gradient).sum::<f64>().sqrt())
     }
 
     fn step(&mut self, _: Update) -> Result<()> {
-        for ((value, slope), &curvature) in self.values.iter_mut().zip(&self.gradient).zip(&self.curvature) {
+        for ((value, gradient), &curvature) in self.values.iter_mut().zip(&self.gradient).zip(&self.curvature)
+        {
             if curvature > 0.0 {
-                *value -= self.share * slope / curvature;
+                *value -= self.step_size * gradient / curvature;
             }
         }
         self.discard_gradient();
@@ -64,9 +65,10 @@ impl Critic for TableCritic {
 
     fn learn_values(&mut self, sequences: &[&Sequence], loss: TokenLoss<f64>) -> Result<()> {
         let tokens: usize = sequences.iter().map(|sequence| sequence.trained_count()).sum();
-        for (sequence, choices) in sequences.iter().enumerate() {
-            for (token, choice) in self.grammar.choices(choices)?.enumerate() {
-                self.gradient[choice.context] += loss(Place { sequence, token }, self.values[choice.context]);
+        for (index, sequence) in sequences.iter().enumerate() {
+            for (token, choice) in self.grammar.choices(sequence)?.enumerate() {
+                let place = Place { sequence: index, token };
+                self.gradient[choice.context] += loss(place, self.values[choice.context]);
                 self.curvature[choice.context] += 1.0 / tokens as f64;
             }
         }

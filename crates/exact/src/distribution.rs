@@ -5,7 +5,7 @@ use pistar_methods::{LanguageModel, Pair, Purpose, RandomKey, Result, Sequence, 
 
 use crate::{Grammar, PerResponse, RewardTable};
 
-/// Quantities that are one number are means over the prompts.
+/// The log-probability of every response. A method that returns one number gives the mean over the prompts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Distribution {
     pub grammar: Grammar,
@@ -36,7 +36,7 @@ impl Distribution {
             .collect()
     }
 
-    /// Each prompt's expectation of `value(prompt, response)`, which is not asked about impossible responses.
+    /// Each prompt's expectation of `value(prompt, response)`. Responses of probability zero are skipped.
     pub fn expectations(&self, value: impl Fn(usize, usize) -> f64) -> Vec<f64> {
         let of_prompt = |(prompt, probabilities): (usize, &Vec<f64>)| {
             let possible = probabilities.iter().enumerate().filter(|&(_, &probability)| probability != 0.0);
@@ -75,21 +75,20 @@ impl Distribution {
         for (prompt, probabilities) in self.probabilities().iter().enumerate() {
             let mut uniforms = RandomKey::new(seed, Purpose::Sampling).at_index(prompt).uniforms();
             let sequences = &sequences[prompt * probabilities.len()..];
-            // Bisection, since `pick` is too slow for 100,000 pairs among hundreds of responses.
+            // The draws use bisection, because `pick` is too slow for 100,000 pairs among hundreds of
+            // responses.
             let mut total = 0.0;
-            let cumulative: Vec<f64> = probabilities
-                .iter()
-                .map(|p| {
-                    total += p;
-                    total
-                })
-                .collect();
+            let mut cumulative = Vec::with_capacity(probabilities.len());
+            for probability in probabilities {
+                total += probability;
+                cumulative.push(total);
+            }
             for _ in 0..per_prompt {
                 let [first, second] = [uniforms.draw(), uniforms.draw()]
                     .map(|uniform| cumulative.partition_point(|&so_far| so_far <= uniform * total));
-                let lead = reward.values[prompt][first] - reward.values[prompt][second];
+                let margin = reward.values[prompt][first] - reward.values[prompt][second];
                 let (chosen, rejected) =
-                    if uniforms.draw() < sigmoid(lead) { (first, second) } else { (second, first) };
+                    if uniforms.draw() < sigmoid(margin) { (first, second) } else { (second, first) };
                 pairs.push(Pair::new(sequences[chosen].clone(), sequences[rejected].clone()));
             }
         }

@@ -4,7 +4,7 @@ use pistar_methods::{Algorithm, Policy, Result, Sequence, Step, largest};
 
 use crate::{Distribution, PerResponse, Problem};
 
-/// From a policy to the derivative of each prompt's loss with respect to each response's log-probability.
+/// Given a policy, returns the derivative of the loss with respect to each response's log-probability.
 type Derivatives<'a> = Box<dyn Fn(&Distribution) -> PerResponse + 'a>;
 
 pub(crate) struct Enumerated<'a, P> {
@@ -66,10 +66,9 @@ fn win_rates(rewards: &PerResponse, opponents: &PerResponse) -> PerResponse {
         let strengths: Vec<f64> = rewards.iter().map(|reward| (reward - top).exp()).collect();
         let mut rates = vec![0.0; rewards.len()];
         for (theirs, weight) in strengths.iter().zip(opponents) {
-            rates
-                .iter_mut()
-                .zip(&strengths)
-                .for_each(|(rate, ours)| *rate += weight * ours / (ours + theirs));
+            for (rate, ours) in rates.iter_mut().zip(&strengths) {
+                *rate += weight * ours / (ours + theirs);
+            }
         }
         rates
     };
@@ -81,13 +80,15 @@ impl<P: Policy> Algorithm for Enumerated<'_, P> {
     type Model = P;
 
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
-        let (grammar, all) = (self.problem.grammar(), self.sequences.iter().collect::<Vec<_>>());
-        let derivatives =
-            (self.derivatives)(&Distribution::of_sequences(self.policy, grammar, &all)?).concat();
+        let grammar = self.problem.grammar();
+        let all: Vec<&Sequence> = self.sequences.iter().collect();
+        let distribution = Distribution::of_sequences(self.policy, grammar, &all)?;
+        let derivatives = (self.derivatives)(&distribution).concat();
         self.policy
             .learn_tokens(&all, 1.0, &mut |at, _| derivatives[at.sequence] / grammar.prompts as f64)?;
         // The loss itself is never needed: a derivative that isn't finite shows in the gradient.
-        step.update(self.policy, 0.0).map(drop)
+        step.update(self.policy, 0.0)?;
+        Ok(())
     }
 
     fn model(&self) -> &P {

@@ -21,7 +21,7 @@ pub struct ResponseOdds {
     pub optimum: Vec<f64>,
 }
 
-/// Falling from 100 to 0.001, evenly on a logarithmic scale.
+/// Values of β from 100 down to 0.001, evenly spaced on a logarithmic scale.
 pub fn betas() -> Vec<f64> {
     (0..=60).map(|step| 10_f64.powf(2.0 - f64::from(step) / 12.0)).collect()
 }
@@ -37,7 +37,8 @@ pub fn trace(problem: &Problem, betas: &[f64]) -> Vec<FrontierPoint> {
 
 /// For each prompt, all its responses, with the likeliest under π_ref first.
 pub fn responses(problem: &Problem, betas: &[f64]) -> Vec<Vec<ResponseOdds>> {
-    let (grammar, reference) = (problem.grammar(), problem.reference.probabilities());
+    let grammar = problem.grammar();
+    let reference = problem.reference.probabilities();
     let optima: Vec<_> = betas.iter().map(|&beta| problem.at_beta(beta).optimum.probabilities()).collect();
     let of_prompt = |prompt: usize| {
         let odds = (0..grammar.responses()).map(|response| ResponseOdds {

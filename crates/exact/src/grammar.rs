@@ -86,12 +86,16 @@ impl Grammar {
     /// The number of the response made of these symbols, if there is one.
     pub(crate) fn response_number(&self, symbols: &[Token]) -> Option<usize> {
         let fits = symbols.len() <= self.length && symbols.iter().all(|&s| (s as usize) < self.symbols);
-        fits.then(|| self.string_number(symbols))?.checked_sub(self.first_response())
+        if !fits {
+            return None;
+        }
+        self.string_number(symbols).checked_sub(self.first_response())
     }
 
     /// The tokens of a response, with its end token if it has one.
     pub fn response(&self, number: usize) -> Vec<Token> {
-        let (mut string, mut tokens) = (number + self.first_response(), Vec::new());
+        let mut string = number + self.first_response();
+        let mut tokens = Vec::new();
         while string > 0 {
             tokens.push(((string - 1) % self.symbols) as Token);
             string = (string - 1) / self.symbols;
@@ -143,6 +147,7 @@ impl Grammar {
         }
     }
 
+    /// The sequence's trained tokens, each with its context.
     pub(crate) fn choices(self, sequence: &Sequence) -> Result<impl Iterator<Item = Choice>> {
         let (prompt, response) = self.split(sequence.tokens())?;
         let start = sequence.tokens().len() - response.len();

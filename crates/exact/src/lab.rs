@@ -72,8 +72,8 @@ pub struct Lab<'a, S> {
 }
 
 impl<S: Subject> Lab<'_, S> {
-    /// Each trainer's medians over the seeds. Runs go side by side on the current thread pool, and
-    /// `progress` hears how many there are in all whenever one ends.
+    /// Each trainer's medians over the seeds. The runs are parallel, on the current thread pool. Whenever one
+    /// ends, `progress` is called with the total number of runs.
     pub fn compare(&self, trainers: &[Trainer], progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<Outcome>> {
         let seeds = |trainer: &Trainer| match trainer {
             Trainer::Exact | Trainer::DpoPopulation => 1,
@@ -94,16 +94,22 @@ impl<S: Subject> Lab<'_, S> {
     /// Trains a copy of π_ref.
     pub fn run(&self, trainer: &Trainer, seed: u64) -> Result<Run<S::Policy>> {
         let Self { subject, problem, budget } = *self;
-        let (mut trained, reference) = (subject.reference()?, &subject.reference()?);
-        let (policy, reward, prompts) = (&mut trained, &problem.reward, &problem.grammar().all_prompts());
+        let mut trained = subject.reference()?;
+        let policy = &mut trained;
+        let reference = &subject.reference()?;
+        let reward = &problem.reward;
+        let prompts = &problem.grammar().all_prompts();
         let plan = |batch_size, rate| Budget::plan(budget.steps, batch_size, rate, seed);
-        let sampled =
+        let rollout_size =
             |group: usize| (prompts.len() * budget.responses_per_prompt).next_multiple_of(group.max(1));
-        let (rate, mut teacher_kl_to_optimum) = (budget.learning_rate, None);
+        let rate = budget.learning_rate;
+        let mut teacher_kl_to_optimum = None;
 
         let curve = match *trainer {
-            Trainer::Exact => self.follow(Enumerated::objective(policy, problem), plan(1, rate)),
-            Trainer::DpoPopulation => self.follow(Enumerated::all_pairs(policy, problem), plan(1, rate)),
+            Trainer::Exact => self.train_and_measure(Enumerated::objective(policy, problem), plan(1, rate)),
+            Trainer::DpoPopulation => {
+                self.train_and_measure(Enumerated::all_pairs(policy, problem), plan(1, rate))
+            }
             Trainer::Ppo(settings) => {
                 let critic = &mut subject.critic(problem, settings.epochs)?;
                 let pretraining_text =
@@ -118,16 +124,19 @@ impl<S: Subject> Lab<'_, S> {
                     pretraining_text,
                     settings,
                 };
-                self.follow(method, plan(sampled(settings.responses_per_prompt), budget.ppo_learning_rate))
+                self.train_and_measure(
+                    method,
+                    plan(rollout_size(settings.responses_per_prompt), budget.ppo_learning_rate),
+                )
             }
             Trainer::Grpo(settings) => {
                 let method =
                     Grpo { policy, reference: Some(reference), reward, prompts, held_out: &[], settings };
-                self.follow(method, plan(sampled(settings.group), rate))
+                self.train_and_measure(method, plan(rollout_size(settings.group), rate))
             }
             Trainer::Dpo { settings, pairs_per_prompt } => {
                 let pairs = &problem.reference.comparisons(reward, pairs_per_prompt, seed);
-                self.follow(
+                self.train_and_measure(
                     Dpo { policy, reference, pairs, held_out: &[], settings },
                     plan(budget.rows, rate),
                 )
@@ -138,30 +147,38 @@ impl<S: Subject> Lab<'_, S> {
                 let kept = rft::Collector { reference, reward, prompts, settings, seed }.collect()?.kept;
                 let sequences: Vec<Sequence> =
                     kept.into_iter().map(|sample| sample.trajectory.sequence()).collect();
-                self.follow(Sft { policy, sequences: &sequences, held_out: &[] }, plan(budget.rows, rate))
+                self.train_and_measure(
+                    Sft { policy, sequences: &sequences, held_out: &[] },
+                    plan(budget.rows, rate),
+                )
             }
             Trainer::Distill(settings) => {
                 let teacher = &subject.teacher(problem)?;
                 teacher_kl_to_optimum =
                     Some(Distribution::of(teacher, problem.grammar())?.kl(&problem.optimum));
                 let method = Distill { policy, teacher, prompts, held_out: &[], settings };
-                self.follow(method, plan(sampled(settings.responses_per_prompt), rate))
+                self.train_and_measure(method, plan(rollout_size(settings.responses_per_prompt), rate))
             }
         }?;
-        Ok(Run { policy: trained, outcome: Outcome::along(curve, teacher_kl_to_optimum) })
+        Ok(Run { policy: trained, outcome: Outcome::from_curve(curve, teacher_kl_to_optimum) })
     }
 
-    fn follow<M: Algorithm<Model = S::Policy>>(&self, mut method: M, plan: Plan) -> Result<Vec<Point>> {
+    /// Trains to the end of the plan, and returns the measurements along the way.
+    fn train_and_measure<M: Algorithm<Model = S::Policy>>(
+        &self,
+        mut method: M,
+        plan: Plan,
+    ) -> Result<Vec<Point>> {
         let start = Point { step: 0, position: self.problem.locate(&self.problem.reference) };
         let sequences = self.problem.grammar().all_sequences();
-        let mut surveyor = Surveyor {
+        let mut recorder = CurveRecorder {
             problem: self.problem,
-            all: sequences.iter().collect(),
+            all_sequences: sequences.iter().collect(),
             steps: self.budget.steps,
             curve: vec![start],
         };
-        train(&mut method, &plan, &mut RunState::default(), &Solo, &mut surveyor)?;
-        Ok(surveyor.curve)
+        train(&mut method, &plan, &mut RunState::default(), &Solo, &mut recorder)?;
+        Ok(recorder.curve)
     }
 
     fn pretraining_text(&self, seed: u64) -> Vec<Sequence> {
@@ -170,19 +187,21 @@ impl<S: Subject> Lab<'_, S> {
     }
 }
 
-struct Surveyor<'a> {
+/// Measures the policy exactly, at regular steps.
+struct CurveRecorder<'a> {
     problem: &'a Problem,
-    all: Vec<&'a Sequence>,
+    all_sequences: Vec<&'a Sequence>,
     steps: u64,
     curve: Vec<Point>,
 }
 
-impl<M: Algorithm<Model: LanguageModel>> Callbacks<M> for Surveyor<'_> {
+impl<M: Algorithm<Model: LanguageModel>> Callbacks<M> for CurveRecorder<'_> {
     fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
         let step = state.steps_done;
         if step.is_multiple_of(self.steps.div_ceil(MEASUREMENTS)) || step == self.steps {
-            let policy = Distribution::of_sequences(method.model(), self.problem.grammar(), &self.all)?;
-            // A run that steers β is measured against π* for the β that it has reached.
+            let policy =
+                Distribution::of_sequences(method.model(), self.problem.grammar(), &self.all_sequences)?;
+            // A run that adapts β is measured against π* for the β that it has reached.
             let position = match report.metrics.get("beta") {
                 Some(&beta) if beta > 0.0 && beta != self.problem.beta => {
                     self.problem.at_beta(beta).locate(&policy)
@@ -196,7 +215,7 @@ impl<M: Algorithm<Model: LanguageModel>> Callbacks<M> for Surveyor<'_> {
 }
 
 impl Outcome {
-    fn along(curve: Vec<Point>, teacher_kl_to_optimum: Option<f64>) -> Self {
+    fn from_curve(curve: Vec<Point>, teacher_kl_to_optimum: Option<f64>) -> Self {
         Self { end: curve[curve.len() - 1].position, teacher_kl_to_optimum, curve }
     }
 
@@ -213,6 +232,6 @@ impl Outcome {
             };
             Point { step: first.step, position }
         };
-        Self::along(seeds[0].curve.iter().enumerate().map(at).collect(), seeds[0].teacher_kl_to_optimum)
+        Self::from_curve(seeds[0].curve.iter().enumerate().map(at).collect(), seeds[0].teacher_kl_to_optimum)
     }
 }

@@ -11,7 +11,8 @@ use crate::distribution::pick;
 use crate::{Grammar, PerResponse, RewardTable, Table};
 
 const CORPUS_RESPONSES: usize = 4000;
-/// Of the Dirichlet distribution that a Markov chain's rows come from. Below 1, a few symbols dominate a row.
+/// A Markov chain's rows come from a Dirichlet distribution with this concentration. Below 1, a few symbols
+/// dominate each row.
 const CONCENTRATION: f64 = 0.3;
 const CHANCE_OF_ENDING: f64 = 0.2;
 
@@ -33,7 +34,8 @@ pub enum Lengths {
 }
 
 impl Language {
-    /// Four prompts, five symbols and up to four tokens, with each prompt's corpus from a random Markov chain.
+    /// Four prompts, five symbols and up to four tokens, with each prompt's corpus from a random Markov
+    /// chain.
     pub fn generate(lengths: Lengths, seed: u64) -> Self {
         let grammar =
             Grammar { prompts: 4, symbols: 5, length: 4, has_end_token: lengths == Lengths::Variable };
@@ -67,7 +69,8 @@ impl Language {
     pub fn corpus(&self, size: usize) -> Vec<Sequence> {
         let mut corpus = Vec::new();
         for (prompt, counts) in self.counts.iter().enumerate() {
-            let (total, mut so_far) = (counts.iter().sum::<f64>(), 0.0);
+            let total: f64 = counts.iter().sum();
+            let mut so_far = 0.0;
             for (response, count) in counts.iter().enumerate() {
                 so_far += count;
                 let due = prompt * size + (so_far / total * size as f64).round() as usize;

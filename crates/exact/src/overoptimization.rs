@@ -26,7 +26,7 @@ const FITTING_RATE: f64 = 0.03;
 /// What optimising a proxy does, as β shrinks. Each point is a mean over the seeds.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Sweep {
-    /// For each prompt, that the proxy was fitted to.
+    /// The number of comparisons for each prompt that the proxy was fitted to.
     pub comparisons: usize,
     pub points: Vec<SweepPoint>,
 }
@@ -41,12 +41,12 @@ pub struct SweepPoint {
 }
 
 impl Sweep {
-    /// Where the true reward is highest.
+    /// The point where the true reward is highest.
     pub fn peak(&self) -> SweepPoint {
         *self.points.iter().max_by(|a, b| a.true_reward.total_cmp(&b.true_reward)).expect("β has values")
     }
 
-    /// At the smallest β.
+    /// The point at the smallest β.
     pub fn end(&self) -> SweepPoint {
         self.points[self.points.len() - 1]
     }
@@ -85,10 +85,11 @@ fn true_reward(reference: &Distribution, seed: u64) -> RewardTable {
     let means = reference.expectations(|x, y| reward.values[x][y]);
     let variances = reference.expectations(|x, y| (reward.values[x][y] - means[x]).powi(2));
     for (prompt, totals) in reward.values.iter_mut().enumerate() {
-        let spread = variances[prompt].sqrt().max(1e-9);
-        let turn = TURNING_POINT.min(LATEST_TURN * (largest(totals.iter()) - means[prompt]) / spread);
+        let standard_deviation = variances[prompt].sqrt().max(1e-9);
+        let turn =
+            TURNING_POINT.min(LATEST_TURN * (largest(totals.iter()) - means[prompt]) / standard_deviation);
         for total in totals {
-            let standardised = (*total - means[prompt]) / spread;
+            let standardised = (*total - means[prompt]) / standard_deviation;
             *total = standardised.min(turn - COST_OF_EXCESS * (standardised - turn));
         }
     }

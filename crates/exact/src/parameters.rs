@@ -7,31 +7,40 @@ use pistar_methods::Update;
 pub(crate) struct Parameters {
     pub values: Vec<f64>,
     pub gradient: Vec<f64>,
-    moments: Vec<(f64, f64)>,
+    first_moments: Vec<f64>,
+    second_moments: Vec<f64>,
     steps: i32,
 }
 
 impl Parameters {
     pub fn new(values: Vec<f64>) -> Self {
-        Self { gradient: vec![0.0; values.len()], moments: vec![(0.0, 0.0); values.len()], steps: 0, values }
+        let zeros = vec![0.0; values.len()];
+        Self {
+            values,
+            gradient: zeros.clone(),
+            first_moments: zeros.clone(),
+            second_moments: zeros,
+            steps: 0,
+        }
     }
 
     pub fn gradient_norm(&self) -> f64 {
-        self.gradient.iter().map(|slope| slope * slope).sum::<f64>().sqrt()
+        self.gradient.iter().map(|gradient| gradient * gradient).sum::<f64>().sqrt()
     }
 
+    /// Takes one AdamW step, and clears the gradient.
     pub fn step(&mut self, update: Update) {
         self.steps += 1;
-        let rate = update.learning_rate / (1.0 - Update::BETA1.powi(self.steps));
-        let unbias = 1.0 / (1.0 - Update::BETA2.powi(self.steps));
-        let kept = 1.0 - update.learning_rate * update.weight_decay;
-        for ((value, slope), (mean, square)) in
-            self.values.iter_mut().zip(&self.gradient).zip(&mut self.moments)
-        {
-            let slope = slope * update.gradient_scale;
-            *mean += (1.0 - Update::BETA1) * (slope - *mean);
-            *square += (1.0 - Update::BETA2) * (slope * slope - *square);
-            *value = kept * *value - rate * *mean / ((*square * unbias).sqrt() + Update::EPSILON);
+        let step_size = update.learning_rate / (1.0 - Update::BETA1.powi(self.steps));
+        let bias_correction = 1.0 / (1.0 - Update::BETA2.powi(self.steps));
+        let decay = 1.0 - update.learning_rate * update.weight_decay;
+        let moments = self.first_moments.iter_mut().zip(&mut self.second_moments);
+        for ((value, gradient), (first, second)) in self.values.iter_mut().zip(&self.gradient).zip(moments) {
+            let gradient = gradient * update.gradient_scale;
+            *first += (1.0 - Update::BETA1) * (gradient - *first);
+            *second += (1.0 - Update::BETA2) * (gradient * gradient - *second);
+            *value =
+                decay * *value - step_size * *first / ((*second * bias_correction).sqrt() + Update::EPSILON);
         }
         self.discard_gradient();
     }

@@ -80,7 +80,8 @@ impl Route {
     }
 
     pub fn trainer(self, problem: &Problem, budget: &Budget) -> Trainer {
-        let (beta, sampling) = (problem.beta, problem.grammar().sampling());
+        let beta = problem.beta;
+        let sampling = problem.grammar().sampling();
         let responses_per_prompt = budget.responses_per_prompt;
         let rloo =
             grpo::Settings { beta, group: responses_per_prompt, ..grpo::Settings::rloo(sampling.max_tokens) };

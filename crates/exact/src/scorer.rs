@@ -27,6 +27,7 @@ impl LinearScorer {
     }
 }
 
+/// The index of the weight of each symbol in a response.
 fn features(grammar: Grammar, prompt: usize, response: &[Token]) -> impl Iterator<Item = usize> {
     let positions = prompt * grammar.length..;
     positions
@@ -61,8 +62,9 @@ impl Scorer for LinearScorer {
                 [self.grammar.split(pair.chosen.tokens())?, self.grammar.split(pair.rejected.tokens())?];
             let derivatives = loss(index, sides.map(|(prompt, response)| self.score(prompt, response)));
             for ((prompt, response), derivative) in sides.into_iter().zip(derivatives) {
-                features(self.grammar, prompt, response)
-                    .for_each(|feature| self.weights.gradient[feature] += derivative);
+                for feature in features(self.grammar, prompt, response) {
+                    self.weights.gradient[feature] += derivative;
+                }
             }
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::{Distribution, Grammar, PerResponse};
 pub struct Table {
     grammar: Grammar,
     logits: Parameters,
-    /// At temperature 1.
+    /// The softmaxes of `logits` at temperature 1.
     softmaxes: Softmaxes,
 }
 
@@ -69,6 +69,7 @@ impl Table {
     }
 }
 
+/// Every context's next-token distribution, one row after another.
 #[derive(Clone, Debug, PartialEq)]
 struct Softmaxes {
     width: usize,
@@ -79,7 +80,8 @@ struct Softmaxes {
 
 impl Softmaxes {
     fn new(logits: &[f64], width: usize, temperature: f64) -> Self {
-        let (mut log_probs, mut probabilities) = (logits.to_vec(), vec![0.0; logits.len()]);
+        let mut log_probs = logits.to_vec();
+        let mut probabilities = vec![0.0; logits.len()];
         for (log_probs, probabilities) in log_probs.chunks_mut(width).zip(probabilities.chunks_mut(width)) {
             let top = largest(log_probs.iter());
             for (logit, weight) in log_probs.iter_mut().zip(&mut *probabilities) {
@@ -88,8 +90,10 @@ impl Softmaxes {
             }
             let total: f64 = probabilities.iter().sum();
             let log_total = total.ln();
-            log_probs.iter_mut().for_each(|logit| *logit -= log_total);
-            probabilities.iter_mut().for_each(|weight| *weight /= total);
+            for (log_prob, probability) in log_probs.iter_mut().zip(probabilities) {
+                *log_prob -= log_total;
+                *probability /= total;
+            }
         }
         Self { width, temperature, log_probs, probabilities }
     }
@@ -124,7 +128,8 @@ impl Softmaxes {
 
     /// Adds `derivative` × the gradient of the choice's log-probability.
     fn backward(&self, choice: Choice, derivative: f64, gradient: &mut [f64]) {
-        let (row, slope) = (self.row(choice.context), derivative / self.temperature);
+        let row = self.row(choice.context);
+        let slope = derivative / self.temperature;
         gradient[row.start + choice.token] += slope;
         for (gradient, probability) in gradient[row.clone()].iter_mut().zip(&self.probabilities[row]) {
             *gradient -= slope * probability;
@@ -139,7 +144,8 @@ impl LanguageModel for Table {
             let (prompt, []) = self.grammar.split(request.prompt)? else {
                 return Err(not_in_language(request.prompt));
             };
-            let (mut uniforms, mut response) = (request.key.uniforms(), Response::default());
+            let mut uniforms = request.key.uniforms();
+            let mut response = Response::default();
             while !response.ended && response.tokens.len() < sampling.max_tokens.min(self.grammar.length) {
                 let context = self.grammar.context(prompt, &response.tokens);
                 let token = pick(&softmaxes.probabilities[softmaxes.row(context)], uniforms.draw());
@@ -190,7 +196,8 @@ impl Policy for Table {
                     log_prob: softmaxes.log_prob(choice),
                     entropy: softmaxes.entropy(choice.context),
                 };
-                softmaxes.backward(choice, loss(Place { sequence, token }, score), &mut self.logits.gradient);
+                let derivative = loss(Place { sequence, token }, score);
+                softmaxes.backward(choice, derivative, &mut self.logits.gradient);
             }
         }
         Ok(())
@@ -230,7 +237,8 @@ impl Student<Table> for Table {
         temperature: f64,
         weight: f64,
     ) -> Result<PerToken> {
-        let (ours, theirs) = (self.softmaxes.at(temperature), teacher.softmaxes.at(temperature));
+        let ours = self.softmaxes.at(temperature);
+        let theirs = teacher.softmaxes.at(temperature);
         let log_ratio = |place: usize| ours.log_probs[place] - theirs.log_probs[place];
         let mut learn = |Choice { context, .. }| {
             let kl: f64 =

@@ -2,19 +2,22 @@
 
 use crate::Moments;
 
-/// Generalised advantage estimation over one response. `values[t]` is read before token t is chosen, and
-/// the value after the last token is zero.
+/// Generalised advantage estimation (GAE) over one response. `values[t]` is read before token t is chosen,
+/// and the value after the last token is zero.
 pub fn generalised(rewards: &[f64], values: &[f64], gamma: f64, lambda: f64) -> Vec<f64> {
     let mut advantages = vec![0.0; rewards.len()];
-    let (mut next_value, mut next_advantage) = (0.0, 0.0);
+    let mut next_value = 0.0;
+    let mut next_advantage = 0.0;
     for t in (0..rewards.len()).rev() {
         let delta = rewards[t] + gamma * next_value - values[t];
         advantages[t] = delta + gamma * lambda * next_advantage;
-        (next_value, next_advantage) = (values[t], advantages[t]);
+        next_value = values[t];
+        next_advantage = advantages[t];
     }
     advantages
 }
 
+/// Normalises an advantage, so that its batch has mean 0 and standard deviation 1.
 pub fn whitened(advantage: f64, batch: Moments) -> f64 {
     (advantage - batch.mean()) / (batch.variance() + 1e-8).sqrt()
 }
@@ -28,9 +31,10 @@ pub enum Baseline {
     GroupMean,
 }
 
-/// Rewards of one group, less their baseline. Rewards that differ by no more than `resolution`, or by
-/// rounding, are equal and give exact zeros: dividing by a spread, or Adam, would make a full step of
-/// any residue.
+/// One group's rewards minus their baseline.
+///
+/// Rewards that differ only by rounding, or by at most `resolution`, give exact zeros. Otherwise Adam, or
+/// dividing by the standard deviation, would turn the rounding error into a full-sized step.
 pub fn within_group(rewards: &[f64], baseline: Baseline, resolution: f64) -> Vec<f64> {
     let mean = rewards.iter().copied().collect::<Moments>().mean();
     if rewards.iter().all(|reward| (reward - mean).abs() <= resolution + 1e-12 * mean.abs()) {

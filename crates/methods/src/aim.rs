@@ -1,4 +1,4 @@
-//! What a run's settings make it converge to, in words for its first lines.
+//! What a run converges to with its settings, and the sentence that tells the user so.
 
 use std::fmt;
 
@@ -9,6 +9,7 @@ pub struct Aim {
     pub departures: Vec<Departure>,
 }
 
+/// What a method is designed to converge to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
     Demonstrations,
@@ -18,6 +19,7 @@ pub enum Target {
     Teacher,
 }
 
+/// A setting that makes a run converge to something other than its target.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Departure {
     NoKl,
@@ -39,13 +41,15 @@ impl Aim {
         Self { target, departures: Vec::new() }
     }
 
-    pub(crate) fn unless(mut self, applies: bool, departure: Departure) -> Self {
-        self.departures.extend(applies.then_some(departure));
+    pub(crate) fn departs_if(mut self, applies: bool, departure: Departure) -> Self {
+        if applies {
+            self.departures.push(departure);
+        }
         self
     }
 
     pub(crate) fn at_temperature(self, temperature: f64) -> Self {
-        self.unless(temperature != 1.0, Departure::Temperature(temperature))
+        self.departs_if(temperature != 1.0, Departure::Temperature(temperature))
     }
 }
 
@@ -58,7 +62,10 @@ impl fmt::Display for Aim {
             Target::Optimum { beta: 0.0 } => write!(f, "aims elsewhere than π*:")?,
             target => write!(f, "aims elsewhere than {target}:")?,
         }
-        self.departures.iter().try_for_each(|departure| write!(f, "\n  - {departure}"))
+        for departure in &self.departures {
+            write!(f, "\n  - {departure}")?;
+        }
+        Ok(())
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Settings {
     pub estimate: Estimate,
 }
 
-/// How the KL at a prefix is taken.
+/// How the KL at a prefix is estimated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Estimate {
     /// Summed exactly over the vocabulary.
@@ -44,30 +44,24 @@ impl<P: Student<T>, T: LanguageModel> Algorithm for Distill<'_, P, T> {
     type Model = P;
 
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
-        let Settings { sampling, responses_per_prompt, estimate } = self.settings;
-        // The exact form runs the teacher beside the student, and needs no pass of it before.
-        let rollout =
-            self.sampler(estimate == Estimate::Sampled).rollout(self.prompts, responses_per_prompt, step)?;
-        let tokens = step.trained_tokens(&rollout.batch())?;
-        let kls: Vec<f64> = match estimate {
-            Estimate::Vocabulary => {
-                let kls = self.policy.learn_from(
-                    self.teacher,
-                    &rollout.batch(),
-                    sampling.temperature,
-                    1.0 / tokens,
-                )?;
-                kls.iter().map(|response| response.iter().sum()).collect()
-            }
-            Estimate::Sampled => self.learn_sampled_tokens(&rollout, tokens)?,
+        let Settings { responses_per_prompt, estimate, .. } = self.settings;
+        // The sum over the vocabulary runs the teacher during the update, so its rollout needs no teacher.
+        let needs_teacher = estimate == Estimate::Sampled;
+        let rollout = self.sampler(needs_teacher).rollout(self.prompts, responses_per_prompt, step)?;
+        let token_count = step.trained_tokens(&rollout.batch())?;
+        let kls = match estimate {
+            Estimate::Vocabulary => self.learn_whole_vocabulary(&rollout, token_count)?,
+            Estimate::Sampled => self.learn_sampled_tokens(&rollout, token_count)?,
         };
 
-        let loss = step.sum(kls.iter().sum())? / tokens;
+        let loss = step.sum(kls.iter().sum())? / token_count;
         let norm = step.update(self.policy, loss)?;
         step.record("loss", loss);
         step.record("grad_norm", norm);
         step.record_mean("kl", kls.iter().copied().collect::<Moments>())?;
-        step.report.samples.iter_mut().zip(kls).for_each(|(sample, kl)| sample.kl = kl);
+        for (sample, kl) in step.report.samples.iter_mut().zip(kls) {
+            sample.kl = kl;
+        }
         Ok(())
     }
 
@@ -106,12 +100,21 @@ impl<P: Student<T>, T: LanguageModel> Distill<'_, P, T> {
         RolloutSampler { policy: self.policy, reference, reward: None, sampling: self.settings.sampling }
     }
 
-    /// Raises each sampled token's log-probability with weight ℓ_teacher − ℓ. Returns the responses' KLs.
-    fn learn_sampled_tokens(&mut self, rollout: &Rollout, tokens: f64) -> Result<Vec<f64>> {
+    /// Lowers the exact KL at each prefix. Returns each response's KL.
+    fn learn_whole_vocabulary(&mut self, rollout: &Rollout, token_count: f64) -> Result<Vec<f64>> {
+        let temperature = self.settings.sampling.temperature;
+        let kls = self.policy.learn_from(self.teacher, &rollout.batch(), temperature, 1.0 / token_count)?;
+        Ok(kls.iter().map(|token_kls| token_kls.iter().sum()).collect())
+    }
+
+    /// Raises each sampled token's log-probability with weight log(π_teacher/π). Returns each response's KL.
+    fn learn_sampled_tokens(&mut self, rollout: &Rollout, token_count: f64) -> Result<Vec<f64>> {
         self.policy.learn_tokens(
             &rollout.batch(),
             self.settings.sampling.temperature,
-            &mut |at, score| (score.log_prob - rollout.reference_log_probs(at.sequence)[at.token]) / tokens,
+            &mut |at, score| {
+                (score.log_prob - rollout.reference_log_probs(at.sequence)[at.token]) / token_count
+            },
         )?;
         Ok((0..rollout.len()).map(|response| rollout.kl(response)).collect())
     }

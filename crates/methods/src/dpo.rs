@@ -1,11 +1,12 @@
-//! Direct preference optimisation: Bradley–Terry on the reward that a policy implies, β·log(π/π_ref).
+//! Direct preference optimisation (DPO): the Bradley–Terry loss on the reward that a policy implies,
+//! β·log(π/π_ref).
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_not_negative};
-use crate::loss::{Term, logistic, squared_error};
+use crate::loss::{logistic, squared_error};
 use crate::reward_model::agreement;
 use crate::{
     Aim, Algorithm, Departure, LanguageModel, Moments, Pair, Plan, Policy, Result, Sequence, Step, Target,
@@ -43,7 +44,7 @@ impl Default for Settings {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
-    /// log π_ref of both sides, by row, from the step that first used the row.
+    /// log π_ref of each row's two sides, cached by the first step that uses the row.
     pub reference_log_probs: BTreeMap<usize, [f64; 2]>,
 }
 
@@ -68,30 +69,27 @@ impl Settings {
     pub fn aim(&self) -> Aim {
         let smoothed = matches!(self.loss, Loss::Sigmoid { label_smoothing } if label_smoothing > 0.0);
         Aim::at(Target::Optimum { beta: self.beta })
-            .unless(self.loss == Loss::Ipo, Departure::Ipo)
-            .unless(smoothed, Departure::LabelSmoothing)
-            .unless(self.sft_weight > 0.0, Departure::SftTerm)
+            .departs_if(self.loss == Loss::Ipo, Departure::Ipo)
+            .departs_if(smoothed, Departure::LabelSmoothing)
+            .departs_if(self.sft_weight > 0.0, Departure::SftTerm)
     }
 
     /// A pair's loss, and its derivative with respect to each side's log(π/π_ref).
     fn pair_loss(&self, pair: &Pair, [chosen, rejected]: [f64; 2]) -> (f64, [f64; 2]) {
         let target = pair.preference.target();
-        let both = |term: Term, scales: [f64; 2]| {
-            (term.value, [term.derivative * scales[0], -term.derivative * scales[1]])
-        };
-        match self.loss {
+        // Each loss is a function of chosen_scale·chosen − rejected_scale·rejected.
+        let (loss, [chosen_scale, rejected_scale]) = match self.loss {
             Loss::Sigmoid { label_smoothing } => {
-                let smoothed = target + label_smoothing * (1.0 - 2.0 * target);
-                both(logistic(self.beta * (chosen - rejected), smoothed), [self.beta; 2])
+                let smoothed_target = target + label_smoothing * (1.0 - 2.0 * target);
+                (logistic(self.beta * (chosen - rejected), smoothed_target), [self.beta; 2])
             }
             Loss::Ipo => {
                 let scales = pair.sides().map(|side| 1.0 / side.trained_count().max(1) as f64);
-                both(
-                    squared_error(scales[0] * chosen - scales[1] * rejected, (target - 0.5) / self.beta),
-                    scales,
-                )
+                let gap = scales[0] * chosen - scales[1] * rejected;
+                (squared_error(gap, (target - 0.5) / self.beta), scales)
             }
-        }
+        };
+        (loss.value, [loss.derivative * chosen_scale, -loss.derivative * rejected_scale])
     }
 }
 
@@ -102,10 +100,11 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
     fn step(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
         let batch = step.select(self.pairs);
         let reference = self.reference_log_probs(state, step)?;
-        let mut tally = Tally::new(self.settings, &batch, step)?;
-        self.policy.learn_pairs(&batch, &mut |i, log_probs| tally.add(batch[i], log_probs, reference[i]))?;
+        let mut batch_loss = BatchLoss::new(self.settings, &batch, step)?;
+        self.policy
+            .learn_pairs(&batch, &mut |i, log_probs| batch_loss.add(batch[i], log_probs, reference[i]))?;
 
-        let loss = tally.record(step)?;
+        let loss = batch_loss.record(step)?;
         let norm = step.update(self.policy, loss)?;
         step.record("grad_norm", norm);
         step.record_tokens("num_tokens", batch.iter().flat_map(|pair| pair.sides()))
@@ -113,13 +112,14 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
         let batch = step.select(self.held_out);
-        let (policy, reference) =
-            (total_log_probs(self.policy, &batch)?, total_log_probs(self.reference, &batch)?);
-        let mut tally = Tally::new(self.settings, &batch, step)?;
+        let policy = total_log_probs(self.policy, &batch)?;
+        let reference = total_log_probs(self.reference, &batch)?;
+        let mut batch_loss = BatchLoss::new(self.settings, &batch, step)?;
         for (i, pair) in batch.iter().enumerate() {
-            tally.add(pair, policy[i], reference[i]);
+            batch_loss.add(pair, policy[i], reference[i]);
         }
-        tally.record(step).map(drop)
+        batch_loss.record(step)?;
+        Ok(())
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
@@ -144,15 +144,17 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
 }
 
 impl<P> Dpo<'_, P> {
+    /// log π_ref of the step's pairs. The reference runs only on rows that aren't cached yet.
     fn reference_log_probs(&self, state: &mut State, step: &Step) -> Result<Vec<[f64; 2]>> {
-        let known = &mut state.reference_log_probs;
-        let new: Vec<usize> = step.rows.iter().copied().filter(|row| !known.contains_key(row)).collect();
-        let pairs: Vec<&Pair> = new.iter().map(|&row| &self.pairs[row]).collect();
-        let mut found: Vec<_> = new.into_iter().zip(total_log_probs(self.reference, &pairs)?).collect();
-        // A checkpoint holds only finite numbers. Such a row's step is skipped either way.
-        found.retain(|(_, sides)| sides.iter().all(|side| side.is_finite()));
-        known.extend(step.ranks.gather(found)?.into_iter().flatten());
-        Ok(step.rows.iter().map(|row| known.get(row).copied().unwrap_or([f64::NAN; 2])).collect())
+        let cache = &mut state.reference_log_probs;
+        let new_rows: Vec<usize> = step.rows.iter().copied().filter(|row| !cache.contains_key(row)).collect();
+        let new_pairs: Vec<&Pair> = new_rows.iter().map(|&row| &self.pairs[row]).collect();
+        let log_probs = total_log_probs(self.reference, &new_pairs)?;
+        let mut entries: Vec<(usize, [f64; 2])> = new_rows.into_iter().zip(log_probs).collect();
+        // A checkpoint can hold only finite numbers. A row with others gets NaN below, which skips its step.
+        entries.retain(|(_, sides)| sides.iter().all(|side| side.is_finite()));
+        cache.extend(step.ranks.gather(entries)?.into_iter().flatten());
+        Ok(step.rows.iter().map(|row| cache.get(row).copied().unwrap_or([f64::NAN; 2])).collect())
     }
 }
 
@@ -162,27 +164,31 @@ fn total_log_probs(model: &dyn LanguageModel, pairs: &[&Pair]) -> Result<Vec<[f6
     Ok(totals.as_chunks().0.to_vec())
 }
 
-/// The names of `Tally::means`.
-const MEANS: [&str; 4] = ["rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies"];
-
-/// A batch's loss, added up pair by pair.
-struct Tally {
+/// A batch's loss and metrics, added up pair by pair.
+struct BatchLoss {
     settings: Settings,
-    pairs: f64,
-    chosen_tokens: f64,
+    /// Over all ranks, as is `chosen_token_count`.
+    pair_count: f64,
+    chosen_token_count: f64,
     loss: f64,
-    means: [Moments; 4],
+    chosen_rewards: Moments,
+    rejected_rewards: Moments,
+    margins: Moments,
+    accuracy: Moments,
 }
 
-impl Tally {
+impl BatchLoss {
     fn new(settings: Settings, batch: &[&Pair], step: &Step) -> Result<Self> {
-        let chosen_tokens = step.total(batch.iter().map(|pair| pair.chosen.trained_count()).sum())?.max(1.0);
+        let chosen_tokens = batch.iter().map(|pair| pair.chosen.trained_count()).sum();
         Ok(Self {
             settings,
-            pairs: step.total(batch.len())?,
-            chosen_tokens,
+            chosen_token_count: step.total(chosen_tokens)?.max(1.0),
+            pair_count: step.total(batch.len())?,
             loss: 0.0,
-            means: Default::default(),
+            chosen_rewards: Moments::default(),
+            rejected_rewards: Moments::default(),
+            margins: Moments::default(),
+            accuracy: Moments::default(),
         })
     }
 
@@ -190,26 +196,25 @@ impl Tally {
     fn add(&mut self, pair: &Pair, policy: [f64; 2], reference: [f64; 2]) -> [f64; 2] {
         let log_ratios = [policy[0] - reference[0], policy[1] - reference[1]];
         let (loss, derivatives) = self.settings.pair_loss(pair, log_ratios);
-        let sft = self.settings.sft_weight / self.chosen_tokens;
-        self.loss += loss / self.pairs - sft * policy[0];
+        let sft_weight = self.settings.sft_weight / self.chosen_token_count;
+        self.loss += loss / self.pair_count - sft_weight * policy[0];
 
         let [chosen, rejected] = log_ratios.map(|log_ratio| self.settings.beta * log_ratio);
-        let seen = [
-            Some(chosen),
-            Some(rejected),
-            Some(chosen - rejected),
-            agreement(pair.preference, chosen - rejected),
-        ];
-        for (mean, value) in self.means.iter_mut().zip(seen) {
-            value.into_iter().for_each(|value| mean.add(value));
+        self.chosen_rewards.add(chosen);
+        self.rejected_rewards.add(rejected);
+        self.margins.add(chosen - rejected);
+        if let Some(correct) = agreement(pair.preference, chosen - rejected) {
+            self.accuracy.add(correct);
         }
-        [derivatives[0] / self.pairs - sft, derivatives[1] / self.pairs]
+        [derivatives[0] / self.pair_count - sft_weight, derivatives[1] / self.pair_count]
     }
 
+    /// Records the metrics, and returns the loss over all ranks.
     fn record(self, step: &mut Step) -> Result<f64> {
-        for (name, mean) in MEANS.into_iter().zip(self.means) {
-            step.record_mean(name, mean)?;
-        }
+        step.record_mean("rewards/chosen", self.chosen_rewards)?;
+        step.record_mean("rewards/rejected", self.rejected_rewards)?;
+        step.record_mean("rewards/margins", self.margins)?;
+        step.record_mean("rewards/accuracies", self.accuracy)?;
         let loss = step.sum(self.loss)?;
         step.record("loss", loss);
         Ok(loss)

@@ -1,6 +1,7 @@
 //! How far a policy is from π*, estimated from its own samples.
 //!
-//! KL(π ‖ π*) = log Z − J/β. With w = r/β − log(π/π_ref), the mean of w estimates J/β, and the mean of e^w estimates Z.
+//! KL(π ‖ π*) = log Z − J/β. With w = r/β − log(π/π_ref), the mean of w estimates J/β, and the mean of
+//! e^w estimates Z.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -16,7 +17,7 @@ pub struct Evaluator<'a> {
     pub reference: &'a dyn LanguageModel,
     pub reward: &'a dyn Reward,
     pub sampling: Sampling,
-    /// Responses to each prompt.
+    /// The number of responses to each prompt.
     pub group: usize,
     pub seed: u64,
 }
@@ -50,11 +51,11 @@ impl Evaluator<'_> {
 pub struct Gap {
     /// Zero at π*. In expectation a lower bound on KL(π ‖ π*), which tightens as the group grows.
     pub nats: f64,
-    /// How many of the group's samples carry the estimate of Z. Near 1, the bound is loose.
+    /// The effective sample size of the estimate of Z. When it is near 1, the bound is loose.
     pub effective_samples: f64,
 }
 
-/// From a policy's responses to one prompt.
+/// Estimates KL(π ‖ π*) from a policy's responses to one prompt.
 pub fn gap(group: &[Sample], beta: f64) -> Gap {
     let log_weights = || group.iter().map(|sample| sample.reward.unwrap_or(0.0) / beta - sample.kl);
     let largest = largest(log_weights());
@@ -66,14 +67,18 @@ pub fn gap(group: &[Sample], beta: f64) -> Gap {
     }
 }
 
-/// How often one of `ours` beats one of `theirs`, with a tie as half. Those at the same index were drawn with the same
-/// random numbers, and are not compared.
+/// How often one of `ours` beats one of `theirs`, where a tie counts as half. Rewards at the same index are
+/// not compared, because their responses were drawn with the same random numbers.
 pub fn win_rate(ours: &[f64], theirs: &[f64]) -> f64 {
-    let contests = ours.iter().enumerate().flat_map(|(index, ours)| {
-        let others = theirs.iter().enumerate().filter(move |&(other, _)| other != index);
-        others.map(move |(_, theirs)| if ours == theirs { 0.5 } else { f64::from(ours > theirs) })
-    });
-    contests.collect::<Moments>().mean()
+    let mut wins = Moments::default();
+    for (i, our_reward) in ours.iter().enumerate() {
+        for (j, their_reward) in theirs.iter().enumerate() {
+            if i != j {
+                wins.add(if our_reward == their_reward { 0.5 } else { f64::from(our_reward > their_reward) });
+            }
+        }
+    }
+    wins.mean()
 }
 
 /// The 95% confidence interval of the values' mean, by Student's t. It takes at least two values.

@@ -8,11 +8,11 @@ use crate::advantage::within_group;
 use crate::error::require_reference;
 use crate::loss::{Term, kl_k2, kl_k3};
 use crate::rollout::{Rollout, RolloutSampler};
-use crate::surrogate::Surrogate;
+use crate::surrogate::SurrogateLoss;
 use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Result, Reward, Step};
 
 /// Added to a standard deviation before dividing by it.
-const SPREAD_FLOOR: f64 = 1e-4;
+const STANDARD_DEVIATION_EPSILON: f64 = 1e-4;
 /// How far a token's log-probability can differ between two float32 passes over equal weights.
 const LOG_PROB_ROUNDING: f64 = 1e-5;
 
@@ -34,25 +34,28 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
         let Settings { beta, kl, sampling, group, .. } = self.settings;
         let rollout = self.sampler().rollout(self.prompts, group, step)?;
         let advantages = self.advantages(&rollout, step)?;
+        step.record_mean("frac_reward_zero_std", groups_with_equal_rewards(&rollout, group))?;
         let weights = self.token_weights(&rollout, step)?;
 
-        let mut surrogate = Surrogate::new(self.settings.clip_range);
+        let mut surrogate = SurrogateLoss::new(self.settings.clip_range);
         for _ in 0..self.settings.iterations {
-            let mut sum = 0.0;
+            let mut loss_sum = 0.0;
             self.policy.learn_tokens(&rollout.batch(), sampling.temperature, &mut |at, score| {
                 let i = at.sequence;
-                let gain = surrogate.term(score, rollout.old_log_probs(i)[at.token], advantages[i]);
+                let policy_loss =
+                    surrogate.token_loss(score, rollout.old_log_probs(i)[at.token], advantages[i]);
                 let reference_log_prob = rollout.reference_log_probs(i)[at.token];
-                let penalty = match kl {
+                let kl_loss = match kl {
                     KlPenalty::RewardK1 => Term::default(),
                     KlPenalty::LossK2 => kl_k2(score.log_prob, reference_log_prob),
                     KlPenalty::LossK3 => kl_k3(score.log_prob, reference_log_prob),
                 };
-                sum += weights[i] * (gain.value + beta * penalty.value);
-                weights[i] * (gain.derivative + beta * penalty.derivative)
+                loss_sum += weights[i] * (policy_loss.value + beta * kl_loss.value);
+                weights[i] * (policy_loss.derivative + beta * kl_loss.derivative)
             })?;
-            let loss = step.sum(sum)?;
-            surrogate.updated(loss, step.update(self.policy, loss)?);
+            let loss = step.sum(loss_sum)?;
+            let gradient_norm = step.update(self.policy, loss)?;
+            surrogate.add_update(loss, gradient_norm);
         }
         surrogate.record(step)
     }
@@ -93,43 +96,37 @@ impl<P: Policy> Grpo<'_, P> {
         RolloutSampler { policy: self.policy, reference: self.reference, reward: Some(self.reward), sampling }
     }
 
-    /// One for each response.
-    fn advantages(&self, rollout: &Rollout, step: &mut Step) -> Result<Vec<f64>> {
+    /// Each response's advantage over the others in its group.
+    fn advantages(&self, rollout: &Rollout, step: &Step) -> Result<Vec<f64>> {
         let settings = &self.settings;
-        let kl_price = if settings.kl == KlPenalty::RewardK1 { settings.beta } else { 0.0 };
+        let beta_in_reward = if settings.kl == KlPenalty::RewardK1 { settings.beta } else { 0.0 };
         let rewards: Vec<f64> =
-            (0..rollout.len()).map(|i| rollout.reward(i) - kl_price * rollout.kl(i)).collect();
-        let batch_spread =
-            rewards.iter().copied().collect::<Moments>().over(step.ranks)?.standard_deviation();
+            (0..rollout.len()).map(|i| rollout.reward(i) - beta_in_reward * rollout.kl(i)).collect();
+        let batch_moments = rewards.iter().copied().collect::<Moments>().over(step.ranks)?;
 
         let mut advantages = Vec::with_capacity(rewards.len());
-        let mut level_groups = Moments::default();
         for (group, sequences) in rewards.chunks(settings.group).zip(rollout.sequences.chunks(settings.group))
         {
+            // The KL penalty carries each token's rounding error into the reward.
             let longest = sequences.iter().map(|sequence| sequence.trained_count()).max().unwrap_or(0);
-            let centred =
-                within_group(group, settings.baseline, kl_price * LOG_PROB_ROUNDING * longest as f64);
+            let resolution = beta_in_reward * LOG_PROB_ROUNDING * longest as f64;
+            let centred = within_group(group, settings.baseline, resolution);
+
+            let group_moments: Moments = group.iter().copied().collect();
             let divisor = match settings.scale {
-                Scale::Group => {
-                    group.iter().copied().collect::<Moments>().standard_deviation() + SPREAD_FLOOR
-                }
-                Scale::Batch => batch_spread + SPREAD_FLOOR,
+                Scale::Group => group_moments.standard_deviation() + STANDARD_DEVIATION_EPSILON,
+                Scale::Batch => batch_moments.standard_deviation() + STANDARD_DEVIATION_EPSILON,
                 Scale::None => 1.0,
             };
             advantages.extend(centred.iter().map(|advantage| advantage / divisor));
         }
-        for first in (0..rollout.len()).step_by(settings.group) {
-            level_groups.add_flag(
-                (first..first + settings.group).all(|i| rollout.reward(i) == rollout.reward(first)),
-            );
-        }
-        step.record_mean("frac_reward_zero_std", level_groups)?;
         Ok(advantages)
     }
 
     /// For each response, the weight of one of its tokens in the step's loss.
     fn token_weights(&self, rollout: &Rollout, step: &Step) -> Result<Vec<f64>> {
-        let (responses, tokens) = (step.total(rollout.len())?, step.trained_tokens(&rollout.batch())?);
+        let responses = step.total(rollout.len())?;
+        let tokens = step.trained_tokens(&rollout.batch())?;
         let divisor = |length: usize| match self.settings.aggregation {
             Aggregation::PerSequence => responses * length as f64,
             Aggregation::PerToken => tokens,
@@ -137,4 +134,10 @@ impl<P: Policy> Grpo<'_, P> {
         };
         Ok(rollout.sequences.iter().map(|sequence| 1.0 / divisor(sequence.trained_count())).collect())
     }
+}
+
+/// For each group, 1 if all its responses got the same reward, and 0 if not.
+fn groups_with_equal_rewards(rollout: &Rollout, group: usize) -> Moments {
+    let rewards: Vec<f64> = (0..rollout.len()).map(|i| rollout.reward(i)).collect();
+    rewards.chunks(group).map(|group| f64::from(group.iter().all(|&reward| reward == group[0]))).collect()
 }

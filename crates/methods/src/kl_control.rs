@@ -1,9 +1,11 @@
-/// Steers β so that the KL per response settles at a target.
+//! The adaptive KL controller.
+
+/// Adjusts β so that the KL per response settles at a target.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AdaptiveKl {
     /// In nats per response.
     pub target: f64,
-    /// In responses. Over this many, β changes by a factor of about e^0.2 at most.
+    /// A number of responses, over which β changes by a factor of at most about e^0.2.
     pub horizon: f64,
 }
 

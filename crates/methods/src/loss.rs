@@ -50,15 +50,16 @@ pub fn squared_error(output: f64, target: f64) -> Term {
     Term { value: (output - target).powi(2), derivative: 2.0 * (output - target) }
 }
 
-/// PPO's −min(ρ·A, clip(ρ)·A), as a function of the token's log-probability.
+/// PPO's −min(ρ·A, clip(ρ)·A) with ρ = π/π_old, as a function of the token's log-probability.
 pub fn clipped_surrogate(log_prob: f64, old_log_prob: f64, advantage: f64, range: ClipRange) -> Clipped {
     let ratio = (log_prob - old_log_prob).exp();
-    let (free, held) = (ratio * advantage, ratio.clamp(1.0 - range.low, 1.0 + range.high) * advantage);
-    let clipped = held < free;
+    let unclipped_objective = ratio * advantage;
+    let clipped_objective = ratio.clamp(1.0 - range.low, 1.0 + range.high) * advantage;
+    let clipped = clipped_objective < unclipped_objective;
     let term = if clipped {
-        Term { value: -held, derivative: 0.0 }
+        Term { value: -clipped_objective, derivative: 0.0 }
     } else {
-        Term { value: -free, derivative: -free }
+        Term { value: -unclipped_objective, derivative: -unclipped_objective }
     };
     Clipped { term, clipped }
 }
@@ -66,22 +67,24 @@ pub fn clipped_surrogate(log_prob: f64, old_log_prob: f64, advantage: f64, range
 /// Half the squared error of a value. With a `range`, the value gains nothing by moving further than that
 /// from `old_value`.
 pub fn clipped_value(value: f64, old_value: f64, target: f64, range: Option<f64>) -> Clipped {
-    let held = range.map_or(value, |range| value.max(old_value - range).min(old_value + range));
-    let clipped = (held - target).abs() > (value - target).abs();
-    let error = if clipped { held - target } else { value - target };
+    let clamped = range.map_or(value, |range| value.max(old_value - range).min(old_value + range));
+    let clipped = (clamped - target).abs() > (value - target).abs();
+    let error = if clipped { clamped - target } else { value - target };
     Clipped {
         term: Term { value: 0.5 * error * error, derivative: if clipped { 0.0 } else { error } },
         clipped,
     }
 }
 
-/// d²/2 with d = ℓ_ref − ℓ. Its gradient is that of the reverse KL at the token's prefix.
+/// The k2 estimator, d²/2 with d = log(π_ref/π). Its gradient is that of the reverse KL at the token's
+/// prefix.
 pub fn kl_k2(log_prob: f64, reference_log_prob: f64) -> Term {
     let d = reference_log_prob - log_prob;
     Term { value: 0.5 * d * d, derivative: -d }
 }
 
-/// e^d − d − 1 with d = ℓ_ref − ℓ. Its value estimates the reverse KL, but its gradient is the forward KL's.
+/// The k3 estimator, e^d − d − 1 with d = log(π_ref/π). Its value estimates the reverse KL, but its gradient
+/// is the forward KL's.
 pub fn kl_k3(log_prob: f64, reference_log_prob: f64) -> Term {
     let d = reference_log_prob - log_prob;
     let slope = d.min(LARGEST_EXPONENT).exp();

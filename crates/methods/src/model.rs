@@ -96,7 +96,8 @@ pub trait Learner {
 }
 
 pub trait Policy: LanguageModel + Learner {
-    /// Adds the gradient of a loss that is a sum of terms, each a function of one trained token's log-probability.
+    /// Adds the gradient of a loss that is a sum of terms, each a function of one trained token's
+    /// log-probability.
     fn learn_tokens(
         &mut self,
         sequences: &[&Sequence],
@@ -113,8 +114,8 @@ pub trait Policy: LanguageModel + Learner {
 
 /// A policy that can compare its whole next-token distribution with a teacher's.
 pub trait Student<Teacher>: Policy {
-    /// Adds the gradient of `weight` · Σ KL(student ‖ teacher), over the distributions that the trained tokens were
-    /// chosen from. Returns the terms of the sum.
+    /// Adds the gradient of `weight` · Σ KL(student ‖ teacher), over the distributions that the trained
+    /// tokens were chosen from. Returns the terms of the sum.
     fn learn_from(
         &mut self,
         teacher: &Teacher,

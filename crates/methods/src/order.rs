@@ -1,9 +1,12 @@
+//! The order in which training visits the rows.
+
 use crate::RandomKey;
 
-/// The rows of a data set as one endless stream, epoch after epoch. A place in the data is one number.
+/// The rows of a data set as one endless stream, epoch after epoch. One number says how far a run is.
 pub(crate) struct RowStream {
     rows: usize,
     shuffle: Option<RandomKey>,
+    /// The epoch that `order` was shuffled for.
     epoch: Option<u64>,
     order: Vec<usize>,
 }
@@ -18,9 +21,11 @@ impl RowStream {
     }
 
     fn row(&mut self, position: u64) -> usize {
-        let (epoch, offset) = (position / self.rows as u64, (position % self.rows as u64) as usize);
+        let epoch = position / self.rows as u64;
+        let offset = (position % self.rows as u64) as usize;
         let Some(key) = self.shuffle else { return offset };
-        if self.epoch.replace(epoch) != Some(epoch) {
+        if self.epoch != Some(epoch) {
+            self.epoch = Some(epoch);
             self.order = key.at_step(epoch).permutation(self.rows);
         }
         self.order[offset]

@@ -5,7 +5,7 @@ use crate::{Result, Schedule};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Length {
-    /// Each epoch ends with what is left of it, so its last step may be smaller.
+    /// An epoch's last step takes the rows that remain, so it may be smaller than the others.
     Epochs(f64),
     /// Every step is full, and the data is cycled as often as that takes.
     Steps(u64),
@@ -14,7 +14,7 @@ pub enum Length {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
     pub length: Length,
-    /// Over all ranks: sequences, pairs, or sampled responses.
+    /// The number of sequences, pairs or sampled responses in a step, over all ranks.
     pub batch_size: usize,
     pub schedule: Schedule,
     pub weight_decay: f64,
@@ -40,13 +40,19 @@ impl Plan {
         require(
             self.batch_size.is_multiple_of(group),
             format!("a step's {} responses can't be split into groups of {group}", self.batch_size),
-            "make [[per_device_train_batch_size]] × [[gradient_accumulation_steps]] a multiple of [[num_generations]]",
+            "make [[per_device_train_batch_size]] × [[gradient_accumulation_steps]] a multiple of \
+             [[num_generations]]",
         )?;
         require_not_negative("[[learning_rate]]", self.schedule.peak)?;
         require_fraction("[[min_lr_rate]]", self.schedule.floor)?;
         require_not_negative("[[weight_decay]]", self.weight_decay)?;
-        self.max_grad_norm.map_or(Ok(()), |norm| require_positive("[[max_grad_norm]]", norm))?;
-        self.eval_steps.map_or(Ok(()), |steps| require_positive("[[eval_steps]]", steps as f64))
+        if let Some(norm) = self.max_grad_norm {
+            require_positive("[[max_grad_norm]]", norm)?;
+        }
+        if let Some(steps) = self.eval_steps {
+            require_positive("[[eval_steps]]", steps as f64)?;
+        }
+        Ok(())
     }
 
     pub fn total_steps(&self, rows: usize, group: usize) -> u64 {
@@ -61,7 +67,7 @@ impl Plan {
         done == total || self.eval_steps.is_some_and(|every| done.is_multiple_of(every))
     }
 
-    /// How many rows the step takes that starts after `seen` of them.
+    /// The number of rows in the next step, once `seen` rows have been trained on.
     pub(crate) fn rows_in_step(&self, seen: u64, rows: usize, group: usize) -> usize {
         let full = self.batch_size / group;
         match self.length {

@@ -1,9 +1,10 @@
-//! Random numbers named by what they are for, so that batching, ranks and restarts can't change them.
+//! Random numbers that depend only on a key (seed, purpose, step and index), so that batching, ranks and
+//! restarts can't change them.
 
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-/// The numbers are part of every stream's name: changing one changes users' results.
+/// What random numbers are for. The discriminants go into the seed, so changing one changes users' results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     DataOrder = 0,

@@ -27,30 +27,34 @@ impl dyn Ranks + '_ {
         all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(Error::external)).collect()
     }
 
-    /// Every rank adds in the same order, and so gets the same bits.
+    /// The sum over all ranks. Every rank adds in the same order, and so gets the same bits.
     pub fn sum(&self, own: f64) -> Result<f64> {
         Ok(self.gather(own)?.into_iter().sum())
     }
 
-    /// The places of the items that this rank works on, in order. The costliest goes first, each to the rank
-    /// that has least to do.
+    /// Divides items among the ranks, and returns the indices of this rank's items in increasing order.
+    ///
+    /// Items are assigned from the costliest down, each to the rank with the least work so far.
     pub fn share(&self, costs: impl ExactSizeIterator<Item = usize>) -> Vec<usize> {
         if self.count() == 1 {
             return (0..costs.len()).collect();
         }
         let mut items: Vec<(usize, usize)> = costs.enumerate().collect();
         items.sort_by_key(|&(_, cost)| Reverse(cost));
-        let (mut loads, mut own) = (vec![0_usize; self.count()], Vec::new());
-        for (place, cost) in items {
-            let idlest = (0..loads.len()).min_by_key(|&rank| loads[rank]).unwrap_or(0);
-            loads[idlest] = loads[idlest].saturating_add(cost);
-            own.extend((idlest == self.rank()).then_some(place));
+        let mut loads = vec![0_usize; self.count()];
+        let mut own = Vec::new();
+        for (index, cost) in items {
+            let least_loaded = (0..loads.len()).min_by_key(|&rank| loads[rank]).unwrap_or(0);
+            loads[least_loaded] = loads[least_loaded].saturating_add(cost);
+            if least_loaded == self.rank() {
+                own.push(index);
+            }
         }
         own.sort_unstable();
         own
     }
 
-    /// Undoes `share`: all ranks' items, in the order of their places.
+    /// Undoes `share`: takes this rank's items with their indices, and returns all ranks' items in order.
     pub fn reunite<T: Serialize + DeserializeOwned>(&self, own: Vec<(usize, T)>) -> Result<Vec<T>> {
         let mut all: Vec<(usize, T)> = self.gather(own)?.into_iter().flatten().collect();
         all.sort_by_key(|&(place, _)| place);
@@ -58,7 +62,7 @@ impl dyn Ranks + '_ {
     }
 }
 
-/// The places of some rows' items, where each row gives `group` of them.
+/// Turns the indices of rows into the indices of their items, where each row has `group` items.
 pub(crate) fn in_groups(places: &[usize], group: usize) -> impl Iterator<Item = usize> {
     places.iter().flat_map(move |place| place * group..(place + 1) * group)
 }

@@ -27,7 +27,7 @@ pub struct Settings {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
-    /// Exact, if no reward exceeds the bound.
+    /// Gives exact samples of π*, if no reward exceeds the bound.
     KnownBound(f64),
     /// The prompt's best reward stands in for the bound.
     BestSeen,
@@ -35,6 +35,7 @@ pub enum Rule {
     BestOfN,
 }
 
+/// The samples kept so far. Checkpoints store this as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collection {
     pub prompts_done: usize,
@@ -43,7 +44,7 @@ pub struct Collection {
     pub proposed: Moments,
     /// How many rewards exceeded a known bound. π* gives those responses more weight than they get here.
     pub over_bound: usize,
-    /// Until a sample is kept, every reward: they show which β would keep some.
+    /// Every reward so far, as long as nothing has been kept. They are used to suggest a better β.
     refused: Vec<f64>,
 }
 
@@ -54,7 +55,7 @@ impl Collection {
 }
 
 impl Rule {
-    /// The user's bound, else the reward's own, else an estimate.
+    /// Rejection sampling with the user's bound, or else the reward's own, or else an estimate.
     pub fn rejection(reward_max: Option<f64>, known_bound: Option<f64>) -> Self {
         reward_max.or(known_bound).map_or(Self::BestSeen, Self::KnownBound)
     }
@@ -83,8 +84,8 @@ impl Settings {
 
     pub fn aim(&self) -> Aim {
         Aim::at(Target::Optimum { beta: self.beta })
-            .unless(self.rule == Rule::BestOfN, Departure::BestOfN)
-            .unless(self.rule == Rule::BestSeen, Departure::EstimatedBound)
+            .departs_if(self.rule == Rule::BestOfN, Departure::BestOfN)
+            .departs_if(self.rule == Rule::BestSeen, Departure::EstimatedBound)
             .at_temperature(self.sampling.temperature)
     }
 
@@ -103,6 +104,7 @@ impl Settings {
     }
 }
 
+/// Samples the reference, and keeps the responses that the rule accepts.
 pub struct Collector<'a> {
     pub reference: &'a dyn LanguageModel,
     pub reward: &'a dyn Reward,
@@ -111,8 +113,14 @@ pub struct Collector<'a> {
     pub seed: u64,
 }
 
-/// A response's reward, whether that exceeds the bound, and the response itself if it is kept.
-type Verdict = (f64, bool, Option<Trajectory>);
+/// What became of one sampled response.
+#[derive(Serialize, Deserialize)]
+struct Proposal {
+    reward: f64,
+    is_over_bound: bool,
+    /// `None` if it was rejected.
+    kept: Option<Trajectory>,
+}
 
 impl Collector<'_> {
     /// Samples every prompt, in one process, and keeps what the rule accepts.
@@ -127,35 +135,40 @@ impl Collector<'_> {
     /// Fails if every prompt has been sampled and nothing is left to train on.
     pub fn is_done(&self, collection: &Collection) -> Result<bool> {
         self.settings.check()?;
-        let (is_done, beta) = (collection.prompts_done >= self.prompts.len(), self.settings.beta);
-        match self.settings.rule {
-            _ if self.prompts.is_empty() => Err(Error::NoRows),
-            Rule::KnownBound(bound) if is_done && collection.kept.is_empty() => Err(Error::NothingKept {
+        if self.prompts.is_empty() {
+            return Err(Error::NoRows);
+        }
+        let is_done = collection.prompts_done >= self.prompts.len();
+        if is_done
+            && collection.kept.is_empty()
+            && let Rule::KnownBound(bound) = self.settings.rule
+        {
+            let beta = self.settings.beta;
+            return Err(Error::NothingKept {
                 proposed: collection.refused.len(),
                 beta,
                 best: largest(&collection.refused),
                 bound,
                 suggested: suggest_beta(&collection.refused, bound, beta),
-            }),
-            _ => Ok(is_done),
+            });
         }
+        Ok(is_done)
     }
 
     /// Samples the next few prompts. Every rank's collection gets all that is kept.
     pub fn advance(&self, collection: &mut Collection, ranks: &dyn Ranks) -> Result<()> {
-        let (group, first) = (self.settings.proposals_per_prompt, collection.prompts_done);
+        let group = self.settings.proposals_per_prompt;
+        let first = collection.prompts_done;
         let end = self.prompts.len().min(first + RESPONSES_AT_A_TIME.div_ceil(group) * ranks.count());
         let costs = self.prompts[first..end].iter().map(|prompt| self.settings.sampling.cost(prompt, group));
         let places: Vec<usize> = ranks.share(costs).iter().map(|place| first + place).collect();
 
-        for (reward, is_over_bound, kept) in ranks.reunite(self.judge(&places)?)? {
+        for Proposal { reward, is_over_bound, kept } in ranks.reunite(self.propose(&places)?)? {
             collection.proposed.add(reward);
             collection.over_bound += usize::from(is_over_bound);
-            collection.kept.extend(kept.map(|trajectory| Sample {
-                trajectory,
-                reward: Some(reward),
-                kl: 0.0,
-            }));
+            if let Some(trajectory) = kept {
+                collection.kept.push(Sample { trajectory, reward: Some(reward), kl: 0.0 });
+            }
             collection.refused.push(reward);
         }
         if !collection.kept.is_empty() {
@@ -165,27 +178,30 @@ impl Collector<'_> {
         Ok(())
     }
 
-    fn judge(&self, places: &[usize]) -> Result<Vec<(usize, Verdict)>> {
+    /// Samples the prompts at `places`, and accepts or rejects each response. Each comes with its index among
+    /// all responses.
+    fn propose(&self, places: &[usize]) -> Result<Vec<(usize, Proposal)>> {
         let Self { settings, seed, .. } = *self;
         let group = settings.proposals_per_prompt;
         let prompts: Vec<&Prompt> = places.iter().map(|&place| &self.prompts[place]).collect();
         let key = RandomKey::new(seed, Purpose::Sampling);
         let trajectories = sample_groups(self.reference, &prompts, places, group, settings.sampling, key)?;
         let rewards = checked_rewards(self.reward, &trajectories)?.totals;
-        let chances = rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards));
-        let verdict = |(index, ((trajectory, &reward), chance)): (usize, ((Trajectory, &f64), f64))| {
-            let is_kept =
-                RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw() < chance;
-            (index, (reward, chance > 1.0, is_kept.then_some(trajectory)))
-        };
-        Ok(in_groups(places, group)
-            .zip(trajectories.into_iter().zip(&rewards).zip(chances))
-            .map(verdict)
-            .collect())
+        let probabilities: Vec<f64> =
+            rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards)).collect();
+
+        let mut proposals = Vec::with_capacity(trajectories.len());
+        for (i, (index, trajectory)) in in_groups(places, group).zip(trajectories).enumerate() {
+            let uniform = RandomKey::new(seed, Purpose::Acceptance).at_index(index).uniforms().draw();
+            let kept = (uniform < probabilities[i]).then_some(trajectory);
+            proposals
+                .push((index, Proposal { reward: rewards[i], is_over_bound: probabilities[i] > 1.0, kept }));
+        }
+        Ok(proposals)
     }
 }
 
-/// Trains as SFT does, and is measured as the methods that sample are: by reward and KL on held-out prompts.
+/// SFT on the kept samples. It is evaluated like an on-policy method, by reward and KL on held-out prompts.
 pub struct FineTuning<'a, P> {
     pub policy: &'a mut P,
     pub kept: Vec<Sequence>,

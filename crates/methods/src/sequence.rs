@@ -42,10 +42,12 @@ impl Sequence {
         self.trained.iter().map(Range::len).sum()
     }
 
-    /// One flag per token.
+    /// For each token, whether it is trained.
     pub fn trained_mask(&self) -> Vec<bool> {
         let mut mask = vec![false; self.tokens.len()];
-        self.trained_positions().for_each(|position| mask[position] = true);
+        for position in self.trained_positions() {
+            mask[position] = true;
+        }
         mask
     }
 
@@ -100,10 +102,11 @@ impl Pair {
         [&self.chosen, &self.rejected]
     }
 
-    /// With the sides' common prefix counted once.
+    /// The number of tokens in both sides, with their common prefix counted once.
     pub fn distinct_tokens(&self) -> usize {
         let [chosen, rejected] = self.sides().map(Sequence::tokens);
-        chosen.len() + rejected.len() - chosen.iter().zip(rejected).take_while(|(a, b)| a == b).count()
+        let common_prefix = chosen.iter().zip(rejected).take_while(|(a, b)| a == b).count();
+        chosen.len() + rejected.len() - common_prefix
     }
 }
 

@@ -56,12 +56,13 @@ pub(crate) fn learn_next_tokens(
     weight: f64,
     step: &Step,
 ) -> Result<(Moments, Moments)> {
-    let tokens = step.trained_tokens(batch)?;
-    let (mut loss, mut entropy) = (Moments::default(), Moments::default());
+    let token_count = step.trained_tokens(batch)?;
+    let mut loss = Moments::default();
+    let mut entropy = Moments::default();
     policy.learn_tokens(batch, 1.0, &mut |_, score| {
         loss.add(-score.log_prob);
         entropy.add(score.entropy);
-        -weight / tokens
+        -weight / token_count
     })?;
     Ok((loss, entropy))
 }

@@ -1,4 +1,4 @@
-//! Means and spreads that can be added up across micro-batches and ranks.
+//! Means and variances that can be combined across micro-batches and ranks.
 
 use std::borrow::Borrow;
 
@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Ranks, Result};
 
-/// A running mean and variance, by Welford's method: sums of squares lose small spreads around large means.
+/// A running mean and variance, by Welford's method.
+///
+/// A plain sum of squares would lose a small variance around a large mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moments {
     count: f64,
@@ -22,6 +24,7 @@ impl Moments {
         self.squared_deviations += deviation * (value - self.mean);
     }
 
+    /// Adds 1 for true and 0 for false, so that the mean is a fraction.
     pub fn add_flag(&mut self, flag: bool) {
         self.add(f64::from(flag));
     }
@@ -57,12 +60,14 @@ impl Moments {
 impl FromIterator<f64> for Moments {
     fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
         let mut moments = Self::default();
-        values.into_iter().for_each(|value| moments.add(value));
+        for value in values {
+            moments.add(value);
+        }
         moments
     }
 }
 
-/// −∞ if there are none.
+/// The largest of the values, or −∞ if there are none.
 pub fn largest(values: impl IntoIterator<Item: Borrow<f64>>) -> f64 {
     values.into_iter().map(|value| *value.borrow()).fold(f64::NEG_INFINITY, f64::max)
 }
@@ -71,7 +76,7 @@ pub fn largest(values: impl IntoIterator<Item: Borrow<f64>>) -> f64 {
 pub fn correlation(points: &[(f64, f64)]) -> f64 {
     let x: Moments = points.iter().map(|point| point.0).collect();
     let y: Moments = points.iter().map(|point| point.1).collect();
-    let together: f64 = points.iter().map(|point| (point.0 - x.mean) * (point.1 - y.mean)).sum();
-    let apart = (x.squared_deviations * y.squared_deviations).sqrt();
-    if apart > 0.0 { together / apart } else { 0.0 }
+    let covariance: f64 = points.iter().map(|point| (point.0 - x.mean) * (point.1 - y.mean)).sum();
+    let scale = (x.squared_deviations * y.squared_deviations).sqrt();
+    if scale > 0.0 { covariance / scale } else { 0.0 }
 }

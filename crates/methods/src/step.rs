@@ -11,7 +11,7 @@ use crate::{Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, Sequence,
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub metrics: BTreeMap<String, f64>,
-    /// For methods that sample.
+    /// Empty unless the method samples.
     pub samples: Vec<Sample>,
 }
 
@@ -21,7 +21,7 @@ pub struct Sample {
     #[serde(rename = "episode")]
     pub trajectory: Trajectory,
     pub reward: Option<f64>,
-    /// The response's log-probability under the policy, less that under the reference or teacher.
+    /// The response's log-probability under the policy, minus that under the reference or teacher.
     pub kl: f64,
 }
 
@@ -31,7 +31,7 @@ pub struct Step<'a> {
     pub done: u64,
     /// This rank's rows, as indices into the method's data.
     pub rows: &'a [usize],
-    /// Where each of those stands among all ranks' rows.
+    /// The index of each of those rows in the whole batch, over all ranks.
     pub places: &'a [usize],
     pub plan: &'a Plan,
     pub ranks: &'a dyn Ranks,
@@ -42,17 +42,34 @@ pub struct Step<'a> {
     pub(crate) applied: Vec<bool>,
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    /// A step at the start of a run, with a learning rate of zero.
+    pub(crate) fn new(rows: &'a [usize], places: &'a [usize], plan: &'a Plan, ranks: &'a dyn Ranks) -> Self {
+        Self {
+            done: 0,
+            rows,
+            places,
+            plan,
+            ranks,
+            rate_factor: 0.0,
+            report: Report::default(),
+            applied: Vec::new(),
+        }
+    }
+
+    /// The key of this step's random numbers for `purpose`.
     pub fn key(&self, purpose: Purpose) -> RandomKey {
         RandomKey::new(self.plan.seed, purpose).at_step(self.done)
     }
 
+    /// This rank's rows of `data`.
     pub fn select<'data, T>(&self, data: &'data [T]) -> Vec<&'data T> {
         self.rows.iter().map(|&row| &data[row]).collect()
     }
 
-    /// Shuffles all ranks' items, deals them into `count` minibatches, and gives this rank's part of each.
-    /// Each row has `group` items. There are fewer minibatches where there are fewer items than that.
+    /// Shuffles all ranks' items, splits them into `count` minibatches, and returns this rank's part of each.
+    ///
+    /// `own` holds this rank's items, `group` for each row. There are never more minibatches than items.
     pub fn minibatches<'own, T>(
         &self,
         own: &'own [T],
@@ -60,14 +77,16 @@ impl Step<'_> {
         count: usize,
         epoch: usize,
     ) -> Result<Vec<Vec<&'own T>>> {
-        let (places, items) =
-            (Vec::from_iter(in_groups(self.places, group)), self.total(own.len())? as usize);
-        let order = self.key(Purpose::Minibatches).at_index(epoch).permutation(items);
-        let minibatch = |first| {
-            let dealt = order.iter().skip(first).step_by(count);
-            dealt.filter_map(|place| Some(&own[places.binary_search(place).ok()?])).collect()
-        };
-        Ok((0..count.min(items)).map(minibatch).collect())
+        let own_places: Vec<usize> = in_groups(self.places, group).collect();
+        let item_count = self.total(own.len())? as usize;
+        let order = self.key(Purpose::Minibatches).at_index(epoch).permutation(item_count);
+        let mut minibatches = vec![Vec::new(); count.min(item_count)];
+        for (position, place) in order.iter().enumerate() {
+            if let Ok(index) = own_places.binary_search(place) {
+                minibatches[position % count].push(&own[index]);
+            }
+        }
+        Ok(minibatches)
     }
 
     /// The sum of a count over all ranks. Losses divide by these, so no loss is a mean of means.
@@ -75,6 +94,7 @@ impl Step<'_> {
         self.sum(local as f64)
     }
 
+    /// The sum of a number over all ranks.
     pub fn sum(&self, local: f64) -> Result<f64> {
         self.ranks.sum(local)
     }
@@ -115,17 +135,17 @@ impl Step<'_> {
     /// As `update`, for a model with a peak learning rate of its own.
     pub fn update_at(&mut self, peak_rate: f64, learner: &mut dyn Learner, loss: f64) -> Result<f64> {
         let norm = self.sum(learner.gradient_norm()?.powi(2))?.sqrt();
-        let finite = loss.is_finite() && norm.is_finite();
-        if finite {
+        let is_finite = loss.is_finite() && norm.is_finite();
+        if is_finite {
             learner.step(Update {
                 learning_rate: peak_rate * self.rate_factor,
                 weight_decay: self.plan.weight_decay,
-                gradient_scale: self.plan.max_grad_norm.map_or(1.0, |most| (most / (norm + 1e-6)).min(1.0)),
+                gradient_scale: self.plan.max_grad_norm.map_or(1.0, |max| (max / (norm + 1e-6)).min(1.0)),
             })?;
         } else {
             learner.discard_gradient();
         }
-        self.applied.push(finite);
+        self.applied.push(is_finite);
         Ok(norm)
     }
 }

@@ -8,14 +8,15 @@ use crate::order::RowStream;
 use crate::ranks::in_groups;
 use crate::{Error, Plan, Purpose, RandomKey, Ranks, Report, Result, Step};
 
-const MOST_SKIPPED_IN_A_ROW: u32 = 5;
+const MAX_SKIPPED_IN_A_ROW: u32 = 5;
 
+/// A training method, as the loop sees it.
 pub trait Algorithm {
     /// What the method carries from step to step, besides its models.
     type State: Default + Serialize + DeserializeOwned;
     type Model;
 
-    /// The model that the run is for.
+    /// The model being trained.
     fn model(&self) -> &Self::Model;
 
     /// The number of training rows.
@@ -42,7 +43,8 @@ pub trait Algorithm {
     /// The number of held-out rows.
     fn held_out_rows(&self) -> usize;
 
-    /// Measures the model on `step.rows` of the held-out rows. The loop puts `eval_` before its metrics' names.
+    /// Measures the model on `step.rows` of the held-out rows. The loop puts `eval_` before its metrics'
+    /// names.
     fn evaluate(&self, step: &mut Step) -> Result<()>;
 }
 
@@ -57,7 +59,7 @@ pub struct RunState<S> {
     pub method: S,
 }
 
-/// Whoever runs the loop: it logs, saves, and says when to stop.
+/// How the loop's caller follows a run: to log it, save it, or stop it.
 pub trait Callbacks<M: Algorithm> {
     /// Called after each step.
     fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()>;
@@ -67,7 +69,7 @@ pub trait Callbacks<M: Algorithm> {
         Ok(())
     }
 
-    /// Called last, when `state` and the models are all that `train` needs to go on. Breaking ends the run there.
+    /// Called last, when `state` and the models are all that a resumed run needs. `Break` stops the run.
     fn between_steps(&mut self, _method: &M, _state: &RunState<M::State>) -> Result<ControlFlow<()>> {
         Ok(ControlFlow::Continue(()))
     }
@@ -80,29 +82,31 @@ impl<M: Algorithm, F: FnMut(&M, &RunState<M::State>, Report)> Callbacks<M> for F
     }
 }
 
-/// Takes a run from `state` to the end of the plan, or to where the host stops it.
+/// Takes a run from `state` to the end of the plan, or to where a callback stops it.
 pub fn train<M: Algorithm>(
     method: &mut M,
     plan: &Plan,
     state: &mut RunState<M::State>,
     ranks: &dyn Ranks,
-    host: &mut impl Callbacks<M>,
+    callbacks: &mut impl Callbacks<M>,
 ) -> Result<()> {
-    let (rows, group) = (method.rows(), method.group());
+    let rows = method.rows();
+    let group = method.group();
     method.check(plan)?;
     if rows == 0 {
         return Err(Error::NoRows);
     }
     let total = plan.total_steps(rows, group);
-    let mut stream =
-        RowStream::new(rows, plan.shuffle.then(|| RandomKey::new(plan.seed, Purpose::DataOrder)));
+    let shuffle = plan.shuffle.then(|| RandomKey::new(plan.seed, Purpose::DataOrder));
+    let mut stream = RowStream::new(rows, shuffle);
 
     while state.steps_done < total && !state.has_diverged() {
         let batch = stream.take(state.rows_seen, plan.rows_in_step(state.rows_seen, rows, group));
         let rate_factor = plan.schedule.factor(state.steps_done, total);
         let places = ranks.share(batch.iter().map(|&row| method.cost(row)));
-        let own: Vec<usize> = places.iter().map(|&place| batch[place]).collect();
-        let mut step = Step { done: state.steps_done, rate_factor, ..begin(&own, &places, plan, ranks) };
+        let own_rows: Vec<usize> = places.iter().map(|&place| batch[place]).collect();
+        let mut step =
+            Step { done: state.steps_done, rate_factor, ..Step::new(&own_rows, &places, plan, ranks) };
         method.step(&mut state.method, &mut step)?;
 
         state.steps_done += 1;
@@ -114,14 +118,14 @@ pub fn train<M: Algorithm>(
             step.record("skipped_updates", state.skipped_updates as f64);
         }
 
-        host.stepped(method, state, whole_report(step, group)?)?;
+        callbacks.stepped(method, state, gather_report(step, group)?)?;
         if plan.evaluates_after(state.steps_done, total)
             && method.held_out_rows() > 0
             && !state.has_diverged()
         {
-            host.evaluated(state, evaluate(method, plan, ranks)?)?;
+            callbacks.evaluated(state, evaluate(method, plan, ranks)?)?;
         }
-        if host.between_steps(method, state)?.is_break() {
+        if callbacks.between_steps(method, state)?.is_break() {
             break;
         }
     }
@@ -135,20 +139,15 @@ pub fn train<M: Algorithm>(
 /// differences between two of them come from the model.
 pub fn evaluate<M: Algorithm>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<Report> {
     let rows = ranks.share(std::iter::repeat_n(1, method.held_out_rows()));
-    let mut step = begin(&rows, &rows, plan, ranks);
+    let mut step = Step::new(&rows, &rows, plan, ranks);
     method.evaluate(&mut step)?;
     step.report.metrics =
         step.report.metrics.into_iter().map(|(name, value)| (format!("eval_{name}"), value)).collect();
-    whole_report(step, 1)
+    gather_report(step, 1)
 }
 
-fn begin<'a>(rows: &'a [usize], places: &'a [usize], plan: &'a Plan, ranks: &'a dyn Ranks) -> Step<'a> {
-    let (report, applied) = (Report::default(), Vec::new());
-    Step { done: 0, rows, places, plan, ranks, rate_factor: 0.0, report, applied }
-}
-
-/// With all ranks' samples, of which each row has `group`.
-fn whole_report(mut step: Step, group: usize) -> Result<Report> {
+/// The step's report, with all ranks' samples in it. Each row has `group` samples.
+fn gather_report(mut step: Step, group: usize) -> Result<Report> {
     let own = std::mem::take(&mut step.report.samples);
     let samples = step.ranks.reunite(in_groups(step.places, group).zip(own).collect())?;
     Ok(Report { samples, ..step.report })
@@ -157,13 +156,13 @@ fn whole_report(mut step: Step, group: usize) -> Result<Report> {
 impl<S> RunState<S> {
     /// Whether so many steps in a row skipped an update that the run must end.
     pub fn has_diverged(&self) -> bool {
-        self.skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW
+        self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW
     }
 
     fn count_skipped(&mut self, applied: &[bool]) {
         let skipped = applied.iter().filter(|&&applied| !applied).count() as u32;
         self.skipped_updates += u64::from(skipped);
-        // Counted by step, since a sound critic's updates would otherwise hide a broken policy's.
+        // Counted by step, because a critic's good updates would otherwise hide a policy's skipped ones.
         self.skipped_in_a_row = if skipped == 0 { 0 } else { self.skipped_in_a_row + 1 };
     }
 }

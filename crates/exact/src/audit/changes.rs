@@ -1,13 +1,13 @@
-//! Each method's settings one at a time, under the flags that users know them by.
+//! Finds the settings that differ from a method's defaults, so that an audit can try them one at a time.
 
 use pistar_methods::{distill, dpo, grpo, ppo, rft};
 
 use crate::Trainer;
 
-/// A flag, and how to copy what it sets from one value of the settings into another.
-type Knob<S> = (&'static str, fn(&mut S, &S));
+/// A setting's name, and a function that copies that setting alone from one `S` to another.
+type Setting<S> = (&'static str, fn(&mut S, &S));
 
-const PPO: &[Knob<ppo::Settings>] = &[
+const PPO: &[Setting<ppo::Settings>] = &[
     ("[[beta]]", |to, from| to.beta = from.beta),
     ("[[target_kl]]", |to, from| to.adaptive_kl = from.adaptive_kl),
     ("[[temperature]]", |to, from| to.sampling = from.sampling),
@@ -23,7 +23,7 @@ const PPO: &[Knob<ppo::Settings>] = &[
     ("[[ptx_data]]", |to, from| to.pretraining = from.pretraining),
 ];
 
-const GRPO: &[Knob<grpo::Settings>] = &[
+const GRPO: &[Setting<grpo::Settings>] = &[
     ("[[beta]]", |to, from| to.beta = from.beta),
     ("[[kl_in]]", |to, from| to.kl = from.kl),
     ("[[temperature]]", |to, from| to.sampling = from.sampling),
@@ -49,7 +49,7 @@ fn is_symmetric(settings: &grpo::Settings) -> bool {
     settings.clip_range.low == settings.clip_range.high
 }
 
-const DPO: &[Knob<dpo::Settings>] = &[
+const DPO: &[Setting<dpo::Settings>] = &[
     ("[[loss_type]]", |to, from| {
         if to.loss == dpo::Loss::Ipo || from.loss == dpo::Loss::Ipo {
             to.loss = from.loss;
@@ -63,10 +63,11 @@ const DPO: &[Knob<dpo::Settings>] = &[
     ("[[sft_weight]]", |to, from| to.sft_weight = from.sft_weight),
 ];
 
-const RFT: &[Knob<rft::Settings>] = &[
+const RFT: &[Setting<rft::Settings>] = &[
     ("[[best_of_n]]", |to, from| {
         if to.rule == rft::Rule::BestOfN || from.rule == rft::Rule::BestOfN {
-            (to.rule, to.beta) = (from.rule, from.beta);
+            to.rule = from.rule;
+            to.beta = from.beta;
         }
     }),
     ("[[reward_max]]", |to, from| {
@@ -78,7 +79,7 @@ const RFT: &[Knob<rft::Settings>] = &[
     ("[[num_generations]]", |to, from| to.proposals_per_prompt = from.proposals_per_prompt),
 ];
 
-const DISTILL: &[Knob<distill::Settings>] = &[
+const DISTILL: &[Setting<distill::Settings>] = &[
     ("[[kl_over]]", |to, from| to.estimate = from.estimate),
     ("[[temperature]]", |to, from| to.sampling = from.sampling),
     ("[[num_generations]]", |to, from| to.responses_per_prompt = from.responses_per_prompt),
@@ -86,41 +87,47 @@ const DISTILL: &[Knob<distill::Settings>] = &[
 
 /// A setting that differs from its default.
 pub struct Change {
-    pub flag: &'static str,
-    /// The user's settings, less this one.
+    pub setting: &'static str,
+    /// The user's settings, with this one reset to its default.
     pub without: Trainer,
-    /// The defaults, plus this one.
+    /// The defaults, with the user's value for this one.
     pub alone: Trainer,
 }
 
 pub fn changes(settings: &Trainer, defaults: &Trainer) -> Vec<Change> {
     match (*settings, *defaults) {
-        (Trainer::Ppo(ours), Trainer::Ppo(usual)) => turn(PPO, ours, usual, Trainer::Ppo),
-        (Trainer::Grpo(ours), Trainer::Grpo(usual)) => turn(GRPO, ours, usual, Trainer::Grpo),
-        (Trainer::Distill(ours), Trainer::Distill(usual)) => turn(DISTILL, ours, usual, Trainer::Distill),
-        (Trainer::Dpo { settings: ours, pairs_per_prompt }, Trainer::Dpo { settings: usual, .. }) => {
-            turn(DPO, ours, usual, |settings| Trainer::Dpo { settings, pairs_per_prompt })
+        (Trainer::Ppo(given), Trainer::Ppo(defaults)) => differences(PPO, given, defaults, Trainer::Ppo),
+        (Trainer::Grpo(given), Trainer::Grpo(defaults)) => differences(GRPO, given, defaults, Trainer::Grpo),
+        (Trainer::Distill(given), Trainer::Distill(defaults)) => {
+            differences(DISTILL, given, defaults, Trainer::Distill)
         }
-        (Trainer::Rft { settings: ours, proposals_per_prompt }, Trainer::Rft { settings: usual, .. }) => {
-            turn(RFT, ours, usual, |settings| Trainer::Rft { settings, proposals_per_prompt })
+        (Trainer::Dpo { settings: given, pairs_per_prompt }, Trainer::Dpo { settings: defaults, .. }) => {
+            differences(DPO, given, defaults, |settings| Trainer::Dpo { settings, pairs_per_prompt })
+        }
+        (Trainer::Rft { settings: given, proposals_per_prompt }, Trainer::Rft { settings: defaults, .. }) => {
+            differences(RFT, given, defaults, |settings| Trainer::Rft { settings, proposals_per_prompt })
         }
         _ => Vec::new(),
     }
 }
 
-fn turn<S: Copy + PartialEq>(
-    knobs: &[Knob<S>],
-    ours: S,
-    usual: S,
+fn differences<S: Copy + PartialEq>(
+    settings: &[Setting<S>],
+    given: S,
+    defaults: S,
     trainer: impl Fn(S) -> Trainer,
 ) -> Vec<Change> {
-    let change = |&(flag, copy): &Knob<S>| {
-        let (mut without, mut alone) = (ours, usual);
-        copy(&mut without, &usual);
-        copy(&mut alone, &ours);
-        (without != ours).then(|| Change { flag, without: trainer(without), alone: trainer(alone) })
-    };
-    knobs.iter().filter_map(change).collect()
+    let mut changes = Vec::new();
+    for &(setting, copy) in settings {
+        let mut without = given;
+        copy(&mut without, &defaults);
+        let mut alone = defaults;
+        copy(&mut alone, &given);
+        if without != given {
+            changes.push(Change { setting, without: trainer(without), alone: trainer(alone) });
+        }
+    }
+    changes
 }
 
 #[cfg(test)]
@@ -130,26 +137,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_knob_is_a_flag_in_the_generated_reference() {
-        fn flags<S>(knobs: &[Knob<S>]) -> Vec<&'static str> {
-            knobs.iter().map(|knob| knob.0).collect()
+    fn every_setting_is_in_the_generated_reference() {
+        fn names<S>(settings: &[Setting<S>]) -> Vec<&'static str> {
+            settings.iter().map(|setting| setting.0).collect()
         }
         let words = include_str!("../../../../docs/settings.md").split(['`', ' ']);
-        for flag in [flags(PPO), flags(GRPO), flags(DPO), flags(RFT), flags(DISTILL)].concat() {
-            let flag = format!("--{}", flag.trim_matches(['[', ']']).replace('_', "-"));
+        for name in [names(PPO), names(GRPO), names(DPO), names(RFT), names(DISTILL)].concat() {
+            let flag = format!("--{}", name.trim_matches(['[', ']']).replace('_', "-"));
             assert!(words.clone().any(|word| word == flag), "{flag}");
         }
     }
 
     #[test]
-    fn a_clip_range_is_put_down_to_the_flag_that_set_it() {
-        let usual = grpo::Settings::grpo(4);
-        let flags = |low, high| {
-            let ours = grpo::Settings { clip_range: ClipRange { low, high }, ..usual };
-            Vec::from_iter(turn(GRPO, ours, usual, Trainer::Grpo).iter().map(|change| change.flag))
+    fn a_clip_range_is_attributed_to_the_setting_that_set_it() {
+        let defaults = grpo::Settings::grpo(4);
+        let names = |low, high| {
+            let given = grpo::Settings { clip_range: ClipRange { low, high }, ..defaults };
+            Vec::from_iter(
+                differences(GRPO, given, defaults, Trainer::Grpo).iter().map(|change| change.setting),
+            )
         };
-        assert_eq!(flags(0.1, 0.1), ["[[epsilon]]"]);
-        assert_eq!(flags(0.2, 0.28), ["[[epsilon_high]]"]);
-        assert_eq!(flags(0.1, 0.28), ["[[epsilon]]", "[[epsilon_high]]"]);
+        assert_eq!(names(0.1, 0.1), ["[[epsilon]]"]);
+        assert_eq!(names(0.2, 0.28), ["[[epsilon_high]]"]);
+        assert_eq!(names(0.1, 0.28), ["[[epsilon]]", "[[epsilon_high]]"]);
     }
 }

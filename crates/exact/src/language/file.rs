@@ -10,10 +10,10 @@ use crate::{Grammar, PerResponse};
 
 const VERSION: u32 = 1;
 /// A symbol is one digit or letter.
-const MOST_SYMBOLS: usize = 36;
+const MAX_SYMBOLS: usize = 36;
 /// The time that the route over all pairs takes grows with the square of this.
-const MOST_RESPONSES: usize = 4096;
-const MOST_PROMPTS: usize = 16;
+const MAX_RESPONSES: usize = 4096;
+const MAX_PROMPTS: usize = 16;
 
 const EXAMPLE: &str = r#"a language looks like {"vocabulary": 5, "length": 4, "smoothing": 0.5, "prompts": [{"target": 1, "corpus": {"0312": 7}}]}"#;
 
@@ -110,28 +110,27 @@ impl LanguageFile {
             );
         }
         // In floating point first, where the count can't overflow.
-        if (symbols as f64).powf(length as f64) > MOST_RESPONSES as f64
-            || grammar.responses() > MOST_RESPONSES
+        if (symbols as f64).powf(length as f64) > MAX_RESPONSES as f64 || grammar.responses() > MAX_RESPONSES
         {
             return refuse(
                 format!(
                     "a vocabulary of {symbols} and a length of {length} make too many responses to enumerate"
                 ),
                 format!(
-                    "lower either until a prompt has at most {MOST_RESPONSES} responses; 5 and 4 make 625"
+                    "lower either until a prompt has at most {MAX_RESPONSES} responses; 5 and 4 make 625"
                 ),
             );
         }
-        if symbols > MOST_SYMBOLS {
+        if symbols > MAX_SYMBOLS {
             return refuse(
                 format!("the vocabulary is {symbols}, and a symbol is written as one of 0–9 and a–z"),
-                format!("give a vocabulary of at most {MOST_SYMBOLS}"),
+                format!("give a vocabulary of at most {MAX_SYMBOLS}"),
             );
         }
-        if !(1..=MOST_PROMPTS).contains(&grammar.prompts) {
+        if !(1..=MAX_PROMPTS).contains(&grammar.prompts) {
             return refuse(
                 format!("the language has {} prompts", grammar.prompts),
-                format!("give from 1 to {MOST_PROMPTS}, few enough to enumerate"),
+                format!("give from 1 to {MAX_PROMPTS}, few enough to enumerate"),
             );
         }
         Ok(grammar)

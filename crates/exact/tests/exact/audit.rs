@@ -17,7 +17,8 @@ fn blamed(audit: &Audit) -> Vec<&'static str> {
 
 #[test]
 fn defaults_pass_at_their_own_beta() {
-    let (grpo, ppo) = (Trainer::Grpo(grpo::Settings::grpo(256)), Trainer::Ppo(ppo::Settings::new(256)));
+    let grpo = Trainer::Grpo(grpo::Settings::grpo(256));
+    let ppo = Trainer::Ppo(ppo::Settings::new(256));
     for defaults in [grpo, ppo] {
         let audit = audited(defaults, defaults);
         assert!(audit.passed && audit.suspects.is_empty());
@@ -45,7 +46,8 @@ fn two_faults_are_both_blamed_though_mending_one_is_not_enough() {
 
 #[test]
 fn a_run_that_steers_beta_is_measured_against_the_optimum_for_its_last() {
-    let (toy, adaptive_kl) = (Toy::variable(), Some(AdaptiveKl { target: 0.05, horizon: 2000.0 }));
+    let toy = Toy::variable();
+    let adaptive_kl = Some(AdaptiveKl { target: 0.05, horizon: 2000.0 });
     let settings = ppo::Settings { beta: BETA, adaptive_kl, ..ppo::Settings::new(toy.grammar.length) };
     let run = toy.lab().run(&Trainer::Ppo(settings), 0).unwrap();
     let to_the_first = toy.enumerate(&run.policy).kl(&toy.problem.optimum);

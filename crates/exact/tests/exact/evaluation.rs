@@ -17,11 +17,9 @@ fn mean_gap(toy: &Toy, policy: &Table, group: usize) -> f64 {
             group,
             seed,
         };
-        evaluator
-            .samples(policy, &toy.prompts)
-            .unwrap()
-            .chunks(group)
-            .for_each(|group| gaps.add(gap(group, BETA).nats));
+        for samples in evaluator.samples(policy, &toy.prompts).unwrap().chunks(group) {
+            gaps.add(gap(samples, BETA).nats);
+        }
     }
     gaps.mean()
 }
@@ -41,15 +39,19 @@ fn the_gap_rises_to_the_exact_kl_as_the_samples_grow() {
 
 #[test]
 fn intervals_and_win_rates_have_their_textbook_values() {
-    for (count, quantile) in [(2, 12.706), (6, 2.571), (10, 2.262), (30, 2.045), (1000, 1.962)] {
+    for (count, quantile) in
+        [(2, 12.706), (6, 2.571), (10, 2.262), (30, 2.045), (1000, 1.962), (1_000_000, 1.960)]
+    {
         let values: Moments = (0..count).map(f64::from).collect();
         let [low, high] = interval(values).unwrap();
         assert_close(
             (high - low) / 2.0 / values.standard_deviation() * values.count().sqrt(),
             quantile,
-            5e-3,
+            5e-4,
         );
     }
+    assert_eq!(interval(Moments::default()), None);
+    assert_eq!(interval(Moments::from_iter([1.0])), None);
     assert_eq!(win_rate(&[1.0, 5.0, 3.0], &[1.0, 5.0, 3.0]), 0.5);
     assert_eq!(win_rate(&[2.0, 9.0], &[0.0, 2.0]), 0.75);
 }

@@ -8,7 +8,7 @@ use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Aggregation, Grpo, KlPenalty, Scale};
 use pistar_methods::loss::ClipRange;
 use pistar_methods::sft::Sft;
-use pistar_methods::{Pair, Plan, Preference, Report, Sampling, Sequence, Trajectory};
+use pistar_methods::{Pair, Plan, Policy, Preference, Report, Sampling, Sequence, Trajectory};
 
 use crate::support::{
     BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, standard_deviation, surrogate,
@@ -49,6 +49,29 @@ fn sft_takes_the_mean_over_all_tokens() {
     assert_close(reports[0].metrics["loss"], loss(&policy.updates[0].0), 1e-12);
 }
 
+#[test]
+fn a_loss_on_each_sequences_total_has_its_gradient() {
+    let toy = Toy::variable();
+    let sequences = [0, 3, 17, 99, 500, 780].map(|response| toy.grammar.sequence(response % 4, response));
+    let mut policy = toy.random_policy(5);
+    // The loss is the sum of (index + 1)·sin(total), so each derivative depends on both arguments.
+    policy
+        .learn_totals(&sequences.each_ref(), TEMPERATURE, &mut |index, total| {
+            (index + 1) as f64 * total.cos()
+        })
+        .unwrap();
+
+    assert_gradient_of(&policy, |table| {
+        let mut loss = 0.0;
+        for (index, sequence) in sequences.iter().enumerate() {
+            let (prompt, response) = sequence.tokens().split_at(toy.grammar.prompt_length());
+            let total: f64 = token_log_probs(table, prompt, response, TEMPERATURE).iter().sum();
+            loss += (index + 1) as f64 * total.sin();
+        }
+        loss
+    });
+}
+
 fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Pair], settings: dpo::Settings) -> f64 {
     let log_sigmoid = |x: f64| -(1.0 + (-x).exp()).ln();
     let of_pair = |pair: &Pair| {
@@ -59,8 +82,8 @@ fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Pair], settings: dpo::Settings) -
         let tie = pair.preference == Preference::Tie;
         match settings.loss {
             dpo::Loss::Sigmoid { label_smoothing } => {
-                let (margin, flipped) =
-                    (settings.beta * (chosen.0 - rejected.0), if tie { 0.5 } else { label_smoothing });
+                let margin = settings.beta * (chosen.0 - rejected.0);
+                let flipped = if tie { 0.5 } else { label_smoothing };
                 -(1.0 - flipped) * log_sigmoid(margin) - flipped * log_sigmoid(-margin)
             }
             dpo::Loss::Ipo => {

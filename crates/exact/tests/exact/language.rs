@@ -17,7 +17,8 @@ fn a_small_language_has_the_probabilities_worked_out_on_paper() {
     assert_eq!(toy.problem.reward.values, [[0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0]]);
 
     // Counts plus ½: at the start 0.5, 6.5 and 1.5 for 0, 1 and the end; after "1", 4.5, 0.5 and 2.5.
-    let (zero, one) = (0.5 / 8.5, 6.5 / 8.5);
+    let zero = 0.5 / 8.5;
+    let one = 6.5 / 8.5;
     let expected =
         [1.5 / 8.5, zero / 3.0, one * 2.5 / 7.5, zero / 3.0, zero / 3.0, one * 4.5 / 7.5, one * 0.5 / 7.5];
     for (got, expected) in toy.problem.reference.probabilities()[0].iter().zip(expected) {
@@ -48,7 +49,8 @@ fn the_corpus_keeps_its_proportions() {
 #[test]
 fn the_sampler_draws_what_the_table_scores() {
     let toy = Toy::of(&Language::from_json(SMALL).unwrap());
-    let (key, prompt) = (RandomKey::new(0, Purpose::Sampling), &toy.prompts[0].tokens);
+    let key = RandomKey::new(0, Purpose::Sampling);
+    let prompt = &toy.prompts[0].tokens;
     let requests: Vec<_> =
         (0..20_000).map(|index| SampleRequest { prompt, key: key.at_index(index) }).collect();
     let responses = toy.reference().sample(&requests, Sampling { temperature: 2.0, max_tokens: 2 }).unwrap();

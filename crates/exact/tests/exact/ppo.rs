@@ -128,7 +128,8 @@ fn an_update_follows_the_definition() {
         ..plain
     };
     for settings in [plain, with_options] {
-        let (mut policy, mut critic) = (Watched::new(toy.random_policy(1)), FixedCritic::default());
+        let mut policy = Watched::new(toy.random_policy(1));
+        let mut critic = FixedCritic::default();
         let method = Ppo {
             policy: &mut policy,
             reference: Some(toy.reference()),
@@ -167,7 +168,9 @@ fn an_update_follows_the_definition() {
                 - coefficient * mean(&text.each_ref().map(of_text).concat())
         };
         assert_eq!(policy.updates.len(), 3);
-        policy.updates.iter().for_each(|(table, _)| assert_gradient_of(table, loss));
+        for (table, _) in &policy.updates {
+            assert_gradient_of(table, loss);
+        }
     }
 }
 
@@ -197,7 +200,8 @@ fn train_ppo(toy: &Toy, settings: Settings, text: &[Sequence], steps: u64) -> (T
 #[test]
 fn minibatches_share_out_each_epochs_responses() {
     let toy = Toy::variable();
-    let (mut policy, mut critic) = (toy.reference().clone(), FixedCritic::default());
+    let mut policy = toy.reference().clone();
+    let mut critic = FixedCritic::default();
     let method = Ppo {
         policy: &mut policy,
         reference: Some(toy.reference()),
@@ -266,6 +270,7 @@ fn ptx_keeps_the_pretraining_text_likelier() {
         let (policy, _) = train_ppo(&toy, Settings { pretraining, ..lab_settings(&toy) }, &text, 200);
         toy.problem.reference.kl(&toy.enumerate(&policy))
     };
-    let (with, without) = (forgetting(Some(PretrainingMix { coefficient: 1.0, rows: 32 })), forgetting(None));
+    let with = forgetting(Some(PretrainingMix { coefficient: 1.0, rows: 32 }));
+    let without = forgetting(None);
     assert!(with < 0.5 * without, "{with} with ptx, {without} without");
 }

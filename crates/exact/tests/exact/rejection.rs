@@ -17,7 +17,7 @@ fn keeping_nothing_suggests_a_beta_that_works() {
     let error = sample(&toy, &toy.problem.reward, 0.05, Rule::KnownBound(5.0)).unwrap_err();
     assert!(
         error.to_string().contains("kept none of its 1200 samples")
-            && error.to_string().contains("hint: [[beta]]")
+            && error.to_string().contains("hint: [[beta=")
     );
     let Error::NothingKept { suggested, best: 1.0, .. } = error else { panic!("{error}") };
     let rate = sample(&toy, &toy.problem.reward, suggested, Rule::KnownBound(5.0)).unwrap().acceptance_rate();

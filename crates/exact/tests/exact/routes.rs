@@ -38,7 +38,8 @@ fn check_routes(toy: &Toy) {
     assert!((0.15..0.45).contains(&end(Route::Dpo5k)), "{}", end(Route::Dpo5k));
     assert!(nearest(Route::Dpo5k) < 0.5 * end(Route::Dpo5k));
 
-    // k3 in the loss aims elsewhere, further from π_ref, and dividing by the spread weakens it more.
+    // k3 in the loss aims elsewhere, further from π_ref, and dividing by the standard deviation weakens it
+    // more.
     let optimum = toy.problem.locate(&toy.problem.optimum);
     assert!(end(Route::GrpoK3NoStd) > 5.0 * end(Route::Grpo));
     assert!(end(Route::GrpoK3) > end(Route::GrpoK3NoStd));

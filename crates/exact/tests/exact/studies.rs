@@ -25,7 +25,8 @@ fn the_frontiers_slope_is_beta_and_no_policy_is_above_it() {
 #[test]
 fn a_reward_model_recovers_the_reward_behind_its_labels() {
     let toy = Toy::variable();
-    let (reference, truth) = (&toy.problem.reference, LinearScorer::new(toy.grammar, noise(0)).reward());
+    let reference = &toy.problem.reference;
+    let truth = LinearScorer::new(toy.grammar, noise(0)).reward();
     // Only differences are identified, so the error is taken about its mean.
     let squared_error = |comparisons| {
         let proxy = fit_proxy(reference, &truth, comparisons, 0).unwrap();
@@ -34,7 +35,8 @@ fn a_reward_model_recovers_the_reward_behind_its_labels() {
         mean(&reference.expectations(|x, y| (error(x, y) - offsets[x]).powi(2)))
     };
     // The reward's own variance is about 0.7.
-    let (few, many) = (squared_error(100), squared_error(10_000));
+    let few = squared_error(100);
+    let many = squared_error(10_000);
     assert!(many < 0.01 && few > 10.0 * many, "{few} from few, {many} from many");
 }
 
@@ -75,7 +77,8 @@ fn the_proxy_keeps_rising_while_the_true_reward_peaks_and_falls() {
     let sweeps = study(&toy.problem.reference, &[50, 5000], &[0, 1, 2, 3, 4, 5]).unwrap();
     for sweep in &sweeps {
         assert!(sweep.points.windows(2).all(|pair| pair[1].proxy_reward >= pair[0].proxy_reward - 1e-9));
-        let (peak, end) = (sweep.peak(), sweep.end());
+        let peak = sweep.peak();
+        let end = sweep.end();
         assert!(peak.true_reward > 0.2 && end.true_reward < 0.5 * peak.true_reward, "{peak:?} {end:?}");
     }
     assert!(sweeps[1].peak().true_reward > sweeps[0].peak().true_reward);

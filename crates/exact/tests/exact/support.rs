@@ -20,7 +20,8 @@ pub struct Toy {
 
 impl Toy {
     pub fn of(language: &Language) -> Self {
-        let (grammar, reference) = (language.grammar(), language.reference());
+        let grammar = language.grammar();
+        let reference = language.reference();
         let problem = Problem::new(Distribution::of(&reference, grammar).unwrap(), language.reward(), BETA);
         Self { grammar, subject: TableSubject(reference), problem, prompts: grammar.all_prompts() }
     }

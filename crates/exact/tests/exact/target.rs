@@ -57,7 +57,8 @@ fn ascent_on_the_objective_ends_at_the_optimum() {
 #[test]
 fn a_constant_for_each_prompt_changes_neither_the_optimum_nor_a_preference_loss() {
     let toy = Toy::variable();
-    let (reference, reward) = (&toy.problem.reference, toy.random_reward(1));
+    let reference = &toy.problem.reference;
+    let reward = toy.random_reward(1);
     let shifted = changed(&reward, |prompt, reward| reward + 10.0 * prompt as f64 - 7.0);
     assert_same(&reference.tilted(&shifted, BETA), &reference.tilted(&reward, BETA), 1e-12);
 
@@ -65,8 +66,8 @@ fn a_constant_for_each_prompt_changes_neither_the_optimum_nor_a_preference_loss(
     let Toy { grammar, problem, .. } = Toy::fixed();
     let pairs = problem.reference.comparisons(&problem.reward, 50, 0);
     let [plain, shifted] = [0.0, 3.0].map(|shift| {
-        let (mut noise, mut prompts) =
-            (noise(1), (0..).map(|weight| weight / (grammar.length * grammar.symbols)));
+        let mut noise = noise(1);
+        let mut prompts = (0..).map(|weight| weight / (grammar.length * grammar.symbols));
         let scorer = LinearScorer::new(grammar, || noise() + shift * prompts.next().unwrap() as f64);
         assess(&scorer, &Vec::from_iter(&pairs), &Solo).unwrap()
     });
@@ -77,7 +78,8 @@ fn a_constant_for_each_prompt_changes_neither_the_optimum_nor_a_preference_loss(
 #[test]
 fn scaling_the_reward_and_beta_together_leaves_the_optimum() {
     let toy = Toy::variable();
-    let (reference, reward) = (&toy.problem.reference, toy.random_reward(2));
+    let reference = &toy.problem.reference;
+    let reward = toy.random_reward(2);
     let scaled = changed(&reward, |_, reward| 37.0 * reward);
     assert_same(&reference.tilted(&scaled, 37.0 * BETA), &reference.tilted(&reward, BETA), 1e-12);
     assert!(reference.tilted(&scaled, BETA).kl(&reference.tilted(&reward, BETA)) > 1.0);
@@ -101,11 +103,14 @@ fn the_optimum_implies_the_reward() {
 fn accepted_samples_of_the_reference_follow_the_optimum() {
     let toy = Toy::variable();
     let problem = Problem::new(toy.problem.reference.clone(), toy.random_reward(4), 0.7);
-    let (proposals, bound) = (40_000, 1.0);
+    let proposals = 40_000;
+    let bound = 1.0;
     let rule = rft::Rule::KnownBound(bound);
     let settings =
         rft::Settings { beta: 0.7, sampling: toy.grammar.sampling(), proposals_per_prompt: proposals, rule };
-    let (reference, reward, prompts) = (toy.reference(), &problem.reward, &toy.prompts[..1]);
+    let reference = toy.reference();
+    let reward = &problem.reward;
+    let prompts = &toy.prompts[..1];
     let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect().unwrap().kept;
 
     let log_z = log_partitions(&problem)[0];
@@ -178,7 +183,8 @@ fn what_the_reference_rules_out_stays_out() {
 fn the_sft_loss_is_the_forward_kl_plus_a_constant() {
     let toy = Toy::variable();
     let counts = |x: usize, y: usize| usize::from(y % 7 == x) * (1 + y % 3);
-    let (mut sequences, mut data) = (Vec::new(), toy.problem.reference.clone());
+    let mut sequences = Vec::new();
+    let mut data = toy.problem.reference.clone();
     for x in 0..toy.grammar.prompts {
         // Every prompt gets 1,000 rows, so that the mean over rows is the mean over prompts.
         let rows: Vec<usize> =

@@ -9,8 +9,8 @@ use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::ppo::{self, Ppo, PretrainingMix};
 use pistar_methods::sft::Sft;
 use pistar_methods::{
-    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Report, Result, Reward, RunState, Sequence,
-    Solo, train,
+    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Report, Result, Reward, Rewards, RunState,
+    Sequence, Solo, Trajectory, evaluate, rft, train,
 };
 
 use crate::support::{BETA, Toy, Watched, assert_close, plan, run, try_run};
@@ -95,8 +95,86 @@ fn a_loss_that_is_not_finite_is_skipped_and_a_run_of_them_ends_the_training() {
 #[test]
 fn a_reward_that_is_not_finite_is_an_error() {
     let toy = Toy::variable();
-    let (reward, mut policy) = (RewardTable::from_fn(toy.grammar, |_, _| f64::NAN), toy.reference().clone());
+    let reward = RewardTable::from_fn(toy.grammar, |_, _| f64::NAN);
+    let mut policy = toy.reference().clone();
     assert!(matches!(try_run(grpo(&toy, &mut policy, &reward), plan(1, 32)), Err(Error::RewardNotFinite(_))));
+}
+
+#[test]
+fn a_rewards_error_keeps_its_type() {
+    struct Failing;
+
+    impl Reward for Failing {
+        fn rewards(&self, _: &[Trajectory]) -> Result<Rewards> {
+            Err(Error::external(std::io::Error::from(std::io::ErrorKind::TimedOut)))
+        }
+    }
+
+    let toy = Toy::variable();
+    let error = try_run(grpo(&toy, &mut toy.reference().clone(), &Failing), plan(1, 32)).unwrap_err();
+    let Error::External(cause) = error else { panic!("{error}") };
+    assert_eq!(cause.downcast::<std::io::Error>().unwrap().kind(), std::io::ErrorKind::TimedOut);
+}
+
+/// Trains with PPO, and with GRPO and each kind of KL penalty. Returns each run's policy and reports.
+fn on_policy_runs(toy: &Toy, beta: f64, has_reference: bool) -> Vec<(Table, Result<Vec<Report>>)> {
+    let mut runs = Vec::new();
+    for kl in [grpo::KlPenalty::RewardK1, grpo::KlPenalty::LossK2, grpo::KlPenalty::LossK3] {
+        let mut policy = toy.random_policy(0);
+        let mut method = grpo(toy, &mut policy, &toy.problem.reward);
+        method.settings = grpo::Settings { beta, kl, iterations: 2, ..method.settings };
+        method.reference = method.reference.filter(|_| has_reference);
+        let reports = try_run(method, plan(3, 32));
+        runs.push((policy, reports));
+    }
+    let mut policy = toy.random_policy(0);
+    let mut critic = TableCritic::new(&toy.problem, 4);
+    let mut method = ppo(toy, &mut policy, &mut critic, &[]);
+    method.settings = ppo::Settings { beta, ..ppo::Settings::new(4) };
+    method.reference = method.reference.filter(|_| has_reference);
+    let reports = try_run(method, plan(3, 32));
+    runs.push((policy, reports));
+    runs
+}
+
+#[test]
+fn at_beta_0_leaving_out_the_reference_changes_nothing_but_the_kl_metric() {
+    let toy = Toy::variable();
+    let with = on_policy_runs(&toy, 0.0, true);
+    let without = on_policy_runs(&toy, 0.0, false);
+    for ((expected_policy, expected_reports), (policy, reports)) in with.into_iter().zip(without) {
+        assert_eq!(policy.logits(), expected_policy.logits());
+        assert_ne!(policy.logits(), toy.random_policy(0).logits());
+        for (mut expected, report) in expected_reports.unwrap().into_iter().zip(reports.unwrap()) {
+            assert!(expected.metrics.remove("kl").is_some());
+            assert_eq!(report.metrics, expected.metrics);
+        }
+    }
+}
+
+#[test]
+fn a_kl_penalty_without_a_reference_is_refused() {
+    for (_, reports) in on_policy_runs(&Toy::variable(), 0.1, false) {
+        let message = reports.unwrap_err().to_string();
+        assert!(message.starts_with("[[beta]] is 0.1, and there is no reference"), "{message}");
+    }
+}
+
+#[test]
+fn rejection_fine_tuning_reports_a_kl_only_with_a_reference() {
+    let toy = Toy::variable();
+    let mut method = rft::FineTuning {
+        policy: &mut toy.random_policy(0),
+        kept: Vec::new(),
+        reference: Some(toy.reference()),
+        reward: &toy.problem.reward,
+        held_out: &toy.prompts,
+        sampling: toy.grammar.sampling(),
+    };
+    let mut expected = evaluate(&method, &plan(1, 1), &Solo).unwrap().metrics;
+    assert!(expected.remove("eval_kl").is_some());
+    method.reference = None;
+    assert_eq!(evaluate(&method, &plan(1, 1), &Solo).unwrap().metrics, expected);
 }
 
 #[test]
@@ -105,7 +183,8 @@ fn clipping_scales_the_gradient_to_the_limit() {
     for limit in [0.01, 100.0] {
         let mut policy = Watched::new(toy.reference().clone());
         let plan = Plan { max_grad_norm: Some(limit), ..plan(1, 12) };
-        let norm = run(Sft { policy: &mut policy, sequences: &text(&toy), held_out: &[] }, plan)[0].metrics["grad_norm"];
+        let reports = run(Sft { policy: &mut policy, sequences: &text(&toy), held_out: &[] }, plan);
+        let norm = reports[0].metrics["grad_norm"];
         assert!(0.01 < norm && norm < 100.0);
         assert_close(norm * policy.updates[0].1.gradient_scale, norm.min(limit), 1e-6);
     }

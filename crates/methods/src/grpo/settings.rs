@@ -1,3 +1,5 @@
+//! The settings of RLOO and GRPO: their defaults, their checks, and what they make a run converge to.
+
 use crate::advantage::Baseline;
 use crate::error::{require, require_not_negative, require_positive};
 use crate::loss::ClipRange;
@@ -5,19 +7,21 @@ use crate::{Aim, Departure, Error, Plan, Result, Sampling, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
+    /// The coefficient of the KL penalty.
     pub beta: f64,
     pub kl: KlPenalty,
     pub sampling: Sampling,
+    /// The number of responses to each prompt.
     pub group: usize,
     pub baseline: Baseline,
     pub scale: Scale,
     pub aggregation: Aggregation,
     pub clip_range: ClipRange,
-    /// Updates on each batch of samples.
+    /// The number of updates on each rollout.
     pub iterations: usize,
 }
 
-/// Where the KL is charged, and with which estimator. The other combinations make no sense.
+/// Where the KL penalty is applied, and with which estimator. `new` says why there are no other combinations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KlPenalty {
     RewardK1,
@@ -78,7 +82,7 @@ impl KlPenalty {
 }
 
 impl Settings {
-    /// RLOO's defaults, which aim at π*.
+    /// RLOO's default settings, which aim at π*.
     pub fn rloo(max_tokens: usize) -> Self {
         Self {
             beta: 0.05,
@@ -93,7 +97,7 @@ impl Settings {
         }
     }
 
-    /// GRPO's defaults, which aim at π* too: the KL is in the reward.
+    /// GRPO's default settings, which also aim at π*, because the KL is in the reward.
     pub fn grpo(max_tokens: usize) -> Self {
         let rloo = Self::rloo(max_tokens);
         Self {
@@ -120,9 +124,9 @@ impl Settings {
 
     pub fn aim(&self) -> Aim {
         Aim::at(Target::Optimum { beta: self.beta })
-            .unless(self.beta == 0.0, Departure::NoKl)
-            .unless(self.beta > 0.0 && self.kl == KlPenalty::LossK2, Departure::KlInLossK2)
-            .unless(self.beta > 0.0 && self.kl == KlPenalty::LossK3, Departure::KlInLossK3)
+            .departs_if(self.beta == 0.0, Departure::NoKl)
+            .departs_if(self.beta > 0.0 && self.kl == KlPenalty::LossK2, Departure::KlInLossK2)
+            .departs_if(self.beta > 0.0 && self.kl == KlPenalty::LossK3, Departure::KlInLossK3)
             .at_temperature(self.sampling.temperature)
     }
 }

@@ -1,28 +1,36 @@
+//! PPO's settings: their defaults, their checks, and what they make a run converge to.
+
 use crate::error::{require, require_fraction, require_not_negative, require_positive};
 use crate::{AdaptiveKl, Aim, Departure, Plan, Result, Sampling, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
-    /// The price of a nat of KL; with `adaptive_kl`, its first value.
+    /// The coefficient of the KL penalty. With `adaptive_kl`, this is its initial value.
     pub beta: f64,
     pub adaptive_kl: Option<AdaptiveKl>,
     pub sampling: Sampling,
     pub responses_per_prompt: usize,
+    /// The number of passes over each rollout.
     pub epochs: usize,
+    /// The number of minibatches in each pass.
     pub minibatches: usize,
+    /// ε in the clipped surrogate objective.
     pub clip_range: f64,
+    /// How far a value may move from its old one before its loss is clipped.
     pub value_clip_range: Option<f64>,
+    /// The discount factor.
     pub gamma: f64,
+    /// GAE's λ.
     pub lambda: f64,
     pub whiten_advantages: bool,
-    /// Taken from the reward of a response that the length limit cut.
+    /// Subtracted from the reward of a response that the length limit cut.
     pub missing_end_penalty: f64,
-    /// The critic's peak rate, where it isn't the policy's.
+    /// The critic's peak learning rate, if it differs from the policy's.
     pub critic_learning_rate: Option<f64>,
     pub pretraining: Option<PretrainingMix>,
 }
 
-/// Each update also takes `coefficient` × the next-token loss on `rows` rows of pretraining text.
+/// Each policy update adds `coefficient` × the next-token loss on `rows` rows of pretraining text.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PretrainingMix {
     pub coefficient: f64,
@@ -30,7 +38,7 @@ pub struct PretrainingMix {
 }
 
 impl Settings {
-    /// The defaults, which aim at π*.
+    /// The default settings, which aim at π*.
     pub fn new(max_tokens: usize) -> Self {
         Self {
             beta: 0.05,
@@ -77,16 +85,19 @@ impl Settings {
             require_not_negative("[[ptx_coef]]", mix.coefficient)?;
             require_positive("[[ptx_batch_size]]", mix.rows as f64)?;
         }
-        if let Some(control) = self.adaptive_kl {
-            require_positive("[[target_kl]]", control.target)?;
+        if let Some(controller) = self.adaptive_kl {
+            require_positive("[[target_kl]]", controller.target)?;
             require(
                 self.beta > 0.0,
                 "[[target_kl]] steers β by multiplying it, and β is 0",
                 "give a [[beta]] above 0",
             )?;
             require(
-                control.horizon > AdaptiveKl::LARGEST_ERROR * plan.batch_size as f64,
-                format!("[[kl_horizon={}]] is so short that one step could make β negative", control.horizon),
+                controller.horizon > AdaptiveKl::LARGEST_ERROR * plan.batch_size as f64,
+                format!(
+                    "[[kl_horizon={}]] is so short that one step could make β negative",
+                    controller.horizon
+                ),
                 "give a horizon of at least one step's responses",
             )?;
         }
@@ -95,11 +106,11 @@ impl Settings {
 
     pub fn aim(&self) -> Aim {
         let fixed = Target::Optimum { beta: self.beta };
-        Aim::at(self.adaptive_kl.map_or(fixed, |control| Target::OptimumAtKl { kl: control.target }))
-            .unless(self.beta == 0.0, Departure::NoKl)
-            .unless(self.gamma < 1.0, Departure::Discount { gamma: self.gamma })
+        Aim::at(self.adaptive_kl.map_or(fixed, |controller| Target::OptimumAtKl { kl: controller.target }))
+            .departs_if(self.beta == 0.0, Departure::NoKl)
+            .departs_if(self.gamma < 1.0, Departure::Discount { gamma: self.gamma })
             .at_temperature(self.sampling.temperature)
-            .unless(self.missing_end_penalty != 0.0, Departure::EndPenalty)
-            .unless(self.pretraining.is_some_and(|mix| mix.coefficient > 0.0), Departure::Pretraining)
+            .departs_if(self.missing_end_penalty != 0.0, Departure::EndPenalty)
+            .departs_if(self.pretraining.is_some_and(|mix| mix.coefficient > 0.0), Departure::Pretraining)
     }
 }

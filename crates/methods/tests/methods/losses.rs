@@ -63,7 +63,8 @@ fn extreme_inputs_give_finite_losses() {
 
 #[test]
 fn k2_follows_the_reverse_kl_and_k3_the_forward() {
-    let (policy, reference) = ([0.2, 0.5, 0.3_f64], [0.6, 0.1, 0.3_f64]);
+    let policy = [0.2, 0.5, 0.3_f64];
+    let reference = [0.6, 0.1, 0.3_f64];
     let reverse: f64 = (0..3).map(|i| policy[i] * (policy[i] / reference[i]).ln()).sum();
     let expectation = |value: &dyn Fn(usize) -> f64| (0..3).map(|i| policy[i] * value(i)).sum::<f64>();
     assert_close(expectation(&|i| kl_k3(policy[i].ln(), reference[i].ln()).value), reverse, 1e-12);

@@ -4,6 +4,7 @@ mod advantages;
 mod losses;
 mod plans;
 mod settings;
+mod trajectories;
 
 #[track_caller]
 fn assert_close(got: f64, expected: f64, tolerance: f64) {

@@ -21,8 +21,11 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T>, cause: &str) {
 
 #[test]
 fn defaults_are_accepted_and_aim_at_the_optimum() {
-    let (plan, ppo, dpo) = (plan(1, 16), ppo::Settings::new(16), dpo::Settings::default());
-    let (rloo, grpo) = (grpo::Settings::rloo(16), grpo::Settings::grpo(16));
+    let plan = plan(1, 16);
+    let ppo = ppo::Settings::new(16);
+    let dpo = dpo::Settings::default();
+    let rloo = grpo::Settings::rloo(16);
+    let grpo = grpo::Settings::grpo(16);
     for checked in [ppo.check(&plan), rloo.check(&plan), grpo.check(&plan), dpo.check(&plan), RFT.check()] {
         checked.unwrap();
     }
@@ -34,7 +37,9 @@ fn defaults_are_accepted_and_aim_at_the_optimum() {
 
 #[test]
 fn settings_that_aim_elsewhere_say_why() {
-    let (ppo, grpo, dpo) = (ppo::Settings::new(16), grpo::Settings::grpo(16), dpo::Settings::default());
+    let ppo = ppo::Settings::new(16);
+    let grpo = grpo::Settings::grpo(16);
+    let dpo = dpo::Settings::default();
     let pretraining = Some(ppo::PretrainingMix { coefficient: 0.1, rows: 4 });
     let sampling = Sampling { temperature: 0.7, ..SAMPLING };
     for (aim, departure) in [
@@ -72,8 +77,10 @@ fn plans_that_cannot_work_are_refused() {
 
 #[test]
 fn methods_that_cannot_work_are_refused() {
-    let (plan, ppo, grpo, dpo) =
-        (plan(1, 16), ppo::Settings::new(16), grpo::Settings::grpo(16), dpo::Settings::default());
+    let plan = plan(1, 16);
+    let ppo = ppo::Settings::new(16);
+    let grpo = grpo::Settings::grpo(16);
+    let dpo = dpo::Settings::default();
     let greedy = Sampling { temperature: 0.0, ..SAMPLING };
     assert_refused(grpo::Settings { group: 1, ..grpo }.check(&plan), "[[num_generations]] is 1");
     assert_refused(grpo::Settings { beta: -1.0, ..grpo }.check(&plan), "[[beta]] is -1");
