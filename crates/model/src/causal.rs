@@ -5,7 +5,7 @@ use std::path::Path;
 use pistar_kernels::{Backend, DType, PickScore, profile};
 use pistar_methods::{
     self as methods, LanguageModel, Pair, PairLoss, PerToken, Policy, Response, SampleRequest, Sampling,
-    Sequence, Student, Token, TokenLoss, TokenScore,
+    Sequence, Student, Token, TokenLoss, TokenScore, TotalLoss,
 };
 use serde_json::{Map, Value};
 
@@ -149,32 +149,61 @@ impl<B: Backend> Policy for CausalModel<B> {
         Ok(())
     }
 
+    fn learn_totals(
+        &mut self,
+        sequences: &[&Sequence],
+        temperature: f64,
+        loss: TotalLoss,
+    ) -> methods::Result<()> {
+        self.learn_groups(sequences, temperature, &mut |index, [total]| [loss(index, total)])?;
+        // A sequence with no trained token has no gradient, but the loss must still see its total of zero.
+        for (index, sequence) in sequences.iter().enumerate() {
+            if sequence.trained_count() == 0 {
+                loss(index, 0.0);
+            }
+        }
+        Ok(())
+    }
+
     fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
         if pairs.iter().any(|pair| pair.sides().iter().all(|side| side.trained_count() == 0)) {
             return Err(Error::EmptySequence.into());
         }
-        let sides = sides(pairs);
-        let request = Request::pairs(&sides, OutputPositions::BeforeTrained);
+        Ok(self.learn_groups(&sides(pairs), 1.0, loss)?)
+    }
+}
+
+/// Given a group's index and the total log-probabilities of its `N` sequences, returns the loss's derivatives.
+type GroupLoss<'a, const N: usize> = &'a mut dyn FnMut(usize, [f64; N]) -> [f64; N];
+
+impl<B: Backend> CausalModel<B> {
+    /// Adds the gradient of a loss on the total log-probabilities of each `N` consecutive sequences.
+    fn learn_groups<const N: usize>(
+        &mut self,
+        sequences: &[&Sequence],
+        temperature: f64,
+        loss: GroupLoss<N>,
+    ) -> Result<()> {
+        let request = Request { sequences, positions: OutputPositions::BeforeTrained, together: N };
         self.transformer.learn(request, |model, batch, hidden, d_hidden| {
-            for readouts in runs_of_pairs(&batch.readouts, model.chunk_limit()) {
+            for readouts in runs_of_groups(&batch.readouts, N, model.chunk_limit()) {
                 if readouts.len() <= model.chunk_limit() {
-                    model.learn_readouts(readouts, hidden, d_hidden, 1.0, |scores| {
-                        pair_derivatives(readouts, scores, loss)
+                    model.learn_readouts(readouts, hidden, d_hidden, temperature, |scores| {
+                        group_derivatives(readouts, scores, loss)
                     })?;
                     continue;
                 }
-                // No token's derivative is known until the whole pair is scored, so its logits are made twice.
-                let scores = model.score_readouts(readouts, hidden, 1.0)?;
-                let mut derivatives = pair_derivatives(readouts, &scores, loss).into_iter();
+                // No derivative is known until the whole group is scored, so its logits are made twice.
+                let scores = model.score_readouts(readouts, hidden, temperature)?;
+                let mut derivatives = group_derivatives(readouts, &scores, loss).into_iter();
                 for readouts in model.chunks(readouts) {
-                    model.learn_readouts(readouts, hidden, d_hidden, 1.0, |_| {
+                    model.learn_readouts(readouts, hidden, d_hidden, temperature, |_| {
                         derivatives.by_ref().take(readouts.len()).collect()
                     })?;
                 }
             }
             Ok(())
-        })?;
-        Ok(())
+        })
     }
 }
 
@@ -227,36 +256,40 @@ fn token_derivatives(readouts: &[Readout], scores: &[PickScore], loss: TokenLoss
     derivatives
 }
 
-fn by_pair(readouts: &[Readout]) -> impl Iterator<Item = &[Readout]> {
-    readouts.chunk_by(|a, b| a.place.sequence / 2 == b.place.sequence / 2)
+fn by_group(readouts: &[Readout], group_size: usize) -> impl Iterator<Item = &[Readout]> {
+    readouts.chunk_by(move |a, b| a.place.sequence / group_size == b.place.sequence / group_size)
 }
 
-/// Cuts readouts between pairs, into runs of at most `limit` unless one pair has more.
-fn runs_of_pairs(readouts: &[Readout], limit: usize) -> Vec<&[Readout]> {
+/// Cuts readouts between groups, into runs of at most `limit` unless one group has more.
+fn runs_of_groups(readouts: &[Readout], group_size: usize, limit: usize) -> Vec<&[Readout]> {
     let mut runs = Vec::new();
     let mut start = 0;
     let mut end = 0;
-    for pair in by_pair(readouts) {
-        if end > start && end + pair.len() - start > limit {
+    for group in by_group(readouts, group_size) {
+        if end > start && end + group.len() - start > limit {
             runs.push(&readouts[start..end]);
             start = end;
         }
-        end += pair.len();
+        end += group.len();
     }
     runs.push(&readouts[start..]);
     runs
 }
 
-/// Each token gets the derivative of its side's total.
-fn pair_derivatives(readouts: &[Readout], scores: &[PickScore], loss: PairLoss) -> Vec<f64> {
+/// Each token gets the derivative with respect to its sequence's total.
+fn group_derivatives<const N: usize>(
+    readouts: &[Readout],
+    scores: &[PickScore],
+    loss: GroupLoss<N>,
+) -> Vec<f64> {
     let mut derivatives = Vec::with_capacity(readouts.len());
-    for pair in by_pair(readouts) {
-        let mut totals = [0.0; 2];
-        for (readout, score) in pair.iter().zip(&scores[derivatives.len()..]) {
-            totals[readout.place.sequence % 2] += score.log_prob;
+    for group in by_group(readouts, N) {
+        let mut totals = [0.0; N];
+        for (readout, score) in group.iter().zip(&scores[derivatives.len()..]) {
+            totals[readout.place.sequence % N] += score.log_prob;
         }
-        let sides = loss(pair[0].place.sequence / 2, totals);
-        derivatives.extend(pair.iter().map(|readout| sides[readout.place.sequence % 2]));
+        let of_totals = loss(group[0].place.sequence / N, totals);
+        derivatives.extend(group.iter().map(|readout| of_totals[readout.place.sequence % N]));
     }
     derivatives
 }

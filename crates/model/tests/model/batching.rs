@@ -61,6 +61,27 @@ proptest! {
     }
 
     #[test]
+    fn total_losses(name in select(&LANGUAGE_MODELS[..]), mut sequences in vec(sequence(), 1..10), tokens in 1..60_usize) {
+        let cpu = Cpu::new();
+        let mut together = causal(&cpu, name, Role::Trained, budget(tokens));
+        let mut alone = causal(&cpu, name, Role::Trained, Limits::default());
+        sequences.push(Sequence::from_response(&[1, 2], &[]));
+        let loss = |index, total: f64| derivative(index, 0, 0.1 * total);
+        let mut totals = vec![Vec::new(); sequences.len()];
+        together.learn_totals(&all(&sequences), 0.7, &mut |index, total| {
+            totals[index].push(total);
+            loss(index, total)
+        }).unwrap();
+
+        for (index, sequence) in sequences.iter().enumerate() {
+            let total: f64 = alone.log_probs(&[sequence], 0.7).unwrap()[0].iter().sum();
+            assert_close("total", &totals[index], &[total], 2e-5);
+            alone.learn_tokens(&[sequence], 0.7, &mut |_, _| loss(index, total)).unwrap();
+        }
+        assert_same_gradients(together.gradients().unwrap(), alone.gradients().unwrap());
+    }
+
+    #[test]
     fn pair_losses(name in select(&LANGUAGE_MODELS[..]), pairs in vec(pair(), 1..6), tokens in 1..60_usize) {
         let cpu = Cpu::new();
         let mut together = causal(&cpu, name, Role::Trained, budget(tokens));

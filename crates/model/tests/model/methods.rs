@@ -73,6 +73,10 @@ impl Policy for Replay<CausalModel<Cpu>> {
         self.model.learn_tokens(sequences, temperature, loss)
     }
 
+    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()> {
+        self.model.learn_totals(sequences, temperature, loss)
+    }
+
     fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
         self.model.learn_pairs(pairs, loss)
     }
@@ -101,8 +105,9 @@ impl Scorer for Replay<ScalarModel<Cpu>> {
 struct ModelReward(ScalarModel<Cpu>, f64);
 
 impl Reward for ModelReward {
-    fn rewards(&self, episodes: &[Episode]) -> Result<Vec<f64>> {
-        self.0.scores(&all(&episodes.iter().map(Episode::sequence).collect::<Vec<_>>()))
+    fn rewards(&self, trajectories: &[Trajectory]) -> Result<Rewards> {
+        let sequences: Vec<Sequence> = trajectories.iter().map(Trajectory::sequence).collect();
+        Ok(self.0.scores(&all(&sequences))?.into())
     }
 
     fn center(&self) -> f64 {
@@ -113,8 +118,8 @@ impl Reward for ModelReward {
 struct FixedRewards(Vec<f64>);
 
 impl Reward for FixedRewards {
-    fn rewards(&self, _: &[Episode]) -> Result<Vec<f64>> {
-        Ok(self.0.clone())
+    fn rewards(&self, _: &[Trajectory]) -> Result<Rewards> {
+        Ok(self.0.clone().into())
     }
 }
 
@@ -182,7 +187,7 @@ fn a_ppo_update_matches_pytorch() {
     let reward = ModelReward(scalar(&cpu, Limits::default()), setting("reward_mean"));
     let method = ppo::Ppo {
         policy: &mut policy,
-        reference: &reference,
+        reference: Some(&reference),
         reward: &reward,
         critic: &mut critic,
         prompts: &prompts,
@@ -203,13 +208,13 @@ fn a_ppo_update_matches_pytorch() {
     let mut advantages = Vec::new();
     for (sample, episode) in report.samples.iter().zip(episodes) {
         assert_close("score", &[sample.reward.unwrap()], &[number(&episode["score"])], 1e-5);
-        let response = &sample.episode.response;
+        let old_log_probs = sample.trajectory.log_probs();
         let reference = reference
-            .log_probs(&[&sample.episode.sequence()], settings.sampling.temperature)
+            .log_probs(&[&sample.trajectory.sequence()], settings.sampling.temperature)
             .unwrap()
             .remove(0);
-        let penalty = if response.ended { 0.0 } else { settings.missing_end_penalty };
-        let kls = response.log_probs.iter().zip(reference).map(|(old, reference)| old - reference);
+        let penalty = if sample.trajectory.ended() { 0.0 } else { settings.missing_end_penalty };
+        let kls = old_log_probs.iter().zip(reference).map(|(old, reference)| old - reference);
         let rewards = ppo::token_rewards(kls, settings.beta, sample.reward.unwrap() - reward.1 - penalty);
         assert_close("rewards", &rewards, &numbers(&episode["token_rewards"]), 1e-5);
 
@@ -282,7 +287,7 @@ fn grpo_as_published_matches_trl() {
         let (mut policy, reference) = policy_and_reference(&expected);
         let method = grpo::Grpo {
             policy: &mut policy,
-            reference: &reference,
+            reference: Some(&reference),
             reward: &reward,
             prompts: &prompts,
             held_out: &[],
@@ -329,7 +334,7 @@ fn equal_rewards_leave_a_new_policy_untouched() {
     let settings = grpo::Settings::grpo(20);
     let method = grpo::Grpo {
         policy: &mut policy,
-        reference: &reference,
+        reference: Some(&reference),
         reward: &reward,
         prompts: &prompts,
         held_out: &[],
