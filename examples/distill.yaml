@@ -1,5 +1,6 @@
-# Kinder reviews by distillation: PPO trains a teacher, and the SFT model learns from it on its own samples.
-# With --output runs/sentiment, it reuses the stages that it shares with sentiment.yaml.
+# Teaches distilgpt2 to write kinder reviews by on-policy distillation. PPO first trains a teacher. The SFT model
+# then samples its own responses, and learns to match the teacher's next-token distribution on them.
+# Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
 defaults:
   num_train_epochs: 1
   learning_rate: 1e-4

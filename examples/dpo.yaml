@@ -1,5 +1,6 @@
-# Kinder reviews by DPO, straight from the preference pairs: no reward model and no sampling.
-# With --output runs/sentiment, it reuses the stages that it shares with sentiment.yaml.
+# Teaches distilgpt2 to write kinder reviews by DPO, which learns directly from the preference pairs and so needs
+# no reward model and no sampling.
+# Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
 defaults:
   num_train_epochs: 1
   learning_rate: 1e-4

@@ -1,5 +1,5 @@
-# GRPO with a reward written in Python, which teaches a small chat model to answer in a fixed form.
-# Needs python3 on the PATH.
+# Teaches a small chat model to answer in a fixed format, by GRPO with a reward function written in Python.
+# It needs python3 on the PATH.
 stages:
   - method: grpo
     model: HuggingFaceTB/SmolLM2-135M-Instruct

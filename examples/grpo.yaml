@@ -1,5 +1,6 @@
-# Kinder reviews by GRPO: each response is compared with its group's mean, in units of the group's spread.
-# With --output runs/sentiment, it reuses the stages that it shares with sentiment.yaml.
+# Teaches distilgpt2 to write kinder reviews by GRPO. It samples a group of responses to each prompt. A response's
+# advantage is its reward minus the group's mean, divided by the group's standard deviation.
+# Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
 defaults:
   num_train_epochs: 1
   learning_rate: 1e-4

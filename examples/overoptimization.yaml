@@ -1,5 +1,6 @@
-# A run that games its reward. The reward model has seen too few pairs, and β is far too small to hold the policy back.
-# Afterwards, this shows the reward rising while an independent judge and the fluency do not:
+# An example of reward over-optimisation. The reward model is trained on too few pairs, and β is far too small to
+# keep the policy near the reference. After the run, this command shows that the reward keeps rising while an
+# independent judge's score stalls and the fluency falls:
 #
 #   pistar eval --model runs/overoptimization/rloo --checkpoints --reference runs/overoptimization/sft \
 #     --reward runs/overoptimization/reward --data sentiment/prompts-test.jsonl --num-generations 4 \

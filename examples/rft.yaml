@@ -1,5 +1,6 @@
-# Kinder reviews by rejection sampling: sample, keep the kindest with the odds that π* gives them, fine-tune.
-# With --output runs/sentiment, it reuses the stages that it shares with sentiment.yaml.
+# Teaches distilgpt2 to write kinder reviews by rejection sampling. It samples responses, keeps each with a
+# probability that rises exponentially with its reward, and fine-tunes on those that it kept.
+# Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
 defaults:
   num_train_epochs: 1
   learning_rate: 1e-4

@@ -1,5 +1,6 @@
-# Kinder reviews by RLOO: each response is compared with the others to its prompt, so there is no critic.
-# With --output runs/sentiment, it reuses the stages that it shares with sentiment.yaml.
+# Teaches distilgpt2 to write kinder reviews by RLOO. A response's baseline is the mean reward of the other
+# responses to the same prompt, so no critic is needed.
+# Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
 defaults:
   num_train_epochs: 1
   learning_rate: 1e-4

@@ -1,5 +1,5 @@
-# RLHF from start to finish: distilgpt2 learns to write reviews, a reward model learns which
-# reviews are kinder, and PPO makes the writer kinder. The data is model-written and model-labelled.
+# RLHF from start to finish. distilgpt2 is fine-tuned to write reviews, a reward model learns which of two reviews
+# is kinder, and PPO optimises that reward. The data is model-written and model-labelled.
 defaults:
   num_train_epochs: 1
   learning_rate: 1e-4
