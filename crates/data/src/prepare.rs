@@ -32,6 +32,15 @@ enum Outcome<T> {
     Dropped(DropReason),
 }
 
+impl Row {
+    /// Transcripts and Alpaca's rows are chats for a model that has a template, and plain text for one that hasn't.
+    pub fn adapt_to(&mut self, tokenizer: &Tokenizer) {
+        if !tokenizer.has_chat_template() {
+            self.keep_as_text();
+        }
+    }
+}
+
 impl<'a> Encoder<'a> {
     pub fn new(tokenizer: &'a Tokenizer, max_length: usize) -> Self {
         Self { tokenizer, max_length, skips_bad_rows: false }

@@ -78,7 +78,7 @@ impl Report {
     /// The remedy for the commonest reason to drop.
     pub(crate) fn remedy(&self) -> &'static str {
         let commonest = self.dropped.iter().max_by_key(|(_, count)| **count);
-        commonest.map_or("leave out --skip-bad-rows to see what is wrong", |(reason, _)| reason.remedy())
+        commonest.map_or("leave out [[skip_bad_rows]] to see what is wrong", |(reason, _)| reason.remedy())
     }
 }
 
@@ -118,7 +118,7 @@ impl DropReason {
             Self::NoAssistantTurn => "give the messages to learn from the role \"assistant\"",
             Self::IdenticalSides => "`chosen` and `rejected` must differ",
             Self::IdenticalAfterCut | Self::PromptTooLong | Self::TooLong => {
-                "raise --max-length if the model's context allows it, or use shorter rows"
+                "raise [[max_length]] if the model's context allows it, or use shorter rows"
             }
         }
     }

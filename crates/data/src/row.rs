@@ -1,43 +1,11 @@
 //! A row of a data file, and what it offers to each purpose.
 
-use std::fmt;
-
 use pistar_methods::Preference;
 use serde_json::{Map, Value, json};
 
 use crate::message::kind;
 use crate::shape::{Comparison, Fields};
-use crate::{ChatExtras, Content, Error, Exchange, Message, Result, RowProblem, Source, Tokenizer};
-
-/// What a row is wanted as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Demonstration,
-    Pair,
-    Prompt,
-}
-
-impl Purpose {
-    pub(crate) fn shapes(self) -> &'static str {
-        match self {
-            Self::Demonstration => {
-                "`prompt` and `completion`, `messages`, `text`, `conversations`, or `instruction` and `output`"
-            }
-            Self::Pair => "`chosen` and `rejected`, with or without `prompt`",
-            Self::Prompt => "`prompt` or `messages`, `conversations` or `instruction`",
-        }
-    }
-}
-
-impl fmt::Display for Purpose {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Demonstration => "a demonstration",
-            Self::Pair => "a preference pair",
-            Self::Prompt => "a prompt",
-        })
-    }
-}
+use crate::{ChatExtras, Content, Error, Exchange, Message, Purpose, Result, RowProblem, Source};
 
 /// Published data sets often hold several shapes in one row, so the purpose decides which is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,13 +55,6 @@ impl Row {
     /// One of those, in any letter case. A dot goes into an object.
     pub fn column(&self, path: &str) -> Option<&Value> {
         find(&self.columns, path)
-    }
-
-    /// Transcripts and Alpaca's rows are chats for a model that has a template, and plain text for one that hasn't.
-    pub fn adapt_to(&mut self, tokenizer: &Tokenizer) {
-        if !tokenizer.has_chat_template() {
-            self.keep_as_text();
-        }
     }
 
     /// Writes the chats that were made from text as transcripts, which suit any model.

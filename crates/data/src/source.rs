@@ -4,8 +4,6 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Error, RowProblem};
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub file: Arc<Path>,
@@ -21,17 +19,13 @@ pub enum Position {
         line: usize,
         number: usize,
     },
-    /// In a file that has no lines.
+    /// In memory, or in a file that has no lines.
     Row(usize),
 }
 
 impl Source {
     pub fn new(file: impl AsRef<Path>, line: usize) -> Self {
         Self { file: file.as_ref().into(), position: Position::Line(line) }
-    }
-
-    pub(crate) fn error(&self, problem: RowProblem) -> Error {
-        Error::Row { at: self.clone(), problem }
     }
 }
 

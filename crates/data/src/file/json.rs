@@ -7,8 +7,8 @@ use std::path::Path;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::text::{self, Meter, Metered};
-use super::{Record, Sink, unreadable};
+use super::record::{Record, Sink};
+use super::text::{self, Meter, Metered, unreadable};
 use crate::{Error, Position, Result, RowProblem, Source};
 
 /// Enough of a file to see how it starts.

@@ -1,7 +1,9 @@
-//! Files to rows, a batch at a time.
+//! Reads rows from files, a batch at a time, or from memory.
 
+mod format;
 mod json;
 mod parquet;
+mod record;
 mod search;
 mod table;
 mod text;
@@ -12,50 +14,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde_json::Value;
 
+use self::format::Format;
+use self::record::{Record, Sink};
 pub use self::search::{data_files, files_of_split, is_data_file, matches_pattern};
-pub(crate) use self::text::{MOST_GROWTH, read_text};
-use crate::{BadRows, Error, Position, Renames, Result, Row, RowProblem, Source};
+pub(crate) use self::text::read_text;
+use crate::{BadRows, Error, Position, Renames, Result, Row, Source};
 
-/// Some four million tokens.
-pub(crate) const MOST_ROW_BYTES: usize = 16 << 20;
 const BATCH_BYTES: usize = 8 << 20;
 const BATCH_ROWS: usize = 8192;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    /// JSON Lines, or one JSON document.
-    Json,
-    Parquet,
-    /// With commas, semicolons or tabs.
-    Table,
-    Text,
-}
-
-impl Format {
-    /// By the name's extension, before any `.gz`.
-    fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_string_lossy().to_lowercase();
-        match name.trim_end_matches(".gz").rsplit_once('.')?.1 {
-            "jsonl" | "ndjson" | "json" => Some(Self::Json),
-            "parquet" => Some(Self::Parquet),
-            "csv" | "tsv" => Some(Self::Table),
-            "txt" => Some(Self::Text),
-            _ => None,
-        }
-    }
-}
-
-/// A row as its file's reader leaves it, for the other cores to finish.
-enum Record {
-    JsonLine(Vec<u8>),
-    TextLine(Vec<u8>),
-    /// With its size in bytes.
-    Parsed(Value, usize),
-    Malformed(RowProblem),
-}
-
-/// Takes a file's records in order.
-type Sink<'a> = &'a mut dyn FnMut(Position, Record) -> Result<()>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Reader {
@@ -85,23 +51,15 @@ impl Reader {
         files: &[PathBuf],
         visit: &mut dyn FnMut(Vec<Row>) -> Result<()>,
     ) -> Result<BadRows> {
-        let (mut skipped, mut kept) = (BadRows::default(), 0);
-        let mut finish = |records: Vec<(Source, Record)>| {
-            let mut rows = Vec::with_capacity(records.len());
-            for parsed in
-                records.into_par_iter().map(|(source, record)| self.parse(source, record)).collect::<Vec<_>>()
-            {
-                match parsed {
-                    Ok(row) => rows.extend(row),
-                    Err(error) if self.skips_bad_rows => skipped.add(&error),
-                    Err(error) => return Err(error),
-                }
-            }
-            kept += rows.len();
+        let mut tally = Tally::default();
+        let mut finish = |records| {
+            let rows = self.parse_all(records, &mut tally)?;
             if rows.is_empty() { Ok(()) } else { visit(rows) }
         };
         for path in files {
-            let (file, mut batch, mut bytes): (Arc<Path>, _, _) = (path.as_path().into(), Vec::new(), 0);
+            let file: Arc<Path> = path.as_path().into();
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             let outcome = self.records(path, &mut |position, record| {
                 bytes += record.bytes();
                 batch.push((Source { file: file.clone(), position }, record));
@@ -114,11 +72,36 @@ impl Reader {
             // A bad row is reported before whatever stopped the reader after it.
             finish(batch).and(outcome)?;
         }
-        match (kept, &skipped.first) {
-            (0, Some(first)) => Err(Error::OnlyBadRows { first: first.clone() }),
-            (0, None) => Err(Error::NoRows { path: files.first().cloned().unwrap_or_default() }),
-            _ => Ok(skipped),
+        tally.finish(files.first().cloned().unwrap_or_default())
+    }
+
+    /// Reads rows from memory, as it would from a file called `name`. There is at least one row.
+    pub fn read_values(&self, name: &str, values: &[Value]) -> Result<(Vec<Row>, BadRows)> {
+        let file: Arc<Path> = Path::new(name).into();
+        let records = (1..).zip(values).map(|(number, value)| {
+            let source = Source { file: file.clone(), position: Position::Row(number) };
+            // Sizes only divide a file into batches.
+            (source, Record::Parsed(value.clone(), 0))
+        });
+        let mut tally = Tally::default();
+        let rows = self.parse_all(records.collect(), &mut tally)?;
+        Ok((rows, tally.finish(name.into())?))
+    }
+
+    /// Uses all cores. The error is that of the first bad row in order.
+    fn parse_all(&self, records: Vec<(Source, Record)>, tally: &mut Tally) -> Result<Vec<Row>> {
+        let outcomes: Vec<_> =
+            records.into_par_iter().map(|(source, record)| self.parse(source, record)).collect();
+        let mut rows = Vec::with_capacity(outcomes.len());
+        for outcome in outcomes {
+            match outcome {
+                Ok(row) => rows.extend(row),
+                Err(error) if self.skips_bad_rows => tally.skipped.add(&error),
+                Err(error) => return Err(error),
+            }
         }
+        tally.kept += rows.len();
+        Ok(rows)
     }
 
     fn records(&self, path: &Path, sink: Sink) -> Result<()> {
@@ -153,19 +136,20 @@ impl Reader {
     }
 }
 
-impl Record {
-    fn bytes(&self) -> usize {
-        match self {
-            Self::JsonLine(bytes) | Self::TextLine(bytes) => bytes.len(),
-            Self::Parsed(_, bytes) => *bytes,
-            Self::Malformed(_) => 0,
-        }
-    }
+/// What has become of the rows read so far.
+#[derive(Default)]
+struct Tally {
+    kept: usize,
+    skipped: BadRows,
 }
 
-fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
-    |cause| match cause.downcast() {
-        Ok(error) => error,
-        Err(cause) => Error::Read { path: path.into(), cause },
+impl Tally {
+    /// Gives the skipped rows, or an error if none was kept.
+    fn finish(self, path: PathBuf) -> Result<BadRows> {
+        match (self.kept, &self.skipped.first) {
+            (0, Some(first)) => Err(Error::OnlyBadRows { first: first.clone() }),
+            (0, None) => Err(Error::NoRows { path }),
+            _ => Ok(self.skipped),
+        }
     }
 }

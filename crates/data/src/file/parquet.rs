@@ -9,8 +9,9 @@ use std::sync::Once;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::Value;
 
-use super::text::check_growth;
-use super::{MOST_ROW_BYTES, Record, Sink, unreadable};
+use super::record::{Record, Sink};
+use super::text::{check_growth, unreadable};
+use crate::limits::MOST_ROW_BYTES;
 use crate::{Error, Position, Result, RowProblem};
 
 pub(super) fn records(path: &Path, sink: Sink) -> Result<()> {

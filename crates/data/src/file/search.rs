@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-use super::Format;
+use super::format::Format;
 use crate::{Error, Result};
 
 /// Each split's usual names.

@@ -6,8 +6,8 @@ use std::path::Path;
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::{Map, Value};
 
-use super::text::{self, Meter, Metered};
-use super::{Record, Sink, unreadable};
+use super::record::{Record, Sink};
+use super::text::{self, Meter, Metered, unreadable};
 use crate::shape::{CHAT_COLUMNS, TEXT_COLUMNS};
 use crate::{Error, Position, Renames, Result, RowProblem, Source};
 

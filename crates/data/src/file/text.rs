@@ -9,11 +9,9 @@ use std::rc::Rc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::{MOST_ROW_BYTES, unreadable};
+use crate::limits::{MOST_GROWTH, MOST_ROW_BYTES};
 use crate::{Error, Result, RowProblem, Source};
 
-/// Text packs about fourfold, and rows that repeat a long prompt some fifty times.
-pub(crate) const MOST_GROWTH: u64 = 200;
 const FREE_GROWTH_BYTES: u64 = 32 << 20;
 
 pub(super) type Text = BufReader<Box<dyn Read>>;
@@ -72,6 +70,13 @@ pub(super) fn checked(bytes: &[u8]) -> Result<&str, RowProblem> {
 pub(super) fn check_growth(path: &Path, packed: u64, unpacked: u64) -> Result<()> {
     let most = packed.saturating_mul(MOST_GROWTH).saturating_add(FREE_GROWTH_BYTES);
     if unpacked > most { Err(Error::UnpacksTooFar { path: path.into() }) } else { Ok(()) }
+}
+
+pub(super) fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    |cause| match cause.downcast() {
+        Ok(error) => error,
+        Err(cause) => Error::Read { path: path.into(), cause },
+    }
 }
 
 struct Counted(File, Rc<Cell<u64>>);

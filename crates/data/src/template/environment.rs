@@ -1,9 +1,10 @@
 //! The dialect of Jinja that transformers sets up.
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, Value};
 use minijinja_contrib::pycompat::unknown_method_callback;
 
+use super::failure::failure;
 use super::tojson::tojson;
 
 pub const TEMPLATE: &str = "chat";
@@ -24,10 +25,6 @@ pub fn with_template(source: &str) -> Result<Environment<'static>, Error> {
     environment.add_global("documents", ());
     environment.add_template_owned(TEMPLATE, without_generation_tags(&source.replace("\r\n", "\n")))?;
     Ok(environment)
-}
-
-pub fn failure(message: impl ToString) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message.to_string())
 }
 
 fn strftime_now(format: &str) -> Result<String, Error> {

@@ -1,6 +1,7 @@
 //! Chat templates, rendered as transformers renders them.
 
 mod environment;
+mod failure;
 mod locate;
 mod tojson;
 mod tools;
@@ -15,7 +16,7 @@ use serde_json::Map;
 pub(crate) use self::locate::Rendered;
 pub use self::tools::ChatExtras;
 use self::tools::ToolSupport;
-use crate::file::MOST_ROW_BYTES;
+use crate::limits::MOST_ROW_BYTES;
 use crate::{Message, RowProblem};
 
 /// Twice what a row may hold.

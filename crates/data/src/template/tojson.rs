@@ -4,7 +4,7 @@ use minijinja::value::Kwargs;
 use minijinja::{Error, Value};
 use serde_json::Value as Json;
 
-use super::environment::failure;
+use super::failure::failure;
 
 pub fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
     let flag = |name| options.get::<Option<Value>>(name).map(|value| value.is_some_and(|v| v.is_true()));

@@ -104,7 +104,11 @@ fn what_is_wrong_is_named_with_its_line() {
         ("a.csv", "Title\n\ntext,x\n\"a\nb\",1\n\nc, d,2".into(), &["line 7", "3 cells, and the header 2"]),
         ("a.csv", "text\na\n\"b\nc\n".into(), &["line 3", "never closed"]),
         ("a.csv", "text,text\na,b".into(), &["line 1", "appears twice"]),
-        ("a.csv", "question,reply\na,b".into(), &["no header", "question,reply", "--column"]),
+        (
+            "a.csv",
+            "question,reply\na,b".into(),
+            &["no header", "question,reply", "[[column=prompt=question]]"],
+        ),
         ("a.csv", "question,kind\na,text\nb,sum".into(), &["no header", "question,kind"]),
         ("a.csv", b"text\ncaf\xe9".into(), &["line 2", "not UTF-8"]),
         ("a.csv", "messages\n\"[{'role': 'user'}]\"".into(), &["line 2", "as Python prints it"]),

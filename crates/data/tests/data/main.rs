@@ -1,6 +1,7 @@
 mod answers;
 mod files;
 mod formats;
+mod memory;
 mod pairs;
 mod prompts;
 mod sequences;

@@ -101,7 +101,7 @@ fn nothing_kept_names_the_reason_and_the_remedy() {
     let rows = [row(json!({"prompt": "the film was", "completion": " good"}))];
     for limit in 0..3 {
         let result = Encoder::new(&tokenizer, limit).sequences(&rows);
-        assert_error(result, &["rows.jsonl", "dropped 1 (the prompt leaves no room", "--max-length"]);
+        assert_error(result, &["rows.jsonl", "dropped 1 (the prompt leaves no room", "[[max_length]]"]);
     }
 }
 

@@ -1,0 +1,32 @@
+//! What a row is wanted as.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Demonstration,
+    Pair,
+    Prompt,
+}
+
+impl Purpose {
+    pub(crate) fn shapes(self) -> &'static str {
+        match self {
+            Self::Demonstration => {
+                "`prompt` and `completion`, `messages`, `text`, `conversations`, or `instruction` and `output`"
+            }
+            Self::Pair => "`chosen` and `rejected`, with or without `prompt`",
+            Self::Prompt => "`prompt` or `messages`, `conversations` or `instruction`",
+        }
+    }
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Demonstration => "a demonstration",
+            Self::Pair => "a preference pair",
+            Self::Prompt => "a prompt",
+        })
+    }
+}
