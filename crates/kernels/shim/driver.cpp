@@ -27,6 +27,7 @@ enum Status {
     INVALID_CONTEXT = 201,
     NOT_FOUND = 500,
     CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
 };
 
 enum Attribute { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_MEMORY_OPT_IN = 97 };
@@ -49,6 +50,8 @@ struct Function {
 std::mutex device;
 std::map<uintptr_t, size_t> allocations;
 size_t allocated;
+// The streams that are being captured, each with whether a forbidden call has spoilt its capture.
+std::map<Stream*, bool> captures;
 thread_local void* context;
 
 template <class T, class Value>
@@ -56,6 +59,8 @@ int give(T* place, Value value) {
     *place = T(value);
     return SUCCESS;
 }
+
+int check_context() { return context ? SUCCESS : INVALID_CONTEXT; }
 
 }  // namespace
 
@@ -104,12 +109,18 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 
 int cuDevicePrimaryCtxRetain(void** handle, int) { return give(handle, &device); }
 int cuCtxSetCurrent(void* handle) { return give(&context, handle); }
-int cuCtxSynchronize() { return context ? SUCCESS : INVALID_CONTEXT; }
+
+// Waiting for the whole context is forbidden while any thread captures one of its streams.
+int cuCtxSynchronize() {
+    std::lock_guard lock(device);
+    for (auto& [stream, is_spoilt] : captures) is_spoilt = true;
+    return captures.empty() ? check_context() : CAPTURE_UNSUPPORTED;
+}
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
     std::lock_guard lock(device);
     *total = TOTAL_BYTES, *free = *total - allocated;
-    return cuCtxSynchronize();
+    return check_context();
 }
 
 int cuMemAlloc_v2(uintptr_t* address, size_t bytes) {
@@ -132,7 +143,7 @@ int cuMemFree_v2(uintptr_t address) {
 
 int cuStreamCreate(Stream** stream, unsigned) { return context ? give(stream, new Stream) : INVALID_CONTEXT; }
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
-int cuStreamSynchronize(Stream* stream) { return stream->capture ? CAPTURE_UNSUPPORTED : cuCtxSynchronize(); }
+int cuStreamSynchronize(Stream* stream) { return stream->capture ? CAPTURE_UNSUPPORTED : check_context(); }
 
 int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, Stream* stream) {
     if (!shim::is_allocated(to, bytes)) return INVALID_VALUE;
@@ -197,12 +208,18 @@ int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsig
 }
 
 int cuStreamBeginCapture_v2(Stream* stream, int) {
-    return stream->capture ? INVALID_VALUE : give(&stream->capture, new Graph);
+    std::lock_guard lock(device);
+    if (stream->capture) return INVALID_VALUE;
+    captures[stream] = false;
+    return give(&stream->capture, new Graph);
 }
 
 int cuStreamEndCapture(Stream* stream, Graph** graph) {
+    std::lock_guard lock(device);
     *graph = stream->capture;
-    return *graph ? give(&stream->capture, nullptr) : INVALID_VALUE;
+    if (!*graph) return INVALID_VALUE;
+    stream->capture = nullptr;
+    return captures.extract(stream).mapped() ? CAPTURE_INVALIDATED : SUCCESS;
 }
 
 int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) { return give(executable, new Graph(*graph)); }

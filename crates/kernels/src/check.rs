@@ -25,7 +25,7 @@ impl Finding {
             Ok(error) if error <= bound => None,
             Ok(error) => Some(format!(
                 "\"{operation}\" differs from the reference by {error:.1e}, where rounding explains {bound:.1e}\n\
-                 hint: choose another --device, --dtype or --instructions, and report this"
+                 hint: choose another [[device]], [[dtype]] or [[instructions]], and report this"
             )),
             Err(cause) => Some(format!("\"{operation}\" failed: {cause}")),
         }

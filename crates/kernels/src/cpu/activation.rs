@@ -3,8 +3,9 @@
 use pulp::Simd;
 use rayon::prelude::*;
 
+use super::Cpu;
+use super::buffer::Buffer;
 use super::simd::{Vector, each_vector, vectorized};
-use super::{Buffer, Cpu};
 use crate::{Activation, Nonlinearity, Result, profile};
 
 pub(super) fn forward(cpu: &Cpu, activation: Activation, input: &Buffer) -> Result<Buffer> {

@@ -8,13 +8,15 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::Cpu;
 use super::arena::Block;
-use super::matmul::{Panels, Target, View, Write, multiply_small, pack, packed_length, parts};
+use super::buffer::Buffer;
+use super::matmul::{Panels, multiply_small, pack, packed_length, parts};
 use super::rows::add_row;
 use super::simd::{dot, each_vector, vectorized};
 use super::softmax::normalise;
 use super::tree::{Branch, Tree};
-use super::{Buffer, Cpu};
+use super::view::{Target, View, Write};
 use crate::{Heads, Reach, Result, Shape, profile};
 
 const QUERIES_IN_A_BLOCK: usize = 36;

@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
 use super::arena::{Arena, Block};
-use super::matmul::{Elements, Target, View};
+use super::view::{Elements, Target, View};
 use crate::{DType, Result, Shape};
 
 /// Fewer elements than this are not worth handing to another thread.

@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 
+use super::Cpu;
 use super::attention::sharpness;
-use super::buffer::TASK_ELEMENTS;
+use super::buffer::{Buffer, TASK_ELEMENTS};
 use super::prefetch::prefetch_all;
 use super::simd::{add_scaled, dot, vectorized};
 use super::softmax::normalise;
-use super::{Buffer, Cpu};
 use crate::{Heads, Result, Shape, profile};
 
 /// How many tokens ahead keys are fetched. Slots lie apart, so the processor can't guess them.

@@ -1,6 +1,7 @@
 //! Sums and gathers between ranks, for buffers on the host.
 
-use super::{Buffer, Cpu};
+use super::Cpu;
+use super::buffer::Buffer;
 use crate::{Collectives, HostCollectives, Result, Shape, Shard, profile};
 
 impl<T: HostCollectives> Collectives<Cpu> for T {

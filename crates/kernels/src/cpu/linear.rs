@@ -2,9 +2,11 @@
 
 use rayon::prelude::*;
 
-use super::matmul::{Write, multiply};
+use super::Cpu;
+use super::buffer::Buffer;
+use super::matmul::multiply;
 use super::rows::add_row;
-use super::{Buffer, Cpu};
+use super::view::Write;
 use crate::{Result, Shape, profile};
 
 /// Up to this many tokens, it is cheaper to pack the tokens and stream the weights where they lie than to

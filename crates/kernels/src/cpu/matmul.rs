@@ -6,25 +6,20 @@
 mod dot;
 mod pack;
 mod tile;
-mod view;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub(super) use pack::Panels;
 use rayon::prelude::*;
-use tile::{Left, TILE_ROWS, WIDENED_STRIDE};
-pub(super) use view::{Elements, Target, View};
+pub(super) use tile::Panels;
+use tile::{DEEPEST, DEPTH, Left, TILE_ROWS, WIDENED_STRIDE};
 
 use super::Cpu;
 use super::buffer::TASK_ELEMENTS;
 use super::simd::Isa;
+use super::view::{Elements, Target, View, Write};
 use crate::{Result, Shape};
 
-/// The most terms of a sum that are added in one visit to a tile. Six rows of them should stay in L1.
-const DEPTH: usize = 768;
-/// The same for a narrow product.
-const DEEPEST: usize = 4 * DEPTH;
 /// The floats of the right operand that are packed at once. They should stay in L3.
 const SLAB_FLOATS: usize = 1 << 20;
 /// With no more columns than this, a product is bound by reading the left operand, best done in order.
@@ -32,19 +27,6 @@ const NARROW: usize = 32;
 const MOST_ROWS_IN_A_TASK: usize = 16 * TILE_ROWS;
 /// Fewer multiplications than this are not worth sharing between threads.
 const SHARED_WORK: usize = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Write {
-    Replace,
-    Add,
-}
-
-impl Write {
-    #[inline(always)]
-    fn apply(self, target: &mut f32, value: f32) {
-        *target = if self == Self::Add { *target + value } else { value };
-    }
-}
 
 /// `target = left · right`, or `+=`, on all threads.
 pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, write: Write) -> Result<()> {

@@ -5,9 +5,10 @@ use std::ops::Range;
 use pulp::Simd;
 use rayon::prelude::*;
 
+use super::Cpu;
+use super::buffer::Buffer;
 use super::rows::{add_row, add_row_sum};
 use super::simd::{Vector, each_vector, sum, vectorized};
-use super::{Buffer, Cpu};
 use crate::{Heads, Norm, NormKind, Result, Shape, profile};
 
 /// The weight's gradient is summed over this many rows at a time, however many threads there are.

@@ -2,10 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::buffer::TASK_ELEMENTS;
+use super::Cpu;
+use super::buffer::{Buffer, TASK_ELEMENTS};
 use super::simd::{Vector, dot, each_vector, vectorized};
 use super::softmax::TERMS_IN_A_SUM;
-use super::{Buffer, Cpu};
 use crate::operands::AdamWFactors;
 use crate::{AdamW, profile};
 

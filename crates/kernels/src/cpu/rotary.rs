@@ -2,8 +2,9 @@
 
 use rayon::prelude::*;
 
+use super::Cpu;
+use super::buffer::Buffer;
 use super::simd::{each_vector, vectorized};
-use super::{Buffer, Cpu};
 use crate::{Heads, Result, Rotation, Shape, profile};
 
 pub(super) fn angles(cpu: &Cpu, positions: &[u32], frequencies: &[f32], amplitude: f32) -> Result<Buffer> {

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::buffer::TASK_ELEMENTS;
+use super::Cpu;
+use super::buffer::{Buffer, TASK_ELEMENTS};
 use super::simd::{Isa, add_scaled, vectorized};
-use super::{Buffer, Cpu};
 use crate::{Result, Shape, profile};
 
 vectorized! {

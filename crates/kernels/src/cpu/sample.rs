@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
+use super::Cpu;
+use super::buffer::Buffer;
 use super::simd::{sum, vectorized};
 use super::softmax::{self, TERMS_IN_A_SUM};
-use super::{Buffer, Cpu};
 use crate::{Draw, Sampled, Truncation, profile};
 
 pub(super) fn sample(

@@ -1,20 +1,13 @@
 //! Kernels are written once over `Vector`, and compiled for each instruction set.
 
-use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 
 use pulp::Simd;
 
+use crate::Instructions;
+
 /// The floats in the widest vector, AVX-512's.
 pub(super) const MOST_LANES: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Instructions {
-    Plain,
-    Avx2,
-    Avx512,
-    Neon,
-}
 
 impl Instructions {
     /// Those that this processor has, with the fastest last.
@@ -23,17 +16,6 @@ impl Instructions {
             .into_iter()
             .filter(|&set| Isa::detect(set).is_some())
             .collect()
-    }
-}
-
-impl fmt::Display for Instructions {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Plain => "plain",
-            Self::Avx2 => "AVX2",
-            Self::Avx512 => "AVX-512",
-            Self::Neon => "NEON",
-        })
     }
 }
 

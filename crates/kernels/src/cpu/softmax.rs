@@ -3,8 +3,9 @@
 use pulp::Simd;
 use rayon::prelude::*;
 
+use super::Cpu;
+use super::buffer::Buffer;
 use super::simd::{Vector, each_vector, largest, scale, vectorized};
-use super::{Buffer, Cpu};
 use crate::operands::sharpness_at;
 use crate::{Pick, PickScore, profile};
 

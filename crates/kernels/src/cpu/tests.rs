@@ -8,9 +8,10 @@ mod vocabulary;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::Cpu;
+use super::buffer::Buffer;
 use super::simd::Isa;
-use super::{Buffer, Cpu, Instructions};
-use crate::{Backend, DType, Shape};
+use crate::{Backend, DType, Instructions, Shape};
 
 type Matrix = Vec<Vec<f64>>;
 

@@ -2,9 +2,10 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::{Grid, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::Grid;
+use crate::error::cuda::Result;
 use crate::{Activation, Nonlinearity};
 
 pub(super) fn forward(cuda: &Cuda, activation: Activation, input: &Buffer) -> Result<Buffer> {

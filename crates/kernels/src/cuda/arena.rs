@@ -9,8 +9,8 @@ use cudarc::driver::result as driver;
 use cudarc::driver::sys::CUresult;
 use range_alloc::RangeAllocator;
 
-use super::device::Context;
-use super::error::{Error, Result};
+use super::device::{Context, capture_lock};
+use crate::error::cuda::{Error, Result};
 
 const LEAST_SLAB_BYTES: usize = 64 << 20;
 /// Left for the kernels and graphs that the driver loads as a run goes.
@@ -38,6 +38,7 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let _lock = capture_lock();
         if self.context.bind().is_ok() && driver::ctx::synchronize().is_ok() {
             // SAFETY: the address came from `malloc_sync`, and no work is left that uses it.
             let _ = unsafe { driver::free_sync(self.address) };

@@ -1,11 +1,14 @@
 //! Matrices on the device, in float32 or bfloat16.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::Cuda;
 use super::arena::Block;
-use super::command::Command;
-use super::error::Result;
-use super::{Cuda, rows};
+use super::command::{Argument, Command, arguments};
+use super::compile::Family;
+use super::grid::Grid;
+use crate::error::cuda::Result;
 use crate::{DType, Shape, profile};
 
 /// Buffers have room for a multiple of this many rows, and forward operations run on them all. The commands of
@@ -76,7 +79,34 @@ impl Buffer {
     }
 
     fn converted(&self, cuda: &Cuda, dtype: DType) -> Result<Self> {
-        rows::columns(cuda, self, 1.0, 0..self.shape.columns, dtype)
+        self.columns(cuda, 1.0, 0..self.shape.columns, dtype)
+    }
+
+    /// A copy of some columns, multiplied by `factor`.
+    pub(super) fn columns(
+        &self,
+        cuda: &Cuda,
+        factor: f32,
+        columns: Range<usize>,
+        dtype: DType,
+    ) -> Result<Self> {
+        assert!(columns.end <= self.shape.columns);
+        let width = columns.len();
+        let mut output = Self::new(cuda, Shape::new(self.shape.rows, width), dtype)?;
+        let grid = Grid::packs(output.padded());
+        let arguments = arguments![
+            self,
+            self.shape.columns,
+            columns.start,
+            factor,
+            width,
+            false,
+            &mut output,
+            width,
+            0u64
+        ];
+        cuda.launch("copy", (Family::Rows, "transfer"), grid, arguments)?;
+        Ok(output)
     }
 
     /// Runs a kernel that changes the buffer, and its narrow copy if it has one.
@@ -98,5 +128,20 @@ impl Buffer {
     /// As `Values` in `common.cuh`.
     pub(super) fn tagged_address(&self) -> u64 {
         self.block.address() | u64::from(self.dtype == DType::BF16)
+    }
+}
+
+/// As `Values`.
+impl Argument for &Buffer {
+    fn word(self) -> u64 {
+        self.tagged_address()
+    }
+}
+
+/// As `Values` that the kernel changes.
+impl Argument for &mut Buffer {
+    fn word(self) -> u64 {
+        self.forget_derived();
+        self.tagged_address()
     }
 }

@@ -2,13 +2,14 @@
 
 use super::Cuda;
 use super::arena::Block;
-use super::attention::{FRAGMENT, Tiling, WARPS};
 use super::buffer::{Buffer, ROW_MULTIPLE};
-use super::command::{Grid, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::Grid;
 use super::rows::Rows;
+use super::tiling::{FRAGMENT, Tiling, WARPS};
 use super::tree::starts_of;
+use crate::error::cuda::Result;
 use crate::{DType, Heads, Shape};
 
 pub struct Contexts {
@@ -63,7 +64,7 @@ pub(super) fn attend(
     cuda.launch(
         "attention, cached",
         (Family::Decode(tiling), "cached_attention"),
-        tiling.grid(cuda, blocks, FRAGMENT + 2 * WARPS * tiling.step)?,
+        tiling.grid(cuda.device(), blocks, FRAGMENT + 2 * WARPS * tiling.step)?,
         arguments![qkv, cache, &contexts.block, heads.query, heads.key_value, &output.block],
     )?;
     Ok(output)

@@ -8,9 +8,10 @@ use std::{fs, ptr};
 use cudarc::nvrtc::{result as nvrtc, sys};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::attention::Tiling;
-use super::error::{Error, Result};
-use super::libraries::{Library, Version};
+use super::libraries::Library;
+use super::tiling::Tiling;
+use crate::error::cuda::{Error, Result};
+use crate::version::Version;
 
 /// A file's name and text.
 type Source = (&'static str, &'static str);

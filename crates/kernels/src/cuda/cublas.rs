@@ -12,8 +12,8 @@ use cudarc::cublaslt::sys::{
 use cudarc::driver::sys::CUstream;
 
 use super::arena::Allocation;
-use super::device::Context;
-use super::error::Result;
+use super::device::{Context, capture_lock};
+use crate::error::cuda::Result;
 use crate::{DType, Shape};
 
 /// What NVIDIA recommends for Hopper.
@@ -102,7 +102,7 @@ pub(super) struct Cublas {
 impl Cublas {
     pub fn new(context: Context) -> Result<Self> {
         let workspace = Allocation::new(context, WORKSPACE_BYTES)?;
-        Ok(Self { plans: HashMap::new(), workspace, handle: Owned(lt::create_handle()?, lt::destroy_handle) })
+        Ok(Self { plans: HashMap::new(), workspace, handle: Owned(lt::create_handle()?, destroy_handle) })
     }
 
     /// # Safety
@@ -186,6 +186,15 @@ impl Cublas {
         };
         Ok(Plan { description, layouts, algorithm: found.algo })
     }
+}
+
+/// # Safety
+/// The handle must be alive, and must not be used again.
+unsafe fn destroy_handle(handle: sys::cublasLtHandle_t) -> std::result::Result<(), lt::CublasError> {
+    // cuBLAS waits for the whole device here.
+    let _lock = capture_lock();
+    // SAFETY: the caller vouches for the handle.
+    unsafe { lt::destroy_handle(handle) }
 }
 
 fn layout(shape: Shape, dtype: DType) -> Result<Owned<sys::cublasLtMatrixLayoutOpaque_t>> {

@@ -1,10 +1,13 @@
 //! The GPUs that the driver sees.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use cudarc::driver::result::{self as driver, ctx, device, primary_ctx};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute as Attribute};
 
-use super::error::{Error, Result};
-use super::libraries::{Version, driver_version};
+use super::libraries::driver_version;
+use crate::error::cuda::{Error, Result};
+use crate::version::Version;
 
 /// The first with bfloat16 tensor cores.
 const OLDEST_CAPABILITY: Version = Version { major: 8, minor: 0 };
@@ -75,4 +78,12 @@ impl Context {
         self.bind()?;
         Ok(driver::mem_get_info()?.0)
     }
+}
+
+/// Held while a stream is captured, and during any call that waits for the whole device. The driver forbids
+/// the second during the first, even from another thread. All of a process's back ends on a device share its
+/// primary context, so the lock is the process's too.
+pub(super) fn capture_lock() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }

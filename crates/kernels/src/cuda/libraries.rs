@@ -1,7 +1,6 @@
 //! Finding NVIDIA's libraries. cudarc panics at a call into one that is missing, so every way into the back
 //! end starts here.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -9,21 +8,10 @@ use std::sync::LazyLock;
 use cudarc::driver::sys::CUresult;
 use cudarc::{cublaslt, driver, nvrtc};
 
-use super::error::{Error, Result};
+use crate::error::cuda::{Error, Result};
+use crate::version::Version;
 
 const OLDEST_CUDA: i32 = 12;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Version {
-    pub major: i32,
-    pub minor: i32,
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}.{}", self.major, self.minor)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Library {

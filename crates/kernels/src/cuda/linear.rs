@@ -4,8 +4,8 @@ use super::buffer::Buffer;
 use super::command::Command;
 use super::cublas::Factor::{self, Plain, Transposed};
 use super::cublas::{Form, Product};
-use super::error::Result;
 use super::{Cuda, rows};
+use crate::error::cuda::Result;
 use crate::{DType, Shape, profile};
 
 /// Up to this many tokens, a product waits for its weights and not for arithmetic.

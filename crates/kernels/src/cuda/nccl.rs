@@ -8,9 +8,9 @@ use cudarc::driver::sys::CUstream;
 use super::arena::Block;
 use super::buffer::Buffer;
 use super::command::Command;
-use super::error::{Error, Result};
 use super::libraries::{driver_version, load_by_name};
 use super::{Cuda, Device};
+use crate::error::cuda::{Error, Result};
 use crate::{Collectives, DType, Shape, Shard, profile};
 
 const UINT8: c_int = 1;
@@ -33,7 +33,8 @@ struct Calls {
     get_error_string: unsafe extern "C" fn(Status) -> *const c_char,
 }
 
-/// A communicator, which is kept for the life of the process.
+/// A communicator, which is kept for the life of the process. It serves one run at a time, since every rank
+/// must make the same calls in the same order.
 pub struct Nccl {
     calls: &'static Calls,
     communicator: Mutex<Communicator>,
@@ -79,7 +80,8 @@ impl Calls {
 
 impl NcclId {
     pub fn new() -> Result<Self> {
-        let (calls, mut id) = (Calls::get()?, Self([0; 128]));
+        let calls = Calls::get()?;
+        let mut id = Self([0; 128]);
         // SAFETY: the pointer is to a live id.
         calls.check(unsafe { (calls.get_unique_id)(&mut id) })?;
         Ok(id)
@@ -89,9 +91,10 @@ impl NcclId {
 impl Nccl {
     /// Returns once all ranks have joined.
     pub fn join(device: &Device, id: NcclId, shard: Shard) -> Result<Self> {
-        let (calls, messenger, mut communicator) =
-            (Calls::get()?, Cuda::new(device, DType::F32)?, std::ptr::null_mut());
-        messenger.0.context.bind()?;
+        let calls = Calls::get()?;
+        let messenger = Cuda::new(device, DType::F32)?;
+        let mut communicator = std::ptr::null_mut();
+        messenger.context().bind()?;
         // SAFETY: the pointer is to a live handle, and NCCL takes the device of the context that is bound.
         calls.check(unsafe {
             (calls.comm_init_rank)(&mut communicator, shard.ranks as c_int, id, shard.rank as c_int)
@@ -125,8 +128,8 @@ impl Nccl {
     }
 
     fn on_stream(&self, cuda: &Cuda, call: impl FnOnce(Communicator, CUstream) -> Status) -> Result<()> {
-        let (communicator, mut queue) =
-            (self.communicator.lock().unwrap_or_else(PoisonError::into_inner), cuda.queue());
+        let communicator = self.communicator.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queue = cuda.queue();
         self.calls.check(call(*communicator, queue.bare_stream()?))
     }
 

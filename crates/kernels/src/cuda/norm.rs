@@ -1,10 +1,11 @@
 //! Layer norm and RMS norm.
 
 use super::buffer::Buffer;
-use super::command::{Grid, REDUCTION_THREADS, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::{Grid, REDUCTION_THREADS};
 use super::{Cuda, rows};
+use crate::error::cuda::Result;
 use crate::{DType, Heads, Norm, NormKind, Shape};
 
 /// The rows that one block takes backward, and sums the weight's gradient over.

@@ -64,7 +64,7 @@ impl Backend for Cuda {
     }
 
     fn columns(&self, source: &Buffer, factor: f32, columns: Range<usize>) -> Result<Buffer> {
-        Ok(rows::columns(self, source, factor, columns, self.precision())?)
+        Ok(source.columns(self, factor, columns, self.precision())?)
     }
 
     fn add(&self, source: &Buffer, factor: f32, first_column: usize, target: &mut Buffer) -> Result<()> {

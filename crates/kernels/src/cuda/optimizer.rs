@@ -2,10 +2,11 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::{Grid, PACK, REDUCTION_THREADS, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::{Grid, PACK, REDUCTION_THREADS};
 use crate::AdamW;
+use crate::error::cuda::Result;
 use crate::operands::AdamWFactors;
 
 /// The values that one block sums in float32. The host sums the pieces in float64.

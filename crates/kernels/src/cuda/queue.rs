@@ -11,8 +11,8 @@ use super::arena::{ALIGNMENT, Allocation, Block};
 use super::command::Command;
 use super::compile::Compiler;
 use super::device::Context;
-use super::error::Result;
 use super::stream::{Graph, Stream};
+use crate::error::cuda::Result;
 use crate::profile::{self, Timer};
 
 /// A step with more to upload, some two million tokens of context, runs without a graph.

@@ -2,10 +2,11 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::{Grid, PACK, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::{Grid, PACK};
 use super::rows::Rows;
+use crate::error::cuda::Result;
 use crate::{DType, Heads, Rotation, Shape};
 
 pub(super) fn angles(cuda: &Cuda, positions: &Rows, frequencies: &[f32], amplitude: f32) -> Result<Buffer> {

@@ -1,13 +1,12 @@
 //! Moving, adding and summing rows.
 
-use std::ops::Range;
-
 use super::Cuda;
 use super::arena::Block;
 use super::buffer::{Buffer, ROW_MULTIPLE};
-use super::command::{Grid, PACK, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::{Grid, PACK};
+use crate::error::cuda::Result;
 use crate::{DType, Shape};
 
 /// Pads a list of rows, as in `common.cuh`.
@@ -59,32 +58,6 @@ pub(super) fn scatter_add(cuda: &Cuda, source: &Buffer, rows: &Rows, target: &mu
     let moves = cuda.list(&moves)?;
     let arguments = arguments![source, &moves, shape.rows, shape.columns, target];
     cuda.launch("scatter", (Family::Rows, "scatter_add"), Grid::packs(shape), arguments)
-}
-
-pub(super) fn columns(
-    cuda: &Cuda,
-    source: &Buffer,
-    factor: f32,
-    columns: Range<usize>,
-    dtype: DType,
-) -> Result<Buffer> {
-    assert!(columns.end <= source.shape.columns);
-    let width = columns.len();
-    let mut output = Buffer::new(cuda, Shape::new(source.shape.rows, width), dtype)?;
-    let grid = Grid::packs(output.padded());
-    let arguments = arguments![
-        source,
-        source.shape.columns,
-        columns.start,
-        factor,
-        width,
-        false,
-        &mut output,
-        width,
-        0u64
-    ];
-    cuda.launch("copy", (Family::Rows, "transfer"), grid, arguments)?;
-    Ok(output)
 }
 
 pub(super) fn add(

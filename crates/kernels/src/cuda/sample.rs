@@ -2,10 +2,11 @@
 
 use super::Cuda;
 use super::buffer::{Buffer, ROW_MULTIPLE};
-use super::command::{Grid, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::Grid;
 use super::rows::NONE;
+use crate::error::cuda::Result;
 use crate::operands::sharpness_at;
 use crate::{Draw, Sampled, Shape, Truncation};
 

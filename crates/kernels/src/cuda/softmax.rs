@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::{Grid, REDUCTION_THREADS, arguments};
+use super::command::arguments;
 use super::compile::Family;
-use super::error::Result;
+use super::grid::{Grid, REDUCTION_THREADS};
+use crate::error::cuda::Result;
 use crate::operands::sharpness_at;
 use crate::{Pick, PickScore, Shape};
 

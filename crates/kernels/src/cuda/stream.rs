@@ -8,11 +8,12 @@ use bytemuck::Pod;
 use cudarc::driver::result::{self as driver, function, graph, module, stream};
 use cudarc::driver::sys::{self, CUfunction_attribute, CUstreamCaptureMode};
 
-use super::command::{Command, Grid, Kernel};
+use super::command::{Command, Kernel};
 use super::compile::{Compiler, Family};
 use super::cublas::Cublas;
-use super::device::Context;
-use super::error::Result;
+use super::device::{Context, capture_lock};
+use super::grid::Grid;
+use crate::error::cuda::Result;
 
 pub(super) struct Stream {
     context: Context,
@@ -35,7 +36,8 @@ unsafe impl Send for Graph {}
 impl Stream {
     pub fn new(context: Context, compiler: Compiler) -> Result<Self> {
         context.bind()?;
-        let (cublas, handle) = (Cublas::new(context)?, stream::create(stream::StreamKind::NonBlocking)?);
+        let cublas = Cublas::new(context)?;
+        let handle = stream::create(stream::StreamKind::NonBlocking)?;
         Ok(Self { context, handle, cublas, compiler, modules: HashMap::new(), functions: HashMap::new() })
     }
 
@@ -53,7 +55,8 @@ impl Stream {
                     // The driver doesn't need this end mark; the test shim counts the arguments by it.
                     pointers.push(std::ptr::null_mut());
                     let Grid { blocks: [x, y], threads, shared_bytes } = grid;
-                    let (blocks, threads) = ((x as u32, y as u32, 1), (threads as u32, 1, 1));
+                    let blocks = (x as u32, y as u32, 1);
+                    let threads = (threads as u32, 1, 1);
                     driver::launch_kernel(
                         function,
                         blocks,
@@ -74,6 +77,7 @@ impl Stream {
     /// The commands must have been run before, so that their kernels are loaded.
     pub fn capture(&mut self, commands: &[Command]) -> Result<Graph> {
         self.context.bind()?;
+        let _lock = capture_lock();
         // SAFETY: the capture is ended whatever happens in it, and its graph is destroyed once, after its last use.
         unsafe {
             stream::begin_capture(self.handle, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
@@ -151,6 +155,8 @@ impl Drop for Stream {
         if self.synchronize().is_err() {
             return;
         }
+        // Unloading a module may wait for the whole device.
+        let _lock = capture_lock();
         // SAFETY: no work is left that uses these, and they are not used again.
         unsafe {
             for &module in self.modules.values() {

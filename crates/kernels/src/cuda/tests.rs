@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::thread;
 
 use rayon::prelude::*;
 
-use super::attention::Tiling;
-use super::compile::Family;
+use super::arena::{Allocation, Block};
+use super::command::Command;
+use super::compile::{Compiler, Family};
+use super::tiling::Tiling;
 use super::*;
-use crate::{Backend, Cpu, Draw, Heads, Pick, Reach, Truncation, check};
+use crate::{Backend, Cpu, DType, Draw, Heads, Pick, Reach, Shape, Truncation, check};
 
 fn open(precision: DType) -> Cuda {
     Cuda::new(&Device::all().unwrap()[0], precision).unwrap()
@@ -116,6 +119,47 @@ mod on_device {
         assert_eq!(cuda.queue().graph_count(), 1);
     }
 
+    /// One run may end, and free its memory, while another is sampling.
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn freeing_memory_on_one_thread_spoils_no_capture_on_another() {
+        let cuda = open(DType::F32);
+        let buffer = cuda.upload(&[1.0], Shape::new(1, 1), DType::F32).unwrap();
+        let zero = Command::Zero { address: buffer.block.address(), bytes: size_of::<f32>() };
+        let lengths = 5000..5020;
+        thread::scope(|scope| {
+            let capturing = scope.spawn(|| {
+                // A step is captured when it comes for the second time.
+                for length in lengths.clone().flat_map(|length| [length; 2]) {
+                    cuda.queue().begin_step();
+                    for _ in 0..length {
+                        cuda.queue().submit(zero.clone(), || crate::profile::kernel("zeros")).unwrap();
+                    }
+                    assert_eq!(cuda.download(&buffer).unwrap(), [0.0]);
+                }
+            });
+            while !capturing.is_finished() {
+                drop(Allocation::new(cuda.context(), 256).unwrap());
+            }
+        });
+        assert_eq!(cuda.queue().graph_count(), lengths.len());
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn each_call_may_come_from_another_thread() {
+        fn on_a_new_thread<T: Send>(call: impl FnOnce() -> T + Send) -> T {
+            thread::scope(|scope| scope.spawn(call).join().unwrap())
+        }
+        let cuda = on_a_new_thread(|| open(DType::F32));
+        let shape = Shape::new(2, 2);
+        let matrix = on_a_new_thread(|| cuda.upload(&[1.0, 2.0, 3.0, 4.0], shape, DType::F32).unwrap());
+        let product = on_a_new_thread(|| cuda.linear(&matrix, &matrix, None, None).unwrap());
+        let doubled = on_a_new_thread(|| cuda.columns(&product, 2.0, 0..2).unwrap());
+        assert_eq!(on_a_new_thread(|| cuda.download(&doubled).unwrap()), [10.0, 22.0, 22.0, 50.0]);
+        on_a_new_thread(move || drop((cuda, matrix, product, doubled)));
+    }
+
     #[test]
     #[ignore = "needs a GPU or the shim"]
     fn a_logit_that_is_not_finite_shows_in_the_result() {
@@ -139,7 +183,7 @@ mod on_device {
         let kept = cuda.upload(&[1.0, 2.0], Shape::new(2, 1), DType::BF16).unwrap();
         for rows in [cuda.device().memory, usize::MAX] {
             let error = cuda.reserve(Shape::new(rows, 1)).err().unwrap();
-            assert!(error.to_string().contains("--token-budget"), "{error}");
+            assert!(error.to_string().contains("[[token_budget]]"), "{error}");
         }
         assert_eq!(cuda.download(&kept).unwrap(), [1.0, 2.0]);
     }
@@ -149,6 +193,6 @@ mod on_device {
     fn buffers_of_an_awkward_size_waste_little_memory() {
         let (cuda, bytes) = (open(DType::BF16), 33 << 20);
         let blocks: Vec<Block> = (0..40).map(|_| cuda.allocate(bytes).unwrap()).collect();
-        assert!(cuda.0.arena.held() < blocks.len() * bytes * 3 / 2);
+        assert!(cuda.arena().held() < blocks.len() * bytes * 3 / 2);
     }
 }

@@ -2,11 +2,10 @@
 
 use super::Cuda;
 use super::arena::Block;
-use super::error::Result;
+use super::tiling::TILE;
 use crate::Reach;
+use crate::error::cuda::Result;
 
-/// As in `attention.cu`.
-pub(super) const TILE: usize = 64;
 /// Every share leaves a part of the keys' gradient to be written and summed, so none is cut shorter than this.
 const FEWEST_TILES_IN_A_SHARE: usize = 4;
 

@@ -4,10 +4,9 @@
 use half::bf16;
 use pulp::Simd;
 
-use super::Write;
-use super::view::{Elements, Target, View, Widen};
 use crate::cpu::prefetch::prefetch;
 use crate::cpu::simd::{MOST_LANES, Span, Vector, vectorized};
+use crate::cpu::view::{Elements, Target, View, Widen, Write};
 
 pub(super) const MOST_COLUMNS: usize = 4;
 const BYTES_AHEAD: usize = 2048;

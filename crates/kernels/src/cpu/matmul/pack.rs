@@ -4,22 +4,14 @@
 //! is padded with zeros.
 
 use super::tile::{TILE_ROWS, WIDENED_STRIDE, panel_width};
-use super::view::{Elements, Layout, View, Widen};
 use crate::cpu::prefetch::{LINE, prefetch};
 use crate::cpu::simd::vectorized;
+use crate::cpu::view::{Elements, Layout, View, Widen};
 
 /// Rows of a panel that are copied before moving on to the next, so that reads use whole cache lines.
 const ROWS_AT_A_TIME: usize = 16;
 /// Of the squares that are transposed in registers.
 const SIDE: usize = 4;
-
-/// The right operand of a product, in panels.
-#[derive(Clone, Copy)]
-pub struct Panels<'a> {
-    pub(super) values: &'a [f32],
-    /// The rows that each panel stores, of which a product may use only the first.
-    pub(super) depth: usize,
-}
 
 vectorized! {
     /// Packs the right operand of a product.

@@ -2,13 +2,15 @@
 
 use pulp::Simd;
 
-use super::pack::Panels;
-use super::view::{Elements, Target, View};
-use super::{DEEPEST, Write};
 use crate::cpu::prefetch::{LINE, Stream, prefetch};
 use crate::cpu::simd::{MOST_LANES, Vector, vectorized};
+use crate::cpu::view::{Elements, Target, View, Write};
 
 pub(super) const TILE_ROWS: usize = 6;
+/// The most terms of a sum that are added in one visit to a tile. Six rows of them should stay in L1.
+pub(super) const DEPTH: usize = 768;
+/// The same for a narrow product.
+pub(super) const DEEPEST: usize = 4 * DEPTH;
 /// The floats of the right operand that are used for all rows before moving on. They should stay in L2.
 const HOT_FLOATS: usize = 48 * 1024;
 /// The terms that one turn of the inner loop adds.
@@ -33,6 +35,14 @@ vectorized! {
     pub(super) fn panel_columns<S>(_simd) -> usize {
         panel_width::<S>()
     }
+}
+
+/// The right operand of a product, in panels.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    pub(super) values: &'a [f32],
+    /// The rows that each panel stores, of which a product may use only the first.
+    pub(super) depth: usize,
 }
 
 /// The left operand of a product, in float32. Element (i, p) is at

@@ -169,3 +169,17 @@ impl<'a> Target<'a> {
         Self { layout: self.layout.transposed(), ..self }
     }
 }
+
+/// What a product does with the values that its target holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Write {
+    Replace,
+    Add,
+}
+
+impl Write {
+    #[inline(always)]
+    pub fn apply(self, target: &mut f32, value: f32) {
+        *target = if self == Self::Add { *target + value } else { value };
+    }
+}

@@ -6,12 +6,12 @@ use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
 use cudarc::nvrtc::result::NvrtcError;
 
-use super::libraries::Version;
+use crate::version::Version;
 
-pub(super) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = std::result::Result<T, Error>;
 
-const LESS_MEMORY: &str =
-    "try a lower --token-budget or --max-length, --gradient-checkpointing, --use-peft, or a smaller model";
+const LESS_MEMORY: &str = "try a lower [[token_budget]] or [[max_length]], [[gradient_checkpointing]], [[use_peft]], \
+     or a smaller model";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -50,7 +50,7 @@ pub enum Error {
 
     #[error(
         "attention heads of {size} need more shared memory than this GPU has\n\
-         hint: use --dtype bfloat16 or --device cpu"
+         hint: use [[dtype=bfloat16]] or [[device=cpu]]"
     )]
     HeadTooLarge { size: usize },
 

@@ -1,0 +1,109 @@
+//! The handle that every operation gets: a device, its queue of commands and its memory.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::arena::{Arena, Block};
+use super::command::{Command, Kernel};
+use super::compile::Compiler;
+use super::device::{Context, Device};
+use super::grid::Grid;
+use super::libraries::{Library, driver_version};
+use super::queue::Queue;
+use crate::error::cuda::{Error, Result};
+use crate::{DType, profile};
+
+/// Clones share their stream and memory, and any thread may use one.
+#[derive(Clone)]
+pub struct Cuda(Arc<Shared>);
+
+struct Shared {
+    device: Device,
+    context: Context,
+    precision: DType,
+    queue: Mutex<Queue>,
+    arena: Arena,
+}
+
+impl Cuda {
+    /// `precision` is float32 or bfloat16.
+    pub fn new(device: &Device, precision: DType) -> Result<Self> {
+        assert_ne!(precision, DType::F16);
+        let driver = driver_version()?;
+        let context = device.context()?;
+        let compiler = Compiler::new(driver, device.capability)?;
+        Library::Cublas.load(driver)?;
+        let queue = Mutex::new(Queue::new(context, compiler)?);
+        Ok(Self(Arc::new(Shared {
+            device: device.clone(),
+            context,
+            precision,
+            queue,
+            arena: Arena::default(),
+        })))
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    pub fn precision(&self) -> DType {
+        self.0.precision
+    }
+
+    /// In bytes, without what the back end has already taken.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.0.context.free_memory()
+    }
+
+    pub(super) fn context(&self) -> Context {
+        self.0.context
+    }
+
+    #[cfg(test)]
+    pub(super) fn arena(&self) -> &Arena {
+        &self.0.arena
+    }
+
+    pub(super) fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.0.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn allocate(&self, bytes: usize) -> Result<Block> {
+        loop {
+            if let Some(block) = self.0.arena.take(bytes) {
+                return Ok(block);
+            }
+            let Shared { arena, context, .. } = &*self.0;
+            let mut queue = self.queue();
+            if let Err(error) = arena.grow(*context, bytes) {
+                if !matches!(error, Error::OutOfMemory { .. }) {
+                    return Err(error);
+                }
+                queue.forget_memory()?;
+                arena.shrink();
+                arena.grow(*context, bytes)?;
+            }
+        }
+    }
+
+    /// Numbers from the host, for a kernel to read.
+    pub(super) fn list<T: bytemuck::Pod>(&self, items: &[T]) -> Result<Block> {
+        let block = self.allocate(size_of_val(items))?;
+        self.queue().write(&block, bytemuck::cast_slice(items))?;
+        Ok(block)
+    }
+
+    /// `label` is the kernel's line in a profile.
+    pub(super) fn launch(
+        &self,
+        label: &'static str,
+        kernel: Kernel,
+        grid: Grid,
+        arguments: Vec<u64>,
+    ) -> Result<()> {
+        if grid.blocks.contains(&0) {
+            return Ok(());
+        }
+        self.queue().submit(Command::Launch { kernel, grid, arguments }, || profile::kernel(label))
+    }
+}
