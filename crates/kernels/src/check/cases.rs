@@ -69,7 +69,8 @@ fn transfers<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 
 fn gather_and_scatter<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (rows, columns) in SHAPES {
-        let (table, mut sum) = (trial.scaled(rows, columns, 1.0, DType::BF16)?, trial.matrix(rows, columns)?);
+        let table = trial.scaled(rows, columns, 1.0, DType::BF16)?;
+        let mut sum = trial.matrix(rows, columns)?;
         let chosen = backend.rows(&trial.numbers(23, rows))?;
         trial.keep(&backend.gather(&table, &chosen)?)?;
         backend.scatter_add(&trial.activations(23, columns)?, &chosen, &mut sum)?;
@@ -80,7 +81,8 @@ fn gather_and_scatter<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<(
 
 fn columns_and_sums<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (rows, columns) in SHAPES {
-        let (mut matrix, mut sum) = (trial.matrix(rows, columns)?, trial.matrix(1, columns)?);
+        let mut matrix = trial.matrix(rows, columns)?;
+        let mut sum = trial.matrix(1, columns)?;
         let part = backend.columns(&matrix, 0.5, columns / 2..columns)?;
         backend.add(&part, -3.0, columns / 4, &mut matrix)?;
         backend.add_row_sum(&matrix, &mut sum)?;
@@ -91,7 +93,8 @@ fn columns_and_sums<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()>
 
 fn linear<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (tokens, inputs, outputs) in PRODUCTS {
-        let (input, bias) = (trial.activations(tokens, inputs)?, trial.scaled(1, outputs, 4.0, DType::BF16)?);
+        let input = trial.activations(tokens, inputs)?;
+        let bias = trial.scaled(1, outputs, 4.0, DType::BF16)?;
         for (dtype, bias) in [(DType::F32, Some(&bias)), (DType::BF16, None)] {
             let weight = trial.scaled(outputs, inputs, 1.0, dtype)?;
             trial.keep(&backend.linear(&input, &weight, bias, None)?)?;
@@ -102,8 +105,10 @@ fn linear<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 
 fn wide_products<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (tokens, inputs, outputs) in PRODUCTS {
-        let (input, weight) = (trial.matrix(tokens, inputs)?, trial.matrix(outputs, inputs)?);
-        let (bias, residual) = (trial.matrix(1, outputs)?, trial.matrix(tokens, outputs)?);
+        let input = trial.matrix(tokens, inputs)?;
+        let weight = trial.matrix(outputs, inputs)?;
+        let bias = trial.matrix(1, outputs)?;
+        let residual = trial.matrix(tokens, outputs)?;
         trial.keep(&backend.logits(&input, &weight)?)?;
         for bias in [None, Some(&bias)] {
             trial.keep(&backend.linear(&input, &weight, bias, Some(&residual))?)?;
@@ -114,7 +119,8 @@ fn wide_products<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 
 fn input_gradient<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (tokens, inputs, outputs) in PRODUCTS {
-        let (d_output, weight) = (trial.matrix(tokens, outputs)?, trial.matrix(outputs, inputs)?);
+        let d_output = trial.matrix(tokens, outputs)?;
+        let weight = trial.matrix(outputs, inputs)?;
         trial.keep(&backend.linear_input_gradient(&d_output, &weight)?)?;
     }
     Ok(())
@@ -124,7 +130,8 @@ fn weight_gradient<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> 
     for (tokens, inputs, outputs) in PRODUCTS {
         let mut sum = None;
         for _ in 0..2 {
-            let (d_output, input) = (trial.matrix(tokens, outputs)?, trial.activations(tokens, inputs)?);
+            let d_output = trial.matrix(tokens, outputs)?;
+            let input = trial.activations(tokens, inputs)?;
             backend.linear_weight_gradient(&d_output, &input, &mut sum)?;
             sum.iter().try_for_each(|sum| trial.keep(sum))?;
         }
@@ -140,8 +147,9 @@ fn norms() -> impl Iterator<Item = (Norm, (usize, usize))> {
 
 fn norm<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (norm, (rows, columns)) in norms() {
-        let (input, weight, bias) =
-            (trial.matrix(rows, columns)?, trial.matrix(1, columns)?, trial.matrix(1, columns)?);
+        let input = trial.matrix(rows, columns)?;
+        let weight = trial.matrix(1, columns)?;
+        let bias = trial.matrix(1, columns)?;
         let bias = (norm.kind == NormKind::Layer).then_some(&bias);
         trial.keep(&backend.norm(
             norm,
@@ -156,8 +164,10 @@ fn norm<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 
 fn norm_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (norm, (rows, columns)) in norms() {
-        let (d_output, input) = (trial.activations(rows, columns)?, trial.matrix(rows, columns)?);
-        let (weight, mut d_weight) = (trial.matrix(1, columns)?, trial.matrix(1, columns)?);
+        let d_output = trial.activations(rows, columns)?;
+        let input = trial.matrix(rows, columns)?;
+        let weight = trial.matrix(1, columns)?;
+        let mut d_weight = trial.matrix(1, columns)?;
         let mut d_input = trial.matrix(rows, columns)?;
         backend.norm_backward(norm, &d_output, &input, &weight, &mut d_input, Some(&mut d_weight))?;
         backend.norm_backward(norm, &d_output, &input, &weight, &mut d_input, None)?;
@@ -168,8 +178,10 @@ fn norm_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 
 fn norm_heads<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (heads, kind) in HEADS.into_iter().zip([NormKind::Rms, NormKind::RmsPlusOne, NormKind::Rms]) {
-        let (norm, qkv) = (Norm { kind, epsilon: 0.01 }, trial.activations(19, heads.width())?);
-        let (weight, mut d_weight) = (trial.matrix(1, 2 * heads.size)?, trial.matrix(1, 2 * heads.size)?);
+        let norm = Norm { kind, epsilon: 0.01 };
+        let qkv = trial.activations(19, heads.width())?;
+        let weight = trial.matrix(1, 2 * heads.size)?;
+        let mut d_weight = trial.matrix(1, 2 * heads.size)?;
         trial.keep(&backend.norm_heads(norm, heads, &qkv, &weight)?)?;
         for d_weight in [None, Some(&mut d_weight)] {
             let mut gradient = trial.activations(19, heads.width())?;
@@ -279,8 +291,12 @@ fn cached_attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()>
 
 /// A GPU replays the later steps as a graph, which must still read each one's own tokens and contexts.
 fn decoding<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    let (heads, vocabulary, width, slots) = (HEADS[1], 9, 16, 20);
-    let (embedding, bias) = (trial.matrix(vocabulary, width)?, trial.matrix(1, heads.width())?);
+    let heads = HEADS[1];
+    let vocabulary = 9;
+    let width = 16;
+    let slots = 20;
+    let embedding = trial.matrix(vocabulary, width)?;
+    let bias = trial.matrix(1, heads.width())?;
     let weight = trial.scaled(heads.width(), width, 0.25, DType::BF16)?;
     let cache = trial.matrix(slots, 2 * heads.key_width())?;
     for length in 1..6 {
@@ -321,8 +337,8 @@ fn softmax_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()>
 
 fn kl_divergence<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for vocabulary in VOCABULARIES {
-        let (mut logits, teacher) =
-            (trial.matrix(3, vocabulary)?, trial.scaled(3, vocabulary, 8.0, DType::F32)?);
+        let mut logits = trial.matrix(3, vocabulary)?;
+        let teacher = trial.scaled(3, vocabulary, 8.0, DType::F32)?;
         trial.keep_numbers(backend.kl_divergence(TEMPERATURE, &[0.5, 0.0, 2.0], &teacher, &mut logits)?);
         trial.keep(&logits)?;
     }
@@ -345,7 +361,8 @@ fn sample<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 }
 
 fn sum_of_squares<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    let (small, large) = (trial.scaled(3, 7, 64.0, DType::F32)?, trial.matrix(301, 501)?);
+    let small = trial.scaled(3, 7, 64.0, DType::F32)?;
+    let large = trial.matrix(301, 501)?;
     trial.keep_numbers([backend.sum_of_squares(&[&small, &large])?, backend.sum_of_squares(&[])?]);
     Ok(())
 }
@@ -363,7 +380,8 @@ fn update(step: u64) -> AdamW {
 
 fn adamw<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
     for (rows, columns) in SHAPES {
-        let (mut weight, zeros) = (trial.matrix(rows, columns)?, || backend.zeros(Shape::new(rows, columns)));
+        let mut weight = trial.matrix(rows, columns)?;
+        let zeros = || backend.zeros(Shape::new(rows, columns));
         let mut moments = [zeros()?, zeros()?];
         for step in 1..=2 {
             backend.adamw(update(step), &trial.matrix(rows, columns)?, &mut moments, &mut weight)?;
@@ -375,9 +393,13 @@ fn adamw<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 
 /// A back end may keep a narrow copy of a buffer for products, which must follow every change to it.
 fn changed_weights<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    let (rows, columns, norm) = (9, 24, Norm { kind: NormKind::Rms, epsilon: 0.01 });
-    let (input, gain) = (trial.matrix(rows, columns)?, trial.matrix(1, columns)?);
-    let (mut weight, change) = (trial.matrix(rows, columns)?, trial.matrix(rows, columns)?);
+    let rows = 9;
+    let columns = 24;
+    let norm = Norm { kind: NormKind::Rms, epsilon: 0.01 };
+    let input = trial.matrix(rows, columns)?;
+    let gain = trial.matrix(1, columns)?;
+    let mut weight = trial.matrix(rows, columns)?;
+    let change = trial.matrix(rows, columns)?;
     let mut moments = [backend.zeros(Shape::new(rows, columns))?, backend.zeros(Shape::new(rows, columns))?];
     trial.keep(&backend.logits(&input, &weight)?)?;
     backend.adamw(update(1), &change, &mut moments, &mut weight)?;

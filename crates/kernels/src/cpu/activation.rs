@@ -27,7 +27,8 @@ fn value_and_slope<S: Simd>(function: Nonlinearity, x: Vector<S>) -> (Vector<S>,
         Nonlinearity::Silu => (x, x.all(1.0)),
         Nonlinearity::Gelu => return exact_gelu(x),
         Nonlinearity::GeluTanh => {
-            let (linear, cubic) = (Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC);
+            let linear = Nonlinearity::GELU_LINEAR;
+            let cubic = Nonlinearity::GELU_CUBIC;
             (x * (x * x * cubic + linear), x * x * (3.0 * cubic) + linear)
         }
     };

@@ -115,8 +115,8 @@ impl Task<'_> {
         let isa = self.cpu.isa;
         let [keys, values] = self.path()?;
         let [mut a, mut b, mut scores] = self.scratch()?;
-        let (keys_across, values) =
-            (pack(isa, keys.view().transposed(), &mut a), pack(isa, values.view(), &mut b));
+        let keys_across = pack(isa, keys.view().transposed(), &mut a);
+        let values = pack(isa, values.view(), &mut b);
         for queries in self.blocks() {
             let weights = self.weights(&queries, keys_across, &mut scores);
             // SAFETY: a token is in one branch and a query head has one key-value head, so only this task has
@@ -139,8 +139,10 @@ impl Task<'_> {
         let keys = pack(isa, keys.view(), &mut c);
 
         for queries in self.blocks() {
-            let (shape, d_mixed) = (queries.shape, queries.of(d_output));
-            let (seen, size) = (0..shape.columns, 0..self.heads.size);
+            let shape = queries.shape;
+            let d_mixed = queries.of(d_output);
+            let seen = 0..shape.columns;
+            let size = 0..self.heads.size;
             let weights = self.weights(&queries, keys_across, &mut scores);
             let d_block = pack(isa, d_mixed, &mut block);
             multiply_small(
@@ -184,7 +186,9 @@ impl Task<'_> {
 
     /// Blocks that each have room for the path packed either way, or for a block's scores.
     fn scratch<const N: usize>(&self) -> Result<[Block; N]> {
-        let (isa, depth, size) = (self.cpu.isa, self.branch.path.len(), self.heads.size);
+        let isa = self.cpu.isa;
+        let depth = self.branch.path.len();
+        let size = self.heads.size;
         let packed =
             packed_length(isa, Shape::new(depth, size)).max(packed_length(isa, Shape::new(size, depth)));
         let blocks: Vec<Block> = (0..N)
@@ -194,9 +198,10 @@ impl Task<'_> {
     }
 
     fn blocks(&self) -> impl Iterator<Item = Queries> {
-        let (tokens, size) = (&self.branch.tokens, self.heads.size);
-        let (ancestors, group) =
-            (self.branch.path.len() - tokens.len(), self.heads.query / self.heads.key_value);
+        let tokens = &self.branch.tokens;
+        let size = self.heads.size;
+        let ancestors = self.branch.path.len() - tokens.len();
+        let group = self.heads.query / self.heads.key_value;
         parts(tokens.len(), QUERIES_IN_A_BLOCK).flat_map(move |block| {
             let seen = if self.reach == Reach::WholeSequence { tokens.len() } else { ancestors + block.end };
             (self.head * group..(self.head + 1) * group).map(move |head| Queries {
@@ -208,7 +213,8 @@ impl Task<'_> {
     }
 
     fn weights<'s>(&self, queries: &Queries, keys_across: Panels, scores: &'s mut [f32]) -> View<'s> {
-        let (isa, shape) = (self.cpu.isa, queries.shape);
+        let isa = self.cpu.isa;
+        let shape = queries.shape;
         multiply_small(isa, queries.of(self.qkv), keys_across, Target::new(scores, shape), Write::Replace);
         masked_softmax(isa, sharpness(self.heads), self.reach, shape, scores);
         View::of(scores, shape)

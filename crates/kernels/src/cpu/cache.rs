@@ -40,7 +40,8 @@ pub(super) fn attend(
         .enumerate()
         .with_min_len(TASK_ELEMENTS.div_ceil(longest * width));
     tasks.for_each_init(Vec::new, |scores, (task, output)| {
-        let (token, head) = (task / heads.key_value, task % heads.key_value);
+        let token = task / heads.key_value;
+        let head = task % heads.key_value;
         scores.resize(contexts[token].len() * width / heads.size, 0.0);
         let context = Context { heads, slots: &contexts[token], cache: &cache.values()[head * heads.size..] };
         attend_group(cpu.isa, context, &qkv.row(token)[head * width..][..width], scores, output);
@@ -59,7 +60,9 @@ struct Context<'a> {
 vectorized! {
     fn attend_group<S>(simd, context: Context, queries: &[f32], scores: &mut [f32], output: &mut [f32]) {
         let Context { heads, slots, cache } = context;
-        let (size, stride, length) = (heads.size, 2 * heads.key_width(), slots.len());
+        let size = heads.size;
+        let stride = 2 * heads.key_width();
+        let length = slots.len();
         let key = |slot: u32| &cache[slot as usize * stride..][..size];
         let value = |slot: u32| &cache[slot as usize * stride + heads.key_width()..][..size];
         for (position, &slot) in slots.iter().enumerate() {

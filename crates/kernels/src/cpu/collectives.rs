@@ -28,8 +28,8 @@ impl<T: HostCollectives> Collectives<Cpu> for T {
 
     fn join_parts(&self, cpu: &Cpu, part: &Buffer, whole: &mut Buffer) -> Result<()> {
         let _timer = profile::kernel("all-gather");
-        let (all, length) =
-            (Shape::new(HostCollectives::shard(self).ranks, part.shape.elements()), whole.shape.elements());
+        let all = Shape::new(HostCollectives::shard(self).ranks, part.shape.elements());
+        let length = whole.shape.elements();
         if all.elements() == length {
             self.all_gather(part.values(), whole.values_mut());
         } else {

@@ -31,8 +31,12 @@ pub(super) fn forward(
         output.par_rows().for_each(|(row, output)| {
             let mut addends =
                 [bias.map(Buffer::values), residual.map(|residual| residual.row(row))].into_iter().flatten();
-            addends.next().into_iter().for_each(|first| output.copy_from_slice(first));
-            addends.for_each(|second| add_row(cpu.isa, second, output));
+            if let Some(first) = addends.next() {
+                output.copy_from_slice(first);
+            }
+            if let Some(second) = addends.next() {
+                add_row(cpu.isa, second, output);
+            }
         });
     }
     if few {

@@ -30,7 +30,9 @@ const SHARED_WORK: usize = 1 << 20;
 
 /// `target = left · right`, or `+=`, on all threads.
 pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, write: Write) -> Result<()> {
-    let (rows, depth, columns) = (left.layout.rows, left.layout.columns, right.layout.columns);
+    let rows = left.layout.rows;
+    let depth = left.layout.columns;
+    let columns = right.layout.columns;
     assert!(depth > 0 && depth == right.layout.rows);
     assert!(rows == target.layout.rows && columns == target.layout.columns);
     if columns <= dot::MOST_COLUMNS && left.layout.column_stride == 1 && right.layout.row_stride == 1 {
@@ -51,7 +53,8 @@ pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, w
         for terms in parts(depth, slab_depth) {
             let panels = pack_in_parallel(cpu.isa, right.part(terms.clone(), columns.clone()), &mut slab);
             let write = if terms.start == 0 { write } else { Write::Add };
-            let (left, target) = (left.part(0..rows, terms), target.part(0..rows, columns.clone()));
+            let left = left.part(0..rows, terms);
+            let target = target.part(0..rows, columns.clone());
             share_rows(left, target, |left, target| multiply_rows(cpu, left, panels, target, write))?;
         }
     }
@@ -86,7 +89,9 @@ fn even_part(length: usize, most: usize) -> usize {
 }
 
 fn pack_in_parallel<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels<'a> {
-    let (depth, columns, width) = (right.layout.rows, right.layout.columns, tile::panel_columns(isa));
+    let depth = right.layout.rows;
+    let columns = right.layout.columns;
+    let width = tile::panel_columns(isa);
     let share = columns.div_ceil(2 * rayon::current_num_threads());
     let task_columns = share.max(TASK_ELEMENTS / depth).next_multiple_of(width);
     let storage = &mut storage[..depth * columns.next_multiple_of(width)];
@@ -99,7 +104,9 @@ fn pack_in_parallel<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels
 
 /// Multiplies some rows by a slab, first copying them if the tile kernel can't read them well where they lie.
 fn multiply_rows(cpu: &Cpu, left: View, right: Panels, mut target: Target, write: Write) -> Result<()> {
-    let (isa, rows, depth) = (cpu.isa, left.layout.rows, left.layout.columns);
+    let isa = cpu.isa;
+    let rows = left.layout.rows;
+    let depth = left.layout.columns;
     match (left.elements, left.layout.column_stride == 1) {
         (Elements::F32(_), true) => multiply_small(isa, left, right, target, write),
         (Elements::Bf16(_), true) => {
@@ -122,7 +129,9 @@ fn multiply_rows(cpu: &Cpu, left: View, right: Panels, mut target: Target, write
 
 /// Calls `task` with runs of the rows of `left` and `target`, on as many threads as the product is worth.
 fn share_rows(left: View, target: Target, task: impl Fn(View, Target) -> Result<()> + Sync) -> Result<()> {
-    let (rows, depth, columns) = (left.layout.rows, left.layout.columns, target.layout.columns);
+    let rows = left.layout.rows;
+    let depth = left.layout.columns;
+    let columns = target.layout.columns;
     let threads = (rows * depth * columns.max(NARROW) / SHARED_WORK).clamp(1, rayon::current_num_threads());
     let queue = RowQueue { next: AtomicUsize::new(0), rows, threads };
     (0..threads).into_par_iter().try_for_each(|_| {

@@ -24,10 +24,13 @@ pub(super) fn forward(
     let _timer = profile::kernel("norm");
     assert_eq!(weight.shape, Shape::new(1, input.shape.columns));
     let mut output = Buffer::new(&cpu.arena, input.shape)?;
-    let (weight, bias) = (weight.values(), bias.map(Buffer::values));
+    let weight = weight.values();
+    let bias = bias.map(Buffer::values);
     output.par_rows().for_each(|(row, output)| {
         forward_row(cpu.isa, norm, input.row(row), weight, bias, output);
-        residual.into_iter().for_each(|residual| add_row(cpu.isa, residual.row(row), output));
+        if let Some(residual) = residual {
+            add_row(cpu.isa, residual.row(row), output);
+        }
     });
     Ok(output)
 }
@@ -100,7 +103,8 @@ fn backward_by_rows(
     d_weight: Option<&mut Buffer>,
     each_row: impl Fn(usize, &mut [f32], &mut [f32]) + Sync,
 ) -> Result<()> {
-    let (Shape { rows, columns }, gains) = (d_input.shape, weight.shape.columns);
+    let Shape { rows, columns } = d_input.shape;
+    let gains = weight.shape.columns;
     let mut sums = Buffer::zeros(&cpu.arena, Shape::new(rows.div_ceil(ROWS_IN_A_SUM), gains))?;
     let runs = d_input.values_mut().par_chunks_mut(ROWS_IN_A_SUM * columns);
     runs.zip(sums.values_mut().par_chunks_mut(gains)).enumerate().for_each(|(run, (d_inputs, sum))| {
@@ -141,9 +145,11 @@ vectorized! {
     fn backward_row<S>(simd, norm: Norm, operands: [&[f32]; 3], d_input: &mut [f32], d_weight: &mut [f32]) {
         let [d_output, input, weight] = operands;
         let (mean, scale) = statistics(simd, norm, input);
-        let (mut along_ones, mut along_row) = (Vector::splat(simd, 0.0), Vector::splat(simd, 0.0));
+        let mut along_ones = Vector::splat(simd, 0.0);
+        let mut along_row = Vector::splat(simd, 0.0);
         each_vector!(simd, input.len(), |at| {
-            let (normed, d_normed) = ((at.load(input) - mean) * scale, at.load(d_output) * (at.load(weight) + norm.kind.gain_offset()));
+            let normed = (at.load(input) - mean) * scale;
+            let d_normed = at.load(d_output) * (at.load(weight) + norm.kind.gain_offset());
             along_ones = along_ones + d_normed;
             along_row = d_normed.mul_add(normed, along_row);
             at.store(d_weight, at.load(d_output).mul_add(normed, at.load(d_weight)));
@@ -153,7 +159,8 @@ vectorized! {
         let along_ones = if norm.kind == NormKind::Layer { along_ones.sum() / width } else { 0.0 };
         let along_row = along_row.sum() / width;
         each_vector!(simd, input.len(), |at| {
-            let (normed, d_normed) = ((at.load(input) - mean) * scale, at.load(d_output) * (at.load(weight) + norm.kind.gain_offset()));
+            let normed = (at.load(input) - mean) * scale;
+            let d_normed = at.load(d_output) * (at.load(weight) + norm.kind.gain_offset());
             at.store(d_input, at.load(d_input) + (d_normed - along_ones - normed * along_row) * scale);
         });
     }

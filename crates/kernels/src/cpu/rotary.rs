@@ -36,7 +36,10 @@ vectorized! {
         for head in heads.chunks_exact_mut(size) {
             let (first, second) = head.split_at_mut(half);
             each_vector!(simd, half, |at| {
-                let (cosine, sine, x, y) = (at.load(cosines), at.load(sines) * sign, at.load(first), at.load(second));
+                let cosine = at.load(cosines);
+                let sine = at.load(sines) * sign;
+                let x = at.load(first);
+                let y = at.load(second);
                 at.store(first, x * cosine - y * sine);
                 at.store(second, y * cosine + x * sine);
             });

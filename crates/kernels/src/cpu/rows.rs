@@ -48,7 +48,9 @@ pub(super) fn columns(cpu: &Cpu, source: &Buffer, factor: f32, columns: Range<us
     let _timer = profile::kernel("columns");
     let mut output = Buffer::new(&cpu.arena, Shape::new(source.shape.rows, columns.len()))?;
     output.par_rows().for_each(|(row, output)| {
-        output.iter_mut().zip(&source.row(row)[columns.clone()]).for_each(|(to, from)| *to = factor * from);
+        for (to, from) in output.iter_mut().zip(&source.row(row)[columns.clone()]) {
+            *to = factor * from;
+        }
     });
     Ok(output)
 }
@@ -65,7 +67,9 @@ pub(super) fn add_row_sum(cpu: &Cpu, source: &Buffer, target: &mut Buffer) {
     assert_eq!(target.shape, Shape::new(1, source.shape.columns));
     let run = source.shape.columns.div_ceil(threads_for(source.shape)).next_multiple_of(16);
     target.values_mut().par_chunks_mut(run).enumerate().for_each(|(task, owned)| {
-        (0..source.shape.rows).for_each(|row| add_row(cpu.isa, &source.row(row)[task * run..], owned));
+        for row in 0..source.shape.rows {
+            add_row(cpu.isa, &source.row(row)[task * run..], owned);
+        }
     });
 }
 

@@ -80,7 +80,8 @@ macro_rules! vectorized {
 /// Runs the body for each vector's worth of `0..length`, the last of which may be short.
 macro_rules! each_vector {
     ($simd:expr, $length:expr, |$at:ident| $body:expr) => {{
-        let (length, lanes) = ($length, $crate::cpu::simd::lanes($simd));
+        let length = $length;
+        let lanes = $crate::cpu::simd::lanes($simd);
         let whole = length / lanes;
         for index in 0..whole {
             let $at = $crate::cpu::simd::Span { simd: $simd, start: index * lanes, short: None };
@@ -281,7 +282,8 @@ impl<S: Simd> Vector<S> {
 
 #[inline(always)]
 pub(super) fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
-    let (mut sum, b) = (Vector::splat(simd, 0.0), &b[..a.len()]);
+    let mut sum = Vector::splat(simd, 0.0);
+    let b = &b[..a.len()];
     each_vector!(simd, a.len(), |at| sum = at.load(a).mul_add(at.load(b), sum));
     sum.sum()
 }
@@ -308,6 +310,7 @@ pub(super) fn scale<S: Simd>(simd: S, factor: f32, values: &mut [f32]) {
 /// `target += factor · source`.
 #[inline(always)]
 pub(super) fn add_scaled<S: Simd>(simd: S, factor: f32, source: &[f32], target: &mut [f32]) {
-    let (factor, source) = (Vector::splat(simd, factor), &source[..target.len()]);
+    let factor = Vector::splat(simd, factor);
+    let source = &source[..target.len()];
     each_vector!(simd, target.len(), |at| at.store(target, at.load(source).mul_add(factor, at.load(target))));
 }

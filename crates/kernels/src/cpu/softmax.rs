@@ -25,9 +25,11 @@ pub(super) struct Normaliser {
 #[inline(always)]
 pub(super) fn normalise<S: Simd>(simd: S, sharpness: f32, row: &mut [f32]) -> Normaliser {
     let largest = largest(simd, row);
-    let (mut sum, mut weighted_sum) = (0.0, 0.0);
+    let mut sum = 0.0;
+    let mut weighted_sum = 0.0;
     for part in row.chunks_mut(TERMS_IN_A_SUM) {
-        let (mut terms, mut weighted) = (Vector::splat(simd, 0.0), Vector::splat(simd, 0.0));
+        let mut terms = Vector::splat(simd, 0.0);
+        let mut weighted = Vector::splat(simd, 0.0);
         each_vector!(simd, part.len(), |at| {
             let exponent = (at.load(part) - largest) * sharpness;
             let term = at.or(exponent.exp(), 0.0);
@@ -80,7 +82,9 @@ pub(super) fn backward(
     let _timer = profile::kernel("softmax, backward");
     assert_eq!(picks.len(), derivatives.len());
     let mut totals = vec![0.0; probabilities.shape.rows];
-    picks.iter().zip(derivatives).for_each(|(pick, derivative)| totals[pick.row as usize] += derivative);
+    for (pick, derivative) in picks.iter().zip(derivatives) {
+        totals[pick.row as usize] += derivative;
+    }
     probabilities
         .par_rows()
         .for_each(|(row, values)| scale_row(cpu.isa, (-totals[row] / temperature) as f32, values));

@@ -26,7 +26,8 @@ pub(super) struct Branch {
 
 impl Tree {
     pub(super) fn new(subtree_ends: &[u32], reach: Reach) -> Self {
-        let (mut branches, mut path) = (Vec::new(), Vec::<usize>::new());
+        let mut branches = Vec::new();
+        let mut path = Vec::<usize>::new();
         let mut start = 0;
         for leaf in (0..subtree_ends.len()).filter(|&token| subtree_ends[token] as usize == token + 1) {
             path.retain(|&ancestor| subtree_ends[ancestor] as usize > start);
@@ -49,7 +50,9 @@ impl Tree {
     /// Runs of branches whose paths together are a few times the tree's size at most. Many short branches
     /// after a long prefix would otherwise hold a copy of it each, all at once.
     pub(super) fn waves(&self) -> Vec<Range<usize>> {
-        let (mut waves, mut start, mut length) = (Vec::new(), 0, 0);
+        let mut waves = Vec::new();
+        let mut start = 0;
+        let mut length = 0;
         for (index, branch) in self.branches.iter().enumerate() {
             length += branch.path.len();
             if length >= TREES_IN_A_WAVE * self.tokens || index + 1 == self.branches.len() {

@@ -9,7 +9,8 @@ use crate::error::cuda::Result;
 use crate::{Activation, Nonlinearity};
 
 pub(super) fn forward(cuda: &Cuda, activation: Activation, input: &Buffer) -> Result<Buffer> {
-    let (shape, (gate, [linear, cubic])) = (activation.output_shape(input.shape), gate(activation.function));
+    let shape = activation.output_shape(input.shape);
+    let (gate, [linear, cubic]) = gate(activation.function);
     let mut output = Buffer::new(cuda, shape, cuda.precision())?;
     let arguments =
         arguments![input, shape.columns, activation.gated, gate as u64, linear, cubic, &mut output];
@@ -23,7 +24,8 @@ pub(super) fn backward(
     d_output: &Buffer,
     input: &mut Buffer,
 ) -> Result<()> {
-    let (shape, (gate, [linear, cubic])) = (activation.output_shape(input.shape), gate(activation.function));
+    let shape = activation.output_shape(input.shape);
+    let (gate, [linear, cubic]) = gate(activation.function);
     assert_eq!(d_output.shape, shape);
     let arguments = arguments![d_output, shape.columns, activation.gated, gate as u64, linear, cubic, input];
     cuda.launch(

@@ -73,7 +73,8 @@ impl Arena {
 
     /// Adds a slab with room for `bytes`. Slabs grow with the arena, so that little is lost at their ends.
     pub fn grow(&self, context: Context, bytes: usize) -> Result<()> {
-        let (needed, room) = (rounded(bytes), context.free_memory()?.saturating_sub(DRIVERS_BYTES));
+        let needed = rounded(bytes);
+        let room = context.free_memory()?.saturating_sub(DRIVERS_BYTES);
         if needed > room {
             return Err(Error::OutOfMemory { bytes });
         }

@@ -12,7 +12,8 @@ use crate::{DType, Heads, Shape};
 
 pub(super) fn forward(cuda: &Cuda, heads: Heads, tree: &Tree, qkv: &Buffer) -> Result<Buffer> {
     assert_eq!(qkv.shape, Shape::new(tree.tokens, heads.width()));
-    let (tiling, qkv) = (Tiling::for_trees(heads.size, cuda.precision()), &qkv.operand(cuda)?.block);
+    let tiling = Tiling::for_trees(heads.size, cuda.precision());
+    let qkv = &qkv.operand(cuda)?.block;
     let output = Buffer::new(cuda, Shape::new(tree.tokens, heads.query_width()), cuda.precision())?;
     cuda.launch(
         "attention",
@@ -44,9 +45,11 @@ pub(super) fn backward(
             && d_output.shape == Shape::new(tokens, heads.query_width())
     );
     let tiling = Tiling::for_trees(heads.size, cuda.precision());
-    let (family, rows) = (Family::Attention(tiling), 2 * (TILE + tiling.step));
+    let family = Family::Attention(tiling);
+    let rows = 2 * (TILE + tiling.step);
     let mut d_qkv = Buffer::new(cuda, qkv.shape, cuda.precision())?;
-    let (qkv, d_output) = (&qkv.operand(cuda)?.block, &d_output.operand(cuda)?.block);
+    let qkv = &qkv.operand(cuda)?.block;
+    let d_output = &d_output.operand(cuda)?.block;
 
     let summaries = cuda.allocate(heads.query * tree.tiles() * TILE * size_of::<[f32; 4]>())?;
     cuda.launch(

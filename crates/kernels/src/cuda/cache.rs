@@ -24,7 +24,9 @@ impl Contexts {
         let padded = slots.len().next_multiple_of(ROW_MULTIPLE);
         let mut list =
             starts_of(padded + 1, (0..padded).map(|row| slots.get(row).map_or(0, |slots| slots.len())));
-        slots.iter().for_each(|slots| list.extend_from_slice(slots));
+        for slots in slots {
+            list.extend_from_slice(slots);
+        }
         let highest_slot = list[padded + 1..].iter().copied().max();
         // The list grows with every token, and the step's commands change only when its size does.
         list.resize(list.len().next_power_of_two(), 0);
@@ -60,7 +62,8 @@ pub(super) fn attend(
     let tiling = tiling(heads.size, cuda.precision());
     let output = Buffer::new(cuda, Shape::new(contexts.count, heads.query_width()), cuda.precision())?;
     let blocks = [qkv.padded().rows, heads.key_value * (heads.query / heads.key_value).div_ceil(FRAGMENT)];
-    let (qkv, cache) = (&qkv.operand(cuda)?.block, &cache.operand(cuda)?.block);
+    let qkv = &qkv.operand(cuda)?.block;
+    let cache = &cache.operand(cuda)?.block;
     cuda.launch(
         "attention, cached",
         (Family::Decode(tiling), "cached_attention"),

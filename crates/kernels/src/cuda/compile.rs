@@ -63,7 +63,8 @@ pub(super) struct Compiler {
 
 impl Compiler {
     pub fn new(driver: Version, capability: Version) -> Result<Self> {
-        let (version, mut count) = (Library::Nvrtc.load(driver)?, 0);
+        let version = Library::Nvrtc.load(driver)?;
+        let mut count = 0;
         // SAFETY: NVRTC is loaded, and the list has the length that it asks for.
         let known = unsafe {
             sys::nvrtcGetNumSupportedArchs(&mut count).result()?;
@@ -127,11 +128,13 @@ struct Program(sys::nvrtcProgram);
 impl Program {
     fn new(file: &str, text: &str) -> Result<Self> {
         let terminated = |text: &str| CString::new(text).expect("sources hold no zero byte");
-        let (file, text) = (terminated(file), terminated(text));
-        let (names, texts) =
-            (HEADERS.map(|(name, _)| terminated(name)), HEADERS.map(|(_, text)| terminated(text)));
+        let file = terminated(file);
+        let text = terminated(text);
+        let names = HEADERS.map(|(name, _)| terminated(name));
+        let texts = HEADERS.map(|(_, text)| terminated(text));
         let [names, texts] = [&names, &texts].map(|strings| strings.each_ref().map(|string| string.as_ptr()));
-        let (mut program, count) = (ptr::null_mut(), HEADERS.len() as i32);
+        let mut program = ptr::null_mut();
+        let count = HEADERS.len() as i32;
         // SAFETY: the strings outlive the call, which copies them, and both lists have `count` entries.
         unsafe {
             sys::nvrtcCreateProgram(

@@ -116,7 +116,8 @@ impl Cublas {
             self.plans.insert(key, self.plan(product)?);
         }
         let Plan { description, layouts: [right, left, output], algorithm } = &self.plans[&key];
-        let (alpha, beta) = (1f32, f32::from(product.addend.is_some()));
+        let alpha = 1f32;
+        let beta = f32::from(product.addend.is_some());
         // SAFETY: the caller vouches for the addresses. The scales are float32, as the description says, and
         // the workspace is used by one stream.
         unsafe {

@@ -53,7 +53,8 @@ impl Library {
             12 => "nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12",
             _ => "nvidia-cublas nvidia-cuda-nvrtc",
         };
-        let (name, majors) = (self.name(), OLDEST_CUDA..=driver.major);
+        let name = self.name();
+        let majors = OLDEST_CUDA..=driver.major;
         let found_in = |folders: &[PathBuf]| {
             let mut choices =
                 majors.clone().rev().flat_map(|major| folders.iter().map(move |at| (major, at)));

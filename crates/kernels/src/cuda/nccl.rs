@@ -113,8 +113,10 @@ impl Nccl {
     }
 
     fn gather_equal(&self, own: &[u8]) -> Result<Vec<u8>> {
-        let (cuda, total) = (&self.messenger, own.len() * self.shard.ranks);
-        let (part, all) = (cuda.list(own)?, cuda.allocate(total)?);
+        let cuda = &self.messenger;
+        let total = own.len() * self.shard.ranks;
+        let part = cuda.list(own)?;
+        let all = cuda.allocate(total)?;
         self.gather(cuda, &part, own.len(), &all)?;
         cuda.queue().read(&all, total)
     }
@@ -153,7 +155,9 @@ impl Collectives<Cuda> for Nccl {
         let mut even = Buffer::zeros(cuda, self.all_parts(whole.shape))?;
         copy(cuda, whole, 0..whole.shape.elements(), &mut even)?;
         let part = Buffer::new(cuda, self.shard.part_shape(whole.shape), DType::F32)?;
-        let (from, to, length) = (even.block.address(), part.block.address(), part.shape.elements());
+        let from = even.block.address();
+        let to = part.block.address();
+        let length = part.shape.elements();
         // SAFETY: `even` holds one part for each rank, and the blocks' next uses come later on the same stream.
         self.on_stream(cuda, |communicator, stream| unsafe {
             (self.calls.reduce_scatter)(from, to, length, FLOAT32, SUM, communicator, stream)

@@ -24,7 +24,8 @@ pub(super) fn forward(
     assert!(bias.into_iter().chain([weight]).all(|vector| vector.shape == Shape::new(1, width)));
     assert!(residual.is_none_or(|residual| residual.shape == input.shape));
     let mut output = Buffer::new(cuda, input.shape, residual.map_or(cuda.precision(), |_| DType::F32))?;
-    let (centres, offset) = (norm.kind == NormKind::Layer, norm.kind.gain_offset());
+    let centres = norm.kind == NormKind::Layer;
+    let offset = norm.kind.gain_offset();
     let arguments =
         arguments![input, weight, offset, bias, residual, width, centres, norm.epsilon, &mut output];
     let grid = Grid::block_for_each_row(input.padded(), REDUCTION_THREADS);
@@ -76,7 +77,8 @@ pub(super) fn heads_forward(
     weight: &Buffer,
 ) -> Result<Buffer> {
     assert!(qkv.shape.columns == heads.width() && weight.shape == Shape::new(1, 2 * heads.size));
-    let (Heads { query, key_value, size }, offset) = (heads, norm.kind.gain_offset());
+    let Heads { query, key_value, size } = heads;
+    let offset = norm.kind.gain_offset();
     let mut output = Buffer::new(cuda, qkv.shape, cuda.precision())?;
     let grid = Grid::new(
         [qkv.padded().rows, (query + 2 * key_value).div_ceil(HEADS_IN_A_BLOCK)],
@@ -97,7 +99,9 @@ pub(super) fn heads_backward(
 ) -> Result<()> {
     assert!(qkv.shape.columns == heads.width() && gradient.shape == qkv.shape);
     assert_eq!(weight.shape, Shape::new(1, 2 * heads.size));
-    let (Heads { query, key_value, size }, offset, rows) = (heads, norm.kind.gain_offset(), qkv.shape.rows);
+    let Heads { query, key_value, size } = heads;
+    let offset = norm.kind.gain_offset();
+    let rows = qkv.shape.rows;
     let mut sums =
         d_weight.as_ref().map(|_| Buffer::new(cuda, Shape::new(rows, 2 * size), DType::F32)).transpose()?;
     let arguments =

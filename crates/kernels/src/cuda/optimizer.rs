@@ -14,11 +14,13 @@ const PIECE: usize = 1 << 17;
 
 pub(super) fn sum_of_squares(cuda: &Cuda, buffers: &[&Buffer]) -> Result<f64> {
     let pieces_of = |buffer: &&Buffer| {
-        let (values, length) = (buffer.tagged_address(), buffer.shape.elements());
+        let values = buffer.tagged_address();
+        let length = buffer.shape.elements();
         (0..length).step_by(PIECE).map(move |start| [values, start as u64, PIECE.min(length - start) as u64])
     };
     let pieces: Vec<[u64; 3]> = buffers.iter().flat_map(pieces_of).collect();
-    let (list, sums) = (cuda.list(&pieces)?, cuda.allocate(pieces.len() * size_of::<f32>())?);
+    let list = cuda.list(&pieces)?;
+    let sums = cuda.allocate(pieces.len() * size_of::<f32>())?;
     let grid = Grid::new([pieces.len(), 1], REDUCTION_THREADS);
     cuda.launch("gradient norm", (Family::Optimizer, "sum_of_squares"), grid, arguments![&list, &sums])?;
     Ok(cuda.queue().read::<f32>(&sums, pieces.len())?.into_iter().map(f64::from).sum())
@@ -32,7 +34,8 @@ pub(super) fn adamw(
     weight: &mut Buffer,
 ) -> Result<()> {
     assert!([gradient.shape, first.shape, second.shape] == [weight.shape; 3]);
-    let (length, [beta1, beta2]) = (weight.shape.elements(), update.betas);
+    let length = weight.shape.elements();
+    let [beta1, beta2] = update.betas;
     let AdamWFactors { decay, rate, unbias } = update.factors();
     weight.update(|weight, narrow_copy| {
         let arguments = arguments![

@@ -37,7 +37,8 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn new(context: Context, compiler: Compiler) -> Result<Self> {
-        let (stream, inbox) = (Stream::new(context, compiler)?, Allocation::new(context, INBOX_BYTES)?);
+        let stream = Stream::new(context, compiler)?;
+        let inbox = Allocation::new(context, INBOX_BYTES)?;
         Ok(Self { step: None, graphs: HashMap::new(), inbox, stream })
     }
 

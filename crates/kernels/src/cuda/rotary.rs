@@ -31,7 +31,8 @@ pub(super) fn rotate(
 ) -> Result<()> {
     assert!(angles.shape.columns <= heads.size && qkv.shape == Shape::new(angles.shape.rows, heads.width()));
     let sign = if rotation == Rotation::Forward { 1f32 } else { -1.0 };
-    let (half, rotated) = (angles.shape.columns / 2, heads.query + heads.key_value);
+    let half = angles.shape.columns / 2;
+    let rotated = heads.query + heads.key_value;
     let grid = Grid::packs(Shape::new(qkv.padded().rows, rotated * half.next_multiple_of(PACK)));
     cuda.launch(
         "rotary",

@@ -67,14 +67,16 @@ pub(super) fn add(
     first_column: usize,
     target: &mut Buffer,
 ) -> Result<()> {
-    let (width, target_width) = (source.shape.columns, target.shape.columns);
+    let width = source.shape.columns;
+    let target_width = target.shape.columns;
     assert!(source.shape.rows == target.shape.rows && first_column + width <= target_width);
     let arguments = arguments![source, width, 0u64, factor, width, true, target, target_width, first_column];
     cuda.launch("add", (Family::Rows, "transfer"), Grid::packs(source.padded()), arguments)
 }
 
 pub(super) fn add_to_each(cuda: &Cuda, row: &Buffer, target: &mut Buffer) -> Result<()> {
-    let (width, grid) = (target.shape.columns, Grid::packs(target.padded()));
+    let width = target.shape.columns;
+    let grid = Grid::packs(target.padded());
     assert_eq!(row.shape, Shape::new(1, width));
     // With no distance between the source's rows, each is its first.
     let arguments = arguments![row, 0u64, 0u64, 1f32, width, true, target, width, 0u64];

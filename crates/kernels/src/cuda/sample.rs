@@ -21,15 +21,18 @@ pub(super) fn sample(
     logits: &Buffer,
 ) -> Result<Vec<Sampled>> {
     assert!(draws.iter().all(|draw| (draw.row as usize) < logits.shape.rows));
-    let (width, widened) = (logits.shape.columns, logits.widened(cuda)?);
+    let width = logits.shape.columns;
+    let widened = logits.widened(cuda)?;
     let top_k = truncation.top_k.filter(|keep| (1..width).contains(keep)).unwrap_or(width);
     let mut padded: Vec<[u64; 2]> =
         draws.iter().map(|draw| [draw.row.into(), draw.uniform.to_bits()]).collect();
     padded.resize(draws.len().next_multiple_of(ROW_MULTIPLE), [NONE.into(), 0]);
-    let (list, sampled) = (cuda.list(&padded)?, cuda.allocate(size_of_val(padded.as_slice()))?);
+    let list = cuda.list(&padded)?;
+    let sampled = cuda.allocate(size_of_val(padded.as_slice()))?;
 
     let grid = Grid::block_for_each_row(Shape::new(padded.len(), width), *THREADS.end());
-    let (logits, top_p) = (widened.as_ref().unwrap_or(logits), truncation.top_p.unwrap_or(1.0));
+    let logits = widened.as_ref().unwrap_or(logits);
+    let top_p = truncation.top_p.unwrap_or(1.0);
     cuda.launch(
         "sample",
         (Family::Sample, "sample"),

@@ -20,7 +20,8 @@ pub(super) fn forward(
     picks: &[Pick],
     logits: &mut Buffer,
 ) -> Result<Vec<PickScore>> {
-    let (shape, count) = (logits.shape, picks.len());
+    let shape = logits.shape;
+    let count = picks.len();
     let picks = cuda.list(&picks.iter().map(|&pick| place(pick, shape)).collect::<Vec<_>>())?;
     let normalisers = cuda.allocate(shape.rows * NORMALISER_BYTES)?;
     let scores = cuda.allocate(count * size_of::<[f64; 2]>())?;
@@ -47,15 +48,19 @@ pub(super) fn backward(
     logits: &Buffer,
 ) -> Result<Buffer> {
     assert_eq!(picks.len(), derivatives.len());
-    let (shape, normalisers) = (logits.shape, logits.normalisers.as_ref().expect("softmax comes first"));
-    let (mut factors, mut terms) = (vec![0.0; shape.rows], BTreeMap::new());
+    let shape = logits.shape;
+    let normalisers = logits.normalisers.as_ref().expect("softmax comes first");
+    let mut factors = vec![0.0; shape.rows];
+    let mut terms = BTreeMap::new();
     for (&pick, derivative) in picks.iter().zip(derivatives) {
         *terms.entry(place(pick, shape)).or_insert(0.0) += derivative / temperature;
         factors[pick.row as usize] -= derivative / temperature;
     }
     let (picks, terms): (Vec<[u32; 2]>, Vec<f64>) = terms.into_iter().unzip();
-    let (count, picks) = (picks.len(), cuda.list(&picks)?);
-    let (factors, terms) = (cuda.list(&floats(&factors))?, cuda.list(&floats(&terms))?);
+    let count = picks.len();
+    let picks = cuda.list(&picks)?;
+    let factors = cuda.list(&floats(&factors))?;
+    let terms = cuda.list(&floats(&terms))?;
 
     let mut gradient = Buffer::new(cuda, shape, cuda.precision())?;
     let arguments = arguments![logits, shape.columns, normalisers, &factors, &mut gradient];
@@ -85,7 +90,8 @@ pub(super) fn kl_divergence(
 ) -> Result<Vec<f64>> {
     let shape = logits.shape;
     assert!(teacher.shape == shape && weights.len() == shape.rows);
-    let (weights, kls) = (cuda.list(&floats(weights))?, cuda.allocate(shape.rows * size_of::<f32>())?);
+    let weights = cuda.list(&floats(weights))?;
+    let kls = cuda.allocate(shape.rows * size_of::<f32>())?;
     let mut gradient = Buffer::new(cuda, shape, cuda.precision())?;
     cuda.launch(
         "KL divergence",

@@ -65,16 +65,19 @@ mod on_device {
     #[ignore = "needs a GPU or the shim"]
     fn heads_of_256_agree_with_the_cpu_in_bfloat16() {
         fn attend<B: Backend>(backend: &B) -> [Vec<f32>; 3] {
-            let (heads, tokens) = (Heads { query: 2, key_value: 1, size: 256 }, 90);
+            let heads = Heads { query: 2, key_value: 1, size: 256 };
+            let tokens = 90;
             let table = |rows, columns| {
                 let value = |index: usize| (index * index % 251) as f32 / 128.0 - 1.0;
                 let values = Vec::from_iter((0..rows * columns).map(value));
                 backend.upload(&values, Shape::new(rows, columns), DType::F32).unwrap()
             };
-            let (qkv, d_output) = (table(tokens, heads.width()), table(tokens, heads.query_width()));
+            let qkv = table(tokens, heads.width());
+            let d_output = table(tokens, heads.query_width());
             let ends = [[90; 20].as_slice(), &[70; 50], &[90; 20]].concat();
             let tree = backend.tree(&ends, Reach::Ancestors).unwrap();
-            let (one, cache) = (table(1, heads.width()), table(tokens, 2 * heads.key_width()));
+            let one = table(1, heads.width());
+            let cache = table(tokens, 2 * heads.key_width());
             let contexts = backend.contexts(&[&Vec::from_iter(3..80)]).unwrap();
             [
                 backend.cached_attention(heads, &contexts, &one, &cache),
@@ -98,9 +101,12 @@ mod on_device {
                 let values: Vec<f32> = (0..rows * columns).map(|index| (index as f32).sin()).collect();
                 backend.upload(&values, Shape::new(rows, columns), DType::F32).unwrap()
             };
-            let (embedding, head, cache) =
-                (table(9, heads.width()), table(9, heads.query_width()), table(20, 32));
-            let (slots, mut tokens, mut all) = (Vec::from_iter(0..20), vec![1, 2, 3, 4, 5, 6, 7], Vec::new());
+            let embedding = table(9, heads.width());
+            let head = table(9, heads.query_width());
+            let cache = table(20, 32);
+            let slots = Vec::from_iter(0..20);
+            let mut tokens = vec![1, 2, 3, 4, 5, 6, 7];
+            let mut all = Vec::new();
             for step in 1..7 {
                 let contexts = backend.contexts(&vec![&slots[step..2 * step]; tokens.len()]).unwrap();
                 let qkv = backend.gather(&embedding, &backend.rows(&tokens).unwrap()).unwrap();
@@ -191,7 +197,8 @@ mod on_device {
     #[test]
     #[ignore = "needs a GPU or the shim"]
     fn buffers_of_an_awkward_size_waste_little_memory() {
-        let (cuda, bytes) = (open(DType::BF16), 33 << 20);
+        let cuda = open(DType::BF16);
+        let bytes = 33 << 20;
         let blocks: Vec<Block> = (0..40).map(|_| cuda.allocate(bytes).unwrap()).collect();
         assert!(cuda.arena().held() < blocks.len() * bytes * 3 / 2);
     }

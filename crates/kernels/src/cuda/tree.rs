@@ -46,9 +46,12 @@ struct Meeting {
 
 impl Tree {
     pub(super) fn new(cuda: &Cuda, subtree_ends: &[u32], reach: Reach) -> Result<Self> {
-        let (tokens, places) = (subtree_ends.len(), places(subtree_ends, reach));
-        let (tiles, meetings) = (tokens.div_ceil(TILE), meetings(&places));
-        let (mut sights, mut shares) = (vec![Vec::new(); tiles], vec![Vec::new(); tiles]);
+        let tokens = subtree_ends.len();
+        let places = places(subtree_ends, reach);
+        let tiles = tokens.div_ceil(TILE);
+        let meetings = meetings(&places);
+        let mut sights = vec![Vec::new(); tiles];
+        let mut shares = vec![Vec::new(); tiles];
         for &Meeting { keys, queries, is_whole } in &meetings {
             sights[queries as usize / TILE].push([keys, is_whole.into()]);
         }
@@ -76,7 +79,8 @@ impl Tree {
 
 impl Lists {
     fn new<T: bytemuck::Pod>(cuda: &Cuda, lists: &[Vec<T>]) -> Result<Self> {
-        let (starts, items) = (starts_of(0, lists.iter().map(Vec::len)), lists.concat());
+        let starts = starts_of(0, lists.iter().map(Vec::len));
+        let items = lists.concat();
         Ok(Self { starts: cuda.list(&starts)?, items: cuda.list(&items)?, count: items.len() })
     }
 }
@@ -119,7 +123,8 @@ fn meetings(places: &[Place]) -> Vec<Meeting> {
     };
     let tiles: Vec<[Place; 2]> =
         places.chunks(TILE).map(|tile| [bounds(tile, u32::min), bounds(tile, u32::max)]).collect();
-    let (mut meetings, side) = (Vec::new(), TILE as u32);
+    let mut meetings = Vec::new();
+    let side = TILE as u32;
     for (keys, [least, most]) in (0..).step_by(TILE).zip(&tiles) {
         for queries in (least.first / side * side..most.end).step_by(TILE) {
             let [shallowest, deepest] = tiles[queries as usize / TILE].map(|bound| bound.depth);
@@ -150,7 +155,8 @@ mod tests {
         };
         // A prompt of one tile, with responses of two tiles and of one.
         let tree = [[256; 64], [192; 64], [192; 64], [256; 64]].concat();
-        let (yes, no) = (true, false);
+        let yes = true;
+        let no = false;
         assert_eq!(
             met(&tree, Reach::Ancestors),
             [

@@ -36,7 +36,8 @@ impl Streamed for bf16 {
 vectorized! {
     /// Copies `right` column by column, in the order in which `left`'s elements will be loaded.
     pub(super) fn arrange<S>(_simd, left: Elements, right: View, columns: &mut [f32]) {
-        let (layout, lanes) = (right.layout, S::F32_LANES);
+        let layout = right.layout;
+        let lanes = S::F32_LANES;
         for (index, column) in columns.chunks_exact_mut(layout.rows).enumerate() {
             right.elements.widen_into(layout.index(0, index), column);
             if let Elements::Bf16(_) = left {
@@ -81,7 +82,8 @@ vectorized! {
 
 #[inline(always)]
 fn dots<S: Simd, T: Streamed, const COLUMNS: usize>(simd: S, row: &[T], columns: &[f32]) -> [f32; COLUMNS] {
-    let (depth, step) = (row.len(), 2 * S::F32_LANES);
+    let depth = row.len();
+    let step = 2 * S::F32_LANES;
     assert!(columns.len() >= COLUMNS * depth);
     let mut sums = [[Vector::splat(simd, 0.0); 2]; COLUMNS];
     for (index, block) in row.chunks_exact(step).enumerate() {

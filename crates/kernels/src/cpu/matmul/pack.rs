@@ -85,7 +85,8 @@ fn interleave_columns<T: Widen>(values: &[T], layout: Layout, width: usize, pane
     for (index, panel) in panels.chunks_exact_mut(width * depth).enumerate() {
         let columns = width.min(layout.columns - index * width);
         let start = |column: usize| layout.index(0, index * width + column);
-        let (square_rows, square_columns) = (depth / SIDE * SIDE, columns / LINE * LINE);
+        let square_rows = depth / SIDE * SIDE;
+        let square_columns = columns / LINE * LINE;
         for first in (0..square_columns).step_by(LINE) {
             let source = &values[start(first)..start(first + LINE - 1) + depth];
             let next = source.as_ptr().wrapping_add(LINE * layout.column_stride);

@@ -66,9 +66,12 @@ impl<'a> Left<'a> {
         let (Elements::F32(values), layout) = (view.elements, view.layout) else {
             panic!("the matrix is not float32")
         };
-        let (rows, depth, row_stride, step) =
-            (layout.rows, layout.columns, layout.row_stride, layout.column_stride);
-        let (values, tile_stride) = (&values[layout.start..], TILE_ROWS * row_stride);
+        let rows = layout.rows;
+        let depth = layout.columns;
+        let row_stride = layout.row_stride;
+        let step = layout.column_stride;
+        let values = &values[layout.start..];
+        let tile_stride = TILE_ROWS * row_stride;
         let next = (row_stride == depth).then(|| view.address_of_row(TILE_ROWS));
         Self { values, rows, depth, tile_stride, row_stride, step, next, widened: false }
     }
@@ -76,7 +79,8 @@ impl<'a> Left<'a> {
     /// Reads the one tile that `widen_rows` wrote. `next` is where the next tile's original lies.
     pub fn widened(values: &'a [f32], rows: usize, depth: usize, next: *const u8) -> Self {
         assert!(rows <= TILE_ROWS && depth <= WIDENED_STRIDE && values.len() >= TILE_ROWS * WIDENED_STRIDE);
-        let (row_stride, next) = (WIDENED_STRIDE, Some(next));
+        let row_stride = WIDENED_STRIDE;
+        let next = Some(next);
         Self { values, rows, depth, tile_stride: 0, row_stride, step: 1, next, widened: true }
     }
 
@@ -99,7 +103,8 @@ impl<'a> Left<'a> {
 vectorized! {
     /// `target = left · right`, or `+=`, on one thread.
     pub(super) fn multiply_tiles<S>(simd, left: Left, right: Panels, target: Target, write: Write) {
-        let (width, columns) = (panel_width::<S>(), target.layout.columns);
+        let width = panel_width::<S>();
+        let columns = target.layout.columns;
         assert!(left.rows == target.layout.rows && left.depth <= right.depth);
         assert!(right.values.len() >= columns.next_multiple_of(width) * right.depth);
         let hot_columns = (HOT_FLOATS / (left.depth.max(1) * width)).max(1) * width;

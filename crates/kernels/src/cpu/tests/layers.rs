@@ -21,9 +21,11 @@ const PRODUCTS: [[usize; 3]; 11] = [
 #[test]
 fn linear_layers() {
     for [tokens, inputs, outputs] in PRODUCTS {
-        let (input, weight, d_output) =
-            (random(tokens, inputs, 0), random(outputs, inputs, 1), random(tokens, outputs, 2));
-        let (bias, residual) = (random(1, outputs, 3), random(tokens, outputs, 4));
+        let input = random(tokens, inputs, 0);
+        let weight = random(outputs, inputs, 1);
+        let d_output = random(tokens, outputs, 2);
+        let bias = random(1, outputs, 3);
+        let residual = random(tokens, outputs, 4);
         let output = plain::linear(&input, &weight);
         let d_input = plain::linear(&d_output, &plain::transposed(&weight));
         let d_weight = plain::linear(&plain::transposed(&d_output), &plain::transposed(&input));
@@ -48,7 +50,8 @@ fn linear_layers() {
 
 #[test]
 fn rows_are_gathered_scattered_and_summed() {
-    let (table, source) = (random(9, 301, 0), random(200, 301, 1));
+    let table = random(9, 301, 0);
+    let source = random(200, 301, 1);
     let rows: Vec<u32> = (0..200).map(|row| row * row % 9).collect();
     let mut scattered = table.clone();
     for (&row, values) in rows.iter().zip(&source) {
@@ -57,7 +60,8 @@ fn rows_are_gathered_scattered_and_summed() {
     for cpu in every_cpu() {
         let gathered = cpu.gather(&upload_as(&cpu, &table, DType::BF16), &rows).unwrap();
         assert_matches(&cpu, &gathered, &rows.iter().map(|&row| table[row as usize].clone()).collect(), 0.0);
-        let (mut target, mut sum) = (upload(&cpu, &table), cpu.zeros(Shape::new(1, 301)).unwrap());
+        let mut target = upload(&cpu, &table);
+        let mut sum = cpu.zeros(Shape::new(1, 301)).unwrap();
         cpu.scatter_add(&upload(&cpu, &source), &rows, &mut target).unwrap();
         assert_matches(&cpu, &target, &scattered, 0.0);
         let mut doubled = upload(&cpu, &table);
@@ -85,8 +89,9 @@ fn norms() {
     ] {
         let norm = Norm { kind, epsilon: 1e-3 };
         let input = plain::add(&random(rows, columns, 0), &vec![vec![2.0; columns]]);
-        let (weight, bias, d_output) =
-            (random(1, columns, 1), random(1, columns, 2), random(rows, columns, 3));
+        let weight = random(1, columns, 1);
+        let bias = random(1, columns, 2);
+        let d_output = random(rows, columns, 3);
         for cpu in every_cpu() {
             let [x, w, b, dy] = [&input, &weight, &bias, &d_output].map(|matrix| upload(&cpu, matrix));
             let expected = plain::add(&plain::norm(norm, &input, &weight[0]), &bias);
@@ -95,7 +100,8 @@ fn norms() {
             assert_matches(&cpu, &with_residual, &plain::add(&expected, &d_output), 1e-5);
 
             // The gradients are added to what is there.
-            let (mut dx, mut dw) = (upload(&cpu, &d_output), upload(&cpu, &bias));
+            let mut dx = upload(&cpu, &d_output);
+            let mut dw = upload(&cpu, &bias);
             cpu.norm_backward(norm, &dy, &x, &w, &mut dx, Some(&mut dw)).unwrap();
             cpu.add(&dy, -1.0, 0, &mut dx).and_then(|()| cpu.add(&b, -1.0, 0, &mut dw)).unwrap();
             assert_gradient(&cpu, &dx, &input, &d_output, |input| plain::norm(norm, input, &weight[0]));
@@ -107,13 +113,14 @@ fn norms() {
 #[test]
 fn norms_of_heads() {
     let heads = Heads { query: 3, key_value: 1, size: 19 };
-    let (qkv, weight, d_output) =
-        (random(40, heads.width(), 0), random(1, 38, 1), random(40, heads.width(), 2));
+    let qkv = random(40, heads.width(), 0);
+    let weight = random(1, 38, 1);
+    let d_output = random(40, heads.width(), 2);
     for (cpu, kind) in
         every_cpu().into_iter().flat_map(|cpu| [(cpu.clone(), NormKind::Rms), (cpu, NormKind::RmsPlusOne)])
     {
-        let (norm, [x, w, mut gradient]) =
-            (Norm { kind, epsilon: 1e-3 }, [&qkv, &weight, &d_output].map(|m| upload(&cpu, m)));
+        let norm = Norm { kind, epsilon: 1e-3 };
+        let [x, w, mut gradient] = [&qkv, &weight, &d_output].map(|m| upload(&cpu, m));
         let normed = |qkv: &Matrix, weight: &Matrix| plain::norm_heads(norm, heads, qkv, &weight[0]);
         assert_matches(&cpu, &cpu.norm_heads(norm, heads, &x, &w).unwrap(), &normed(&qkv, &weight), 1e-5);
         let mut dw = upload(&cpu, &weight);
@@ -129,8 +136,8 @@ fn activations() {
     for function in [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh] {
         for (gated, range) in [(false, 4.0), (true, 4.0), (false, 256.0)] {
             let activation = Activation { function, gated };
-            let (input, d_output) =
-                (scaled(random(5, if gated { 74 } else { 37 }, 0), range), random(5, 37, 1));
+            let input = scaled(random(5, if gated { 74 } else { 37 }, 0), range);
+            let d_output = random(5, 37, 1);
             for cpu in every_cpu() {
                 let mut x = upload(&cpu, &input);
                 assert_matches(
@@ -148,12 +155,13 @@ fn activations() {
 
 #[test]
 fn rotary_positions() {
-    let (heads, positions) = (Heads { query: 4, key_value: 2, size: 38 }, vec![0, 1, 7, 7, 30]);
+    let heads = Heads { query: 4, key_value: 2, size: 38 };
+    let positions = vec![0, 1, 7, 7, 30];
     let qkv = random(5, heads.width(), 0);
     for (cpu, pairs) in every_cpu().into_iter().flat_map(|cpu| [(cpu.clone(), 19), (cpu, 5)]) {
         let frequencies: Vec<f32> = (0..pairs).map(|pair| 0.7_f32.powi(pair)).collect();
-        let (angles, mut buffer) =
-            (cpu.rotary_angles(&positions, &frequencies, 1.0).unwrap(), upload(&cpu, &qkv));
+        let angles = cpu.rotary_angles(&positions, &frequencies, 1.0).unwrap();
+        let mut buffer = upload(&cpu, &qkv);
         cpu.rotate(heads, &angles, Rotation::Forward, &mut buffer).unwrap();
         assert_matches(&cpu, &buffer, &plain::rotate(heads, &positions, &frequencies, &qkv), 1e-5);
         cpu.rotate(heads, &angles, Rotation::Backward, &mut buffer).unwrap();
@@ -163,7 +171,8 @@ fn rotary_positions() {
 
 /// A tree in depth-first order from its chains, each given by its number of ancestors and its length.
 fn subtree_ends(chains: &[(usize, usize)]) -> Vec<u32> {
-    let (mut ends, mut path) = (Vec::new(), Vec::new());
+    let mut ends = Vec::new();
+    let mut path = Vec::new();
     for &(ancestors, length) in chains {
         path.truncate(ancestors);
         path.extend(ends.len()..ends.len() + length);
@@ -175,8 +184,8 @@ fn subtree_ends(chains: &[(usize, usize)]) -> Vec<u32> {
 
 #[test]
 fn attention_over_trees_and_caches() {
-    let (narrow, wide) =
-        (Heads { query: 2, key_value: 1, size: 4 }, Heads { query: 2, key_value: 2, size: 16 });
+    let narrow = Heads { query: 2, key_value: 1, size: 4 };
+    let wide = Heads { query: 2, key_value: 2, size: 16 };
     for (heads, reach, chains) in [
         (Heads { query: 1, key_value: 1, size: 1 }, Reach::Ancestors, &[(0, 1)][..]),
         (
@@ -191,8 +200,8 @@ fn attention_over_trees_and_caches() {
         (narrow, Reach::WholeSequence, &[(0, 200), (0, 1), (0, 7)]),
     ] {
         let ends = subtree_ends(chains);
-        let (qkv, d_output) =
-            (scaled(random(ends.len(), heads.width(), 0), 2.0), random(ends.len(), heads.query_width(), 1));
+        let qkv = scaled(random(ends.len(), heads.width(), 0), 2.0);
+        let d_output = random(ends.len(), heads.query_width(), 1);
         let expected = plain::attention(heads, &ends, reach, &qkv);
         let slot = |token: usize| (2 * (ends.len() - token)) as u32;
         let contexts = (0..ends.len())
@@ -200,7 +209,8 @@ fn attention_over_trees_and_caches() {
             .collect();
 
         for cpu in every_cpu() {
-            let (tree, buffer) = (cpu.tree(&ends, reach).unwrap(), upload(&cpu, &qkv));
+            let tree = cpu.tree(&ends, reach).unwrap();
+            let buffer = upload(&cpu, &qkv);
             assert_matches(&cpu, &cpu.attention(heads, &tree, &buffer).unwrap(), &expected, 1e-5);
             let d_qkv = cpu.attention_backward(heads, &tree, &upload(&cpu, &d_output), &buffer).unwrap();
             assert_gradient(&cpu, &d_qkv, &qkv, &d_output, |qkv| plain::attention(heads, &ends, reach, qkv));
@@ -220,7 +230,9 @@ fn attention_over_trees_and_caches() {
 
 #[test]
 fn adamw_and_the_gradient_norm() {
-    let (weight, gradient, first) = (random(3, 7001, 0), random(3, 7001, 1), random(3, 7001, 2));
+    let weight = random(3, 7001, 0);
+    let gradient = random(3, 7001, 1);
+    let first = random(3, 7001, 2);
     let second = plain::add(&random(3, 7001, 3), &vec![vec![1.0; 7001]]);
     let update = AdamW {
         learning_rate: 0.1,
@@ -253,19 +265,22 @@ fn adamw_and_the_gradient_norm() {
 
 #[test]
 fn the_number_of_threads_changes_no_byte() {
-    let (heads, ends) =
-        (Heads { query: 4, key_value: 2, size: 16 }, subtree_ends(&[(0, 200), (30, 60), (30, 40)]));
+    let heads = Heads { query: 4, key_value: 2, size: 16 };
+    let ends = subtree_ends(&[(0, 200), (30, 60), (30, 40)]);
     let results = [1, 2, 5].map(|threads| {
         rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
-            let (cpu, norm) = (Cpu::new(), Norm { kind: NormKind::Layer, epsilon: 1e-5 });
+            let cpu = Cpu::new();
+            let norm = Norm { kind: NormKind::Layer, epsilon: 1e-5 };
             let [x, w, gain] = [(300, 64), (128, 64), (1, 64)]
                 .map(|(rows, columns)| upload(&cpu, &scaled(random(rows, columns, 0), 0.3)));
             let qkv = cpu.linear(&x, &w, None, None).unwrap();
             let d_qkv =
                 cpu.attention_backward(heads, &cpu.tree(&ends, Reach::Ancestors).unwrap(), &x, &qkv).unwrap();
-            let (d_normed, mut dw) = (cpu.linear_input_gradient(&d_qkv, &w).unwrap(), None);
+            let d_normed = cpu.linear_input_gradient(&d_qkv, &w).unwrap();
+            let mut dw = None;
             cpu.linear_weight_gradient(&d_qkv, &x, &mut dw).unwrap();
-            let (mut dx, mut d_gain) = (cpu.zeros(x.shape).unwrap(), cpu.zeros(gain.shape).unwrap());
+            let mut dx = cpu.zeros(x.shape).unwrap();
+            let mut d_gain = cpu.zeros(gain.shape).unwrap();
             cpu.norm_backward(norm, &d_normed, &x, &gain, &mut dx, Some(&mut d_gain)).unwrap();
             let squares = cpu.sum_of_squares(&[&dx, &d_qkv]).unwrap();
             ([dx, d_gain, dw.unwrap()].map(|buffer| cpu.download(&buffer).unwrap()), squares)

@@ -76,7 +76,8 @@ pub fn rotate(heads: Heads, positions: &[u32], frequencies: &[f32], qkv: &Matrix
         for head in row.chunks_mut(heads.size).take(heads.query + heads.key_value) {
             for (pair, &frequency) in frequencies.iter().enumerate() {
                 let (sine, cosine) = (f64::from(position) * f64::from(frequency)).sin_cos();
-                let (x, y) = (head[pair], head[pair + frequencies.len()]);
+                let x = head[pair];
+                let y = head[pair + frequencies.len()];
                 (head[pair], head[pair + frequencies.len()]) = (x * cosine - y * sine, y * cosine + x * sine);
             }
         }

@@ -59,11 +59,13 @@ fn a_logit_that_is_not_finite_shows_in_the_result() {
 
 #[test]
 fn kl_divergence_and_its_gradient() {
-    let (logits, teacher, weights) =
-        (scaled(random(3, 301, 0), 4.0), scaled(random(3, 301, 1), 64.0), vec![vec![0.5, 0.0, 2.0]]);
+    let logits = scaled(random(3, 301, 0), 4.0);
+    let teacher = scaled(random(3, 301, 1), 64.0);
+    let weights = vec![vec![0.5, 0.0, 2.0]];
     let divergences = |logits: &Matrix| -> Matrix {
         let kl = |(ours, theirs): (&Vec<f64>, &Vec<f64>)| {
-            let (p, q) = (plain::log_softmax(ours, TEMPERATURE), plain::log_softmax(theirs, TEMPERATURE));
+            let p = plain::log_softmax(ours, TEMPERATURE);
+            let q = plain::log_softmax(theirs, TEMPERATURE);
             p.iter().zip(q).map(|(p, q)| p.exp() * (p - q)).sum()
         };
         vec![logits.iter().zip(&teacher).map(kl).collect()]
