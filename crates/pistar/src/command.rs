@@ -7,17 +7,18 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 
 use crate::doctor::Doctor;
+use crate::flags::{self, Flags};
 use crate::inference::{Chat, Eval, Generate, Pairs, Score};
 use crate::init::Init;
 use crate::inspect::Inspect;
 use crate::lab::Experiments;
 use crate::label::Label;
+use crate::machine::in_session;
 use crate::merge::Merge;
-use crate::pages::report::WriteReport;
+use crate::pages::WriteReport;
 use crate::recipe::RunRecipe;
-use crate::settings::flags;
-use crate::stage::Training;
 use crate::terminal::print;
+use crate::training::Training;
 
 /// RLHF for language models in one binary.
 #[derive(Parser)]
@@ -28,30 +29,30 @@ pub enum Command {
     /// Run a recipe's stages in order, going on from where it was interrupted
     Run(RunRecipe),
     #[command(flatten)]
-    Train(Box<Training>),
+    Train(Training),
     /// Show rows as a model will see them, and what is dropped
-    Inspect(Inspect),
+    Inspect(Flags<Inspect>),
     /// Sample completions of prompts, as one JSON line each
-    Generate(Generate),
+    Generate(Flags<Generate>),
     /// Talk to a model
-    Chat(Chat),
+    Chat(Flags<Chat>),
     /// Give each row's log-probabilities or reward, as one JSON line each
-    Score(Score),
+    Score(Flags<Score>),
     /// Sample two responses to each prompt, to be ranked
-    Pairs(Pairs),
+    Pairs(Flags<Pairs>),
     /// Rank pairs in a browser
     Label(Label),
     /// Compare a policy with its reference and with π*, or a reward model with labelled pairs
-    Eval(Eval),
+    Eval(Flags<Eval>),
     /// Write one page about a run or a recipe, or compare several
     Report(WriteReport),
     /// Add a LoRA adapter into its base model's weights
-    Merge(Merge),
+    Merge(Flags<Merge>),
     /// Measure the trainers exactly, on a language small enough to enumerate
     #[command(subcommand)]
-    Lab(Experiments),
+    Lab(Box<Experiments>),
     /// List the devices and libraries, and check every operation on each device
-    Doctor(Doctor),
+    Doctor(Flags<Doctor>),
     /// Print a shell's completion script
     Completions {
         /// Which shell
@@ -60,30 +61,36 @@ pub enum Command {
 }
 
 impl Command {
+    /// The command as users meet it.
+    pub fn parser() -> clap::Command {
+        flags::lenient(Self::command())
+    }
+
     /// Prints help or a usage error and exits, where the arguments call for that.
-    pub fn from_arguments(arguments: impl Iterator<Item = OsString>) -> Result<Self> {
-        Ok(Self::from_arg_matches(&flags::parse(Self::command(), arguments)?)?)
+    pub fn from_arguments(arguments: impl Iterator<Item = OsString>) -> Self {
+        let matches = Self::parser().get_matches_from(flags::with_booleans_attached(arguments));
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Init(init) => init.run(),
             Self::Run(recipe) => recipe.run(),
             Self::Train(training) => training.run(),
-            Self::Inspect(inspect) => inspect.run(),
-            Self::Generate(generate) => generate.machine.clone().run(generate),
-            Self::Chat(chat) => chat.machine.clone().run(chat),
-            Self::Score(score) => score.machine.clone().run(score),
-            Self::Merge(merge) => merge.machine.preferring_cpu().run(merge),
-            Self::Lab(experiment) => experiment.run(),
-            Self::Doctor(doctor) => doctor.run(),
-            Self::Init(init) => init.run(),
-            Self::Pairs(pairs) => pairs.machine.clone().run(pairs),
+            Self::Inspect(flags) => flags.resolve("inspect")?.run(),
+            Self::Generate(flags) => in_session(flags.resolve("generate")?),
+            Self::Chat(flags) => in_session(flags.resolve("chat")?),
+            Self::Score(flags) => in_session(flags.resolve("score")?),
+            Self::Pairs(flags) => in_session(flags.resolve("pairs")?),
             Self::Label(label) => label.run(),
-            Self::Eval(eval) => eval.machine.clone().run(eval),
+            Self::Eval(flags) => in_session(flags.resolve("eval")?),
             Self::Report(report) => report.run(),
+            Self::Merge(flags) => in_session(flags.resolve("merge")?),
+            Self::Lab(experiment) => experiment.run(),
+            Self::Doctor(flags) => flags.resolve("doctor")?.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut flags::complete(Self::command()), "pistar", &mut script);
+                clap_complete::generate(shell, &mut Self::parser(), "pistar", &mut script);
                 print(String::from_utf8(script)?)
             }
         }

@@ -1,21 +1,21 @@
 //! `pistar doctor`
 
 use anyhow::{Result, bail};
-use clap::Args;
-use indicatif::DecimalBytes;
 use pistar_kernels::check::{Finding, every_operation};
-use pistar_kernels::cuda::{self, Cuda, Library};
-use pistar_kernels::{Backend, Cpu, DType, Instructions};
+use pistar_kernels::{Cpu, DType, Instructions};
+use pistar_train::session::gpu::{self, FoundLibrary, Gpu, Survey};
+use pistar_train::session::{available_memory, describe_cpu};
+use pistar_train::settings;
+use pistar_train::wording::size;
 use serde::Serialize;
 
-use crate::machine::{available_memory, describe_cpu};
-use crate::terminal::{labelled, print_line};
+use crate::terminal::{labelled, print_line, with_flags};
 
-#[derive(Args)]
-pub struct Doctor {
-    /// Print JSON, with every operation's error
-    #[arg(long)]
-    json: bool,
+settings! {
+    pub struct Doctor {
+        /// Print JSON, with every operation's error
+        json: bool,
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -27,12 +27,6 @@ struct Examination {
     devices: Vec<Device>,
     /// The first is the one to mend first.
     problems: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct FoundLibrary {
-    name: &'static str,
-    version: String,
 }
 
 #[derive(Serialize)]
@@ -75,41 +69,31 @@ impl Examination {
         let description = describe_cpu(&Cpu::new());
         let mut device = self.introduce("cpu".into(), description, Some(available_memory()))?;
         for instructions in Instructions::available().into_iter().filter(|&set| set != Instructions::Plain) {
-            self.check(
-                &mut device,
-                instructions.to_string(),
-                &Cpu::with_instructions(instructions)?,
-                DType::F32,
-            )?;
+            let findings = every_operation(&Cpu::with_instructions(instructions)?, DType::F32).collect();
+            self.add_findings(&mut device, instructions.to_string(), findings)?;
         }
         self.devices.push(device);
         Ok(())
     }
 
     fn gpus(&mut self) -> Result<()> {
-        let (driver, gpus) =
-            match cuda::driver_version().and_then(|driver| Ok((driver, cuda::Device::all()?))) {
-                Ok(found) => found,
-                Err(cause) if cause.is_absence() => return self.say("cuda", cause),
-                Err(cause) => return self.problem(cause.to_string()),
-            };
-        let libraries = Library::ALL.map(|library| (library.name(), library.load(driver)));
-        for (name, version) in [("CUDA", Ok(driver))].into_iter().chain(libraries) {
-            let Ok(version) = version else { continue };
-            self.say(name, version)?;
-            self.libraries.push(FoundLibrary { name, version: version.to_string() });
+        let (libraries, gpus) = match gpu::survey() {
+            Survey::Found { libraries, gpus } => (libraries, gpus),
+            Survey::Absent(cause) => return self.say(gpu::NAME, cause),
+            Survey::Broken(cause) => return self.problem(cause),
+        };
+        for library in &libraries {
+            self.say(library.name, &library.version)?;
         }
-        gpus.iter().enumerate().try_for_each(|(number, gpu)| self.gpu(format!("cuda:{number}"), gpu))
+        self.libraries = libraries;
+        gpus.iter().enumerate().try_for_each(|(number, one)| self.gpu(format!("{}:{number}", gpu::NAME), one))
     }
 
-    fn gpu(&mut self, name: String, gpu: &cuda::Device) -> Result<()> {
-        let memory = DecimalBytes(gpu.memory as u64);
-        let description = format!("{}, compute capability {}, {memory}", gpu.name, gpu.capability);
-        let free = Cuda::new(gpu, DType::F32).and_then(|cuda| cuda.free_memory());
-        let mut device = self.introduce(name, description, free.ok().map(|bytes| bytes as u64))?;
+    fn gpu(&mut self, name: String, gpu: &Gpu) -> Result<()> {
+        let mut device = self.introduce(name, gpu.description(), gpu.free_memory())?;
         for precision in [DType::F32, DType::BF16] {
-            match Cuda::new(gpu, precision) {
-                Ok(cuda) => self.check(&mut device, precision.to_string(), &cuda, precision)?,
+            match gpu.check(precision) {
+                Ok(findings) => self.add_findings(&mut device, precision.to_string(), findings)?,
                 Err(cause) => {
                     self.problem(format!("{} can't be used: {cause}", device.name))?;
                     break;
@@ -121,19 +105,12 @@ impl Examination {
     }
 
     fn introduce(&self, name: String, description: String, available_bytes: Option<u64>) -> Result<Device> {
-        let available = available_bytes.map(|bytes| format!(", {} available", DecimalBytes(bytes)));
+        let available = available_bytes.map(|bytes| format!(", {} available", size(bytes)));
         self.say(&name, format_args!("{description}{}", available.unwrap_or_default()))?;
         Ok(Device { name, description, available_bytes, checks: Vec::new() })
     }
 
-    fn check<B: Backend>(
-        &mut self,
-        device: &mut Device,
-        mode: String,
-        backend: &B,
-        precision: DType,
-    ) -> Result<()> {
-        let findings: Vec<Finding> = every_operation(backend, precision).collect();
+    fn add_findings(&mut self, device: &mut Device, mode: String, findings: Vec<Finding>) -> Result<()> {
         device.checks.extend(findings.iter().map(|finding| Check {
             mode: mode.clone(),
             operation: finding.operation,
@@ -151,11 +128,11 @@ impl Examination {
 
     fn problem(&mut self, text: String) -> Result<()> {
         self.say("", text.lines().next().unwrap_or_default())?;
-        self.problems.push(text);
+        self.problems.push(with_flags(text));
         Ok(())
     }
 
     fn say(&self, label: &str, text: impl std::fmt::Display) -> Result<()> {
-        if self.speaks { print_line(labelled(label, text)) } else { Ok(()) }
+        if self.speaks { print_line(labelled(label, with_flags(text))) } else { Ok(()) }
     }
 }

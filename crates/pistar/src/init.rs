@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use pistar_train::disk;
 
-use crate::disk;
 use crate::terminal::{note, shell_word};
 
 /// A file's path among the examples, and its text.

@@ -2,55 +2,55 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
 use pistar_data::{Encoder, Error, LongPairs, Prepared, Report, Row, Tokenizer};
 use pistar_methods::{Sequence, Token};
+use pistar_train::config::{ModelVariant, Reading};
+use pistar_train::source::{Dataset, Scope, Usage};
+use pistar_train::{choices, settings};
 use serde_json::{Value, json};
 
-use crate::input::{Reading, Scope, Use, Variant};
-use crate::terminal::{has_colour, labelled, print_highlighted, print_line};
+use crate::observers::on_terminal;
+use crate::terminal::{has_colour, labelled, print_highlighted, print_line, with_flags};
 
 const BARS: usize = 10;
 const BAR_WIDTH: usize = 40;
 
-#[derive(Args)]
-pub struct Inspect {
-    /// Whose tokenizer and chat template to use: a folder or a Hugging Face hub name
-    #[arg(long, visible_alias = "model-name-or-path")]
-    model: String,
-    /// A file, a folder, a pattern or a hub data set
-    #[arg(long, visible_alias = "dataset-name", value_name = "DATA")]
-    data: PathBuf,
-    /// The method that would read the rows
-    #[arg(long = "for", default_value = "sft", value_name = "METHOD")]
-    method: Method,
-    /// The most tokens in a row (in a prompt, for methods that sample), within the model's context
-    #[arg(long, default_value = "1024", value_name = "N")]
-    max_length: NonZero<usize>,
-    /// How many of the first kept sequences to show
-    #[arg(long, default_value = "4", value_name = "N")]
-    examples: usize,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    variant: Variant,
-    #[command(flatten)]
-    reading: Reading,
+settings! {
+    pub struct Inspect {
+        /// Whose tokenizer and chat template to use: a folder or a Hugging Face hub name
+        #[setting(alias("model_name_or_path"))]
+        model: String,
+        /// A file, a folder, a pattern or a hub data set
+        #[setting(alias("dataset_name"), placeholder("DATA"))]
+        data: PathBuf,
+        /// The method that would read the rows; ppo stands for any that samples
+        #[setting(renamed("for"), placeholder("METHOD"))]
+        method: Consumer = Consumer::Sft,
+        /// The most tokens in a row (in a prompt, for methods that sample), within the model's context
+        max_length: NonZero<usize> = 1024,
+        /// How many of the first kept sequences to show
+        examples: usize = 4,
+        /// Print JSON
+        json: bool,
+    }
+    includes {
+        variant: ModelVariant,
+        reading: Reading,
+    }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Method {
-    Sft,
-    Reward,
-    Dpo,
-    /// Or any other method that samples
-    #[value(aliases = ["rloo", "grpo", "rft", "distill"])]
-    Ppo,
-}
+choices!(
+    /// The ways in which methods read rows.
+    pub enum Consumer {
+        Sft = "sft",
+        Reward = "reward",
+        Dpo = "dpo",
+        Sampling = "ppo" | "rloo" | "grpo" | "rft" | "distill",
+    }
+);
 
 struct Example {
     /// Its row, and its side if it has one.
@@ -70,8 +70,10 @@ struct Survey {
 
 impl Inspect {
     pub fn run(self) -> Result<()> {
-        let dataset = self.reading.find(Path::new(""), &self.data, Use::Training)?;
-        let (tokenizer, context) = self.variant.tokenizer_alone(&self.model, &Scope::default())?;
+        let scope = Scope::default();
+        let observers = on_terminal();
+        let dataset = Dataset::find(&self.data, Usage::Training, &self.reading, &scope, &observers)?;
+        let (tokenizer, context) = self.variant.tokenizer_alone(&self.model, &scope, &observers)?;
         let max_length = self.max_length.get().min(context.unwrap_or(usize::MAX));
         let encoder = Encoder::new(&tokenizer, max_length).skipping_bad_rows(self.reading.skip_bad_rows);
 
@@ -96,12 +98,12 @@ impl Inspect {
         let sides =
             |pair: pistar_methods::Pair| vec![(", chosen", pair.chosen), (", rejected", pair.rejected)];
         match self.method {
-            Method::Sft => {
+            Consumer::Sft => {
                 survey.add(encoder.sequences(rows)?, rows, self.examples, |sequence| vec![("", sequence)])
             }
-            Method::Reward => survey.add(encoder.pairs(rows, LongPairs::Drop)?, rows, self.examples, sides),
-            Method::Dpo => survey.add(encoder.pairs(rows, LongPairs::Cut)?, rows, self.examples, sides),
-            Method::Ppo => survey.add(encoder.prompts(rows, 1)?, rows, self.examples, |prompt| {
+            Consumer::Reward => survey.add(encoder.pairs(rows, LongPairs::Drop)?, rows, self.examples, sides),
+            Consumer::Dpo => survey.add(encoder.pairs(rows, LongPairs::Cut)?, rows, self.examples, sides),
+            Consumer::Sampling => survey.add(encoder.prompts(rows, 1)?, rows, self.examples, |prompt| {
                 vec![("", Sequence::from_response(&prompt.tokens, &[]))]
             }),
         }
@@ -147,14 +149,15 @@ impl Survey {
         json!({
             "rows": rows, "kept": kept, "dropped": dropped, "cut": cut, "split": split,
             "tokens": self.tokens(), "trained_tokens": self.trained_tokens, "lengths": self.lengths,
-            "warnings": self.report.warnings(), "examples": Value::from_iter(self.examples.iter().map(example)),
+            "warnings": Value::from_iter(self.report.warnings().iter().map(with_flags)), "examples": Value::from_iter(self.examples.iter().map(example)),
         })
     }
 
     fn print(&self, name: &str, max_length: usize, tokenizer: &Tokenizer) -> Result<()> {
         for Example { origin, tokens, trained } in &self.examples {
             print_line(format_args!("── {origin}: {} tokens", tokens.len()))?;
-            let (mut start, mut runs) = (0, Vec::new());
+            let mut start = 0;
+            let mut runs = Vec::new();
             for run in trained.chunk_by(|a, b| a == b) {
                 runs.push((
                     tokenizer.decode_all_after(&tokens[..start], &tokens[start..][..run.len()]),
@@ -165,7 +168,7 @@ impl Survey {
             print_highlighted(&runs)?;
             print_line("\n")?;
         }
-        let line = |label: &str, text: String| print_line(labelled(label, text));
+        let line = |label: &str, text: String| print_line(labelled(label, with_flags(text)));
         line("data", format!("{name}: {}", self.report))?;
         self.report.warnings().into_iter().try_for_each(|warning| line("warning", warning))?;
         let marked = if has_colour() { "in colour" } else { "between « and »" };

@@ -26,56 +26,58 @@
 #![warn(missing_docs)]
 
 mod command;
-mod disk;
+mod config_file;
 mod doctor;
-mod http;
+mod flags;
 mod inference;
 mod init;
-mod input;
 mod inspect;
 mod lab;
 mod label;
+mod launcher;
 mod library;
 mod machine;
 mod merge;
+mod observers;
 mod pages;
+mod profile;
 mod ranks;
 mod recipe;
-mod reward;
-mod run;
-mod settings;
-mod stage;
+#[cfg(test)]
+mod reference;
 mod terminal;
+mod training;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 pub use library::{Error, Finished, Response, Stage};
-pub use stage::Method;
+use pistar_train::Stopped;
+pub use pistar_train::stage::Method;
 
 /// How long another rank leaves it to rank 0 to report an error, which they usually share.
 const RANK_0S_HEAD_START: Duration = Duration::from_secs(3);
 
 /// Runs the `pistar` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = command::Command::from_arguments(std::env::args_os()).and_then(command::Command::run);
-    let code = match outcome.as_ref().map_err(|error| (error, error.downcast_ref::<run::Stopped>())) {
-        Ok(()) => 0,
-        Err((error, _)) if error.is::<terminal::ClosedPipe>() => 0,
-        Err((_, Some(stopped))) => ranks::follower().map_or(stopped.exit_code(), |_| 0),
-        Err((error, None)) => {
-            report(error);
-            return ExitCode::FAILURE;
+    match command::Command::from_arguments(std::env::args_os()).run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<terminal::ClosedPipe>() => ExitCode::SUCCESS,
+        // A launcher takes another rank's failure as a reason to kill rank 0.
+        Err(error) if error.is::<Stopped>() && launcher::follower().is_some() => ExitCode::SUCCESS,
+        Err(error) if error.is::<Stopped>() => observers::signals::exit_code().into(),
+        Err(error) => {
+            report(&error);
+            ExitCode::FAILURE
         }
-    };
-    ranks::leave();
-    code.into()
+    }
 }
 
 fn report(error: &anyhow::Error) {
-    let place = ranks::follower().map(|rank| {
+    let place = launcher::follower().map(|rank| {
         std::thread::sleep(RANK_0S_HEAD_START);
         format!("rank {rank}: ")
     });
-    terminal::insist(format_args!("error: {}{error:#}\n", place.unwrap_or_default()));
+    let message = terminal::with_flags(format_args!("{error:#}"));
+    terminal::say_on_any_rank(format_args!("error: {}{message}\n", place.unwrap_or_default()));
 }

@@ -1,4 +1,4 @@
-//! The crate's public face.
+//! The public Rust API: a thin client of the core.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,37 +6,38 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::ensure;
+use pistar_train::Job;
+use pistar_train::config::Keys;
+use pistar_train::folder::{Log, Logs};
+use pistar_train::reward::{Completion, RewardFunction, SuppliedRewards};
+use pistar_train::session::Runtime;
+use pistar_train::stage::Method;
 use serde_json::Value;
 
-use crate::input::Scope;
-use crate::ranks;
-use crate::reward::{Attempt, CLOSURE};
-use crate::run::{Log, Logs};
-use crate::settings::file::{Assignments, Keys};
-use crate::stage::{Method, Training};
+use crate::launcher::LAUNCH;
+use crate::observers::{Reports, on_terminal};
+use crate::terminal::with_flags;
+use crate::training::train;
 
 /// One run of a method, with the settings of its command. Progress goes to stderr.
 #[derive(Clone)]
 pub struct Stage {
     method: Method,
     settings: Keys,
-    scope: Scope,
+    rewards: SuppliedRewards,
 }
 
 impl Stage {
     /// A stage with every setting at its default. `model`, `data` and `output` have none.
     pub fn new(method: Method) -> Self {
-        Self { method, settings: Keys::default(), scope: Scope::default() }
+        Self { method, settings: Keys::default(), rewards: SuppliedRewards::new() }
     }
 
     /// Gives a setting by its key in a config file. Giving it again adds a value, for those that take several.
     /// Keys and values are checked by [`run`](Self::run).
     #[must_use]
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        match self.settings.0.iter_mut().find(|(known, _)| known == key) {
-            Some((_, values)) => values.push(value.to_string()),
-            None => self.settings.0.push((key.into(), vec![value.to_string()])),
-        }
+        self.settings.add(key, [value.to_string()]);
         self
     }
 
@@ -45,32 +46,49 @@ impl Stage {
     /// A run that is resumed knows the reward only by its name.
     #[must_use]
     pub fn reward(mut self, name: &str, reward: impl Fn(&Response) -> f64 + Send + Sync + 'static) -> Self {
-        let name = format!("{CLOSURE}{name}");
-        self.scope
-            .closures
-            .insert(name.clone(), Arc::new(move |attempt: &Attempt| reward(&Response(attempt))));
-        self.set("reward", name)
+        let key = format!("rust:{name}");
+        self.rewards.insert(key.clone(), Arc::new(Closure { name: name.into(), reward }));
+        self.set("reward", key)
     }
 
     /// Trains in this process, and writes the run's folder.
     pub fn run(self) -> Result<Finished, Error> {
-        let run = || {
-            let (command, mut values) = (Training::command_for(self.method.name())?, Assignments::default());
-            values.set_all(&command, &self.settings)?;
-            let training = Training::from_values(command, &values)?;
-            ensure!(
-                training.common().gpus.is_none() && !ranks::is_one_of_several(),
-                "the library trains in one process\nhint: use the pistar command for several"
-            );
-            let folder = training.common().files.output.clone();
-            training.run_in(self.scope).map(|()| Finished { folder })
-        };
-        run().map_err(Error)
+        self.train().map_err(Error)
+    }
+
+    fn train(self) -> anyhow::Result<Finished> {
+        let mut job = Job::new(self.method);
+        job.settings.set_all(&self.settings)?;
+        job.rewards = self.rewards;
+        ensure!(
+            job.gpus().is_none() && LAUNCH.is_none(),
+            "the library trains in one process\nhint: use the pistar command for several"
+        );
+        let observers = on_terminal();
+        let prepared = job.prepare(&Runtime::default(), &observers)?;
+        let folder = prepared.common().files.output.clone();
+        train(prepared, &observers, Reports::default())?;
+        Ok(Finished { folder })
+    }
+}
+
+struct Closure<F> {
+    name: String,
+    reward: F,
+}
+
+impl<F: Fn(&Response) -> f64 + Send + Sync> RewardFunction for Closure<F> {
+    fn score(&self, completions: &[Completion]) -> anyhow::Result<Vec<Option<f64>>> {
+        Ok(completions.iter().map(|completion| Some((self.reward)(&Response(completion)))).collect())
+    }
+
+    fn label(&self) -> String {
+        self.name.clone()
     }
 }
 
 /// A sampled response, as a reward sees it.
-pub struct Response<'a>(&'a Attempt<'a>);
+pub struct Response<'a>(&'a Completion<'a>);
 
 impl Response<'_> {
     /// The prompt as the policy read it, through its chat template if it has one.
@@ -80,7 +98,7 @@ impl Response<'_> {
 
     /// The response's text, without its end token.
     pub fn text(&self) -> &str {
-        &self.0.completion
+        &self.0.text
     }
 
     /// The response's tokens, with its end token if it has one.
@@ -120,7 +138,7 @@ pub struct Error(anyhow::Error);
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:#}", self.0)
+        formatter.write_str(&with_flags(format_args!("{:#}", self.0)))
     }
 }
 

@@ -2,53 +2,61 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use clap::Args;
-use pistar_kernels::Backend;
+use pistar_kernels::DType;
 use pistar_model::memory::Output;
 use pistar_model::{Head, Role, ScoreHead};
+use pistar_train::config::Machine;
+use pistar_train::disk::{self, cannot_write};
+use pistar_train::events::Observers;
+use pistar_train::folder::card;
+use pistar_train::folder::layout::CARD;
+use pistar_train::session::{ModelPlan, Session};
+use pistar_train::settings;
+use pistar_train::source::{ModelFiles, Scope};
 
-use crate::disk::{self, cannot_write};
-use crate::input::{Model, Scope};
-use crate::machine::{Engine, Machine, Task};
-use crate::run::card;
-use crate::settings::SaveDtype;
+use crate::machine::Task;
 use crate::terminal::note;
 
-#[derive(Args)]
-pub struct Merge {
-    /// A LoRA adapter: a folder or a Hugging Face hub name
-    #[arg(long, visible_alias = "model-name-or-path")]
-    model: String,
-    /// A new or empty folder, which becomes a plain Hugging Face model
-    #[arg(long, visible_alias = "output-dir", value_name = "DIR")]
-    output: PathBuf,
-    /// The precision of the saved weights; 16 bits can round small updates away
-    #[arg(long, default_value = "float32", value_name = "DTYPE")]
-    save_dtype: SaveDtype,
-    #[command(flatten)]
-    pub machine: Machine,
+settings! {
+    pub struct Merge {
+        /// A LoRA adapter: a folder or a Hugging Face hub name
+        #[setting(alias("model_name_or_path"))]
+        model: String,
+        /// A new or empty folder, which becomes a plain Hugging Face model
+        #[setting(alias("output_dir"), placeholder("DIR"))]
+        output: PathBuf,
+        /// The precision of the saved weights; 16 bits can round small updates away
+        #[setting(placeholder("DTYPE"))]
+        save_dtype: DType = DType::F32,
+    }
+    includes {
+        machine: Machine,
+    }
 }
 
 impl Task for Merge {
     type Output = ();
 
-    fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
+    fn machine(&self) -> Machine {
+        self.machine.preferring_cpu()
+    }
+
+    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
         let output = &self.output;
         ensure!(
             !output.exists() || fs::read_dir(output).is_ok_and(|mut entries| entries.next().is_none()),
             "{} is not empty, so it is left as it is\nhint: choose a new or empty folder for the output",
             output.display()
         );
-        let model = Model::open(&self.model, &Scope::default())?;
-        let (checkpoint, dtype) = (&model.checkpoint, self.save_dtype.into());
+        let model = Arc::new(ModelFiles::open(&self.model, &Scope::default(), observers)?);
         ensure!(
-            checkpoint.has_adapter(),
+            model.checkpoint.has_adapter(),
             "{} is no adapter, so there is nothing to merge\nhint: use it as it is",
             model.name
         );
-        engine.fit(&model.footprint(Role::Merged, Output::LogProbs, 0)?)?;
 
         // Written beside the output, so that the model appears whole or not at all.
         let parent =
@@ -60,18 +68,25 @@ impl Task for Merge {
         fs::create_dir(&folder).map_err(cannot_write(output))?;
         model.tokenizer.save(&folder)?;
         disk::replace(
-            &folder.join(card::CARD),
+            &folder.join(CARD),
             card::of_merge(&model.name, model.hub_name(), model.head != Head::Language),
         )?;
-        if model.head == Head::Language {
-            engine.language_model(&model, Role::Merged)?.save(&folder, dtype)?;
-        } else {
-            let scorer = engine.scalar_model(&model, Role::Merged, ScoreHead::Stored)?;
-            scorer.save(&folder, dtype, checkpoint.config.reward_statistics, checkpoint.config.pad_token)?;
-        }
+        save_merged(&model, &folder, self.save_dtype, session)?;
         disk::files_in(&folder)?.iter().try_for_each(|file| disk::sync(&folder.join(file)))?;
         disk::rename(&folder, output)?;
         note("saved", output.display());
         Ok(())
     }
+}
+
+fn save_merged(model: &Arc<ModelFiles>, folder: &Path, dtype: DType, session: &Session) -> Result<()> {
+    let mut plan = ModelPlan::default();
+    if model.head == Head::Language {
+        let merged = plan.causal(model, Role::Merged, Output::LogProbs, 0)?;
+        return session.loader(&plan, session.usual_limits())?.load(&merged)?.save(folder, dtype);
+    }
+    let merged = plan.scalar(model, Role::Merged, ScoreHead::Stored, 0.0, 0)?;
+    let scorer = session.loader(&plan, session.usual_limits())?.load(&merged)?;
+    let config = &model.checkpoint.config;
+    scorer.save(folder, dtype, config.reward_statistics, config.pad_token)
 }

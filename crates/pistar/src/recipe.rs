@@ -4,119 +4,147 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
-use pistar_model::Head;
+use clap::Args;
+use pistar_train::config::{Device, Keys, ToValue, unknown_key};
+use pistar_train::folder::layout::REPORT;
+use pistar_train::session::Runtime;
+use pistar_train::source::{EarlierStage, Scope};
+use pistar_train::stage::{definitions, method_named};
+use pistar_train::{Job, settings};
 use serde::Deserialize;
 
-use crate::input::{Earlier, Scope};
-use crate::machine::Device;
+use crate::config_file::{self, FlatKeys};
+use crate::flags::Group;
+use crate::observers::{self, Reports, signals};
 use crate::pages::report;
-use crate::settings::file::{self, Assignments, Keys};
-use crate::stage::{Checked, Job, Training};
 use crate::terminal::{note, say};
-use crate::{ranks, run};
+use crate::{launcher, ranks, training};
 
 #[derive(Args)]
 pub struct RunRecipe {
     /// A YAML file of `defaults` and `stages`; its paths are relative to it
     #[arg(value_name = "RECIPE.yaml")]
     recipe: PathBuf,
-    /// Each stage is written to a folder of its name in here [default: runs/<the recipe's name>]
-    #[arg(long, visible_alias = "output-dir", value_name = "DIR")]
-    output: Option<PathBuf>,
-    /// Train again the stages whose settings or inputs have changed
-    #[arg(long)]
-    overwrite: bool,
-    /// Where to run every stage [default: as the recipe says]
-    #[arg(long)]
-    device: Option<Device>,
-    /// CPU threads for every stage [default: as the recipe says]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZero<u16>>,
-    /// Train every stage on this many of the machine's GPUs [default: 1]
-    #[arg(long, alias = "num-processes", value_name = "N")]
-    gpus: Option<NonZero<usize>>,
-    /// Print the time spent so far in each phase and kernel after each stage
-    #[arg(long)]
-    profile: bool,
+    #[command(flatten)]
+    options: Group<Options>,
+}
+
+settings! {
+    struct Options {
+        /// Each stage is written to a folder of its name in here
+        #[setting(alias("output_dir"), placeholder("DIR"), otherwise("runs/<the recipe's name>"))]
+        output: Option<PathBuf>,
+        /// Train again the stages whose settings or inputs have changed
+        overwrite: bool,
+        /// Where to run every stage
+        #[setting(otherwise("as the recipe says"))]
+        device: Option<Device>,
+        /// CPU threads for every stage
+        #[setting(otherwise("as the recipe says"))]
+        threads: Option<NonZero<u16>>,
+        /// Train every stage on this many of the machine's GPUs
+        #[setting(hidden_alias("num_processes"), otherwise("1"))]
+        gpus: Option<NonZero<usize>>,
+        /// Print the time spent so far in each phase and kernel after each stage
+        profile: bool,
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Recipe {
-    defaults: Option<Keys>,
-    stages: Vec<Keys>,
+    defaults: Option<FlatKeys>,
+    stages: Vec<FlatKeys>,
 }
 
 struct NamedStage {
     name: String,
-    training: Training,
+    job: Job,
 }
 
 impl RunRecipe {
     pub fn run(self) -> Result<()> {
-        ranks::join(self.gpus)?;
-        run::handle_signals();
-        let recipe = file::read(&self.recipe)?;
-        let stages = self.stages(recipe).with_context(|| self.recipe.display().to_string())?;
-        let base = self.recipe.parent().unwrap_or(Path::new(""));
-        let mut scope = Scope { base: base.into(), ..Scope::default() };
+        ranks::with_all(self.options.0.gpus, |runtime| {
+            signals::install();
+            let recipe = config_file::read(&self.recipe)?;
+            let mut stages = self.stages(recipe).with_context(|| self.recipe.display().to_string())?;
+            let finished = self.check_all(&mut stages, runtime)?;
+            self.train_all(stages, &finished, runtime)
+        })
+    }
 
+    /// Checks each stage against stand-ins for the models that are yet to be trained, and says which are finished.
+    fn check_all(&self, stages: &mut [NamedStage], runtime: &Runtime) -> Result<Vec<bool>> {
+        let observers = observers::on_terminal();
+        let mut scope = self.scope();
         let mut finished = Vec::new();
-        for stage in &stages {
-            let pending = self.check(stage, &scope).with_context(|| self.place(stage))?;
-            finished.push(pending.is_none());
-            scope.stages.insert(stage.name.clone(), pending.unwrap_or_else(|| stage.finished()));
-        }
-
-        for (index, stage) in stages.iter().enumerate() {
-            // Only now can a finished stage be compared with the inputs that were still to be trained.
-            let is_finished = finished[index]
-                && (finished[..index].iter().all(|&earlier| earlier)
-                    || self.check(stage, &scope).with_context(|| self.place(stage))?.is_none());
-            let title = format!("Stage {} of {}: {}", index + 1, stages.len(), stage.name);
-            if is_finished {
-                say(format_args!("{title} is finished and unchanged, so it is skipped"));
+        for NamedStage { name, job } in stages {
+            job.scope = scope.clone();
+            let prepared = job.prepare(runtime, &observers).with_context(|| self.place(name))?;
+            let model = if prepared.is_finished() {
+                EarlierStage::Finished(self.output().join(&name))
             } else {
-                say(format_args!("{}{title}", if index == 0 { "" } else { "\n" }));
-                stage.job(&scope).train().with_context(|| self.place(stage))?;
+                prepared.check_memory().with_context(|| self.place(name))?;
+                prepared.stand_in()
+            };
+            scope.stages.insert(name.clone(), model);
+            finished.push(prepared.is_finished());
+        }
+        Ok(finished)
+    }
+
+    fn train_all(&self, stages: Vec<NamedStage>, finished: &[bool], runtime: &Runtime) -> Result<()> {
+        let names: Vec<String> = stages.iter().map(|stage| stage.name.clone()).collect();
+        let mut scope = self.scope();
+        for (index, NamedStage { name, mut job }) in stages.into_iter().enumerate() {
+            let observers = observers::on_terminal();
+            job.scope = scope.clone();
+            // After a stage has been trained, only its real model can show whether a later one is still finished.
+            let is_settled = finished[..=index].iter().all(|&is_finished| is_finished);
+            let prepared = (!is_settled).then(|| job.prepare(runtime, &observers)).transpose();
+            let title = format!("Stage {} of {}: {name}", index + 1, names.len());
+            match prepared.with_context(|| self.place(&name))?.filter(|prepared| !prepared.is_finished()) {
+                None => say(format_args!("{title} is finished and unchanged, so it is skipped")),
+                Some(prepared) => {
+                    say(format_args!("{}{title}", if index == 0 { "" } else { "\n" }));
+                    let _held = signals::hold(&observers);
+                    let reports = Reports::in_recipe(names.clone());
+                    training::train(prepared, &observers, reports).with_context(|| self.place(&name))?;
+                }
             }
-            scope.stages.insert(stage.name.clone(), stage.finished());
+            scope.stages.insert(name.clone(), EarlierStage::Finished(self.output().join(name)));
         }
-        if ranks::follower().is_none() {
-            report::write_for_recipe(&self.output(), &stages[0].training.common().files.stages)?;
+        if launcher::follower().is_none() {
+            report::write_for_recipe(&self.output(), &names)?;
         }
-        note("report", self.output().join(run::REPORT).display());
+        note("report", self.output().join(REPORT).display());
         Ok(())
     }
 
     fn output(&self) -> PathBuf {
-        self.output
-            .clone()
-            .unwrap_or_else(|| Path::new("runs").join(self.recipe.file_stem().unwrap_or_default()))
+        let usual = || Path::new("runs").join(self.recipe.file_stem().unwrap_or_default());
+        self.options.0.output.clone().unwrap_or_else(usual)
     }
 
-    fn place(&self, stage: &NamedStage) -> String {
-        format!("{}: stage {}", self.recipe.display(), stage.name)
+    fn scope(&self) -> Scope {
+        Scope { base: self.recipe.parent().unwrap_or(Path::new("")).into(), ..Scope::default() }
     }
 
-    /// Checks the stage's inputs and output. Gives a stand-in for its model if it has to be trained.
-    fn check(&self, stage: &NamedStage, scope: &Scope) -> Result<Option<Earlier>> {
-        let Checked { is_finished, origin } = stage.job(scope).check()?;
-        let head = if matches!(stage.training, Training::Reward(_)) { Head::SCORE } else { Head::Language };
-        Ok((!is_finished).then_some(Earlier::Pending { origin, head }))
+    fn place(&self, stage: &str) -> String {
+        format!("{}: stage {stage}", self.recipe.display())
     }
 
     fn stages(&self, recipe: Recipe) -> Result<Vec<NamedStage>> {
         ensure!(!recipe.stages.is_empty(), "there are no stages\nhint: list at least one under `stages`");
-        let (defaults, methods) = (recipe.defaults.unwrap_or_default(), Training::commands());
+        let FlatKeys(defaults) = recipe.defaults.unwrap_or_default();
+        let schemas: Vec<_> = definitions().map(|method| method.schema()).collect();
         for (key, _) in &defaults.0 {
-            if !methods.get_subcommands().any(|method| file::find(method, key).is_some()) {
-                return Err(file::unknown(key, "any method", methods.get_subcommands()).context("defaults"));
+            if schemas.iter().all(|schema| schema.find(key).is_none()) {
+                return Err(unknown_key(key, "any method", &schemas).context("defaults"));
             }
         }
         let mut stages: Vec<NamedStage> = Vec::new();
-        for (mut keys, number) in recipe.stages.into_iter().zip(1..) {
+        for (FlatKeys(mut keys), number) in recipe.stages.into_iter().zip(1..) {
             let Some(method) = keys.take("method") else {
                 bail!("stage {number} has no `method`\nhint: add one, such as `method: sft`");
             };
@@ -129,56 +157,40 @@ impl RunRecipe {
                 !stages.iter().any(|stage| stage.name.eq_ignore_ascii_case(&name)),
                 "two stages are named {name}\nhint: give one of them a `name` of its own"
             );
-            let training = self.settings(&method, &name, &defaults, &keys);
-            stages.push(NamedStage { training: training.with_context(|| format!("stage {name}"))?, name });
+            let job = self.job(&method, &name, &defaults, &keys).with_context(|| format!("stage {name}"))?;
+            stages.push(NamedStage { name, job });
         }
-        let names = Vec::from_iter(stages.iter().map(|stage| stage.name.clone()));
-        stages.iter_mut().for_each(|stage| stage.training.common_mut().files.stages = names.clone());
         Ok(stages)
     }
 
-    /// The defaults that the method has, then the stage's own keys, then this command's flags.
-    fn settings(&self, method: &str, name: &str, defaults: &Keys, own: &Keys) -> Result<Training> {
-        let command = Training::command_for(method)?;
-        let defaults = defaults.0.iter().filter(|(key, _)| file::find(&command, key).is_some());
-        let mut values = Assignments::default();
-        values.set_all(&command, &Keys(defaults.cloned().collect()))?;
-        values.set_all(&command, own)?;
+    /// With the defaults that the method has, then the stage's own keys, then this command's flags.
+    fn job(&self, method: &str, name: &str, defaults: &Keys, own: &Keys) -> Result<Job> {
+        let mut job = Job::new(method_named(method)?);
+        let settings = &mut job.settings;
+        let defaults = defaults.0.iter().filter(|(key, _)| settings.schema().find(key).is_some());
+        settings.set_all(&Keys(defaults.cloned().collect()))?;
+        settings.set_all(own)?;
         for key in ["output", "overwrite", "gpus"] {
             ensure!(
-                values.get(key).is_none(),
+                settings.get(key).is_none(),
                 "a recipe can't set `{key}`\nhint: give --{key} to `pistar run`"
             );
         }
 
-        let output = self.output().join(name);
-        let flags = [
-            ("output", Some(output.to_str().context("the output's path is not UTF-8")?.to_owned())),
-            ("device", self.device.and_then(|device| Some(device.to_possible_value()?.get_name().into()))),
-            ("threads", self.threads.map(|threads| threads.to_string())),
-            ("resume", Some("true".into())),
-            ("overwrite", Some(self.overwrite.to_string())),
-            ("profile", self.profile.then(|| "true".into())),
-        ];
-        let flags = flags.into_iter().filter_map(|(key, value)| Some((key.into(), vec![value?])));
-        values.set_all(&command, &Keys(flags.collect()))?;
-
-        let training = Training::from_values(command, &values)?;
-        training.keeping_batch()?.resolve()?;
-        Ok(training)
-    }
-}
-
-impl NamedStage {
-    fn folder(&self) -> &Path {
-        &self.training.common().files.output
-    }
-
-    fn finished(&self) -> Earlier {
-        Earlier::Finished(self.folder().into())
-    }
-
-    fn job(&self, scope: &Scope) -> Job {
-        Job { training: self.training.clone(), scope: scope.clone() }
+        let options = &self.options.0;
+        settings
+            .set("output", self.output().join(name).to_str().context("the output's path is not UTF-8")?)?;
+        settings.set("resume", true)?;
+        settings.set("overwrite", options.overwrite)?;
+        if let Some(device) = options.device.to_value().as_str() {
+            settings.set("device", device)?;
+        }
+        if let Some(threads) = options.threads {
+            settings.set("threads", threads)?;
+        }
+        if options.profile {
+            settings.set("profile", true)?;
+        }
+        Ok(job)
     }
 }

@@ -1,18 +1,23 @@
 //! Data goes to stdout, and everything for people to stderr.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, ErrorKind, IsTerminal, Write as _};
+use std::io::{self, ErrorKind, Write as _};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Color, Style};
 use anyhow::{Result, anyhow};
+use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{FormattedDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use pistar_train::spelling::respell;
 
-use crate::ranks;
+use crate::launcher;
 
 /// How often progress is reported where no bar can be drawn.
 const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(10);
 const LABEL_WIDTH: usize = 10;
+const HIGHLIGHT: Style = AnsiColor::Black.on_default().bg_color(Some(Color::Ansi(AnsiColor::Green)));
 
 /// Whoever was reading stdout has stopped, as `head` does. That ends a command, and is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -26,14 +31,16 @@ pub fn print(text: impl Display) -> Result<()> {
 
 /// Whether stdout is a terminal whose user hasn't turned colour off.
 pub fn has_colour() -> bool {
-    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    AutoStream::choice(&io::stdout()) != ColorChoice::Never
 }
 
 /// Writes texts one after another, with those that are marked in colour, or failing that between « and ».
 pub fn print_highlighted(runs: &[(String, bool)]) -> Result<()> {
-    let (open, close) = if has_colour() { ("\x1b[30;42m", "\x1b[0m") } else { ("«", "»") };
-    let written = |(text, is_marked): &(String, bool)| {
-        if *is_marked { [open, &escaped(text), close].concat() } else { escaped(text) }
+    let in_colour = has_colour();
+    let written = |(text, is_marked): &(String, bool)| match (is_marked, in_colour) {
+        (false, _) => escaped(text),
+        (true, true) => format!("{HIGHLIGHT}{}{HIGHLIGHT:#}", escaped(text)),
+        (true, false) => format!("«{}»", escaped(text)),
     };
     print_raw(&String::from_iter(runs.iter().map(written)))
 }
@@ -58,18 +65,26 @@ pub fn say(text: impl Display) {
 
 /// Writes to stderr and stays on the line. Of several ranks, only the first does.
 pub fn say_inline(text: impl Display) {
-    if ranks::follower().is_none() {
-        insist(text);
+    if launcher::follower().is_none() {
+        say_on_any_rank(text);
     }
 }
 
 /// As `say_inline`, on any rank. Work goes on when nobody is listening.
-pub fn insist(text: impl Display) {
+pub fn say_on_any_rank(text: impl Display) {
     io::stderr().write_all(escaped(&text.to_string()).as_bytes()).ok();
 }
 
 pub fn note(label: &str, text: impl Display) {
-    say(labelled(label, text));
+    say(labelled(label, with_flags(text)));
+}
+
+/// A message from the core, with the settings that it names spelt as flags.
+pub fn with_flags(message: impl Display) -> String {
+    respell(&message.to_string(), |name, value| {
+        let value = value.map(|value| format!(" {value}")).unwrap_or_default();
+        format!("--{}{value}", name.replace('_', "-"))
+    })
 }
 
 /// A line of a two-column summary.
@@ -95,32 +110,20 @@ fn escaped(text: &str) -> String {
 /// Aligns rows under a header. The first column is text, and so is a last one whose heading is empty.
 pub fn table(header: &[impl ToString], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let header: Vec<String> = header.iter().map(ToString::to_string).collect();
-    let rows: Vec<Vec<String>> = [header.clone()].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let cell = |(column, text): (usize, &String)| match width(column) {
-        width if column == 0 || header[column].is_empty() => format!("{text:<width$}"),
-        width => format!("{text:>width$}"),
-    };
-    let line = |row: &Vec<String>| {
-        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("   ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
-/// "1 pair", or "2 pairs".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(&header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        let is_text = index == 0 || header[index].is_empty();
+        column.set_cell_alignment(if is_text { CellAlignment::Left } else { CellAlignment::Right });
+        column.set_padding((if index == 0 { 0 } else { 3 }, 0));
+    }
+    table.trim_fmt()
 }
 
 /// A path as one word of a command that the user may paste into a shell.
 pub fn shell_word(path: &Path) -> String {
     // Only a NUL can't be quoted, and no file's name has one.
     shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
-}
-
-/// To three decimals, with no sign on a rounding error.
-pub fn decimal(value: f64) -> String {
-    format!("{:.3}", if value.abs() < 5e-4 { 0.0 } else { value })
 }
 
 /// A bar with the time left, or a plain line every so often where stderr is no terminal.
@@ -135,7 +138,7 @@ impl Progress {
         let template = "{prefix:>10} {pos}/{len} {bar:12} {elapsed}, {eta} left  {wide_msg}";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(total).with_style(style).with_prefix(unit.to_owned());
-        if ranks::follower().is_some() {
+        if launcher::follower().is_some() {
             bar.set_draw_target(ProgressDrawTarget::hidden());
         }
         bar.tick();
@@ -165,12 +168,16 @@ impl Progress {
 
     /// Leaves one line in the bar's place.
     pub fn finish(self) {
+        // Finishing moves the bar to its end, where work that was cut short has not got.
+        let done = self.bar.position();
         self.bar.finish_and_clear();
+        self.bar.set_position(done);
         self.print_line(format_args!("in {}", FormattedDuration(self.bar.elapsed())));
     }
 
     fn print_line(&self, time: impl Display) {
-        let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
+        let done = self.bar.position();
+        let total = self.bar.length().unwrap_or(0);
         note(&self.bar.prefix(), format!("{done}/{total}  {time}  {}", self.bar.message()).trim_end());
     }
 }

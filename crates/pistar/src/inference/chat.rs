@@ -4,53 +4,58 @@ use std::io::{self, IsTerminal};
 use std::num::NonZero;
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
 use pistar_data::{Content, Encoder, Message, Row, Source};
-use pistar_kernels::Backend;
 use pistar_methods::{SampleRequest, Token};
 use pistar_model::memory::Output;
-use pistar_model::{CausalModel, Generation, Role};
+use pistar_model::{Generation, Limits, Role};
+use pistar_train::config::{Machine, ModelVariant};
+use pistar_train::events::Observers;
+use pistar_train::session::{CausalHandle, ModelPlan, Session};
+use pistar_train::settings;
+use pistar_train::source::ModelFiles;
 
-use super::{Decoding, length_limit};
-use crate::input::{Model, Scope};
-use crate::machine::{Engine, Machine, Task};
+use super::decoding::Decoding;
+use super::inputs::{self, length_limit};
+use crate::machine::Task;
 use crate::terminal::{print, print_line, say, say_inline};
 
-#[derive(Args)]
-pub struct Chat {
-    /// A folder or a Hugging Face hub name
-    #[arg(long, visible_alias = "model-name-or-path")]
-    model: String,
-    /// The system turn [default: the chat template's own]
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// The oldest turns are forgotten to keep the chat within this many tokens, and within the model's context
-    #[arg(long, default_value = "4096", value_name = "N")]
-    max_length: NonZero<usize>,
-    #[command(flatten)]
-    decoding: Decoding,
-    #[command(flatten)]
-    pub machine: Machine,
+settings! {
+    pub struct Chat {
+        /// A folder or a Hugging Face hub name
+        #[setting(alias("model_name_or_path"))]
+        model: String,
+        /// The system turn
+        #[setting(placeholder("TEXT"), prose(), otherwise("the chat template's own"))]
+        system: Option<String>,
+        /// The oldest turns are forgotten to keep the chat within this many tokens, and within the model's context
+        max_length: NonZero<usize> = 4096,
+    }
+    includes {
+        decoding: Decoding,
+        machine: Machine,
+    }
 }
 
 impl Task for Chat {
     type Output = ();
 
-    fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
+    fn machine(&self) -> Machine {
+        self.machine
+    }
+
+    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
         let generation = self.decoding.generation()?;
-        let model = Model::open(&self.model, &Scope::default())?.for_language()?;
+        let model = inputs::language_model(&self.model, &ModelVariant::default(), observers)?;
         if !model.tokenizer.has_chat_template() {
             ensure!(self.system.is_none(), "{} has no chat template\nhint: leave out --system", model.name);
             say(format_args!("{} has no chat template, so it will continue each line as text.", model.name));
         }
-        engine.loader.limits.decode_batch = 1;
         let limit = length_limit(Some(self.max_length), &model);
-        engine.fit(&model.footprint(
-            Role::Frozen,
-            Output::Samples,
-            limit.saturating_add(generation.sampling.max_tokens),
-        )?)?;
-        let policy = engine.language_model(&model, Role::Frozen)?;
+        let longest = limit.saturating_add(generation.sampling.max_tokens).min(model.context());
+        let mut plan = ModelPlan::default();
+        let policy = plan.causal(&model, Role::Frozen, Output::Samples, longest)?;
+        let policy =
+            session.loader(&plan, Limits { decode_batch: 1, ..session.usual_limits() })?.load(&policy)?;
         let mut history = History {
             model: &model,
             system: self.system.as_deref().map(Message::system),
@@ -83,7 +88,7 @@ impl Task for Chat {
 }
 
 struct History<'a> {
-    model: &'a Model,
+    model: &'a ModelFiles,
     system: Option<Message>,
     /// The user's and the assistant's, in pairs.
     turns: Vec<Message>,
@@ -95,7 +100,8 @@ struct History<'a> {
 impl History<'_> {
     /// The tokens to continue, forgetting the oldest turns to make room. None if `line` alone is too long.
     fn prompt(&mut self, line: &str, source: Source) -> Result<Option<Vec<Token>>> {
-        let (tokenizer, context) = (&self.model.tokenizer, self.limit);
+        let tokenizer = &self.model.tokenizer;
+        let context = self.limit;
         let mut forgotten = if tokenizer.has_chat_template() { 0 } else { self.turns.len() };
         loop {
             let content = if tokenizer.has_chat_template() {
@@ -120,13 +126,15 @@ impl History<'_> {
 }
 
 /// Prints the reply as it is sampled, and returns it.
-fn stream<B: Backend>(
-    policy: &CausalModel<B>,
-    model: &Model,
+fn stream(
+    policy: &CausalHandle,
+    model: &ModelFiles,
     request: SampleRequest,
     generation: Generation,
 ) -> Result<String> {
-    let (mut text, mut reply, mut printed) = (model.tokenizer.stream(request.prompt), String::new(), Ok(()));
+    let mut text = model.tokenizer.stream(request.prompt);
+    let mut reply = String::new();
+    let mut printed = Ok(());
     policy.generate(&[request], generation, &mut |_, token| {
         let piece = text.push(token);
         if printed.is_ok() {

@@ -1,63 +1,65 @@
 //! `pistar generate`
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use clap::Args;
 use pistar_data::{Content, Message, Row, Source};
-use pistar_kernels::Backend;
-use pistar_methods::{Episode, SampleRequest};
+use pistar_methods::{SampleRequest, Trajectory};
 use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
+use pistar_train::config::{Machine, ModelVariant, Reading};
+use pistar_train::events::Observers;
+use pistar_train::session::{ModelPlan, Session};
+use pistar_train::settings;
+use pistar_train::source::{ModelFiles, Rows, Usage};
 use serde_json::json;
 
-use super::{Decoding, length_limit, note_losses};
-use crate::input::{Model, Prompts, Reading, Rows, Scope, Use, Variant};
-use crate::machine::{Engine, Machine, Task};
+use super::decoding::Decoding;
+use super::inputs;
+use crate::machine::Task;
 use crate::terminal::{Progress, print_line};
 
 /// Samples are printed after this many batches' worth. Fewer would leave the batch half empty more often.
 const BATCHES_AT_A_TIME: usize = 16;
 
-#[derive(Args)]
-pub struct Generate {
-    /// A folder or a Hugging Face hub name
-    #[arg(long, visible_alias = "model-name-or-path")]
-    model: String,
-    /// The prompts: a file, a folder, a pattern or a hub data set
-    #[arg(long, visible_alias = "dataset-name", value_name = "DATA")]
-    data: Option<PathBuf>,
-    /// One prompt, in place of --data; for a model with a chat template, the user's turn
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: Option<String>,
-    /// Prompts of this many tokens or more are dropped [default: the model's context]
-    #[arg(long, value_name = "N")]
-    max_length: Option<NonZero<usize>>,
-    /// Samples of each prompt
-    #[arg(long, default_value = "1", value_name = "N")]
-    num_generations: NonZero<u32>,
-    /// Samples decoded at once; it doesn't change them
-    #[arg(long, visible_alias = "per-device-train-batch-size", value_name = "N")]
-    #[arg(default_value = Limits::default().decode_batch.to_string())]
-    batch_size: NonZero<u32>,
-    #[command(flatten)]
-    decoding: Decoding,
-    #[command(flatten)]
-    variant: Variant,
-    #[command(flatten)]
-    reading: Reading,
-    #[command(flatten)]
-    pub machine: Machine,
+settings! {
+    pub struct Generate {
+        /// A folder or a Hugging Face hub name
+        #[setting(alias("model_name_or_path"))]
+        model: String,
+        /// The prompts: a file, a folder, a pattern or a hub data set
+        #[setting(alias("dataset_name"), placeholder("DATA"))]
+        data: Option<PathBuf>,
+        /// One prompt, in place of --data; for a model with a chat template, the user's turn
+        #[setting(placeholder("TEXT"), prose())]
+        prompt: Option<String>,
+        /// Prompts of this many tokens or more are dropped
+        #[setting(otherwise("the model's context"))]
+        max_length: Option<NonZero<usize>>,
+        /// Samples of each prompt
+        num_generations: NonZero<u32> = 1,
+        /// Samples decoded at once; it doesn't change them
+        #[setting(alias("per_device_train_batch_size"))]
+        batch_size: NonZero<u32> = Limits::default().decode_batch,
+    }
+    includes {
+        decoding: Decoding,
+        variant: ModelVariant,
+        reading: Reading,
+        machine: Machine,
+    }
 }
 
 impl Generate {
-    fn inputs(&self) -> Result<(Rows, Model)> {
-        let open = || self.variant.open(&self.model, &Scope::default())?.for_language();
+    fn inputs(&self, observers: &Observers) -> Result<(Rows, Arc<ModelFiles>)> {
+        let open = || inputs::language_model(&self.model, &self.variant, observers);
         match (&self.data, &self.prompt) {
-            (Some(path), None) => {
-                Ok((self.reading.find(Path::new(""), path, Use::Training)?.read()?, open()?))
+            (Some(name), None) => {
+                let rows = inputs::dataset(name, Usage::Training, &self.reading, observers)?.read()?;
+                Ok((rows, open()?))
             }
             (None, Some(text)) => {
                 let model = open()?;
@@ -78,22 +80,28 @@ impl Generate {
 impl Task for Generate {
     type Output = ();
 
-    fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
+    fn machine(&self) -> Machine {
+        self.machine
+    }
+
+    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
         let generation = self.decoding.generation()?;
-        let (rows, model) = self.inputs()?;
-        let (all, report) =
-            Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
-        note_losses(&report);
-        let prompts = &all.training;
+        let (rows, model) = self.inputs(observers)?;
+        let all = inputs::prompts(rows, &model, self.max_length, generation.sampling)?;
+        let prompts = all.training();
 
         let each = self.num_generations.get() as usize;
         let total = prompts.len() * each;
-        engine.loader.limits.decode_batch = total.min(self.batch_size.get() as usize);
-        engine.fit(&model.footprint(Role::Frozen, Output::Samples, all.longest)?)?;
-        let policy = engine.language_model(&model, Role::Frozen)?;
+        let decode_batch = total.min(self.batch_size.get() as usize);
+        let mut plan = ModelPlan::default();
+        let policy = plan.causal(&model, Role::Frozen, Output::Samples, all.longest)?;
+        let policy =
+            session.loader(&plan, Limits { decode_batch, ..session.usual_limits() })?.load(&policy)?;
 
-        let (mut progress, began, mut tokens) = (Progress::new("samples", total as u64), Instant::now(), 0);
-        let at_a_time = engine.loader.limits.decode_batch * BATCHES_AT_A_TIME;
+        let mut progress = Progress::new("samples", total as u64);
+        let began = Instant::now();
+        let mut tokens = 0;
+        let at_a_time = decode_batch * BATCHES_AT_A_TIME;
         for first in (0..total).step_by(at_a_time) {
             let samples = first..total.min(first + at_a_time);
             let request = |sample: usize| {
@@ -105,13 +113,13 @@ impl Task for Generate {
             let responses = policy.generate(&requests, generation, &mut |_, _| ())?;
             tokens += responses.iter().map(|response| response.tokens.len()).sum::<usize>();
             for (sample, response) in samples.clone().zip(responses) {
-                let episode = Episode { prompt: prompts[sample / each].clone(), response };
+                let trajectory = Trajectory::single_turn(prompts[sample / each].clone(), response);
                 let line = json!({
-                    "prompt": all.row(&episode).prompt()?,
-                    "completion": all.completion(&episode),
-                    "token_ids": episode.response.tokens,
-                    "logprobs": episode.response.log_probs,
-                    "ended": episode.response.ended,
+                    "prompt": all.row(&trajectory.prompt).prompt()?,
+                    "completion": all.completion(&trajectory),
+                    "token_ids": trajectory.policy_tokens(),
+                    "logprobs": trajectory.log_probs(),
+                    "ended": trajectory.ended(),
                 });
                 progress.aside(|| print_line(line))?;
             }

@@ -1,65 +1,72 @@
 //! `pistar pairs`
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::Args;
-use pistar_kernels::Backend;
-use pistar_methods::{Episode, Prompt, Reward, SampleRequest};
+use pistar_methods::{Prompt, Reward, SampleRequest, Trajectory};
 use pistar_model::memory::Output;
-use pistar_model::{CausalModel, Generation, Role};
+use pistar_model::{Generation, Role};
+use pistar_train::config::{Machine, ModelVariant, Reading, RewardSettings};
+use pistar_train::events::Observers;
+use pistar_train::session::{CausalHandle, ModelPlan, Session};
+use pistar_train::source::{Prompts, Usage};
+use pistar_train::wording::counted;
+use pistar_train::{disk, settings};
 use serde_json::{Value, json};
 
-use super::{Decoding, length_limit, note_losses};
-use crate::disk;
-use crate::input::{Prompts, Reading, Scope, Use, Variant};
+use super::decoding::Decoding;
+use super::inputs;
 use crate::label::{FORMAT_VERSION, RESPONSES};
-use crate::machine::{Engine, Machine, Task};
-use crate::reward;
-use crate::terminal::{Progress, counted, note, shell_word};
+use crate::machine::Task;
+use crate::terminal::{Progress, note, shell_word};
 
 const PROMPTS_AT_A_TIME: usize = 128;
-/// Of two responses each. A prompt is given up after so many.
+/// Each round samples two more responses to a prompt. After so many, the prompt is given up.
 const ROUNDS: u64 = 5;
 
-#[derive(Args)]
-#[command(mut_arg("reward", |flag| flag.long("judge").alias("reward").required(false).value_name("JUDGE")
-    .help("Label each pair with this reward, of any kind that --reward takes [default: leave them to `pistar label`]")))]
-pub struct Pairs {
-    /// A folder or a Hugging Face hub name
-    #[arg(long, visible_alias = "model-name-or-path")]
-    model: String,
-    /// The prompts: a file, a folder, a pattern or a hub data set
-    #[arg(long, visible_alias = "dataset-name", value_name = "DATA")]
-    data: PathBuf,
-    /// The file to write
-    #[arg(long, value_name = "PAIRS.jsonl")]
-    output: PathBuf,
-    /// Replace that file if it exists
-    #[arg(long)]
-    overwrite: bool,
-    /// Prompts of this many tokens or more are dropped [default: the model's context]
-    #[arg(long, value_name = "N")]
-    max_length: Option<NonZero<usize>>,
-    #[command(flatten)]
-    judge: reward::Flags,
-    #[command(flatten)]
-    decoding: Decoding,
-    #[command(flatten)]
-    variant: Variant,
-    #[command(flatten)]
-    reading: Reading,
-    #[command(flatten)]
-    pub machine: Machine,
+settings! {
+    pub struct Pairs {
+        /// A folder or a Hugging Face hub name
+        #[setting(alias("model_name_or_path"))]
+        model: String,
+        /// The prompts: a file, a folder, a pattern or a hub data set
+        #[setting(alias("dataset_name"), placeholder("DATA"))]
+        data: PathBuf,
+        /// The file to write
+        #[setting(placeholder("PAIRS.jsonl"))]
+        output: PathBuf,
+        /// Replace that file if it exists
+        overwrite: bool,
+        /// Prompts of this many tokens or more are dropped
+        #[setting(otherwise("the model's context"))]
+        max_length: Option<NonZero<usize>>,
+    }
+    includes {
+        judge: RewardSettings,
+        decoding: Decoding,
+        variant: ModelVariant,
+        reading: Reading,
+        machine: Machine,
+    }
+    adjusts {
+        reward.renamed("judge"),
+        reward.optional(),
+        reward.help("Label each pair with this reward, of any kind that --reward takes"),
+        reward.otherwise("leave them to `pistar label`"),
+    }
 }
 
 impl Task for Pairs {
     type Output = ();
 
-    fn run<B: Backend>(self, mut engine: Engine<B>) -> Result<()> {
-        let (generation, scope, shown) =
-            (self.decoding.generation()?, Scope::default(), self.output.display());
+    fn machine(&self) -> Machine {
+        self.machine
+    }
+
+    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
+        let generation = self.decoding.generation()?;
+        let shown = self.output.display();
         ensure!(
             generation.sampling.temperature > 0.0 && generation.top_k != Some(1),
             "these settings always give the same response, and a pair needs two\nhint: leave out --temperature and --top-k"
@@ -68,30 +75,36 @@ impl Task for Pairs {
             self.overwrite || !self.output.exists(),
             "{shown} exists\nhint: choose another --output, or give --overwrite"
         );
-        let dataset = self.reading.find(Path::new(""), &self.data, Use::Training)?;
+        let dataset = inputs::dataset(&self.data, Usage::Training, &self.reading, observers)?;
         dataset.refuse_as_output(&self.output)?;
-        let (rows, model) = (dataset.read()?, self.variant.open(&self.model, &scope)?.for_language()?);
-        let (prompts, report) =
-            Prompts::read(rows, &model, length_limit(self.max_length, &model), generation.sampling)?;
-        note_losses(&report);
-        let judges = self.judge.open(&scope)?;
-        prompts.check_readable_by(&judges)?;
-        let mut footprint = model.footprint(Role::Frozen, Output::Samples, prompts.longest)?;
-        judges.reserve(&mut footprint, prompts.longest)?;
-        engine.fit(&footprint)?;
-        disk::check_writable(&self.output)?;
+        let rows = dataset.read()?;
+        let model = inputs::language_model(&self.model, &self.variant, observers)?;
+        let prompts = inputs::prompts(rows, &model, self.max_length, generation.sampling)?;
+        let judges = inputs::rewards(&self.judge, observers)?;
+        judges.check_prompts(&prompts)?;
 
-        let (policy, judge) =
-            (engine.language_model(&model, Role::Frozen)?, judges.load(&engine)?.for_responses_to(&prompts));
-        let (mut progress, mut done) = (Progress::new("prompts", prompts.training.len() as u64), 0);
-        let (mut rows, mut cut) = (Vec::new(), 0);
-        for part in prompts.training.chunks(PROMPTS_AT_A_TIME) {
+        let mut plan = ModelPlan::default();
+        let policy = plan.causal(&model, Role::Frozen, Output::Samples, prompts.longest)?;
+        let judge = judges.declare(&mut plan, prompts.longest)?;
+        let loader = session.loader(&plan, session.usual_limits())?;
+        disk::check_writable(&self.output)?;
+        let policy = loader.load(&policy)?;
+        let judge = judge.load(&loader)?.for_responses_to(&prompts);
+
+        let mut progress = Progress::new("prompts", prompts.training().len() as u64);
+        let mut rows = Vec::new();
+        let mut done = 0;
+        let mut cut = 0;
+        for part in prompts.training().chunks(PROMPTS_AT_A_TIME) {
             let pairs = self.sample_pairs(&policy, &prompts, part, generation)?;
-            let rewards =
-                if judges.0.is_empty() { Vec::new() } else { judge.rewards(pairs.as_flattened())? };
+            let rewards = if judges.terms.is_empty() {
+                Vec::new()
+            } else {
+                judge.rewards(pairs.as_flattened())?.totals
+            };
             for (index, pair) in pairs.iter().enumerate() {
                 rows.push(self.row(&prompts, pair, rewards.as_chunks().0.get(index))?);
-                cut += pair.iter().filter(|episode| !episode.response.ended).count();
+                cut += pair.iter().filter(|trajectory| !trajectory.ended()).count();
             }
             done += part.len();
             progress.advance_to(done as u64, "");
@@ -103,15 +116,15 @@ impl Task for Pairs {
 
 impl Pairs {
     /// Responses differ as a reader sees them, and neither is empty.
-    fn sample_pairs<B: Backend>(
+    fn sample_pairs(
         &self,
-        policy: &CausalModel<B>,
+        policy: &CausalHandle,
         prompts: &Prompts,
         part: &[Prompt],
         generation: Generation,
-    ) -> Result<Vec<[Episode; 2]>> {
-        let mut found: Vec<Vec<Episode>> = vec![Vec::new(); part.len()];
-        let text = |episode: &Episode| prompts.completion(episode).trim().to_owned();
+    ) -> Result<Vec<[Trajectory; 2]>> {
+        let mut found: Vec<Vec<Trajectory>> = vec![Vec::new(); part.len()];
+        let text = |trajectory: &Trajectory| prompts.completion(trajectory).trim().to_owned();
         for round in 0..ROUNDS {
             let wanted: Vec<(usize, usize)> = (0..part.len())
                 .filter(|&place| found[place].len() < 2)
@@ -124,10 +137,11 @@ impl Pairs {
             let responses =
                 policy.generate(&Vec::from_iter(wanted.iter().map(request)), generation, &mut |_, _| ())?;
             for ((place, _), response) in wanted.into_iter().zip(responses) {
-                let (episode, found) = (Episode { prompt: part[place].clone(), response }, &mut found[place]);
-                let said = text(&episode);
+                let trajectory = Trajectory::single_turn(part[place].clone(), response);
+                let found = &mut found[place];
+                let said = text(&trajectory);
                 if found.len() < 2 && !said.is_empty() && found.iter().all(|earlier| text(earlier) != said) {
-                    found.push(episode);
+                    found.push(trajectory);
                 }
             }
         }
@@ -135,9 +149,9 @@ impl Pairs {
     }
 
     /// An unlabelled row has no `chosen`, so that no trainer takes its order for a preference.
-    fn row(&self, prompts: &Prompts, pair: &[Episode; 2], rewards: Option<&[f64; 2]>) -> Result<Value> {
-        let (row, texts) =
-            (prompts.row(&pair[0]), pair.each_ref().map(|episode| prompts.completion(episode)));
+    fn row(&self, prompts: &Prompts, pair: &[Trajectory; 2], rewards: Option<&[f64; 2]>) -> Result<Value> {
+        let row = prompts.row(&pair[0].prompt);
+        let texts = pair.each_ref().map(|trajectory| prompts.completion(trajectory));
         let mut line = match rewards {
             None => row.with_extras(json!({"prompt": row.prompt()?, RESPONSES: texts})),
             Some(rewards) => {
@@ -167,8 +181,9 @@ impl Pairs {
             note("warning", format_args!("--max-completion-length cut {}", counted(cut, "response")));
         }
         disk::replace(&self.output, String::from_iter(rows.iter().map(|row| format!("{row}\n"))))?;
-        let (count, shown, ties) =
-            (rows.len(), self.output.display(), rows.iter().filter(|row| row["tie"] == true).count());
+        let count = rows.len();
+        let shown = self.output.display();
+        let ties = rows.iter().filter(|row| row["tie"] == true).count();
         if self.judge.reward.is_empty() {
             let next = format!("pistar label {} --output labels.jsonl", shell_word(&self.output));
             note("saved", format_args!("{} in {shown}; to rank: `{next}`", counted(count, "pair")));

@@ -6,15 +6,20 @@ use anyhow::{Result, bail};
 use clap::Args;
 use pistar_exact::audit::{self, STORED_ROWS, Suspect, TOLERANCE};
 use pistar_exact::{Lab, Outcome, Subject, Trainer};
-use pistar_methods::Aim;
+use pistar_methods::{Aim, distill, dpo, grpo, ppo, rft};
+use pistar_train::config::{Given, LARGEST_BATCH, Values};
+use pistar_train::stage::{Resolved, definition, method_named};
 use serde_json::json;
 
+use super::experiment::{Effort, Experiment, Findings, Setup};
 use super::figure::{GREY, PURPLE, SKY, Shape};
 use super::journeys::{self, Journey};
 use super::text::{RunCounter, nats};
-use super::{Effort, Experiment, Findings, Setup};
-use crate::stage::{MethodSettings, method_settings};
-use crate::terminal::{note, table};
+use crate::config_file;
+use crate::terminal::{note, table, with_flags};
+
+/// Enough for any likely number of minibatches.
+const GROUPS_IN_A_BATCH: usize = 32;
 
 #[derive(Args)]
 pub struct Audit {
@@ -44,23 +49,40 @@ impl Audit {
     }
 }
 
+/// What `pistar METHOD --config FILE` would train with. The file need name no model, data or output, and its batch
+/// size is set aside.
+fn resolve(method: &str, config: Option<&Path>) -> Result<Resolved> {
+    let definition = definition(method_named(method)?);
+    let mut given = Given::new(definition.schema());
+    if let Some(path) = config {
+        config_file::apply(path, &mut given)?;
+    }
+    let mut unnamed = Values::new();
+    for setting in given.schema().settings.iter().filter(|setting| setting.default.is_none()) {
+        unnamed.insert(setting.name.into(), if setting.name == "reward" { json!(["-"]) } else { json!("-") });
+    }
+    let values = given.complete(&unnamed)?;
+    let group = values.get("num_generations").and_then(|group| group.as_u64()).unwrap_or(1) as usize;
+    definition.resolve(&values, |_| group.clamp(1, LARGEST_BATCH / GROUPS_IN_A_BATCH) * GROUPS_IN_A_BATCH)
+}
+
 fn trainer(method: &str, config: Option<&Path>) -> Result<(Trainer, Aim)> {
-    Ok(match method_settings(method, config)? {
-        MethodSettings::Ppo(settings) => (Trainer::Ppo(settings), settings.aim()),
-        MethodSettings::Grpo(settings) => (Trainer::Grpo(settings), settings.aim()),
-        MethodSettings::Dpo(settings) => {
-            (Trainer::Dpo { settings, pairs_per_prompt: STORED_ROWS }, settings.aim())
-        }
-        MethodSettings::Rft(settings) => {
-            (Trainer::Rft { settings, proposals_per_prompt: STORED_ROWS }, settings.aim())
-        }
-        MethodSettings::Distill(settings) => (Trainer::Distill(settings), settings.aim()),
-        MethodSettings::Sft | MethodSettings::Reward => {
-            bail!(
-                "`{method}` doesn't aim at π*, so there is nothing to audit\nhint: audit ppo, rloo, grpo, dpo, rft or distill"
-            )
-        }
-    })
+    let resolved = resolve(method, config)?;
+    if let Some(settings) = resolved.algorithm::<ppo::Settings>() {
+        Ok((Trainer::Ppo(settings), settings.aim()))
+    } else if let Some(settings) = resolved.algorithm::<grpo::Settings>() {
+        Ok((Trainer::Grpo(settings), settings.aim()))
+    } else if let Some(settings) = resolved.algorithm::<dpo::Settings>() {
+        Ok((Trainer::Dpo { settings, pairs_per_prompt: STORED_ROWS }, settings.aim()))
+    } else if let Some(settings) = resolved.algorithm::<rft::Settings>() {
+        Ok((Trainer::Rft { settings, proposals_per_prompt: STORED_ROWS }, settings.aim()))
+    } else if let Some(settings) = resolved.algorithm::<distill::Settings>() {
+        Ok((Trainer::Distill(settings), settings.aim()))
+    } else {
+        bail!(
+            "`{method}` doesn't aim at π*, so there is nothing to audit\nhint: audit ppo, rloo, grpo, dpo, rft or distill"
+        )
+    }
 }
 
 impl Experiment for Case {
@@ -98,10 +120,14 @@ impl Experiment for Case {
             let header = ["changed setting", "KL to π* without it", "with it alone", ""];
             sections.push(table(&header, audit.suspects.iter().map(suspect_row)));
         }
-        sections.push(verdict(&audit));
+        sections.push(with_flags(verdict(&audit)));
+        let mut json = json!(audit);
+        for (index, suspect) in audit.suspects.iter().enumerate() {
+            json["suspects"][index]["setting"] = with_flags(suspect.setting).into();
+        }
         Ok(Findings {
             text: sections.join("\n\n"),
-            json: json!(audit),
+            json,
             figure: [distances, journeys::ends(lab.problem, &journeys)],
         })
     }
@@ -109,7 +135,7 @@ impl Experiment for Case {
 
 fn suspect_row(suspect: &Suspect) -> Vec<String> {
     let remark = if suspect.to_blame { "to blame" } else { "" };
-    vec![suspect.setting.into(), nats(suspect.kl_without), nats(suspect.kl_alone), remark.into()]
+    vec![with_flags(suspect.setting), nats(suspect.kl_without), nats(suspect.kl_alone), remark.into()]
 }
 
 fn verdict(audit: &audit::Audit) -> String {
@@ -123,5 +149,18 @@ fn verdict(audit: &audit::Audit) -> String {
         (true, _) => format!("Passed: {distance}"),
         (false, true) => format!("Failed: {distance}\nNo one setting is to blame."),
         (false, false) => format!("Failed: {distance}\nTo blame: {}.", blamed.join(" and ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_methods_settings_do_not_depend_on_the_batch_size() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "num_generations: 48\nper_device_train_batch_size: 7").unwrap();
+        let expected = grpo::Settings { group: 48, ..grpo::Settings::rloo(512) };
+        assert_eq!(resolve("rloo", Some(file.path())).unwrap().algorithm(), Some(expected));
     }
 }

@@ -6,9 +6,9 @@ use pistar_exact::frontier::{self, FrontierPoint, ResponseOdds};
 use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
+use super::experiment::{Experiment, Findings, Setup, beta_within};
 use super::figure::{Axis, BLUE, Colour, GREEN, GREY, INK, ORANGE, PURPLE, Panel, RED, Scale, Shape};
 use super::text::nats;
-use super::{Experiment, Findings, Setup, beta_within};
 use crate::terminal::table;
 
 const SHOWN_RESPONSES: usize = 6;

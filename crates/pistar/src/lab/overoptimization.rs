@@ -6,9 +6,9 @@ use pistar_exact::overoptimization::{Sweep, SweepPoint, study};
 use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
+use super::experiment::{Experiment, Findings, Setup};
 use super::figure::{Axis, BLUE, Colour, GREEN, ORANGE, PURPLE, Panel, Shape};
 use super::text::nats;
-use super::{Experiment, Findings, Setup};
 use crate::terminal::table;
 
 /// Each draws its own true reward, and one alone is too noisy to show the pattern.

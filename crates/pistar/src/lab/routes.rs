@@ -6,10 +6,10 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use pistar_exact::{Lab, Outcome, Position, Problem, Route, Subject};
 use serde_json::{Value, json};
 
+use super::experiment::{Effort, Experiment, Findings, Setup, beta_within};
 use super::figure::{BLUE, BROWN, GREEN, GREY, ORANGE, PURPLE, RED, SKY};
 use super::journeys::{self, Journey};
 use super::text::{RunCounter, nats};
-use super::{Effort, Experiment, Findings, Setup, beta_within};
 use crate::terminal::table;
 
 #[derive(Args)]

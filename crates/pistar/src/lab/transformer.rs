@@ -2,12 +2,11 @@
 //! the cache, prefix trees, the backward pass and the optimiser.
 
 use pistar_exact::{Budget, Distribution, Lab, Language, Problem, Subject, Trainer};
-use pistar_kernels::Backend;
 use pistar_methods::sft::Sft;
-use pistar_methods::{Result, RunState, Solo, train};
-use pistar_model::{Architecture, CausalModel, Role, ScalarModel, ScoreHead};
+use pistar_methods::{Error, Result, RunState, Solo, train};
+use pistar_model::{Architecture, Role, ScoreHead};
+use pistar_train::session::{CausalHandle, ModelPlan, ScalarHandle, Session};
 
-use crate::machine::Engine;
 use crate::terminal::note;
 
 const WIDTH: usize = 64;
@@ -29,31 +28,30 @@ pub const BUDGET: Budget = Budget {
     ..Budget::TABLE
 };
 
-pub struct Transformer<B: Backend> {
+pub struct Transformer {
     /// π_ref is this network's own distribution, whatever the corpus's was.
-    fitted: CausalModel<B>,
+    fitted: CausalHandle,
 }
 
-impl<B: Backend> Transformer<B> {
-    pub fn fit(engine: &Engine<B>, language: &Language, seed: u64) -> Result<Self> {
-        let shape = language.shape();
-        let architecture =
-            Architecture::small_llama(shape.tokens(), WIDTH, LAYERS, shape.prompt_length() + shape.length);
-        let end_tokens = Vec::from_iter(shape.end_token());
-        let mut fitted = CausalModel::random(
-            &engine.loader.backend,
-            architecture,
-            engine.loader.limits,
-            end_tokens,
-            seed,
-        )?;
+impl Transformer {
+    pub fn fit(session: &Session, language: &Language, seed: u64) -> anyhow::Result<Self> {
+        let grammar = language.grammar();
+        let architecture = Architecture::small_llama(
+            grammar.tokens(),
+            WIDTH,
+            LAYERS,
+            grammar.prompt_length() + grammar.length,
+        );
+        let end_tokens = Vec::from_iter(grammar.end_token());
+        let loader = session.loader(&ModelPlan::default(), session.usual_limits())?;
+        let mut fitted = loader.random(architecture, end_tokens, seed)?;
 
         let mut sft =
             Sft { policy: &mut fitted, sequences: &language.corpus(CORPUS_ROWS_PER_PROMPT), held_out: &[] };
         let plan = Budget::plan(FITTING_STEPS, FITTING_BATCH, FITTING_RATE, seed);
         train(&mut sft, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, _| ())?;
         // From the table, since the other direction is infinite where it has no smoothing.
-        let kl = Distribution::of(&language.reference(), shape)?.kl(&Distribution::of(&fitted, shape)?);
+        let kl = Distribution::of(&language.reference(), grammar)?.kl(&Distribution::of(&fitted, grammar)?);
         note(
             "policy",
             format_args!(
@@ -64,20 +62,20 @@ impl<B: Backend> Transformer<B> {
     }
 }
 
-impl<B: Backend> Subject for Transformer<B> {
-    type Policy = CausalModel<B>;
-    type Critic = ScalarModel<B>;
+impl Subject for Transformer {
+    type Policy = CausalHandle;
+    type Critic = ScalarHandle;
 
-    fn reference(&self) -> Result<CausalModel<B>> {
-        Ok(self.fitted.copy(Role::Trained)?)
+    fn reference(&self) -> Result<CausalHandle> {
+        self.fitted.copy(Role::Trained).map_err(Error::external)
     }
 
-    fn critic(&self, _: &Problem, _: usize) -> Result<ScalarModel<B>> {
-        Ok(ScalarModel::from_backbone(&self.fitted, ScoreHead::Zero)?)
+    fn critic(&self, _: &Problem, _: usize) -> Result<ScalarHandle> {
+        self.fitted.with_score_head(ScoreHead::Zero).map_err(Error::external)
     }
 
     /// Whole-vocabulary distillation needs a network for a teacher, so one is taken to π* by exact ascent.
-    fn teacher(&self, problem: &Problem) -> Result<CausalModel<B>> {
+    fn teacher(&self, problem: &Problem) -> Result<CausalHandle> {
         let lab = Lab { subject: self, problem, budget: Budget { steps: TEACHING_STEPS, ..BUDGET } };
         Ok(lab.run(&Trainer::Exact, 0)?.policy)
     }

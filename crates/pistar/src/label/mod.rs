@@ -1,26 +1,26 @@
 //! `pistar label`: a page on which a person ranks pairs.
 
+mod candidate;
 mod queue;
 mod server;
 mod store;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use pistar_data::{Exchange, Row};
-use serde_json::{Value, json};
-use xxhash_rust::xxh3::xxh3_64;
+use pistar_data::Row;
+use pistar_train::config::Reading;
+use pistar_train::source::{Dataset, Scope, Usage};
+use pistar_train::wording::counted;
 
+use self::candidate::Candidate;
+pub use self::candidate::{FORMAT_VERSION, RESPONSES};
 use self::queue::Queue;
 use self::store::Store;
-use crate::input::{Reading, Use};
-use crate::terminal::{counted, note, print_line};
-
-/// Of the rows that `pairs` and `label` write.
-pub const FORMAT_VERSION: u64 = 1;
-/// The column of a pair that has no label yet.
-pub const RESPONSES: &str = "responses";
+use crate::flags::Group;
+use crate::observers::on_terminal;
+use crate::terminal::{note, print_line};
 
 #[derive(Args)]
 pub struct Label {
@@ -34,28 +34,13 @@ pub struct Label {
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     #[command(flatten)]
-    reading: Reading,
-}
-
-/// A pair as the page shows it.
-struct Candidate {
-    /// Of its contents, so that labels still match a file that has been reordered or has grown.
-    id: String,
-    row: Row,
-    /// Left, then right. A hash decides, so the order says nothing of the file's and is the same after a restart.
-    sides: [Exchange; 2],
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Winner {
-    Left,
-    Right,
-    Neither,
+    reading: Group<Reading>,
 }
 
 impl Label {
     pub fn run(self) -> Result<()> {
-        let dataset = self.reading.find(Path::new(""), &self.pairs, Use::Training)?;
+        let dataset =
+            Dataset::find(&self.pairs, Usage::Training, &self.reading.0, &Scope::default(), &on_terminal())?;
         dataset.refuse_as_output(&self.output)?;
         let mut rows = dataset.read()?;
         rows.rows.iter_mut().for_each(Row::keep_as_text);
@@ -83,35 +68,5 @@ impl Label {
         print_line(format_args!("http://127.0.0.1:{port}/"))?;
         server::serve(&listener, queue);
         Ok(())
-    }
-}
-
-impl Candidate {
-    fn of(row: &Row) -> Result<Self> {
-        let mut sides = match row.column(RESPONSES).and_then(Value::as_array).map(Vec::as_slice) {
-            _ if row.is_pair() => row.comparison()?.0,
-            Some([Value::String(first), Value::String(second)]) => {
-                [row.answered(first)?, row.answered(second)?]
-            }
-            _ => bail!(
-                "{}: this is no pair\nhint: a row needs `prompt` and a list of two `{RESPONSES}`, or `chosen` and `rejected`",
-                row.source()
-            ),
-        };
-        sides.sort_by_cached_key(|side| json!(side.rest()).to_string());
-        let hash =
-            xxh3_64(json!([sides[0].prompt(), sides[0].rest(), sides[1].rest()]).to_string().as_bytes());
-        sides.swap(0, (hash % 2) as usize);
-        Ok(Self { id: format!("{hash:016x}"), row: row.clone(), sides })
-    }
-
-    /// A row for `pistar reward` and `pistar dpo`.
-    fn labelled(&self, winner: Winner) -> Value {
-        let chosen = usize::from(winner == Winner::Right);
-        let mut row = self.row.with_pair([&self.sides[chosen], &self.sides[1 - chosen]]);
-        row["tie"] = json!(winner == Winner::Neither);
-        (row["provenance"], row["pair_id"], row["format_version"]) =
-            (json!("pistar label"), json!(self.id), json!(FORMAT_VERSION));
-        row
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::candidate::{Candidate, Winner};
 use super::store::Store;
-use super::{Candidate, Winner};
 
 #[derive(Deserialize)]
 pub struct Request {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
+use pistar_train::disk::{self, cannot_write};
 use serde_json::{Value, json};
 
-use super::FORMAT_VERSION;
-use crate::disk::{self, cannot_write};
+use super::candidate::FORMAT_VERSION;
 use crate::terminal::note;
 
 pub struct Store {
@@ -28,7 +28,10 @@ impl Store {
         disk::check_writable(path)?;
         let skips_path =
             path.with_file_name(format!(".{}.skipped", path.file_name().unwrap_or_default().display()));
-        let skips_file = disk::lock(&skips_path, path)?;
+        let disk::Lock { file: skips_file, warning } = disk::lock(&skips_path, path)?;
+        if let Some(warning) = warning {
+            note("warning", warning);
+        }
         // Skips go with the labels, so deleting those starts afresh.
         let skips = if path.exists() { read(&skips_path)?.0 } else { Vec::new() };
         let (labels, is_cut_short) = read(path)?;

@@ -7,7 +7,7 @@ use pistar_methods::{Moments, Sample};
 use serde_json::{Value, json};
 
 /// A policy's responses to one prompt.
-pub struct Drawn {
+pub struct Group {
     pub samples: Vec<Sample>,
     pub texts: Vec<String>,
     /// The judge's scores, if there is one.
@@ -47,12 +47,12 @@ impl Measure {
         (Self::Fluency, "fluency", "fluency, log π_ref a token"),
     ];
 
-    fn of(self, ours: &Drawn, theirs: &Drawn, beta: f64) -> Option<f64> {
+    fn of(self, ours: &Group, theirs: &Group, beta: f64) -> Option<f64> {
         let sum = |value: fn(&Sample) -> f64| ours.samples.iter().map(value).sum::<f64>();
         let mean = |value| sum(value) / ours.samples.len() as f64;
         let reward: fn(&Sample) -> f64 = |sample| sample.reward.unwrap_or(0.0);
-        let length: fn(&Sample) -> f64 = |sample| sample.episode.response.tokens.len() as f64;
-        let rewards = |drawn: &Drawn| Vec::from_iter(drawn.samples.iter().map(reward));
+        let length: fn(&Sample) -> f64 = |sample| sample.trajectory.policy_tokens().len() as f64;
+        let rewards = |drawn: &Group| Vec::from_iter(drawn.samples.iter().map(reward));
         Some(match self {
             Self::Reward => mean(reward),
             Self::Judge => ours.judged.as_ref()?.iter().copied().collect::<Moments>().mean(),
@@ -63,10 +63,10 @@ impl Measure {
             Self::WinRate => win_rate(&rewards(ours), &rewards(theirs)),
             Self::JudgeWinRate => win_rate(ours.judged.as_ref()?, theirs.judged.as_ref()?),
             Self::Length => mean(length),
-            Self::Cut => mean(|sample| f64::from(!sample.episode.response.ended)),
+            Self::Cut => mean(|sample| f64::from(!sample.trajectory.ended())),
             Self::Diversity => distinct_word_pairs(&ours.texts),
             Self::Fluency => {
-                sum(|sample| sample.episode.response.log_probs.iter().sum::<f64>() - sample.kl) / sum(length)
+                sum(|sample| sample.trajectory.log_probs().iter().sum::<f64>() - sample.kl) / sum(length)
             }
         })
     }
@@ -86,7 +86,7 @@ fn distinct_word_pairs(texts: &[String]) -> f64 {
 pub struct Measures(pub(super) Vec<(Measure, Vec<f64>)>);
 
 impl Measures {
-    pub fn of(policy: &[Drawn], reference: &[Drawn], beta: f64) -> Self {
+    pub fn of(policy: &[Group], reference: &[Group], beta: f64) -> Self {
         let values = |measure: Measure| {
             policy
                 .iter()
@@ -117,10 +117,12 @@ impl Measures {
     }
 
     pub fn json(&self) -> Value {
-        let (mut json, mut intervals) = (json!({}), json!({}));
+        let mut json = json!({});
+        let mut intervals = json!({});
         for (measure, key, _) in Measure::ALL {
             if let Some(values) = self.get(measure) {
-                (json[key], intervals[key]) = (json!(values.mean()), json!(interval(values)));
+                json[key] = json!(values.mean());
+                intervals[key] = json!(interval(values));
             }
         }
         json["intervals"] = intervals;

@@ -1,40 +1,40 @@
 //! A reward against labelled pairs.
 
 use anyhow::{Result, ensure};
-use pistar_kernels::Backend;
 use pistar_methods::reward_model::{Assessment, Scored};
+use pistar_train::reward::{RewardSet, assessment_json};
+use pistar_train::session::Session;
+use pistar_train::source::Rows;
+use pistar_train::wording::decimal;
 use serde_json::Value;
 
-use super::Eval;
+use super::settings::Eval;
 use super::text::with_interval;
-use crate::inference::score::{attempts, check_and_fit};
-use crate::input::Rows;
-use crate::machine::Engine;
-use crate::reward::{Rewards, assessment_json};
-use crate::terminal::{Progress, decimal, table};
+use crate::inference::scoring::{check_and_load, completions};
+use crate::terminal::{Progress, table};
 
 const PAIRS_AT_A_TIME: usize = 64;
 
 /// As JSON, and in words. Lengths are in characters, since not every reward has tokens.
-pub fn measure<B: Backend>(
+pub fn measure(
     flags: &Eval,
     mut rows: Rows,
-    mut rewards: Rewards,
-    engine: &mut Engine<B>,
+    rewards: RewardSet,
+    session: &Session,
 ) -> Result<(Value, String)> {
     ensure!(
         flags.judge.is_none() && !flags.checkpoints,
         "--judge and --checkpoints are for a policy\nhint: leave them out, or give --model, --reference and --reward"
     );
     ensure!(
-        !rewards.0.iter().any(|part| part.source.needs_policy()),
+        !rewards.needs_policy(),
         "this reward reads a response as a policy's tokens\nhint: `pistar score --model M --reward R` scores pairs with it"
     );
     rows.rows.truncate(flags.max_prompts.map_or(usize::MAX, |most| most.get()));
     if !flags.reading.skip_bad_rows {
         rows.rows.iter().try_for_each(|row| row.comparison().map(drop))?;
     }
-    check_and_fit(&mut rows, &mut rewards, None, flags.max_length, engine)?;
+    let loaded = check_and_load(&mut rows, rewards, None, flags.max_length, session)?;
     rows.rows.retain(|row| row.is_pair());
     ensure!(
         !rows.rows.is_empty(),
@@ -42,11 +42,11 @@ pub fn measure<B: Backend>(
         rows.name
     );
 
-    let (loaded, mut progress, mut scored) =
-        (rewards.load(engine)?, Progress::new("pairs", rows.rows.len() as u64), Vec::new());
+    let mut progress = Progress::new("pairs", rows.rows.len() as u64);
+    let mut scored = Vec::new();
     for part in rows.rows.chunks(PAIRS_AT_A_TIME) {
-        let sides = part.iter().map(|row| attempts(row, None)).collect::<Result<Vec<_>>>()?;
-        let scores = loaded.pay(&Vec::from_iter(sides.into_iter().flatten()))?.totals;
+        let sides = part.iter().map(|row| completions(row, None)).collect::<Result<Vec<_>>>()?;
+        let scores = loaded.score(&Vec::from_iter(sides.into_iter().flatten()))?.totals;
         for (row, &scores) in part.iter().zip(scores.as_chunks().0) {
             let (sides, preference) = row.comparison()?;
             scored.push(Scored {

@@ -2,9 +2,10 @@
 
 use pistar_methods::Moments;
 use pistar_methods::evaluation::interval;
+use pistar_train::wording::{counted, decimal};
 
 use super::measures::{Measure, Measures};
-use crate::terminal::{counted, decimal, table};
+use crate::terminal::table;
 
 /// With fewer effective samples than this, one response carries the estimate of Z.
 const FEW_SAMPLES: f64 = 2.0;

@@ -1,9 +1,9 @@
 //! Which checkpoint is the best, and what became of the run after it. Step 0 is the reference.
 
+use pistar_train::wording::decimal;
 use serde::Serialize;
 
 use super::measures::{Measure, Measures};
-use crate::terminal::decimal;
 
 /// Text this many nats a token less likely than the reference's own is no longer language. It can fool a judge too.
 const GIBBERISH_NATS_A_TOKEN: f64 = 2.0;

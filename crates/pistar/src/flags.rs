@@ -1,0 +1,225 @@
+//! Declared settings as flags, and the ways in which any flag may be typed.
+
+use std::any::TypeId;
+use std::ffi::{OsStr, OsString};
+use std::marker::PhantomData;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{
+    BoolishValueParser, PossibleValue, PossibleValuesParser, StringValueParser, TypedValueParser,
+};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, Settings};
+
+use crate::config_file;
+use crate::terminal::with_flags;
+
+const CONFIG: &str = "config";
+
+/// The settings that a command line gave, as flags and in a `--config` file.
+#[derive(Clone)]
+pub struct Typed {
+    config: Option<PathBuf>,
+    flags: Keys,
+}
+
+impl Typed {
+    /// Adds a flag for each setting, and `--config`.
+    pub fn declare(command: Command, settings: &[Setting]) -> Command {
+        let config =
+            Arg::new(CONFIG).long(CONFIG).value_name("FILE.yaml").value_parser(value_parser!(PathBuf));
+        // A file, or the run that is resumed, may have what is required.
+        let can_resume = settings.iter().any(|setting| setting.name == "resume");
+        let declared = |setting: &Setting| match setting.default {
+            None if can_resume && setting.name != "output" => {
+                flag(setting).required_unless_present_any([CONFIG, "resume"])
+            }
+            None => flag(setting).required_unless_present(CONFIG),
+            Some(_) => flag(setting),
+        };
+        let config =
+            config.help("Read settings from a file of flat keys; flags win over it").help_heading(None);
+        command.args(settings.iter().map(declared)).arg(config)
+    }
+
+    pub fn read(matches: &ArgMatches, settings: &[Setting]) -> Self {
+        let mut flags = Keys::default();
+        for setting in settings {
+            if matches.value_source(setting.name) == Some(ValueSource::CommandLine) {
+                flags.add(
+                    setting.name,
+                    matches.get_many::<String>(setting.name).into_iter().flatten().cloned(),
+                );
+            }
+        }
+        Self { config: matches.try_get_one(CONFIG).ok().flatten().cloned(), flags }
+    }
+
+    /// The file's settings, and then the flags.
+    pub fn apply_to(&self, given: &mut Given) -> Result<()> {
+        let translation = self.config.as_ref().map(|path| config_file::apply(path, given)).transpose()?;
+        given.set_all(&self.flags)?;
+        if let Some(translation) = translation {
+            config_file::explain(&translation, given);
+        }
+        Ok(())
+    }
+}
+
+/// A command whose settings are all declared.
+pub struct Flags<T>(Typed, PhantomData<T>);
+
+impl<T: Settings> Flags<T> {
+    /// `command` is what messages call it.
+    pub fn resolve(&self, command: &'static str) -> Result<T> {
+        let mut given = Given::new(Schema::of::<T>(command));
+        self.0.apply_to(&mut given)?;
+        given.resolve()
+    }
+}
+
+/// Some declared settings among a command's own flags. All of them have defaults.
+#[derive(Clone)]
+pub struct Group<T>(pub T);
+
+impl<T: Settings> Args for Flags<T> {
+    fn augment_args(command: Command) -> Command {
+        Typed::declare(command, &T::declarations())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<T: Settings> Args for Group<T> {
+    fn augment_args(command: Command) -> Command {
+        command.args(T::declarations().iter().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<T: Settings> FromArgMatches for Flags<T> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Typed::read(matches, &T::declarations()), PhantomData))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}
+
+impl<T: Settings> FromArgMatches for Group<T> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let settings = Flags::<T>::from_arg_matches(matches)?.resolve("this command");
+        settings.map(Self).map_err(|error| clap::Error::raw(clap::error::ErrorKind::InvalidValue, error))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}
+
+/// It has no default of clap's, so that only what the user gives counts as given.
+fn flag(setting: &Setting) -> Arg {
+    let hyphenated = |key: &&str| key.replace('_', "-");
+    let default = setting.default_in_words.map(String::from).or(setting.default_as_typed());
+    let default = default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
+    let placeholder = setting.placeholder.map(String::from).unwrap_or_else(|| match setting.kind {
+        Kind::Switch => "BOOL".into(),
+        Kind::Integer => "N".into(),
+        Kind::Number => "X".into(),
+        Kind::Text | Kind::Path | Kind::Choice(_) => setting.key.to_uppercase(),
+    });
+    let accumulates = setting.arity == Arity::List && !setting.is_replaced_when_repeated;
+    let flag = Arg::new(setting.name)
+        .long(hyphenated(&setting.key))
+        .visible_aliases(setting.aliases.iter().map(hyphenated))
+        .aliases(setting.hidden_aliases.iter().map(hyphenated))
+        .help(with_flags(format_args!("{}{default}", setting.help)))
+        .help_heading(setting.heading)
+        .value_name(placeholder)
+        .action(if accumulates { ArgAction::Append } else { ArgAction::Set })
+        .value_parser(Checked(setting.clone()));
+    match setting.kind {
+        _ if setting.is_comma_separated => flag.num_args(1..).value_delimiter(','),
+        Kind::Switch => with_optional_value(flag),
+        // clap doesn't count -1e-4 among the negative numbers.
+        Kind::Number => flag.allow_hyphen_values(true),
+        Kind::Path => flag.value_hint(clap::ValueHint::AnyPath),
+        _ => flag.allow_hyphen_values(setting.is_prose),
+    }
+}
+
+/// Refuses a value that its setting can't have, and otherwise keeps it as it was typed.
+#[derive(Clone)]
+struct Checked(Setting);
+
+impl TypedValueParser for Checked {
+    type Value = String;
+
+    fn parse_ref(&self, command: &Command, flag: Option<&Arg>, value: &OsStr) -> Result<String, clap::Error> {
+        if let Some(choices) = self.possible_values() {
+            return PossibleValuesParser::new(choices).parse_ref(command, flag, value);
+        }
+        let setting = self.0.clone();
+        let check = move |text: String| setting.parse(&text).map(|_| text);
+        StringValueParser::new().try_map(check).parse_ref(command, flag, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        let Kind::Choice(choices) = self.0.kind else { return None };
+        Some(Box::new(choices.iter().map(|choice| PossibleValue::new(choice.name).aliases(choice.aliases))))
+    }
+}
+
+/// Accepts underscores for hyphens, negative numbers, values for booleans, and a flag given twice.
+pub fn lenient(command: Command) -> Command {
+    command.args_override_self(true).mut_args(lenient_flag).mut_subcommands(lenient)
+}
+
+fn lenient_flag(flag: Arg) -> Arg {
+    if flag.is_positional() {
+        return flag;
+    }
+    let names = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
+    let spellings: Vec<_> =
+        names.filter(|name| name.contains('-')).map(|name| name.replace('-', "_")).collect();
+    let flag = flag.aliases(spellings);
+    if matches!(flag.get_action(), ArgAction::SetTrue) {
+        let flag = flag.action(ArgAction::Set).value_parser(BoolishValueParser::new()).value_name("BOOL");
+        with_optional_value(flag).hide_possible_values(true).default_value("false")
+    } else if flag.get_value_parser().type_id() == TypeId::of::<f64>() {
+        flag.allow_hyphen_values(true).value_name("X")
+    } else if flag.get_action().takes_values() {
+        flag.allow_negative_numbers(true).ignore_case(true)
+    } else {
+        flag
+    }
+}
+
+/// `--flag` alone is `--flag=true`.
+fn with_optional_value(flag: Arg) -> Arg {
+    flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+}
+
+/// Writes `--flag true` as `--flag=true`, so that a boolean flag alone never swallows the word after it.
+pub fn with_booleans_attached(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let is_bare_flag = |word: &str| word.len() > 2 && word.starts_with("--") && !word.contains('=');
+    let mut attached: Vec<OsString> = Vec::new();
+    for argument in arguments {
+        let is_boolean = ["true", "false"].iter().any(|word| argument.eq_ignore_ascii_case(word));
+        match attached.last_mut() {
+            Some(flag) if is_boolean && flag.to_str().is_some_and(is_bare_flag) => {
+                flag.extend(["=".into(), argument]);
+            }
+            _ => attached.push(argument),
+        }
+    }
+    attached
+}

@@ -1,0 +1,225 @@
+//! A policy, or each checkpoint of its run, against its reference and π*.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use pistar_methods::evaluation::Evaluator;
+use pistar_methods::{LanguageModel, Reward, Sampling};
+use pistar_model::Role;
+use pistar_model::memory::Output;
+use pistar_train::config::{LARGEST_BATCH, ModelVariant, Rollouts};
+use pistar_train::events::Observers;
+use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
+use pistar_train::folder::{Checkpoints, Log, Logs, Milestone, Record};
+use pistar_train::session::{ModelPlan, Session};
+use pistar_train::source::{Prompts, Rows};
+use serde_json::{Value, json};
+
+use super::measures::{Group, Measures};
+use super::settings::Eval;
+use super::text;
+use super::verdict::Verdict;
+use crate::inference::inputs;
+use crate::pages::report;
+use crate::terminal::{Progress, note};
+
+const RESPONSES_AT_A_TIME: usize = 256;
+const USUAL_BETA: f64 = 0.05;
+
+/// What every policy is measured with.
+struct Measurer<'a> {
+    evaluator: Evaluator<'a>,
+    judge: Option<&'a dyn Reward>,
+    prompts: &'a Prompts,
+}
+
+impl Eval {
+    /// As JSON, and in words.
+    pub(super) fn measure_policy(
+        &self,
+        rows: Rows,
+        name: &str,
+        reference: &str,
+        session: &Session,
+        observers: &Observers,
+    ) -> Result<(Value, String)> {
+        let (run, names) = self.run_and_models(name)?;
+        let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, observers);
+        let models = names.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let policy = &models[0];
+        let reference = inputs::language_model(reference, &ModelVariant::default(), observers)?;
+        ensure!(
+            reference.tokenizer.agrees_with(&policy.tokenizer)
+                && reference.vocabulary() == policy.vocabulary(),
+            "{} and {} have different tokens, so there is no KL between them\nhint: give the model that the policy was trained from",
+            policy.name,
+            reference.name
+        );
+        let (beta, sampling) = self.objective(&run)?;
+        let mut prompts = inputs::prompts(rows, policy, self.max_length, sampling)?;
+        prompts.keep_first(self.max_prompts.map_or(usize::MAX, NonZero::get));
+        let prompts = &prompts;
+        let longest = prompts.longest;
+
+        let mut plan = ModelPlan::default();
+        let mut declare_rewards = |settings| {
+            let rewards = inputs::rewards(settings, observers)?;
+            rewards.check_prompts(prompts)?;
+            rewards.declare(&mut plan, longest)
+        };
+        let reward = declare_rewards(&self.rewards)?;
+        let judge = self.judge.as_ref().map(|name| self.rewards.only(name));
+        let judge = judge.as_ref().map(declare_rewards).transpose()?;
+        let reference =
+            plan.causal_ending_at(policy.end_tokens(), &reference, Role::Frozen, Output::Samples, longest)?;
+        // The checkpoints are alike, and loaded one at a time.
+        let any_policy = plan.causal(policy, Role::Frozen, Output::Samples, longest)?;
+
+        let loader = session.loader(&plan, session.usual_limits())?;
+        let reward = reward.load(&loader)?.for_responses_to(prompts);
+        let judge =
+            judge.map(|judge| judge.load(&loader)).transpose()?.map(|judge| judge.for_responses_to(prompts));
+        let reference = loader.load(&reference)?;
+        let measurer = Measurer {
+            evaluator: Evaluator {
+                reference: &reference,
+                reward: &reward,
+                sampling,
+                group: self.num_generations,
+                seed: self.seed,
+            },
+            judge: judge.as_ref().map(|judge| judge as _),
+            prompts,
+        };
+
+        let baseline = measurer.sample("reference", &reference)?;
+        let mut points = vec![(0, Measures::of(&baseline, &baseline, beta))];
+        for (&(step, _), model) in names.iter().zip(&models) {
+            let label = if names.len() == 1 { "policy".into() } else { format!("step {step}") };
+            let groups = measurer.sample(&label, &loader.load_from(model, &any_policy)?)?;
+            points.push((step, Measures::of(&groups, &baseline, beta)));
+        }
+        self.results(&points, &run, beta, prompts.training().len())
+    }
+
+    fn results(
+        &self,
+        points: &[(u64, Measures)],
+        run: &Path,
+        beta: f64,
+        prompts: usize,
+    ) -> Result<(Value, String)> {
+        let (_, reference) = &points[0];
+        let (_, policy) = &points[points.len() - 1];
+        let mut results = policy.json();
+        results["reference"] = reference.json();
+        results["beta"] = json!(beta);
+        results["prompts"] = json!(prompts);
+        results["num_generations"] = json!(self.num_generations);
+        let mut text = text::comparison(policy, reference, beta, prompts, self.num_generations);
+        if self.wants_checkpoints() {
+            let Verdict { best_step: best, outcome, text: verdict } = Verdict::on(points);
+            let point = |(step, measures): &(u64, Measures)| {
+                let mut point = measures.json();
+                point["step"] = json!(step);
+                point
+            };
+            let path = (best > 0).then(|| Checkpoints::of(run).path(Milestone::Step(best)));
+            results["checkpoints"] = points.iter().map(point).collect();
+            results["best_step"] = json!(best);
+            results["best_checkpoint"] = json!(path);
+            results["verdict"] = json!(verdict);
+            results["outcome"] = json!(outcome);
+            text += &format!("\n\n{}\n\n{verdict}", text::checkpoints(points, best));
+            text.extend(path.map(|path| format!("\nThe best checkpoint is {}", path.display())));
+            match report::add_evaluation(run, &results) {
+                Ok(page) => note("saved", page.display()),
+                Err(error) => note("warning", format_args!("the run's report is not updated: {error:#}")),
+            }
+        }
+        Ok((results, text))
+    }
+
+    fn wants_checkpoints(&self) -> bool {
+        self.checkpoints
+            || self.model.as_ref().is_some_and(|name| {
+                Path::new(name).ends_with(CHECKPOINTS) && !Path::new(name).join(RECORD).exists()
+            })
+    }
+
+    /// The folder that would hold the policy's run, and the models to measure, with their steps.
+    fn run_and_models(&self, name: &str) -> Result<(PathBuf, Vec<(u64, String)>)> {
+        let path = Path::new(name);
+        let run = path
+            .ancestors()
+            .take(3)
+            .find(|folder| folder.join(RECORD).exists())
+            .filter(|run| *run == path || path.starts_with(run.join(CHECKPOINTS)))
+            .unwrap_or(path);
+        if !self.wants_checkpoints() {
+            return Ok((run.into(), vec![(0, name.into())]));
+        }
+        let checkpoints = Checkpoints::of(run);
+        let model = |milestone| {
+            let Milestone::Step(step) = milestone else { return None };
+            Some((step, checkpoints.path(milestone).to_str()?.to_owned()))
+        };
+        let models = Some(Vec::from_iter(checkpoints.list().into_iter().rev().filter_map(model)))
+            .filter(|models| !models.is_empty());
+        let none = || {
+            format!(
+                "{} holds no checkpoints\nhint: train with --save-steps, or leave out --checkpoints",
+                run.display()
+            )
+        };
+        Ok((run.into(), models.with_context(none)?))
+    }
+
+    /// A run that steers β is measured at the β that it reached.
+    fn objective(&self, run: &Path) -> Result<(f64, Sampling)> {
+        let record = Record::read(run)?;
+        let steered = || {
+            Logs(run.into()).read::<Value>(Log::Metrics).last()?["beta"].as_f64().filter(|&beta| beta > 0.0)
+        };
+        let beta = self
+            .beta
+            .or_else(steered)
+            .or(record.as_ref().and_then(Record::beta).filter(|&beta| beta > 0.0))
+            .unwrap_or(USUAL_BETA);
+        ensure!(beta > 0.0, "--beta is {beta}, and π* is π_ref·exp(r/β)\nhint: give a β above 0");
+        ensure!(
+            (2..=LARGEST_BATCH).contains(&self.num_generations),
+            "--num-generations is {}, and the gap to π* compares responses to one prompt\nhint: give from 2 to {LARGEST_BATCH}",
+            self.num_generations
+        );
+        let own = record.as_ref().and_then(Record::max_completion_length);
+        let max_tokens =
+            self.max_completion_length.map(NonZero::get).or(own).unwrap_or(Rollouts::USUAL_LENGTH);
+        Ok((beta, Sampling { temperature: 1.0, max_tokens }))
+    }
+}
+
+impl Measurer<'_> {
+    /// A group for each prompt.
+    fn sample(&self, label: &str, policy: &dyn LanguageModel) -> Result<Vec<Group>> {
+        let size = self.evaluator.group;
+        let mut progress = Progress::new(label, self.prompts.training().len() as u64);
+        let mut groups = Vec::new();
+        for part in self.prompts.training().chunks(RESPONSES_AT_A_TIME.div_ceil(size)) {
+            let samples = self.evaluator.samples(policy, part)?;
+            let trajectories = Vec::from_iter(samples.iter().map(|sample| sample.trajectory.clone()));
+            let judged = self.judge.map(|judge| judge.rewards(&trajectories)).transpose()?;
+            for (index, samples) in samples.chunks(size).enumerate() {
+                groups.push(Group {
+                    texts: samples.iter().map(|sample| self.prompts.completion(&sample.trajectory)).collect(),
+                    judged: judged.as_ref().map(|judged| judged.totals[index * size..][..size].to_vec()),
+                    samples: samples.to_vec(),
+                });
+            }
+            progress.advance_to(groups.len() as u64, "prompts");
+        }
+        progress.finish();
+        Ok(groups)
+    }
+}

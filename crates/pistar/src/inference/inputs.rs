@@ -1,0 +1,56 @@
+//! The models, rows and rewards of a command, whose names are relative to the working folder.
+
+use std::num::NonZero;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use pistar_data::Report;
+use pistar_methods::Sampling;
+use pistar_train::config::{ModelVariant, Reading, RewardSettings};
+use pistar_train::events::Observers;
+use pistar_train::reward::{RewardSet, SuppliedRewards};
+use pistar_train::source::{Dataset, ModelFiles, Prompts, Rows, Scope, Usage};
+
+use crate::terminal::note;
+
+pub fn dataset(name: &Path, usage: Usage, reading: &Reading, observers: &Observers) -> Result<Dataset> {
+    Dataset::find(name, usage, reading, &Scope::default(), observers)
+}
+
+pub fn language_model(name: &str, variant: &ModelVariant, observers: &Observers) -> Result<Arc<ModelFiles>> {
+    let model = variant.open(name, &Scope::default(), observers)?;
+    model.require_language_model()?;
+    Ok(Arc::new(model))
+}
+
+pub fn rewards(settings: &RewardSettings, observers: &Observers) -> Result<RewardSet> {
+    RewardSet::open(settings, &SuppliedRewards::new(), &Scope::default(), observers)
+}
+
+/// Says what is dropped.
+pub fn prompts(
+    rows: Rows,
+    model: &ModelFiles,
+    max_length: Option<NonZero<usize>>,
+    sampling: Sampling,
+) -> Result<Prompts> {
+    let prompts = Prompts::of_rows(rows, model, length_limit(max_length, model), sampling)?;
+    note_losses(prompts.report());
+    Ok(prompts)
+}
+
+/// `--max-length`, within the model's context.
+pub fn length_limit(max_length: Option<NonZero<usize>>, model: &ModelFiles) -> usize {
+    max_length.map_or(usize::MAX, NonZero::get).min(model.context())
+}
+
+/// Says nothing where every row was kept as it is.
+pub fn note_losses(report: &Report) {
+    if report.kept < report.rows {
+        note("data", report);
+    }
+    for warning in report.warnings() {
+        note("warning", warning);
+    }
+}

@@ -1,0 +1,25 @@
+//! Running a command that uses models and doesn't train them.
+
+use anyhow::Result;
+use pistar_train::config::Machine;
+use pistar_train::events::Observers;
+use pistar_train::session::{Runtime, Session};
+
+use crate::observers::on_terminal;
+use crate::profile::profiled;
+
+pub trait Task: Send {
+    type Output: Send;
+
+    fn machine(&self) -> Machine;
+
+    /// `observers` show downloads and warnings.
+    fn run(self, session: &Session, observers: &Observers) -> Result<Self::Output>;
+}
+
+pub fn in_session<T: Task>(task: T) -> Result<T::Output> {
+    let observers = on_terminal();
+    let machine = task.machine();
+    let session = Runtime::default().session(machine, &observers)?;
+    profiled(machine.profile, &session, || session.install(|| task.run(&session, &observers)))
+}

@@ -1,0 +1,53 @@
+//! What `--profile` prints.
+
+use anyhow::Result;
+use pistar_kernels::profile;
+use pistar_train::session::Session;
+
+use crate::terminal::{note, say};
+
+/// Does `work`, and if `is_on` then says where the time has gone.
+pub fn profiled<T>(is_on: bool, session: &Session, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    if !is_on {
+        return work();
+    }
+    profile::enable();
+    let output = work()?;
+    // Before the peak is measured, since that runs kernels too.
+    let entries = profile::report();
+    print_profile(&entries, session.peak_flops()?);
+    Ok(output)
+}
+
+fn print_profile(entries: &[profile::Entry], peak_flops: f64) {
+    for (label, kind) in [("phases", profile::Kind::Phase), ("kernels", profile::Kind::Kernel)] {
+        let mut entries = entries.iter().filter(|entry| entry.kind == kind).peekable();
+        if entries.peek().is_some() {
+            say("");
+            note(label, format_args!("{:28} {:>9} {:>9} {:>9}", "", "seconds", "calls", "GFLOP/s"));
+        }
+        for entry in entries {
+            let rate = entry.flops as f64 / entry.seconds / 1e9;
+            let rate = if entry.flops > 0 { format!("{rate:.1}") } else { String::new() };
+            note("", format_args!("{:28} {:9.3} {:9} {rate:>9}", entry.name, entry.seconds, entry.calls));
+        }
+    }
+
+    let is_work = |entry: &&profile::Entry| {
+        entry.kind == profile::Kind::Phase && !["load", "save"].contains(&entry.name)
+    };
+    let seconds: f64 = entries.iter().filter(is_work).map(|entry| entry.seconds).sum();
+    let flops: u64 = entries.iter().map(|entry| entry.flops).sum();
+    if flops > 0 {
+        let rate = flops as f64 / seconds / 1e9;
+        let peak = peak_flops / 1e9;
+        say("");
+        note(
+            "overall",
+            format_args!(
+                "{rate:.1} GFLOP/s in linear layers over all work, {:.0}% of the peak of {peak:.1}",
+                100.0 * rate / peak
+            ),
+        );
+    }
+}

@@ -1,0 +1,39 @@
+//! The settings of LoRA.
+
+use std::num::NonZero;
+
+use pistar_model::{Lora, LoraTargets};
+
+use crate::settings;
+
+const ALL_LINEAR: &str = "all-linear";
+
+settings! {
+    pub struct Peft under "LoRA" {
+        /// Train a LoRA adapter and leave the model's own weights frozen; an adapter given as [[model]] is trained further
+        use_peft: bool,
+        /// A new adapter's rank
+        lora_r: usize = 16,
+        /// A new adapter's change is multiplied by this, and divided by its rank
+        lora_alpha: NonZero<u32> = 32,
+        /// The modules that a new adapter changes, or all-linear
+        #[setting(comma_separated(), placeholder("NAME"), otherwise("PEFT's for the architecture"))]
+        lora_target_modules: Vec<String>,
+    }
+}
+
+impl Peft {
+    pub fn lora(&self, seed: u64) -> Option<Lora> {
+        let targets = match &self.lora_target_modules[..] {
+            [] => LoraTargets::Usual,
+            [only] if only == ALL_LINEAR => LoraTargets::AllLinear,
+            names => LoraTargets::Named(names.to_vec()),
+        };
+        self.use_peft.then_some(Lora {
+            rank: self.lora_r,
+            alpha: self.lora_alpha.get().into(),
+            targets,
+            seed,
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! Settings. Each is declared once, with [`settings!`](crate::settings), and its flag, its key in a config file, its
+//! help and its entry in run.json all follow from that.
+
+mod adapter;
+mod common;
+mod data;
+mod given;
+mod machine;
+mod macros;
+mod objective;
+mod saving;
+mod schema;
+mod setting;
+mod training;
+pub mod trl;
+mod value;
+
+pub use self::adapter::Peft;
+pub use self::common::{Common, Destination, Files};
+pub use self::data::{ModelVariant, Reading};
+pub use self::given::{Given, Keys};
+pub use self::machine::{Device, InstructionSet, Machine, Precision};
+pub use self::objective::{Kl, Objective, RewardSettings, Rollouts};
+pub use self::saving::{SaveStrategy, Saving};
+pub use self::schema::{Schema, Settings, Values, unknown_key};
+pub use self::setting::{OnResume, Setting};
+pub use self::training::{LARGEST_BATCH, Training, unless_zero};
+pub use self::value::{Arity, Choice, Kind, SettingType, ToValue};

@@ -1,0 +1,32 @@
+//! The settings of checkpoints.
+
+use std::num::NonZero;
+
+use super::setting::OnResume::MayChange;
+use crate::{choices, settings};
+
+settings! {
+    #[derive(Copy)]
+    pub struct Saving under "Checkpoints" {
+        /// Whether checkpoints come by [[save_steps]] or after each epoch; with `no`, a run saves one only if it is stopped
+        #[setting(placeholder("WHEN"), on_resume(MayChange))]
+        save_strategy: SaveStrategy = SaveStrategy::Steps,
+        /// Save a checkpoint every so many steps
+        #[setting(otherwise("only by the clock, and at the end"), on_resume(MayChange))]
+        save_steps: Option<NonZero<u64>>,
+        /// Also save one whenever this many minutes have passed since the last
+        #[setting(on_resume(MayChange))]
+        save_minutes: u32 = 10,
+        /// Keep only so many checkpoints, the latest ones
+        #[setting(otherwise("those of [[save_steps]] or of epochs, and the last two"), on_resume(MayChange))]
+        save_total_limit: Option<NonZero<usize>>,
+    }
+}
+
+choices!(
+    pub enum SaveStrategy {
+        Steps = "steps",
+        Epoch = "epoch",
+        No = "no" | "false",
+    }
+);

@@ -1,0 +1,94 @@
+//! The settings of the training loop.
+
+use anyhow::{Result, ensure};
+use pistar_methods::{Decay, Length, Plan, Schedule};
+
+use super::setting::OnResume::MayChange;
+use crate::{choices, settings};
+
+/// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
+pub const LARGEST_BATCH: usize = 1 << 20;
+
+settings! {
+    pub struct Training under "Training" {
+        /// AdamW's peak learning rate
+        learning_rate: f64,
+        /// How the rate falls after the warm-up
+        #[setting(placeholder("TYPE"))]
+        lr_scheduler_type: Decay = Decay::Linear,
+        /// The share of the peak that the rate falls to
+        min_lr_rate: f64 = 0.0,
+        /// Steps over which the rate rises from zero
+        warmup_steps: u64 = 0,
+        /// The same as a share of all steps, where [[warmup_steps]] is 0
+        warmup_ratio: f64 = 0.0,
+        /// AdamW's weight decay
+        weight_decay: f64 = 0.0,
+        /// Clip the gradient to this norm; 0 turns clipping off
+        max_grad_norm: f64 = 1.0,
+        /// Passes over the data
+        num_train_epochs: f64 = 3.0,
+        /// Take this many steps instead, cycling the data; -1 goes by the epochs
+        max_steps: i64 = -1,
+        /// Sequences, pairs or sampled responses in a step, on each rank
+        per_device_train_batch_size: u32 = 8,
+        /// Multiplies the batch size; only the product matters
+        gradient_accumulation_steps: u32 = 1,
+        /// Measure on [[eval_data]] every so many steps
+        #[setting(otherwise("only after the last"))]
+        eval_steps: Option<u64>,
+        /// Shuffle the rows in each epoch
+        shuffle_dataset: bool = true,
+        /// Run each layer again in the backward pass: a third more arithmetic, in much less memory
+        #[setting(on_resume(MayChange))]
+        gradient_checkpointing: bool,
+        /// The same seed and settings give the same model
+        seed: u64 = 42,
+    }
+}
+
+choices!(for Decay {
+    Linear = "linear",
+    Cosine = "cosine" | "cosine_with_min_lr",
+    Constant = "constant" | "constant_with_warmup",
+});
+
+impl Training {
+    pub fn batch_on_a_rank(&self) -> usize {
+        self.per_device_train_batch_size as usize * self.gradient_accumulation_steps as usize
+    }
+
+    /// `batch_size` is over all ranks.
+    pub fn plan(&self, batch_size: usize) -> Result<Plan> {
+        ensure!(
+            batch_size <= LARGEST_BATCH,
+            "a step of {batch_size} rows is more than pistar takes\n\
+             hint: keep [[per_device_train_batch_size]] × [[gradient_accumulation_steps]] within {LARGEST_BATCH}"
+        );
+        ensure!(
+            (0.0..=1.0).contains(&self.warmup_ratio),
+            "[[warmup_ratio]] is {}\nhint: give a number from 0 to 1",
+            self.warmup_ratio
+        );
+        Ok(Plan {
+            length: self.max_steps.try_into().map_or(Length::Epochs(self.num_train_epochs), Length::Steps),
+            batch_size,
+            schedule: Schedule {
+                peak: self.learning_rate,
+                warmup_steps: self.warmup_steps,
+                decay: self.lr_scheduler_type,
+                floor: self.min_lr_rate,
+            },
+            weight_decay: self.weight_decay,
+            max_grad_norm: unless_zero(self.max_grad_norm),
+            seed: self.seed,
+            shuffle: self.shuffle_dataset,
+            eval_steps: self.eval_steps,
+        })
+    }
+}
+
+/// For the settings that 0 turns off.
+pub fn unless_zero(value: f64) -> Option<f64> {
+    (value != 0.0).then_some(value)
+}

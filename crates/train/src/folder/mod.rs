@@ -1,0 +1,21 @@
+//! What a run keeps on disk: its record, logs, checkpoints and model.
+
+pub mod card;
+pub mod layout;
+
+mod checkpoints;
+mod logs;
+
+mod output;
+mod record;
+mod samples;
+mod start;
+mod warnings;
+
+pub use self::checkpoints::{Checkpoints, Milestone, Retention, State};
+pub use self::logs::{Log, Logs};
+pub use self::output::RunFolder;
+pub use self::record::{Derived, Record, Status};
+pub use self::samples::{Comparison, LoggedSample, Means, evenly_spaced};
+pub use self::start::{Start, StoredRun};
+pub use self::warnings::HealthCheck;

@@ -1,0 +1,100 @@
+//! Paying responses the weighted sum of their rewards.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use pistar_methods::{Error, Reward, Rewards, Trajectory};
+
+use super::function::{Completion, RewardFunction};
+use crate::source::Prompts;
+
+/// One of a run's rewards.
+#[derive(Clone)]
+pub struct Term<S> {
+    /// As it was given.
+    pub name: String,
+    /// In the names of its metrics. No two terms have the same.
+    pub(super) label: String,
+    pub weight: f64,
+    pub source: S,
+}
+
+impl<S> Term<S> {
+    pub(super) fn with_source<T>(&self, source: T) -> Term<T> {
+        Term { name: self.name.clone(), label: self.label.clone(), weight: self.weight, source }
+    }
+}
+
+/// Rewards that are ready to be called.
+pub struct WeightedSum {
+    pub(super) terms: Vec<Term<Arc<dyn RewardFunction>>>,
+    /// The sum for a typical response, as far as the terms know theirs.
+    pub(super) center: f64,
+}
+
+impl WeightedSum {
+    pub fn score(&self, completions: &[Completion]) -> Result<Rewards> {
+        let mut totals: Vec<Option<f64>> = vec![None; completions.len()];
+        let mut parts = Vec::new();
+        for term in &self.terms {
+            let values = checked_scores(&*term.source, completions);
+            let values = values.with_context(|| format!("the reward {}", term.name))?;
+            for (total, value) in totals.iter_mut().zip(&values) {
+                if let Some(value) = value {
+                    *total = Some(total.unwrap_or(0.0) + term.weight * value);
+                }
+            }
+            parts.push((term.label.clone(), values.into_iter().flatten().collect()));
+        }
+        let paid = |(total, completion): (Option<f64>, &Completion)| {
+            let remedy = "return a number for it, or add a reward that applies to such rows";
+            let source = completion.row.source();
+            total.ok_or_else(|| anyhow!("{source}: every reward gave None for a response\nhint: {remedy}"))
+        };
+        let totals = totals.into_iter().zip(completions).map(paid).collect::<Result<_>>()?;
+        Ok(Rewards { totals, parts: if parts.len() > 1 { parts } else { Vec::new() } })
+    }
+
+    /// As the methods take a reward.
+    pub fn for_responses_to(self, prompts: &Prompts) -> impl Reward + '_ {
+        ForPrompts { sum: self, prompts }
+    }
+}
+
+fn checked_scores(function: &dyn RewardFunction, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    // A rank may have no rows.
+    if completions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let values = function.score(completions)?;
+    ensure!(
+        values.len() == completions.len(),
+        "it gave {} values for {} responses\nhint: give one for each, in order",
+        values.len(),
+        completions.len()
+    );
+    for (value, completion) in values.iter().zip(completions) {
+        if let Some(bad) = value.filter(|value| !value.is_finite()) {
+            let source = completion.row.source();
+            bail!("it gave {bad} for a response to {source}\nhint: every reward must be a finite number");
+        }
+    }
+    Ok(values)
+}
+
+struct ForPrompts<'a> {
+    sum: WeightedSum,
+    prompts: &'a Prompts,
+}
+
+impl Reward for ForPrompts<'_> {
+    fn rewards(&self, trajectories: &[Trajectory]) -> pistar_methods::Result<Rewards> {
+        let completions = trajectories.iter().map(|trajectory| Completion::of(trajectory, self.prompts));
+        let completions = completions.collect::<Result<Vec<_>>>().map_err(Error::external)?;
+        self.sum.score(&completions).map_err(Error::external)
+    }
+
+    fn center(&self) -> f64 {
+        self.sum.center
+    }
+}

@@ -1,0 +1,134 @@
+//! When a run saves a checkpoint, and when it stops. All ranks decide it together.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use pistar_data::Tokenizer;
+use pistar_methods::Ranks;
+use pistar_model::Resumable;
+use serde_json::Value;
+
+use crate::config::{SaveStrategy, Saving};
+use crate::disk;
+use crate::events::Requests;
+use crate::folder::{Checkpoints, Milestone, Retention, State};
+use crate::ranks::together;
+
+/// The error of a run that an observer asked to stop. It has saved a checkpoint.
+#[derive(Debug, thiserror::Error)]
+#[error("the run was stopped, and can be resumed")]
+pub struct Stopped;
+
+/// A point between two steps, at which a checkpoint can be saved.
+#[derive(Clone, Copy)]
+pub struct Boundary {
+    pub milestone: Milestone,
+    pub ends_epoch: bool,
+    pub status: StepStatus,
+    /// Of all ranks' observers.
+    pub requests: Requests,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StepStatus {
+    Sound,
+    /// The step skipped an update that was not finite. Checkpoints of such steps would push out better ones.
+    Skipped,
+    /// Too many steps in a row have. The weights may be past saving, so this pushes out no checkpoint either.
+    Diverged,
+    Last,
+}
+
+pub struct Checkpointer<'a> {
+    pub checkpoints: Checkpoints,
+    /// What the stage prepared before its first step, which every checkpoint holds.
+    pub preparation: Value,
+    /// The models in training, each with its folder within a checkpoint.
+    models: Vec<(PathBuf, Box<dyn Resumable>)>,
+    /// The main model's, so that a checkpoint is a model too.
+    tokenizer: Option<Arc<Tokenizer>>,
+    settings: Saving,
+    ranks: &'a dyn Ranks,
+    last_saved: Instant,
+}
+
+impl<'a> Checkpointer<'a> {
+    pub fn new(home: &Path, settings: Saving, ranks: &'a dyn Ranks) -> Self {
+        Self {
+            checkpoints: Checkpoints::of(home),
+            preparation: Value::Null,
+            models: Vec::new(),
+            tokenizer: None,
+            settings,
+            ranks,
+            last_saved: Instant::now(),
+        }
+    }
+
+    pub fn keep_model(&mut self, subfolder: &str, model: impl Resumable + 'static) {
+        self.models.push((subfolder.into(), Box::new(model)));
+    }
+
+    pub fn keep_tokenizer(&mut self, tokenizer: Arc<Tokenizer>) {
+        self.tokenizer = Some(tokenizer);
+    }
+
+    /// Saves a checkpoint if one is due. Fails with `Stopped` if the run has been asked to stop, and isn't over anyway.
+    pub fn reach(&mut self, boundary: Boundary, state: impl FnOnce(&Value) -> Result<State>) -> Result<()> {
+        let Boundary { milestone, status, requests, .. } = boundary;
+        let interval = Duration::from_secs(60 * u64::from(self.settings.save_minutes));
+        let is_late = self.ranks.gather(self.last_saved.elapsed() >= interval)?.contains(&true);
+        let is_scheduled = self.is_scheduled(boundary);
+        let is_due = match status {
+            StepStatus::Sound => is_scheduled || is_late,
+            StepStatus::Skipped => false,
+            StepStatus::Diverged | StepStatus::Last => true,
+        };
+        let stops = requests.stop && matches!(status, StepStatus::Sound | StepStatus::Skipped);
+        if stops || requests.save || (is_due && self.settings.save_strategy != SaveStrategy::No) {
+            let state = if self.ranks.rank() == 0 { state(&self.preparation)? } else { State::default() };
+            let is_kept = is_scheduled || requests.save;
+            self.checkpoints
+                .write(self.ranks, milestone, is_kept, state, |folder| self.store_models(folder))?;
+            if matches!(status, StepStatus::Sound | StepStatus::Last) {
+                self.prune(2)?;
+            }
+            self.last_saved = Instant::now();
+        }
+        if stops { Err(Stopped.into()) } else { Ok(()) }
+    }
+
+    fn is_scheduled(&self, boundary: Boundary) -> bool {
+        match (self.settings.save_strategy, boundary.milestone) {
+            (SaveStrategy::Steps, Milestone::Step(step)) => {
+                self.settings.save_steps.is_some_and(|every| step % every == 0)
+            }
+            (SaveStrategy::Epoch, _) => boundary.ends_epoch,
+            _ => false,
+        }
+    }
+
+    fn store_models(&self, checkpoint: &Path) -> Result<()> {
+        if let Some(tokenizer) = self.tokenizer.as_ref().filter(|_| self.ranks.rank() == 0) {
+            tokenizer.save(checkpoint)?;
+        }
+        for (subfolder, model) in &self.models {
+            let folder = checkpoint.join(subfolder);
+            disk::create_folder(&folder)?;
+            model.store(&folder)?;
+        }
+        Ok(())
+    }
+
+    /// `latest` applies unless the user has set a limit.
+    pub fn prune(&self, latest: usize) -> Result<()> {
+        let retention = match self.settings.save_total_limit {
+            Some(limit) => Retention::Latest(limit.get()),
+            None => Retention::ScheduledAndLatest(latest),
+        };
+        let pruned = if self.ranks.rank() == 0 { self.checkpoints.prune(retention) } else { Ok(()) };
+        together(self.ranks, pruned).map(drop)
+    }
+}

@@ -1,0 +1,85 @@
+//! What happens between two steps of the training loop: logging, what observers have asked for, and checkpoints.
+
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use pistar_methods::{Algorithm, Callbacks, Error, Plan, Ranks, Report, RunState};
+use serde_json::Value;
+
+use super::checkpointer::{Boundary, Checkpointer, StepStatus};
+use super::logger::Logger;
+use crate::events::{Observers, Requests};
+use crate::folder::{Milestone, State};
+
+pub struct Supervisor<'a, 'run> {
+    pub logger: Logger<'a>,
+    pub checkpointer: &'a mut Checkpointer<'run>,
+    pub observers: &'a Observers,
+    pub ranks: &'a dyn Ranks,
+    pub plan: &'a Plan,
+    pub steps: u64,
+    pub epochs_done: u64,
+    /// Why the loop was told to end early.
+    pub interruption: Option<anyhow::Error>,
+}
+
+/// What any rank's observers have asked for since the last call.
+pub fn requests_of_all(observers: &Observers, ranks: &dyn Ranks) -> Result<Requests> {
+    let all = ranks.gather(observers.take_requests()?)?;
+    Ok(all.into_iter().fold(Requests::default(), Requests::or))
+}
+
+impl Supervisor<'_, '_> {
+    fn end_step<A: Algorithm>(&mut self, algorithm: &A, state: &RunState<A::State>) -> Result<()> {
+        let mut requests = requests_of_all(self.observers, self.ranks)?;
+        if requests.evaluate && algorithm.held_out_rows() == 0 {
+            self.observers.warn("an evaluation was asked for, and there is no [[eval_data]]");
+        } else if requests.evaluate && !self.plan.evaluates_after(state.steps_done, self.steps) {
+            let report = pistar_methods::evaluate(algorithm, self.plan, self.ranks)?;
+            self.logger.evaluated(state.steps_done, &report)?;
+        }
+        self.logger.end_step()?;
+        // What observers make of the evaluation and of the line counts for this step too.
+        requests = requests.or(requests_of_all(self.observers, self.ranks)?);
+
+        let epochs = state.rows_seen / algorithm.rows() as u64;
+        let ends_epoch = epochs > self.epochs_done;
+        self.epochs_done = epochs;
+        let status = match state.skipped_in_a_row {
+            _ if state.has_diverged() => StepStatus::Diverged,
+            _ if state.steps_done == self.steps => StepStatus::Last,
+            0 => StepStatus::Sound,
+            _ => StepStatus::Skipped,
+        };
+        let stored = |preparation: &Value| {
+            Ok(State {
+                training: serde_json::to_value(state)?,
+                preparation: preparation.clone(),
+                ..State::default()
+            })
+        };
+        let milestone = Milestone::Step(state.steps_done);
+        self.checkpointer.reach(Boundary { milestone, ends_epoch, status, requests }, stored)?;
+        self.logger.begin_step();
+        Ok(())
+    }
+}
+
+impl<A: Algorithm> Callbacks<A> for Supervisor<'_, '_> {
+    fn stepped(&mut self, _: &A, state: &RunState<A::State>, report: Report) -> pistar_methods::Result<()> {
+        self.logger.stepped(state.steps_done, &report).map_err(Error::external)
+    }
+
+    fn evaluated(&mut self, state: &RunState<A::State>, report: Report) -> pistar_methods::Result<()> {
+        self.logger.evaluated(state.steps_done, &report).map_err(Error::external)
+    }
+
+    fn between_steps(
+        &mut self,
+        algorithm: &A,
+        state: &RunState<A::State>,
+    ) -> pistar_methods::Result<ControlFlow<()>> {
+        self.interruption = self.end_step(algorithm, state).err();
+        Ok(if self.interruption.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+}

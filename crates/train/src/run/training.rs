@@ -1,0 +1,268 @@
+//! What a stage's work can ask of its run: models, the training loop, logs, and a place for the result.
+
+use std::path::Path;
+
+use anyhow::Result;
+use pistar_data::Tokenizer;
+use pistar_kernels::DType;
+use pistar_methods::{Algorithm, Plan, Ranks, RunState, Sample};
+use pistar_model::{Head, Resumable};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::checkpointer::{Boundary, Checkpointer, StepStatus, Stopped};
+use super::logger::Logger;
+use super::supervisor::{Supervisor, requests_of_all};
+use crate::config::{Common, Schema};
+use crate::events::{Event, Observers};
+use crate::folder::layout::{RECORD, REPORT};
+use crate::folder::{Comparison, Log, Milestone, Record, RunFolder, State, Status};
+use crate::ranks::{require_same, together};
+use crate::session::{CausalHandle, Declared, Loader};
+use crate::source::Prompts;
+
+pub struct Run<'a> {
+    /// For the models that are not trained.
+    pub loader: Loader,
+    pub ranks: &'a dyn Ranks,
+    pub observers: &'a Observers,
+    /// Only rank 0 has one.
+    folder: Option<RunFolder>,
+    checkpointer: Checkpointer<'a>,
+    /// The checkpoint that the run goes on from.
+    resumed: Option<Milestone>,
+    /// The training loop's state in that checkpoint.
+    stored_state: Value,
+    plan: Plan,
+    warmup_ratio: f64,
+    save_dtype: DType,
+}
+
+impl<'a> Run<'a> {
+    /// `None` if the folder has the finished run already.
+    pub fn open(
+        common: &Common,
+        plan: Plan,
+        record: Record,
+        schema: &Schema,
+        loader: Loader,
+        ranks: &'a dyn Ranks,
+        observers: &'a Observers,
+    ) -> Result<Option<Self>> {
+        let mut folder = None;
+        let mut place = Ok(None);
+        if ranks.rank() == 0 {
+            let mut warnings = Vec::new();
+            place = RunFolder::open(&common.files, record, schema, &mut warnings).map(|opened| {
+                folder = opened;
+                folder.as_ref().map(|folder| (folder.home.clone(), folder.resumed))
+            });
+            for warning in warnings {
+                observers.warn(warning);
+            }
+        }
+        let Some((home, resumed)) = together(ranks, place)?.swap_remove(0) else { return Ok(None) };
+        let remedy = "keep it on a file system that all share";
+        require_same(ranks, home.join(RECORD).exists(), "whether they see the output", remedy)?;
+
+        let mut checkpointer = Checkpointer::new(&home, common.saving, ranks);
+        let state = resumed.map(|milestone| checkpointer.checkpoints.state(milestone));
+        let state = state.transpose()?.unwrap_or_default();
+        checkpointer.preparation = state.preparation;
+        Ok(Some(Self {
+            loader,
+            ranks,
+            observers,
+            folder,
+            checkpointer,
+            resumed,
+            stored_state: state.training,
+            plan,
+            warmup_ratio: common.training.warmup_ratio,
+            save_dtype: common.files.save_dtype,
+        }))
+    }
+
+    pub fn announce_resumption(&self) {
+        if let Some(milestone) = self.resumed {
+            let checkpoint = self.checkpointer.checkpoints.path(milestone);
+            self.observers.note("resuming", format_args!("from {}", checkpoint.display()));
+        }
+    }
+
+    pub fn has_taken_steps(&self) -> bool {
+        matches!(self.resumed, Some(Milestone::Step(_)))
+    }
+
+    /// Loads the model that the run is for. Each checkpoint is a copy of it.
+    pub fn load_trained<H: Resumable + Clone + Send + 'static>(&mut self, model: &Declared<H>) -> Result<H> {
+        self.checkpointer.keep_tokenizer(model.files.tokenizer.clone());
+        self.load_trained_into("", model)
+    }
+
+    /// Loads a further model that is trained, which checkpoints keep in `subfolder`. In a resumed run, it has the
+    /// weights and optimiser that it had.
+    pub fn load_trained_into<H: Resumable + Clone + Send + 'static>(
+        &mut self,
+        subfolder: &str,
+        model: &Declared<H>,
+    ) -> Result<H> {
+        let mut handle = self.loader.load(model)?;
+        if let Some(milestone @ Milestone::Step(_)) = self.resumed {
+            handle.restore(&self.checkpointer.checkpoints.path(milestone).join(subfolder))?;
+        }
+        self.checkpointer.keep_model(subfolder, handle.clone());
+        Ok(handle)
+    }
+
+    pub fn train(&mut self, algorithm: &mut impl Algorithm) -> Result<()> {
+        self.supervise(algorithm, None).map(drop)
+    }
+
+    /// Trains a method that samples, and compares its samples before and after.
+    pub fn train_on_samples(&mut self, algorithm: &mut impl Algorithm, prompts: &Prompts) -> Result<()> {
+        if algorithm.held_out_rows() > 0 && !self.has_taken_steps() {
+            let report = pistar_methods::evaluate(algorithm, &self.plan, self.ranks)?;
+            Logger::new(self.folder.as_ref(), Some(prompts), self.observers).evaluated(0, &report)?;
+        }
+        let steps = self.supervise(algorithm, Some(prompts))?;
+        if let Some(comparison) =
+            self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), steps))
+        {
+            self.observers.emit(Event::Compared(&comparison));
+            self.add_results(comparison.results());
+        }
+        Ok(())
+    }
+
+    /// Returns the number of steps.
+    fn supervise<A: Algorithm>(&mut self, algorithm: &mut A, prompts: Option<&Prompts>) -> Result<u64> {
+        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group());
+        if self.plan.schedule.warmup_steps == 0 {
+            self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
+        }
+        let mut state: RunState<A::State> = stored_or_default(self.stored_state.take())?;
+        if let Some(folder) = &mut self.folder {
+            folder.record.derived.steps = Some(steps);
+            folder.write_record()?;
+            self.observers.emit(Event::TrainingBegan { folder, done: state.steps_done, steps });
+        }
+        let mut supervisor = Supervisor {
+            logger: Logger::new(self.folder.as_ref(), prompts, self.observers),
+            checkpointer: &mut self.checkpointer,
+            observers: self.observers,
+            ranks: self.ranks,
+            plan: &self.plan,
+            steps,
+            epochs_done: state.rows_seen / algorithm.rows().max(1) as u64,
+            interruption: None,
+        };
+        let outcome = pistar_methods::train(algorithm, &self.plan, &mut state, self.ranks, &mut supervisor);
+        self.observers.emit(Event::TrainingEnded);
+        supervisor.interruption.map_or(Ok(()), Err)?;
+        outcome?;
+        if state.skipped_updates > 0 {
+            let skipped = state.skipped_updates;
+            self.observers
+                .warn(format_args!("{skipped} updates were skipped: their gradient was not finite"));
+        }
+        Ok(steps)
+    }
+
+    /// For a stage that makes its own training rows first: what it had made when the run was interrupted.
+    pub fn resumed_preparation<T: Default + DeserializeOwned>(&mut self) -> Result<T> {
+        stored_or_default(self.checkpointer.preparation.take())
+    }
+
+    /// Saves what has been made of the first `prompts_done` prompts if a checkpoint is due, and stops if asked to.
+    pub fn preparation_advanced(&mut self, prompts_done: usize, preparation: &impl Serialize) -> Result<()> {
+        let boundary = Boundary {
+            milestone: Milestone::Prompts(prompts_done as u64),
+            ends_epoch: false,
+            status: StepStatus::Sound,
+            requests: requests_of_all(self.observers, self.ranks)?,
+        };
+        let state =
+            |_: &Value| Ok(State { preparation: serde_json::to_value(preparation)?, ..State::default() });
+        self.checkpointer.reach(boundary, state)
+    }
+
+    /// Every later checkpoint holds it.
+    pub fn preparation_ended(&mut self, preparation: &impl Serialize) -> Result<()> {
+        self.checkpointer.preparation = serde_json::to_value(preparation)?;
+        Ok(())
+    }
+
+    pub fn log(&self, log: Log, lines: &[impl Serialize]) -> Result<()> {
+        self.folder.as_ref().map_or(Ok(()), |folder| folder.logs().append(log, lines))
+    }
+
+    /// For samples that were drawn before the first step.
+    pub fn log_samples(&self, samples: &[Sample], prompts: &Prompts) -> Result<()> {
+        let samples = prompts.logged(samples, 0, false)?;
+        self.observers.emit(Event::Sampled(&samples));
+        self.log(Log::Samples, &samples)
+    }
+
+    /// Adds an object's fields to the record's results.
+    pub fn add_results(&mut self, results: Value) {
+        if let (Some(folder), Value::Object(results)) = (&mut self.folder, results) {
+            folder.record.results.extend(results);
+        }
+    }
+
+    pub fn save_policy(&self, policy: &CausalHandle, tokenizer: &Tokenizer) -> Result<()> {
+        self.save(|folder, dtype| {
+            tokenizer.save(folder)?;
+            policy.save(folder, dtype)
+        })
+    }
+
+    /// On rank 0, `write` gets an empty place for the model's files, which `finish` moves into the run's folder.
+    pub fn save(&self, write: impl FnOnce(&Path, DType) -> Result<()>) -> Result<()> {
+        self.folder.as_ref().map_or(Ok(()), |folder| write(&folder.incoming, self.save_dtype))
+    }
+
+    /// `head` is that of the model that has been saved.
+    pub fn finish(self, head: Head) -> Result<()> {
+        self.checkpointer.prune(1)?;
+        let commit = |mut folder: RunFolder| {
+            folder.record.status = Status::Finished;
+            self.observers.emit(Event::Closing(&folder));
+            let path = folder.path.clone();
+            folder.commit(head != Head::Language)?;
+            let report =
+                if path.join(REPORT).exists() { format!(", with its {REPORT}") } else { String::new() };
+            self.observers.note("saved", format_args!("{}{report}", path.display()));
+            self.observers.take_requests().map(drop)
+        };
+        together(self.ranks, self.folder.map_or(Ok(()), commit)).map(drop)
+    }
+
+    /// Leaves the folder in order after `error`, and says what can be resumed.
+    pub fn abandon(self, error: &anyhow::Error) {
+        let (label, status) =
+            if error.is::<Stopped>() { ("stopped", Status::Stopped) } else { ("checkpoint", Status::Failed) };
+        let use_of_it = match error.downcast_ref() {
+            Some(pistar_methods::Error::Diverged { .. }) => {
+                "it or an earlier one can be a new run's [[model]]"
+            }
+            _ => "[[resume]] goes on from it",
+        };
+        if let Some(&milestone) = self.checkpointer.checkpoints.list().first() {
+            let checkpoint = self.checkpointer.checkpoints.path(milestone);
+            self.observers.note(label, format_args!("{} is whole, and {use_of_it}", checkpoint.display()));
+        }
+        // A failure here is dropped, since the run's own error is the one to report.
+        if let Some(mut folder) = self.folder
+            && folder.abandon(status).is_ok_and(|is_kept| is_kept)
+        {
+            self.observers.emit(Event::Closing(&folder));
+        }
+    }
+}
+
+fn stored_or_default<T: Default + DeserializeOwned>(stored: Value) -> Result<T> {
+    Ok(serde_json::from_value::<Option<T>>(stored)?.unwrap_or_default())
+}

@@ -1,0 +1,137 @@
+//! Opening a device: the one place where a back end is chosen.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use pistar_kernels::{Cpu, Instructions};
+use pistar_methods::Ranks;
+use pistar_model::Limits;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::engine::{BackendEngine, Engine};
+use super::gpu::OpenGpu;
+use super::memory::{Capacity, Demand, available_memory};
+use super::models::{Loader, ModelPlan};
+use super::world::World;
+use crate::config::{InstructionSet, Machine, Precision};
+use crate::events::Observers;
+use crate::ranks::require_same;
+use crate::wording::{counted, size};
+
+pub struct Session {
+    /// The device, in words.
+    pub description: String,
+    /// Never `Auto`.
+    pub precision: Precision,
+    machine: Machine,
+    capacity: Capacity,
+    engine: Box<dyn Engine>,
+    threads: Arc<ThreadPool>,
+    world: Arc<World>,
+}
+
+impl Session {
+    pub fn open(machine: Machine, world: Arc<World>, observers: &Observers) -> Result<Self> {
+        let count = machine.threads.map_or_else(|| usual_threads(&world), |threads| threads.get().into());
+        let threads = ThreadPoolBuilder::new().num_threads(count).build();
+        let threads = Arc::new(threads.context("can't start the [[threads]] asked for")?);
+
+        threads.clone().install(|| {
+            let gpu = OpenGpu::for_machine(&machine, world.local.rank, observers)?;
+            let remedy = "give [[device=cuda]] to see why, or [[device=cpu]]";
+            require_same(&*world, gpu.is_some(), "whether they have a GPU", remedy)?;
+            let (description, precision, capacity, engine) = match gpu {
+                Some(gpu) => {
+                    let link = world.gpu_link(&gpu)?;
+                    (gpu.description(), gpu.precision(), gpu.capacity()?, gpu.into_engine(link))
+                }
+                None => {
+                    let cpu = open_cpu(machine.instructions)?;
+                    let description = format!("cpu, {}", describe_cpu(&cpu));
+                    let collectives = world.cpu_collectives()?;
+                    let engine =
+                        BackendEngine { backend: cpu, collectives, peak_flops: |cpu| Ok(cpu.peak_flops()) };
+                    (description, Precision::Float32, Capacity::CPU, Box::new(engine) as _)
+                }
+            };
+            Ok(Self { description, precision, machine, capacity, engine, threads, world })
+        })
+    }
+
+    /// Runs `work` so that whatever it does in parallel uses this session's threads.
+    pub fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.threads.install(work)
+    }
+
+    pub fn thread_count(&self) -> usize {
+        self.threads.current_num_threads()
+    }
+
+    pub fn ranks(&self) -> &dyn Ranks {
+        &*self.world
+    }
+
+    /// The limits that suit the device, with the user's token budget if there is one.
+    pub fn usual_limits(&self) -> Limits {
+        let usual = if self.capacity.gpu_memory.is_some() { Limits::GPU } else { Limits::default() };
+        Limits { token_budget: self.machine.token_budget.map_or(usual.token_budget, NonZero::get), ..usual }
+    }
+
+    /// Lowers `limits` until the plan's models fit on every rank, and refuses them if they can't.
+    pub fn loader(&self, plan: &ModelPlan, limits: Limits) -> Result<Loader> {
+        let share_of_machine = || available_memory() / self.world.local.ranks as u64;
+        let own = self.capacity.gpu_memory.unwrap_or_else(share_of_machine);
+        let available = self.ranks().gather(own)?.into_iter().fold(own, u64::min);
+        let capacity = Capacity { sizes: self.capacity.sizes.sharded(self.ranks().count()), ..self.capacity };
+        let demand = Demand {
+            footprint: &plan.footprint,
+            limits,
+            is_budget_given: self.machine.token_budget.is_some(),
+            has_adapter: plan.lora.is_some(),
+        };
+        let (limits, peak) = capacity.fit(demand, available)?;
+        Ok(Loader {
+            limits,
+            memory: format!(
+                "about {} at {} tokens a micro-batch, of {} available",
+                size(peak),
+                limits.token_budget,
+                size(available)
+            ),
+            models: self.engine.loader(limits, plan.lora.clone()),
+            threads: self.threads.clone(),
+        })
+    }
+
+    /// Measured by running kernels.
+    pub fn peak_flops(&self) -> Result<f64> {
+        self.install(|| self.engine.peak_flops())
+    }
+}
+
+fn open_cpu(set: InstructionSet) -> Result<Cpu> {
+    let instructions = match set {
+        InstructionSet::Auto => return Ok(Cpu::new()),
+        InstructionSet::Avx512 => Instructions::Avx512,
+        InstructionSet::Avx2 => Instructions::Avx2,
+        InstructionSet::Neon => Instructions::Neon,
+        InstructionSet::Plain => Instructions::Plain,
+    };
+    Cpu::with_instructions(instructions).map_err(|cause| anyhow!("{cause}\nhint: give [[instructions=auto]]"))
+}
+
+/// In one process 0, which is rayon's own choice. A launcher may or may not have bound each rank to cores of its own.
+fn usual_threads(world: &World) -> usize {
+    let neighbours = world.local.ranks;
+    if neighbours == 1 {
+        return 0;
+    }
+    let mut system = sysinfo::System::new();
+    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+    (system.cpus().len() / neighbours).clamp(1, std::thread::available_parallelism().map_or(1, NonZero::get))
+}
+
+pub fn describe_cpu(cpu: &Cpu) -> String {
+    format!("{}, {}", counted(rayon::current_num_threads(), "thread"), cpu.instructions())
+}

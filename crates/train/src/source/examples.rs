@@ -1,0 +1,69 @@
+//! Rows as tokens: what a method trains on.
+
+use anyhow::Result;
+use pistar_data::{Encoder, Prepared, Report, Row};
+use pistar_methods::{Pair, Prompt, Sequence, Token};
+
+use super::model::ModelFiles;
+use super::rows::Rows;
+
+/// What a row becomes.
+pub trait Example: Send + Sync + 'static {
+    /// Whether its row is still needed once it has been tokenised.
+    const NEEDS_ROW: bool = false;
+
+    fn token_lists(&self) -> impl Iterator<Item = &[Token]>;
+}
+
+/// How a method tokenises rows.
+pub type Encode<T> = fn(Encoder, &[Row]) -> pistar_data::Result<Prepared<T>>;
+
+pub struct Examples<T> {
+    /// Of the data set.
+    pub name: String,
+    pub items: Vec<T>,
+    /// Empty unless the items need them.
+    pub rows: Vec<Row>,
+    /// What was dropped or cut, here or in reading.
+    pub report: Report,
+}
+
+impl<T: Example> Examples<T> {
+    pub fn encode(mut rows: Rows, model: &ModelFiles, max_length: usize, encode: Encode<T>) -> Result<Self> {
+        rows.adapt_to(&model.tokenizer);
+        let encoder = Encoder::new(&model.tokenizer, max_length).skipping_bad_rows(rows.skips_bad_rows);
+        let prepared = encode(encoder, &rows.rows)?;
+        for (item, &row) in prepared.items.iter().zip(&prepared.rows) {
+            item.token_lists().try_for_each(|tokens| model.check_tokens(tokens, &rows.rows[row]))?;
+        }
+        let mut report = rows.unread;
+        report.add(prepared.report);
+        let kept_rows = if T::NEEDS_ROW { rows.rows } else { Vec::new() };
+        Ok(Self { name: rows.name, items: prepared.items, rows: kept_rows, report })
+    }
+
+    /// In tokens.
+    pub fn longest(&self) -> usize {
+        self.items.iter().flat_map(T::token_lists).map(<[Token]>::len).max().unwrap_or(0)
+    }
+}
+
+impl Example for Sequence {
+    fn token_lists(&self) -> impl Iterator<Item = &[Token]> {
+        std::iter::once(self.tokens())
+    }
+}
+
+impl Example for Pair {
+    fn token_lists(&self) -> impl Iterator<Item = &[Token]> {
+        self.sides().into_iter().map(Sequence::tokens)
+    }
+}
+
+impl Example for Prompt {
+    const NEEDS_ROW: bool = true;
+
+    fn token_lists(&self) -> impl Iterator<Item = &[Token]> {
+        std::iter::once(&self.tokens[..])
+    }
+}

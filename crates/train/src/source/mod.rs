@@ -1,0 +1,16 @@
+//! Finding and checking models and rows, before any weight is read or anything is written.
+
+mod dataset;
+mod examples;
+mod model;
+mod prompts;
+mod rows;
+mod scope;
+mod variant;
+
+pub use self::dataset::{Dataset, Usage};
+pub use self::examples::{Encode, Example, Examples};
+pub use self::model::ModelFiles;
+pub use self::prompts::Prompts;
+pub use self::rows::Rows;
+pub use self::scope::{EarlierStage, Origin, Scope};

@@ -1,0 +1,180 @@
+//! From a model's name to its checked files.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use pistar_data::{Row, Tokenizer};
+use pistar_hub::{Kind, Needs, Repository};
+use pistar_methods::Token;
+use pistar_model::{AdapterConfig, Checkpoint, Head};
+
+use super::scope::{EarlierStage, Origin, Scope};
+use crate::events::Observers;
+
+/// A model on disk whose files are sound. None of its weights has been read.
+pub struct ModelFiles {
+    pub name: String,
+    pub folder: PathBuf,
+    /// Of the full weights: the same folder, unless that holds an adapter.
+    pub base_folder: PathBuf,
+    pub checkpoint: Checkpoint,
+    pub tokenizer: Arc<Tokenizer>,
+    /// The source of a chat template that takes the place of the folder's.
+    pub given_template: Option<String>,
+    pub head: Head,
+    /// Whether it only stands in for the model of a stage that is yet to run.
+    pub is_stand_in: bool,
+}
+
+impl ModelFiles {
+    /// `name` is a folder, a hub name, or `stage:NAME`.
+    pub fn open(name: &str, scope: &Scope, observers: &Observers) -> Result<Self> {
+        let as_it_is = |folder| (Origin { folder, given_template: None }, None);
+        let (Origin { folder, given_template }, future_head) = match name
+            .strip_prefix("stage:")
+            .map(|stage| scope.stages.get(stage))
+        {
+            None => as_it_is(locate(name, &scope.base, Needs::Weights, observers)?),
+            Some(Some(EarlierStage::Finished(folder))) => as_it_is(folder.clone()),
+            Some(Some(EarlierStage::Pending { origin, head })) => (origin.clone(), Some(*head)),
+            Some(None) => {
+                let earlier: String = scope.stages.keys().map(|stage| format!("stage:{stage}, ")).collect();
+                bail!(
+                    "`{name}` is not an earlier stage of a recipe\nhint: give {earlier}a folder or a hub name"
+                );
+            }
+        };
+        let (checkpoint, base_folder) = match AdapterConfig::read(&folder)? {
+            None => (open_base(name, &folder, &scope.base)?, folder.clone()),
+            Some(adapter) => {
+                // PEFT takes a relative path from the working folder.
+                let base = locate(&adapter.base, Path::new(""), Needs::Weights, observers);
+                let base = base.with_context(|| format!("the base model of the adapter {name}"))?;
+                (open_base(&adapter.base, &base, Path::new(""))?.with_adapter(adapter)?, base)
+            }
+        };
+        let head = future_head.unwrap_or(checkpoint.config.head);
+        let source = if has_tokenizer(&folder) { &folder } else { &base_folder };
+        let tokenizer = Arc::new(match given_template.clone() {
+            Some(template) => Tokenizer::load_with_template(source, template)?,
+            None => Tokenizer::load(source)?,
+        });
+        Ok(Self {
+            name: name.into(),
+            folder,
+            base_folder,
+            checkpoint,
+            tokenizer,
+            given_template,
+            head,
+            is_stand_in: future_head.is_some(),
+        })
+    }
+
+    pub fn require_language_model(&self) -> Result<()> {
+        ensure!(
+            self.head == Head::Language,
+            "{} is a reward model or another classifier, so it can't predict text\n\
+             hint: give a language model here, and a reward model as [[reward]]",
+            self.name
+        );
+        Ok(())
+    }
+
+    pub fn tokenizer_folder(&self) -> &Path {
+        if has_tokenizer(&self.folder) { &self.folder } else { &self.base_folder }
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        self.checkpoint.config.architecture.vocabulary
+    }
+
+    pub fn context(&self) -> usize {
+        self.checkpoint.config.architecture.context
+    }
+
+    pub fn end_tokens(&self) -> Vec<Token> {
+        let mut tokens = self.checkpoint.config.end_tokens.clone();
+        let own = self.tokenizer.end_tokens().iter();
+        tokens.extend(own.filter(|token| !self.checkpoint.config.end_tokens.contains(token)));
+        tokens
+    }
+
+    pub fn check_tokens(&self, tokens: &[Token], row: &Row) -> Result<()> {
+        let Some(&id) = tokens.iter().find(|&&id| id as usize >= self.vocabulary()) else { return Ok(()) };
+        bail!(
+            "{}: the token {:?} has id {id}, past the vocabulary of {}, which has {} tokens\n\
+             hint: give the model its own tokenizer, or resize its embeddings",
+            row.source(),
+            self.tokenizer.decode_all(&[id]),
+            self.name,
+            self.vocabulary()
+        )
+    }
+
+    /// The name on the hub of its full weights, if that is where they came from.
+    pub fn hub_name(&self) -> Option<&str> {
+        Some(self.checkpoint.base_name.as_str()).filter(|name| !Path::new(name).is_absolute())
+    }
+
+    /// All that the model's behaviour depends on.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let folders =
+            [&self.folder].into_iter().chain(self.checkpoint.has_adapter().then_some(&self.base_folder));
+        let small = folders.flat_map(|folder| pistar_hub::small_model_files().map(|name| folder.join(name)));
+        small.filter(|path| path.is_file()).chain(self.checkpoint.files().iter().cloned()).collect()
+    }
+}
+
+/// Adapters call a hub model by its name, so that they work on another machine.
+fn open_base(name: &str, folder: &Path, base: &Path) -> Result<Checkpoint> {
+    let mut checkpoint = Checkpoint::open(folder)?;
+    if Repository::named(Kind::Model, name).is_some() && !base.join(name).is_dir() {
+        checkpoint.base_name = name.into();
+    }
+    Ok(checkpoint)
+}
+
+impl fmt::Display for ModelFiles {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let architecture = &self.checkpoint.config.architecture;
+        let millions = architecture.parameters() as f64 / 1e6;
+        write!(
+            f,
+            "{}: {}{}, {millions:.1}M parameters, context {}",
+            self.name,
+            if self.checkpoint.has_adapter() { "an adapter on " } else { "" },
+            architecture.family,
+            self.context()
+        )
+    }
+}
+
+pub(super) fn has_tokenizer(folder: &Path) -> bool {
+    Tokenizer::VOCABULARY_FILES.iter().any(|file| folder.join(file).exists())
+}
+
+/// The model's folder: a local one relative to `base`, or one in the hub's cache, downloaded if need be.
+pub(super) fn locate(name: &str, base: &Path, needs: Needs, observers: &Observers) -> Result<PathBuf> {
+    ensure!(!name.is_empty(), "a model's name is empty\nhint: give a folder or a hub name");
+    let path = base.join(name);
+    if path.is_dir() {
+        return Ok(path);
+    }
+    let shown = path.display();
+    ensure!(!path.exists(), "{shown} is a file, not a model\nhint: give the folder that holds config.json");
+    let check = "check the path, or give a hub name such as distilbert/distilgpt2";
+    let Some(repository) = Repository::named(Kind::Model, name) else {
+        bail!("there is no folder {shown}\nhint: {check}")
+    };
+    if let Some(folder) = pistar_hub::cached_model(&repository, needs) {
+        return Ok(folder);
+    }
+    ensure!(
+        !repository.owner_is_a_folder_in(base),
+        "there is no folder {shown}\nhint: check the path; for a hub model, work where no folder has its owner's name"
+    );
+    Ok(pistar_hub::download_model(&repository, needs, &|news| observers.download(news))?)
+}

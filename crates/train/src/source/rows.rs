@@ -1,0 +1,52 @@
+//! A data set that has been read.
+
+use anyhow::Result;
+use pistar_data::{BadRows, Report, Row, Tokenizer};
+use rayon::prelude::*;
+
+pub struct Rows {
+    pub name: String,
+    pub rows: Vec<Row>,
+    /// Of the rows that were skipped because they couldn't be read.
+    pub(super) unread: Report,
+    pub(super) skips_bad_rows: bool,
+}
+
+impl Rows {
+    pub(super) fn new(name: String, rows: Vec<Row>, skipped: BadRows, skips_bad_rows: bool) -> Self {
+        Self { name, rows, unread: Report::of_unread(skipped), skips_bad_rows }
+    }
+
+    pub fn of_one(row: Row) -> Self {
+        Self::new(row.source().to_string(), vec![row], BadRows::default(), false)
+    }
+
+    pub fn adapt_to(&mut self, tokenizer: &Tokenizer) {
+        for row in &mut self.rows {
+            row.adapt_to(tokenizer);
+        }
+    }
+
+    /// Keeps the rows that `check` passes, and skips or refuses the rest. Gives what `check` made of those that are
+    /// kept, and a report that also counts the rows that couldn't be read.
+    pub fn retain_sound<T: Send>(
+        &mut self,
+        check: impl Fn(&Row) -> Result<T> + Sync,
+    ) -> Result<(Vec<T>, Report)> {
+        let mut results = Vec::new();
+        let mut report = self.unread.clone();
+        let outcomes: Vec<Result<T>> = self.rows.par_iter().map(&check).collect();
+        for (row, outcome) in std::mem::take(&mut self.rows).into_iter().zip(outcomes) {
+            report.rows += 1;
+            match outcome {
+                Ok(result) => {
+                    results.push(result);
+                    self.rows.push(row);
+                }
+                Err(error) if self.skips_bad_rows => report.malformed.add(format_args!("{error:#}")),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((results, Report { kept: self.rows.len(), ..report }))
+    }
+}

@@ -1,0 +1,103 @@
+//! What a method's file provides, and the same with its types erased, for the list of methods.
+
+use std::any::Any;
+
+use anyhow::Result;
+use pistar_methods::Plan;
+use pistar_model::Head;
+
+use super::inputs::Inputs;
+use crate::config::{Common, Schema, Setting, Settings, Values};
+use crate::run::Run;
+
+/// The long part of a stage, with all that can be refused behind it.
+pub type Work = Box<dyn FnOnce(&mut Run) -> Result<()> + Send>;
+
+/// Implemented by a method's config, which includes [`Common`].
+pub(crate) trait Stage: Settings + Send + Sync + 'static {
+    const NAME: &str;
+    /// One line for the help.
+    const SUMMARY: &str;
+    /// Of the model that it makes.
+    const HEAD: Head = Head::Language;
+
+    /// The settings of its algorithm.
+    type Algorithm: Copy + Send + Sync + 'static;
+
+    /// Fills in the defaults that follow from other settings, and refuses settings that can't work.
+    fn resolve(&mut self, plan: &Plan) -> Result<Self::Algorithm>;
+
+    /// Finds and checks its inputs, and declares its models. It reads no weights and writes nothing.
+    fn prepare(&self, settings: Self::Algorithm, inputs: &mut Inputs) -> Result<Work>;
+}
+
+pub struct Definition {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub head: Head,
+    declarations: fn() -> Vec<Setting>,
+    resolve: fn(&Values, &BatchSize) -> Result<Resolved>,
+}
+
+/// From a step's batch on one rank to that over all.
+type BatchSize<'a> = dyn Fn(usize) -> usize + 'a;
+
+/// A stage's settings, complete and checked.
+pub struct Resolved {
+    pub common: Common,
+    pub plan: Plan,
+    /// All of them, by name.
+    pub values: Values,
+    algorithm: Box<dyn Any + Send + Sync>,
+    prepare: Box<Prepare>,
+}
+
+type Prepare = dyn Fn(&mut Inputs) -> Result<Work> + Send + Sync;
+
+impl Definition {
+    pub(super) const fn of<S: Stage>() -> Self {
+        Self {
+            name: S::NAME,
+            summary: S::SUMMARY,
+            head: S::HEAD,
+            declarations: S::declarations,
+            resolve: resolve::<S>,
+        }
+    }
+
+    pub fn schema(&self) -> Schema {
+        Schema { owner: self.name, settings: (self.declarations)() }
+    }
+
+    /// `values` has every setting. `batch_size` turns a step's batch on one rank into that over all ranks.
+    pub fn resolve(&self, values: &Values, batch_size: impl Fn(usize) -> usize) -> Result<Resolved> {
+        (self.resolve)(values, &batch_size)
+    }
+}
+
+fn resolve<S: Stage>(values: &Values, batch_size: &BatchSize) -> Result<Resolved> {
+    let common = Common::from_values(values)?;
+    let plan = common.training.plan(batch_size(common.training.batch_on_a_rank()))?;
+    let mut stage = S::from_values(values)?;
+    let algorithm = stage.resolve(&plan)?;
+    let mut values = Values::new();
+    stage.write_values(&mut values);
+    Ok(Resolved {
+        common,
+        plan,
+        values,
+        algorithm: Box::new(algorithm),
+        prepare: Box::new(move |inputs| stage.prepare(algorithm, inputs)),
+    })
+}
+
+impl Resolved {
+    /// The settings of the stage's algorithm, if they are a `T`.
+    pub fn algorithm<T: Copy + 'static>(&self) -> Option<T> {
+        self.algorithm.downcast_ref().copied()
+    }
+
+    pub(crate) fn prepare(&self, inputs: &mut Inputs) -> Result<Work> {
+        (self.prepare)(inputs)
+    }
+}

@@ -1,0 +1,102 @@
+//! On-policy distillation as a stage.
+
+use anyhow::{Result, ensure};
+use pistar_methods::Plan;
+use pistar_methods::distill::{Distill, Estimate, Settings};
+use pistar_model::Role;
+use pistar_model::memory::Output;
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::{Common, Rollouts};
+use crate::source::ModelFiles;
+use crate::{choices, settings};
+
+settings! {
+    pub struct Config under "Objective" {
+        /// The model to move towards, which has the same tokenizer: a folder or a hub name
+        #[setting(hidden_alias("teacher_model_name_or_path"))]
+        teacher: String,
+        /// Sum each position's KL over the whole vocabulary, or estimate it from the sampled token
+        #[setting(placeholder("TOKENS"))]
+        kl_over: Estimate = Estimate::Vocabulary,
+    }
+    includes {
+        rollouts: Rollouts,
+        common: Common,
+    }
+    adjusts {
+        num_generations.default(1),
+        learning_rate.default(1e-6),
+    }
+}
+
+choices!(for Estimate { Vocabulary = "vocabulary", Sampled = "sampled" });
+
+impl Stage for Config {
+    const NAME: &str = "distill";
+    const SUMMARY: &str = "Move a model towards a teacher, on the model's own samples";
+    type Algorithm = Settings;
+
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        let settings = Settings {
+            sampling: self.rollouts.sampling()?,
+            responses_per_prompt: self.rollouts.num_generations,
+            estimate: self.kl_over,
+        };
+        settings.check(plan)?;
+        Ok(settings)
+    }
+
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
+        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
+        let teacher = inputs.model("teacher", &self.teacher)?;
+        check_teacher(&teacher, &model, settings.estimate, prompts.longest)?;
+        let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
+        let teacher = inputs.models.causal(&teacher, Role::Frozen, Output::LogProbs, prompts.longest)?;
+        inputs.findings.aim = Some(settings.aim());
+
+        Ok(Box::new(move |run| {
+            let mut policy = run.load_trained(&policy)?;
+            let mut distill = Distill {
+                policy: &mut policy,
+                teacher: &run.loader.load(&teacher)?,
+                prompts: prompts.training(),
+                held_out: prompts.held_out(),
+                settings,
+            };
+            run.train_on_samples(&mut distill, &prompts)?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}
+
+fn check_teacher(
+    teacher: &ModelFiles,
+    student: &ModelFiles,
+    estimate: Estimate,
+    longest: usize,
+) -> Result<()> {
+    teacher.require_language_model()?;
+    let name = &teacher.name;
+    let ours = student.vocabulary();
+    let theirs = teacher.vocabulary();
+    ensure!(
+        teacher.tokenizer.agrees_with(&student.tokenizer),
+        "the teacher {name} has another tokenizer than {}, so their probabilities can't be compared\n\
+         hint: use a teacher of the same family, or `pistar sft` on what `pistar generate` draws from it",
+        student.name
+    );
+    ensure!(
+        ours == theirs || (ours < theirs && estimate == Estimate::Sampled),
+        "the teacher {name} predicts {theirs} tokens, and the student {ours}\n\
+         hint: use a teacher with the same vocab_size, or a larger one with [[kl_over=sampled]]"
+    );
+    ensure!(
+        longest <= teacher.context(),
+        "the teacher {name} reads {} tokens, and a prompt with its response may have {longest}\n\
+         hint: lower [[max_completion_length]] or [[max_length]]",
+        teacher.context()
+    );
+    Ok(())
+}

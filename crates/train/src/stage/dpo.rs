@@ -1,0 +1,83 @@
+//! Direct preference optimisation as a stage.
+
+use anyhow::{Result, bail};
+use pistar_data::LongPairs;
+use pistar_methods::Plan;
+use pistar_methods::dpo::{Dpo, Loss, Settings};
+use pistar_model::Role;
+use pistar_model::memory::Output;
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::Common;
+use crate::source::ModelFiles;
+use crate::{choices, settings};
+
+settings! {
+    pub struct Config under "Objective" {
+        /// The price of a nat of KL from the starting model
+        #[setting(alias("kl_coef"))]
+        beta: f64 = Settings::default().beta,
+        /// DPO's own loss, or IPO's
+        #[setting(placeholder("TYPE"))]
+        loss_type: LossType = LossType::Sigmoid,
+        /// The share of labels taken to be wrong
+        label_smoothing: f64 = 0.0,
+        /// The weight of an added next-token loss on the chosen responses
+        sft_weight: f64 = Settings::default().sft_weight,
+    }
+    includes {
+        common: Common,
+    }
+    adjusts {
+        learning_rate.default(1e-6),
+    }
+}
+
+choices!(
+    pub enum LossType {
+        Sigmoid = "sigmoid",
+        Ipo = "ipo",
+    }
+);
+
+impl Stage for Config {
+    const NAME: &str = "dpo";
+    const SUMMARY: &str = "Learn from preference pairs directly, with no reward model";
+    type Algorithm = Settings;
+
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        let loss = match self.loss_type {
+            LossType::Sigmoid => Loss::Sigmoid { label_smoothing: self.label_smoothing },
+            LossType::Ipo if self.label_smoothing == 0.0 => Loss::Ipo,
+            LossType::Ipo => {
+                bail!("IPO has no [[label_smoothing]]\nhint: leave it out, or use [[loss_type=sigmoid]]")
+            }
+        };
+        let settings = Settings { beta: self.beta, loss, sft_weight: self.sft_weight };
+        settings.check(plan)?;
+        Ok(settings)
+    }
+
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
+        let (model, data) = inputs.model_and_data(ModelFiles::require_language_model, |encoder, rows| {
+            encoder.pairs(rows, LongPairs::Cut)
+        })?;
+        let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, 2 * data.longest())?;
+        let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, 2 * data.longest())?;
+        inputs.findings.aim = Some(settings.aim());
+
+        Ok(Box::new(move |run| {
+            let mut policy = run.load_trained(&policy)?;
+            let reference = run.loader.load(&reference)?;
+            run.train(&mut Dpo {
+                policy: &mut policy,
+                reference: &reference,
+                pairs: data.training(),
+                held_out: data.held_out(),
+                settings,
+            })?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}

@@ -1,0 +1,125 @@
+//! RLOO and GRPO as stages. They differ in their baseline and in two defaults.
+
+use anyhow::Result;
+use pistar_methods::Plan;
+use pistar_methods::advantage::Baseline;
+use pistar_methods::grpo::{Aggregation, Grpo, Scale, Settings};
+use pistar_methods::loss::ClipRange;
+use pistar_model::Role;
+use pistar_model::memory::Output;
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::{Common, Kl, Objective, Rollouts};
+use crate::{choices, settings};
+
+fn rloo() -> Settings {
+    Settings::rloo(Rollouts::USUAL_LENGTH)
+}
+
+fn grpo() -> Settings {
+    Settings::grpo(Rollouts::USUAL_LENGTH)
+}
+
+settings! {
+    pub struct GrpoConfig under "Updates" {
+        /// Whose standard deviation divides the advantages
+        #[setting(placeholder("BY"))]
+        scale_rewards: Scale = grpo().scale,
+        /// Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo)
+        #[setting(placeholder("TYPE"))]
+        loss_type: Aggregation = grpo().aggregation,
+        /// Updates on each batch of samples
+        num_iterations: usize = grpo().iterations,
+        /// How far a token's probability ratio may fall below 1 before it is clipped
+        epsilon: f64 = grpo().clip_range.low,
+        /// How far it may rise above 1
+        #[setting(otherwise("[[epsilon]]"))]
+        epsilon_high: Option<f64>,
+    }
+    includes {
+        objective: Objective,
+        kl: Kl,
+        rollouts: Rollouts,
+        common: Common,
+    }
+    adjusts {
+        beta.default(grpo().beta),
+        num_generations.default(grpo().group),
+        learning_rate.default(1e-6),
+    }
+}
+
+settings! {
+    pub struct RlooConfig {}
+    includes {
+        grpo: GrpoConfig,
+    }
+    adjusts {
+        scale_rewards.default(rloo().scale),
+        loss_type.default(rloo().aggregation),
+    }
+}
+
+choices!(for Scale { Group = "group" | "true", Batch = "batch", None = "none" | "false" });
+choices!(for Aggregation { PerSequence = "grpo", PerToken = "dapo", Constant = "dr_grpo" | "dr-grpo" });
+
+impl Stage for GrpoConfig {
+    const NAME: &str = "grpo";
+    const SUMMARY: &str =
+        "Optimise a reward, comparing each response with its group's mean and standard deviation";
+    type Algorithm = Settings;
+
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        let settings = Settings {
+            beta: self.objective.beta,
+            kl: self.kl.resolve()?,
+            sampling: self.rollouts.sampling()?,
+            group: self.rollouts.num_generations,
+            baseline: Baseline::GroupMean,
+            scale: self.scale_rewards,
+            aggregation: self.loss_type,
+            clip_range: ClipRange { low: self.epsilon, high: *self.epsilon_high.get_or_insert(self.epsilon) },
+            iterations: self.num_iterations,
+        };
+        settings.check(plan)?;
+        Ok(settings)
+    }
+
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
+        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
+        let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
+        let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
+        let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
+        let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
+        inputs.findings.aim = Some(settings.aim());
+
+        Ok(Box::new(move |run| {
+            let mut policy = run.load_trained(&policy)?;
+            let mut grpo = Grpo {
+                policy: &mut policy,
+                reference: Some(&run.loader.load(&reference)?),
+                reward: &reward.load(&run.loader)?.for_responses_to(&prompts),
+                prompts: prompts.training(),
+                held_out: prompts.held_out(),
+                settings,
+            };
+            run.train_on_samples(&mut grpo, &prompts)?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}
+
+impl Stage for RlooConfig {
+    const NAME: &str = "rloo";
+    const SUMMARY: &str = "Optimise a reward, comparing each response with the others to its prompt";
+    type Algorithm = Settings;
+
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        Ok(Settings { baseline: Baseline::LeaveOneOut, ..self.grpo.resolve(plan)? })
+    }
+
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
+        self.grpo.prepare(settings, inputs)
+    }
+}

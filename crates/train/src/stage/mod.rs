@@ -1,0 +1,19 @@
+//! The methods as stages. Each one's file has its settings, the checks of its inputs, its models and its work.
+
+mod cache;
+mod definition;
+mod distill;
+mod dpo;
+mod grpo;
+mod inputs;
+mod list;
+mod ppo;
+mod reward;
+mod rft;
+mod sft;
+
+pub(crate) use self::cache::DataCache;
+pub(crate) use self::definition::Work;
+pub use self::definition::{Definition, Resolved};
+pub(crate) use self::inputs::{Findings, Inputs};
+pub use self::list::{Method, definition, definitions, method_named};

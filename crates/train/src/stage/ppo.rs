@@ -1,0 +1,172 @@
+//! PPO as a stage.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use pistar_methods::grpo::KlPenalty;
+use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
+use pistar_methods::{AdaptiveKl, Plan};
+use pistar_model::memory::Output;
+use pistar_model::{Role, ScoreHead};
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::{Common, Kl, LARGEST_BATCH, Objective, Rollouts, unless_zero};
+use crate::reward::{RewardSet, Source, Term};
+use crate::session::{Declared, ScalarHandle};
+use crate::settings;
+use crate::source::ModelFiles;
+
+fn usual() -> Settings {
+    Settings::new(53)
+}
+
+settings! {
+    pub struct Config under "PPO" {
+        /// Passes over each step's samples
+        num_ppo_epochs: usize = usual().epochs,
+        /// Updates in each pass
+        num_mini_batches: usize = usual().minibatches,
+        /// How far a token's probability ratio may move from 1 before it is clipped
+        cliprange: f64 = usual().clip_range,
+        /// How far a value may move before it is clipped; 0 turns clipping off
+        cliprange_value: f64 = usual().value_clip_range.unwrap_or(0.0),
+        /// The discount on later tokens' rewards
+        gamma: f64 = usual().gamma,
+        /// λ of generalised advantage estimation
+        lam: f64 = usual().lambda,
+        /// Give each step's advantages mean 0 and variance 1
+        whiten_advantages: bool = usual().whiten_advantages,
+        /// The critic's peak learning rate
+        #[setting(otherwise("[[learning_rate]]"))]
+        critic_learning_rate: Option<f64>,
+        /// Steer β towards this KL, in nats per response
+        #[setting(otherwise("β stays fixed"))]
+        target_kl: Option<f64>,
+        /// The responses over which [[target_kl]] changes β by about a fifth at most
+        kl_horizon: f64 = AdaptiveKl::DEFAULT_HORIZON,
+        /// Taken from the reward of a response that has no end token
+        missing_eos_penalty: f64 = usual().missing_end_penalty,
+        /// Pretraining text, whose next-token loss is added to each update
+        #[setting(placeholder("DATA"), otherwise("none"))]
+        ptx_data: Option<PathBuf>,
+        /// The weight of that loss
+        ptx_coef: f64 = 1.0,
+        /// Rows of that text in each update
+        #[setting(otherwise("a quarter of a minibatch"))]
+        ptx_batch_size: Option<usize>,
+    }
+    includes {
+        objective: Objective,
+        kl: Kl,
+        rollouts: Rollouts,
+        common: Common,
+    }
+    adjusts {
+        beta.default(usual().beta),
+        num_generations.default(usual().responses_per_prompt),
+        max_completion_length.default(usual().sampling.max_tokens),
+        learning_rate.default(3e-6),
+    }
+}
+
+impl Stage for Config {
+    const NAME: &str = "ppo";
+    const SUMMARY: &str = "Optimise a reward by PPO, with a critic";
+    type Algorithm = Settings;
+
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        ensure!(
+            self.kl.resolve()? == KlPenalty::RewardK1,
+            "PPO charges the KL in each token's reward, not in the loss\n\
+             hint: leave out [[kl_in]] and [[kl_estimator]], or use the method grpo"
+        );
+        let minibatch = plan.batch_size / self.num_mini_batches.max(1);
+        let rows = *self.ptx_batch_size.get_or_insert((minibatch / 4).max(1));
+        ensure!(rows <= LARGEST_BATCH, "[[ptx_batch_size]] is {rows}\nhint: give at most {LARGEST_BATCH}");
+        let critic_rate = *self.critic_learning_rate.get_or_insert(plan.schedule.peak);
+        let settings = Settings {
+            beta: self.objective.beta,
+            adaptive_kl: self.target_kl.map(|target| AdaptiveKl { target, horizon: self.kl_horizon }),
+            sampling: self.rollouts.sampling()?,
+            responses_per_prompt: self.rollouts.num_generations,
+            epochs: self.num_ppo_epochs,
+            minibatches: self.num_mini_batches,
+            clip_range: self.cliprange,
+            value_clip_range: unless_zero(self.cliprange_value),
+            gamma: self.gamma,
+            lambda: self.lam,
+            whiten_advantages: self.whiten_advantages,
+            missing_end_penalty: self.missing_eos_penalty,
+            // Left out where it is the policy's, so that the critic follows when the lab uses another rate.
+            critic_learning_rate: (critic_rate != plan.schedule.peak).then_some(critic_rate),
+            pretraining: self
+                .ptx_data
+                .is_some()
+                .then_some(PretrainingMix { coefficient: self.ptx_coef, rows }),
+        };
+        settings.check(plan)?;
+        Ok(settings)
+    }
+
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
+        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
+        let text = self
+            .ptx_data
+            .as_deref()
+            .map(|name| inputs.pretraining_text("ptx_data", name, &model))
+            .transpose()?;
+        let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
+
+        let longest = prompts.longest.max(text.as_ref().map_or(0, |text| text.longest()));
+        let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, longest)?;
+        let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
+        let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
+        let critic = declare_critic(inputs, &rewards, &model, prompts.longest)?;
+        inputs.findings.aim = Some(settings.aim());
+
+        Ok(Box::new(move |run| {
+            let mut policy = run.load_trained(&policy)?;
+            let mut ppo = Ppo {
+                policy: &mut policy,
+                reference: Some(&run.loader.load(&reference)?),
+                reward: &reward.load(&run.loader)?.for_responses_to(&prompts),
+                critic: &mut run.load_trained_into("critic", &critic)?,
+                prompts: prompts.training(),
+                held_out: prompts.held_out(),
+                pretraining_text: text.as_ref().map_or(&[], |text| &text.items),
+                settings,
+            };
+            run.train_on_samples(&mut ppo, &prompts)?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}
+
+/// The critic starts as the reward model if that is the whole reward, and can read all that the policy writes, token
+/// for token.
+fn declare_critic(
+    inputs: &mut Inputs,
+    rewards: &RewardSet,
+    policy: &Arc<ModelFiles>,
+    longest: usize,
+) -> Result<Declared<ScalarHandle>> {
+    if let [Term { source: Source::Model(reward), weight: 1.0, .. }] = &rewards.terms[..]
+        && reward.is_trainable()
+        && reward.files.vocabulary() >= policy.vocabulary()
+        && reward.files.context() >= longest
+        && reward.files.tokenizer.agrees_with(&policy.tokenizer)
+    {
+        inputs.note("critic", "starts as the reward model".into());
+        return inputs.models.scalar(
+            &reward.files,
+            Role::Trained,
+            ScoreHead::Stored,
+            rewards.center(),
+            longest,
+        );
+    }
+    inputs.note("critic", "starts as the policy, with a zero head".into());
+    inputs.models.scalar(policy, Role::Trained, ScoreHead::Zero, 0.0, longest)
+}

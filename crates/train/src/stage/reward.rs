@@ -1,0 +1,90 @@
+//! Fitting a reward model as a stage.
+
+use anyhow::Result;
+use pistar_data::LongPairs;
+use pistar_methods::Plan;
+use pistar_methods::reward_model::{self, Assessment, RewardModel, assess, assess_sample};
+use pistar_model::{Head, RewardStatistics, Role, ScoreHead};
+use serde_json::json;
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::Common;
+use crate::reward::assessment_json;
+use crate::run::Run;
+use crate::settings;
+
+settings! {
+    pub struct Config {}
+    includes {
+        common: Common,
+    }
+    adjusts {
+        learning_rate.default(1e-4),
+    }
+}
+
+impl Stage for Config {
+    const NAME: &str = "reward";
+    const SUMMARY: &str = "Fit a Bradley–Terry reward model to preference pairs";
+    const HEAD: Head = Head::SCORE;
+    type Algorithm = ();
+
+    fn resolve(&mut self, plan: &Plan) -> Result<()> {
+        Ok(plan.check(1)?)
+    }
+
+    fn prepare(&self, (): (), inputs: &mut Inputs) -> Result<Work> {
+        let (model, data) = inputs.model_and_data(
+            |model| Ok(model.tokenizer.scorer_pad().map(drop)?),
+            |encoder, rows| encoder.pairs(rows, LongPairs::Drop),
+        )?;
+        let seed = self.common.training.seed;
+        let head = if model.head == Head::SCORE { ScoreHead::Stored } else { ScoreHead::Random { seed } };
+        let scorer = inputs.models.scalar(&model, Role::Trained, head, 0.0, 2 * data.longest())?;
+        inputs.findings.aim = Some(reward_model::aim());
+
+        Ok(Box::new(move |run| {
+            let mut scorer = run.load_trained(&scorer)?;
+            run.train(&mut RewardModel {
+                scorer: &mut scorer,
+                pairs: data.training(),
+                held_out: data.held_out(),
+            })?;
+
+            let sample = assess_sample(&scorer, data.training(), seed, run.ranks)?;
+            if data.held_out().is_empty() {
+                report(run, &sample, false);
+            } else {
+                report(run, &assess(&scorer, &Vec::from_iter(data.held_out()), run.ranks)?, true);
+            }
+            let mean = sample.scores.mean();
+            let standard_deviation = sample.scores.standard_deviation();
+            run.observers
+                .note("scores", format_args!("mean {mean:.3}, standard deviation {standard_deviation:.3}"));
+            run.save(|folder, dtype| {
+                let pad = model.tokenizer.save_for_scorer(folder)?;
+                scorer.save(folder, dtype, Some(RewardStatistics { mean, standard_deviation }), Some(pad))
+            })
+        }))
+    }
+}
+
+fn report(run: &mut Run, seen: &Assessment, held_out: bool) {
+    let pairs =
+        if held_out { "held-out pairs" } else { "training pairs, which flatter it (see [[eval_data]])" };
+    run.observers.note(
+        "result",
+        format_args!(
+            "on {} {pairs}:\naccuracy {:.3}, where \"longer wins\" has {:.3}\n\
+             calibration error {:.3}\ncorrelation with length {:.3}",
+            seen.loss.count(),
+            seen.accuracy.mean(),
+            seen.longer_wins.mean(),
+            seen.calibration_error,
+            seen.length_correlation
+        ),
+    );
+    run.add_results(json!({"held_out": held_out}));
+    run.add_results(assessment_json(seen));
+}

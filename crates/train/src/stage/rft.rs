@@ -1,0 +1,151 @@
+//! Rejection-sampling fine-tuning as a stage: it collects samples, and then trains on those that it kept.
+
+use anyhow::{Result, ensure};
+use pistar_methods::rft::{Collection, Collector, FineTuning, Rule, Settings};
+use pistar_methods::{Moments, Plan, Sample};
+use pistar_model::Role;
+use pistar_model::memory::Output;
+use serde_json::{Value, json};
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::{Common, Objective, Rollouts};
+use crate::events::Event;
+use crate::folder::Log;
+use crate::reward::upper_bound;
+use crate::run::Run;
+use crate::settings;
+use crate::source::Prompts;
+
+settings! {
+    pub struct Config under "Objective" {
+        /// A number that no reward exceeds
+        #[setting(otherwise("the reward's own bound, else each prompt's best"))]
+        reward_max: Option<f64>,
+        /// Keep just each prompt's best response, whatever β is
+        best_of_n: bool,
+    }
+    includes {
+        objective: Objective,
+        rollouts: Rollouts,
+        common: Common,
+    }
+    adjusts {
+        beta.default(0.05),
+        num_generations.default(8),
+        learning_rate.default(2e-5),
+    }
+}
+
+impl Stage for Config {
+    const NAME: &str = "rft";
+    const SUMMARY: &str = "Fine-tune on the model's own samples, filtered by a reward";
+    type Algorithm = Settings;
+
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        ensure!(
+            !(self.best_of_n && self.reward_max.is_some()),
+            "[[best_of_n]] keeps each prompt's best response, and has no use for [[reward_max]]\n\
+             hint: leave out one of them"
+        );
+        let rejection = Rule::rejection(self.reward_max, upper_bound(&self.objective.rewards)?);
+        let settings = Settings {
+            beta: self.objective.beta,
+            sampling: self.rollouts.sampling()?,
+            proposals_per_prompt: self.rollouts.num_generations,
+            rule: if self.best_of_n { Rule::BestOfN } else { rejection },
+        };
+        settings.check()?;
+        plan.check(1)?;
+        Ok(settings)
+    }
+
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
+        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
+        let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
+        let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
+        let reference = inputs.models.causal(&model, Role::Frozen, Output::Samples, prompts.longest)?;
+        let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
+        inputs.findings.aim = Some(settings.aim());
+        let seed = self.common.training.seed;
+
+        Ok(Box::new(move |run| {
+            let reference = &run.loader.load(&reference)?;
+            let reward = &reward.load(&run.loader)?.for_responses_to(&prompts);
+            let collection =
+                collect(run, &Collector { reference, reward, prompts: prompts.training(), settings, seed })?;
+            report(run, &collection);
+            if !run.has_taken_steps() {
+                let rows = collection.kept.iter().map(|sample| as_row(sample, &prompts));
+                run.log(Log::Dataset, &rows.collect::<Result<Vec<_>>>()?)?;
+                run.log_samples(&collection.kept, &prompts)?;
+            }
+
+            let mut policy = run.load_trained(&policy)?;
+            let mut fine_tuning = FineTuning {
+                policy: &mut policy,
+                kept: collection.kept.iter().map(|sample| sample.trajectory.sequence()).collect(),
+                reference: Some(reference),
+                reward,
+                held_out: prompts.held_out(),
+                sampling: settings.sampling,
+            };
+            run.train_on_samples(&mut fine_tuning, &prompts)?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}
+
+fn collect(run: &mut Run, collector: &Collector) -> Result<Collection> {
+    let mut collection: Collection = run.resumed_preparation()?;
+    let total = collector.prompts.len().saturating_mul(collector.settings.proposals_per_prompt) as u64;
+    loop {
+        let text = &format!("kept {}", collection.kept.len());
+        run.observers.emit(Event::Progress {
+            unit: "samples",
+            done: collection.proposed.count() as u64,
+            total,
+            text,
+        });
+        if collector.is_done(&collection)? {
+            break;
+        }
+        collector.advance(&mut collection, run.ranks)?;
+        run.preparation_advanced(collection.prompts_done, &collection)?;
+    }
+    run.observers.emit(Event::ProgressEnded);
+    run.preparation_ended(&collection)?;
+    Ok(collection)
+}
+
+fn report(run: &mut Run, collection: &Collection) {
+    let kept: Moments = collection.kept.iter().filter_map(|sample| sample.reward).collect();
+    let proposed = collection.proposed;
+    let rate = collection.acceptance_rate();
+    let observers = run.observers;
+    observers.note(
+        "kept",
+        format_args!("{} of {}: acceptance rate {:.1}%", kept.count(), proposed.count(), 100.0 * rate),
+    );
+    observers.note(
+        "reward",
+        format_args!("{:.3} over all samples, {:.3} over those kept", proposed.mean(), kept.mean()),
+    );
+    if collection.over_bound > 0 {
+        let over = collection.over_bound;
+        observers
+            .warn(format_args!("{over} rewards exceed [[reward_max]], so they count for less than in π*"));
+    }
+    run.add_results(
+        json!({"acceptance_rate": rate, "proposed_reward": proposed.mean(), "kept_reward": kept.mean()}),
+    );
+}
+
+/// A kept sample as a demonstration that SFT reads.
+fn as_row(sample: &Sample, prompts: &Prompts) -> Result<Value> {
+    let trajectory = &sample.trajectory;
+    let mut row = prompts.row(&trajectory.prompt).with_completion(&prompts.completion(trajectory))?;
+    row["reward"] = json!(sample.reward);
+    row["ended"] = json!(trajectory.ended());
+    Ok(row)
+}

@@ -1,0 +1,50 @@
+//! Supervised fine-tuning as a stage.
+
+use anyhow::Result;
+use pistar_methods::Plan;
+use pistar_methods::sft::{self, Sft};
+use pistar_model::Role;
+use pistar_model::memory::Output;
+
+use super::definition::{Stage, Work};
+use super::inputs::Inputs;
+use crate::config::Common;
+use crate::settings;
+use crate::source::ModelFiles;
+
+settings! {
+    pub struct Config {}
+    includes {
+        common: Common,
+    }
+    adjusts {
+        learning_rate.default(2e-5),
+    }
+}
+
+impl Stage for Config {
+    const NAME: &str = "sft";
+    const SUMMARY: &str = "Fine-tune on demonstrations";
+    type Algorithm = ();
+
+    fn resolve(&mut self, plan: &Plan) -> Result<()> {
+        Ok(plan.check(1)?)
+    }
+
+    fn prepare(&self, (): (), inputs: &mut Inputs) -> Result<Work> {
+        let (model, data) = inputs
+            .model_and_data(ModelFiles::require_language_model, |encoder, rows| encoder.sequences(rows))?;
+        let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, data.longest())?;
+        inputs.findings.aim = Some(sft::aim());
+
+        Ok(Box::new(move |run| {
+            let mut policy = run.load_trained(&policy)?;
+            run.train(&mut Sft {
+                policy: &mut policy,
+                sequences: data.training(),
+                held_out: data.held_out(),
+            })?;
+            run.save_policy(&policy, &model.tokenizer)
+        }))
+    }
+}
