@@ -6,7 +6,7 @@ use pistar_train::events::Observers;
 use pistar_train::session::{Runtime, Session};
 
 use crate::observers::on_terminal;
-use crate::profile::profiled;
+use crate::profile;
 
 pub trait Task: Send {
     type Output: Send;
@@ -19,7 +19,8 @@ pub trait Task: Send {
 
 pub fn in_session<T: Task>(task: T) -> Result<T::Output> {
     let observers = on_terminal();
-    let machine = task.machine();
-    let session = Runtime::default().session(machine, &observers)?;
-    profiled(machine.profile, &session, || session.install(|| task.run(&session, &observers)))
+    let session = Runtime::default().session(task.machine(), &observers)?;
+    let output = session.install(|| task.run(&session, &observers))?;
+    profile::show(&session)?;
+    Ok(output)
 }

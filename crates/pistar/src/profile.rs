@@ -6,17 +6,12 @@ use pistar_train::session::Session;
 
 use crate::terminal::{note, say};
 
-/// Does `work`, and if `is_on` then says where the time has gone.
-pub fn profiled<T>(is_on: bool, session: &Session, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    if !is_on {
-        return work();
+/// Says where the session's time has gone, if it keeps a profile.
+pub fn show(session: &Session) -> Result<()> {
+    if let Some(profile) = &session.profile {
+        print_profile(&profile.entries(), session.peak_flops()?);
     }
-    profile::enable();
-    let output = work()?;
-    // Before the peak is measured, since that runs kernels too.
-    let entries = profile::report();
-    print_profile(&entries, session.peak_flops()?);
-    Ok(output)
+    Ok(())
 }
 
 fn print_profile(entries: &[profile::Entry], peak_flops: f64) {

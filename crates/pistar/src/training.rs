@@ -10,8 +10,7 @@ use pistar_train::{Job, PreparedJob};
 
 use crate::flags::Typed;
 use crate::observers::{self, Reports, TensorBoard, signals};
-use crate::profile::profiled;
-use crate::ranks;
+use crate::{profile, ranks};
 
 pub struct Training {
     method: Method,
@@ -39,7 +38,8 @@ pub fn train(job: PreparedJob, observers: &Observers, reports: Reports) -> Resul
         observers.add(TensorBoard::default());
     }
     let session = job.session().clone();
-    profiled(job.common().machine.profile, &session, || job.train(observers))
+    job.train(observers)?;
+    profile::show(&session)
 }
 
 impl Subcommand for Training {

@@ -26,6 +26,9 @@ pub struct Job {
     pub scope: Scope,
     /// Functions that the setting `reward` can name.
     pub rewards: SuppliedRewards,
+    /// Whether `settings` are all that the user wants, as a recipe's are. One that they gave to the resumed run and
+    /// leave out now has then been changed to its default.
+    pub is_restated_in_full: bool,
     definition: &'static Definition,
     cache: DataCache,
 }
@@ -38,6 +41,7 @@ impl Job {
             scope: Scope::default(),
             definition,
             rewards: SuppliedRewards::new(),
+            is_restated_in_full: false,
             cache: DataCache::default(),
         }
     }
@@ -90,7 +94,8 @@ impl Job {
         observers: &Observers,
     ) -> Result<PreparedJob> {
         let earlier = earlier.map(|run| &run.record);
-        let kept = earlier.map(|record| record.settings_to_resume(&self.settings, self.is_on("overwrite")));
+        let is_restated = self.is_restated_in_full || self.is_on("overwrite");
+        let kept = earlier.map(|record| record.settings_to_resume(&self.settings, is_restated));
         let kept = kept.unwrap_or_default();
         let batch_size = |on_a_rank: usize| {
             // The earlier run may have had another number of ranks, and its steps must stay as they were.

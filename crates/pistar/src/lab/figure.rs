@@ -1,6 +1,7 @@
-//! Figures as plain data, and their drawing as SVG.
+//! Draws figures as SVG.
 
 mod names;
+mod panel;
 
 use std::ops::Range;
 
@@ -10,17 +11,10 @@ use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-pub type Colour = RGBColor;
+pub use self::panel::{
+    Axis, BLUE, BROWN, Colour, GREEN, GREY, INK, Mark, ORANGE, PURPLE, Panel, RED, SKY, Scale, Shape,
+};
 
-pub const INK: Colour = RGBColor(0x22, 0x22, 0x22);
-pub const GREY: Colour = RGBColor(0x8a, 0x8a, 0x8a);
-pub const BLUE: Colour = RGBColor(0x00, 0x72, 0xb2);
-pub const SKY: Colour = RGBColor(0x3f, 0xa0, 0xd8);
-pub const GREEN: Colour = RGBColor(0x00, 0x8f, 0x68);
-pub const ORANGE: Colour = RGBColor(0xd9, 0x8c, 0x00);
-pub const RED: Colour = RGBColor(0xcc, 0x3d, 0x14);
-pub const PURPLE: Colour = RGBColor(0x99, 0x4f, 0xb0);
-pub const BROWN: Colour = RGBColor(0x7f, 0x5a, 0x3c);
 const GRID: Colour = RGBColor(0xea, 0xea, 0xea);
 
 /// Plotters rounds to whole pixels, so lines are smooth only when drawn large and shown smaller.
@@ -29,82 +23,6 @@ const FONT: &str = "Helvetica, Arial, sans-serif";
 const TEXT_SIZE: i32 = 32;
 /// To the right of a panel whose lines have names.
 const ROOM_FOR_NAMES: i32 = 250;
-
-pub struct Panel {
-    pub title: String,
-    pub x: Axis,
-    pub y: Axis,
-    pub marks: Vec<Mark>,
-}
-
-pub struct Axis {
-    pub label: &'static str,
-    pub range: Range<f64>,
-    pub scale: Scale,
-}
-
-pub enum Scale {
-    Linear,
-    /// For the vertical axis.
-    Logarithmic,
-    /// One name at each whole number from 0.
-    Names(Vec<String>),
-}
-
-pub struct Mark {
-    pub shape: Shape,
-    pub colour: Colour,
-    /// May be empty.
-    pub name: String,
-}
-
-pub enum Shape {
-    /// Named in the margin, level with its end.
-    Line(Vec<(f64, f64)>),
-    Dashes(Vec<(f64, f64)>),
-    /// Named beside it, in the clearest corner.
-    Dot((f64, f64)),
-    /// Each from zero up to a height, over a span. Named in the margin, from the top down.
-    Bars(Vec<(Range<f64>, f64)>),
-}
-
-impl Shape {
-    pub fn named(self, name: impl ToString, colour: Colour) -> Mark {
-        Mark { shape: self, colour, name: name.to_string() }
-    }
-}
-
-impl Axis {
-    /// From the least of `values` to the greatest, with a little room beyond any end that isn't zero.
-    pub fn around(label: &'static str, values: impl IntoIterator<Item = f64>) -> Self {
-        let finite = values.into_iter().filter(|value| value.is_finite());
-        let (low, high) =
-            finite.fold((f64::MAX, f64::MIN), |(low, high), value| (value.min(low), value.max(high)));
-        let room = (0.08 * (high - low)).max(1e-3);
-        Self {
-            label,
-            range: if low.abs() < 1e-4 { 0.0 } else { low - room }..high + room,
-            scale: Scale::Linear,
-        }
-    }
-
-    fn tick(&self, value: f64) -> String {
-        match &self.scale {
-            Scale::Names(names) if value.fract() == 0.0 => {
-                names.get(value as usize).cloned().unwrap_or_default()
-            }
-            Scale::Names(_) => String::new(),
-            Scale::Linear | Scale::Logarithmic => ((value * 1e6).round() / 1e6 + 0.0).to_string(),
-        }
-    }
-
-    fn most_ticks(&self) -> usize {
-        match &self.scale {
-            Scale::Names(names) => names.len() + 1,
-            Scale::Linear | Scale::Logarithmic => 8,
-        }
-    }
-}
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 

@@ -99,7 +99,6 @@ fn settings_that_cannot_work() {
         ("ppo", "--kl-in loss", "not in the loss"),
         ("ppo", "--temperature 0", "--temperature is 0"),
         ("ppo", "--learning-rate -1e-4", "--learning-rate is -0.0001"),
-        ("ppo", "--beta nan", "--beta is NaN"),
         ("ppo", "--num-mini-batches 0", "minibatches"),
         ("ppo", "--per-device-train-batch-size 4000000000", "more than pistar takes"),
         ("rft", "--num-generations 4000000000", "at most"),
@@ -108,6 +107,9 @@ fn settings_that_cannot_work() {
         sandbox.refuse(&format!("{method} {SAMPLING} --reward length {flags} --output out"), &[phrase]);
     }
     sandbox.refuse("dpo --model base --data pairs.jsonl --beta 0 --output out", &["--beta is 0"]);
+    let not_a_number = sandbox.run(&format!("ppo {SAMPLING} --reward length --beta nan --output out"), "");
+    assert!(!not_a_number.succeeded);
+    not_a_number.says(&["--beta", "give a finite number"]);
     let unclosed = sandbox.run(&format!("rloo {SAMPLING} --reward regex:( --output out"), "");
     unclosed.says(&["unclosed group", "hint: "]);
 }

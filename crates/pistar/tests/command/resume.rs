@@ -231,6 +231,25 @@ fn a_finished_run_is_left_alone_unless_it_is_given_more_steps() {
     );
 }
 
+#[test]
+fn a_resumed_run_takes_what_is_not_given_from_its_record() {
+    let sandbox = Sandbox::new();
+    sandbox.succeed(&format!("{CONSTANT} --seed 7 --use-peft --lora-r 2 --max-steps 4 --output whole"));
+    sandbox.succeed(&format!("{CONSTANT} --seed 7 --use-peft --lora-r 2 --max-steps 2 --output run"));
+    sandbox.succeed("sft --output run --resume --max-steps 4").says(&["--seed 7", "--learning-rate 0.01"]);
+    assert_identical(&sandbox, "run", "whole", "nothing given");
+}
+
+#[test]
+fn a_key_that_is_taken_out_of_a_recipe_is_a_change() {
+    let sandbox = Sandbox::new();
+    let recipe = "stages: [{method: sft, model: base, data: demos.jsonl, max_steps: 2, seed: 7}]";
+    sandbox.write("recipe.yaml", recipe);
+    sandbox.succeed("run recipe.yaml");
+    sandbox.write("recipe.yaml", recipe.replace(", seed: 7", ""));
+    sandbox.refuse("run recipe.yaml", &["seed was 7 and is now 42"]);
+}
+
 fn checkpoints(sandbox: &Sandbox, run: &str) -> String {
     let entries = fs::read_dir(sandbox.path(run).join("checkpoints")).unwrap();
     let mut names = Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));

@@ -168,14 +168,14 @@ impl Record {
 
     /// What resuming this run takes for the settings that `given` lacks.
     ///
-    /// With `overwrite`, a setting that the user gave then and leaves out now counts as changed to its default.
-    pub fn settings_to_resume(&self, given: &Given, overwrite: bool) -> Values {
+    /// If `is_restated`, a setting that the user gave then and leaves out now counts as changed to its default.
+    pub fn settings_to_resume(&self, given: &Given, is_restated: bool) -> Values {
         let mut values = Values::new();
         for setting in &given.schema().settings {
             let was_given = self.given.contains(setting.name);
             let is_kept = match setting.on_resume {
                 _ if given.get(setting.name).is_some() => false,
-                _ if was_given && overwrite && setting.default.is_some() => false,
+                _ if was_given && is_restated && setting.default.is_some() => false,
                 OnResume::Fixed | OnResume::MayChange => true,
                 OnResume::FollowsMachine => was_given,
                 OnResume::NotStored => false,
@@ -240,8 +240,8 @@ mod tests {
         let values = |json: Value| json.as_object().unwrap().clone();
         let mut earlier = Record::new(&schema, values(json!({"rate": 0.1, "threads": 64})));
         let mut given = Given::new(schema.clone());
-        let resumed = |earlier: &Record, given: &Given, overwrite| {
-            Record::new(&schema, given.complete(&earlier.settings_to_resume(given, overwrite)).unwrap())
+        let resumed = |earlier: &Record, given: &Given, is_restated| {
+            Record::new(&schema, given.complete(&earlier.settings_to_resume(given, is_restated)).unwrap())
         };
 
         let now = resumed(&earlier, &given, true);

@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use pistar_kernels::profile::Profile;
 use pistar_kernels::{Cpu, Instructions};
 use pistar_methods::Ranks;
 use pistar_model::Limits;
@@ -24,6 +25,8 @@ pub struct Session {
     pub description: String,
     /// Never `Auto`.
     pub precision: Precision,
+    /// Where the time has gone, if the settings ask for that.
+    pub profile: Option<Profile>,
     machine: Machine,
     capacity: Capacity,
     engine: Box<dyn Engine>,
@@ -34,7 +37,12 @@ pub struct Session {
 impl Session {
     pub fn open(machine: Machine, world: Arc<World>, observers: &Observers) -> Result<Self> {
         let count = machine.threads.map_or_else(|| usual_threads(&world), |threads| threads.get().into());
-        let threads = ThreadPoolBuilder::new().num_threads(count).build();
+        let mut builder = ThreadPoolBuilder::new().num_threads(count);
+        let profile = machine.profile.then(Profile::default);
+        if let Some(profile) = profile.clone() {
+            builder = builder.start_handler(move |_| profile.attach_to_this_thread());
+        }
+        let threads = builder.build();
         let threads = Arc::new(threads.context("can't start the [[threads]] asked for")?);
 
         threads.clone().install(|| {
@@ -55,7 +63,7 @@ impl Session {
                     (description, Precision::Float32, Capacity::CPU, Box::new(engine) as _)
                 }
             };
-            Ok(Self { description, precision, machine, capacity, engine, threads, world })
+            Ok(Self { description, precision, profile, machine, capacity, engine, threads, world })
         })
     }
 
@@ -106,7 +114,9 @@ impl Session {
 
     /// Measured by running kernels.
     pub fn peak_flops(&self) -> Result<f64> {
-        self.install(|| self.engine.peak_flops())
+        // On threads of their own, which keeps those kernels out of the profile.
+        let threads = ThreadPoolBuilder::new().num_threads(self.thread_count()).build()?;
+        threads.install(|| self.engine.peak_flops())
     }
 }
 

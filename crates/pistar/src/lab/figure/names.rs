@@ -1,6 +1,6 @@
 //! Where marks' names go, so that they cover neither each other nor the data.
 
-use super::{Mark, Panel, Shape};
+use super::panel::{Mark, Panel, Shape};
 
 type Pixel = (i32, i32);
 

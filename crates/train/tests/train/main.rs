@@ -1,0 +1,5 @@
+//! The core, used as a client other than the command uses it.
+
+mod declarations;
+mod observers;
+mod workshop;
