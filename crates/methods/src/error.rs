@@ -19,6 +19,16 @@ pub enum Error {
     #[error("the reward gave {0} for a response\nhint: every reward must be a finite number")]
     RewardNotFinite(f64),
 
+    /// Every rank has this error, and no model has changed since the last whole step. So the run can be saved.
+    #[error(transparent)]
+    RewardFailed(Box<Self>),
+
+    #[error(
+        "no step changed the model: every update was skipped, because its loss or gradient was not finite\n\
+         hint: check with `pistar score` that the starting model gives finite numbers on these rows"
+    )]
+    NeverUpdated,
+
     #[error(
         "the loss or its gradient was not finite in {steps} steps in a row, up to step {last}\n\
          hint: lower [[learning_rate]]"

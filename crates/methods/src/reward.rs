@@ -1,6 +1,6 @@
 //! What methods need of a reward: one number for each trajectory in a batch.
 
-use crate::{Error, Moments, Result, Trajectory};
+use crate::{Error, Moments, Ranks, Result, Trajectory};
 
 pub trait Reward {
     /// Scores a batch. A failure of the source's own goes in [`Error::External`], which keeps its type.
@@ -37,4 +37,24 @@ pub(crate) fn checked_rewards(reward: &dyn Reward, trajectories: &[Trajectory]) 
         Some(&total) => Err(Error::RewardNotFinite(total)),
         None => Ok(rewards),
     }
+}
+
+/// As `checked_rewards`, for a batch that all ranks score a part of. If the reward fails on one, it fails on all.
+pub(crate) fn rewards_on_all_ranks(
+    reward: &dyn Reward,
+    own: &[Trajectory],
+    ranks: &dyn Ranks,
+) -> Result<Rewards> {
+    let rewards = checked_rewards(reward, own);
+    let failures = ranks.gather(rewards.as_ref().err().map(with_causes))?;
+    let outcome = match failures.into_iter().flatten().next() {
+        Some(message) if rewards.is_ok() => Err(Error::external(message)),
+        _ => rewards,
+    };
+    outcome.map_err(|error| Error::RewardFailed(error.into()))
+}
+
+fn with_causes(error: &Error) -> String {
+    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_positive};
 use crate::ranks::in_groups;
-use crate::reward::checked_rewards;
+use crate::reward::rewards_on_all_ranks;
 use crate::rollout::{RolloutSampler, sample_groups};
 use crate::sft::Sft;
 use crate::{
@@ -163,7 +163,7 @@ impl Collector<'_> {
         let costs = self.prompts[first..end].iter().map(|prompt| self.settings.sampling.cost(prompt, group));
         let places: Vec<usize> = ranks.share(costs).iter().map(|place| first + place).collect();
 
-        for Proposal { reward, is_over_bound, kept } in ranks.reunite(self.propose(&places)?)? {
+        for Proposal { reward, is_over_bound, kept } in ranks.reunite(self.propose(&places, ranks)?)? {
             collection.proposed.add(reward);
             collection.over_bound += usize::from(is_over_bound);
             if let Some(trajectory) = kept {
@@ -180,13 +180,13 @@ impl Collector<'_> {
 
     /// Samples the prompts at `places`, and accepts or rejects each response. Each comes with its index among
     /// all responses.
-    fn propose(&self, places: &[usize]) -> Result<Vec<(usize, Proposal)>> {
+    fn propose(&self, places: &[usize], ranks: &dyn Ranks) -> Result<Vec<(usize, Proposal)>> {
         let Self { settings, seed, .. } = *self;
         let group = settings.proposals_per_prompt;
         let prompts: Vec<&Prompt> = places.iter().map(|&place| &self.prompts[place]).collect();
         let key = RandomKey::new(seed, Purpose::Sampling);
         let trajectories = sample_groups(self.reference, &prompts, places, group, settings.sampling, key)?;
-        let rewards = checked_rewards(self.reward, &trajectories)?.totals;
+        let rewards = rewards_on_all_ranks(self.reward, &trajectories, ranks)?.totals;
         let probabilities: Vec<f64> =
             rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards)).collect();
 

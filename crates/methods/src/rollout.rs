@@ -1,7 +1,7 @@
 //! Sampling a step's responses and scoring them: the first half of every on-policy method.
 
 use crate::ranks::in_groups;
-use crate::reward::checked_rewards;
+use crate::reward::rewards_on_all_ranks;
 use crate::{
     LanguageModel, Moments, PerToken, Prompt, Purpose, RandomKey, Result, Reward, Rewards, Sample,
     SampleRequest, Sampling, Sequence, Step, Trajectory,
@@ -67,7 +67,7 @@ impl RolloutSampler<'_> {
                 Some(reference.log_probs(&rollout.batch(), self.sampling.temperature)?);
         }
         if let Some(reward) = self.reward {
-            rollout.rewards = Some(checked_rewards(reward, &rollout.trajectories)?);
+            rollout.rewards = Some(rewards_on_all_ranks(reward, &rollout.trajectories, step.ranks)?);
         }
         rollout.record(step)?;
         Ok(rollout)

@@ -40,6 +40,8 @@ pub struct Step<'a> {
     pub(crate) report: Report,
     /// For each update, whether it was finite and so applied.
     pub(crate) applied: Vec<bool>,
+    /// Whether one of the main model's updates was.
+    pub(crate) has_updated_model: bool,
 }
 
 impl<'a> Step<'a> {
@@ -54,6 +56,7 @@ impl<'a> Step<'a> {
             rate_factor: 0.0,
             report: Report::default(),
             applied: Vec::new(),
+            has_updated_model: false,
         }
     }
 
@@ -129,7 +132,9 @@ impl<'a> Step<'a> {
     /// Clips and applies the gradient that `learner` holds, unless it or the loss is not finite.
     /// Returns the gradient's norm before clipping.
     pub fn update(&mut self, learner: &mut dyn Learner, loss: f64) -> Result<f64> {
-        self.update_at(self.plan.schedule.peak, learner, loss)
+        let norm = self.update_at(self.plan.schedule.peak, learner, loss)?;
+        self.has_updated_model |= self.applied.last() == Some(&true);
+        Ok(norm)
     }
 
     /// As `update`, for a model with a peak learning rate of its own.

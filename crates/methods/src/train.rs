@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::error::require;
 use crate::order::RowStream;
 use crate::ranks::in_groups;
 use crate::{Error, Plan, Purpose, RandomKey, Ranks, Report, Result, Step};
@@ -56,6 +57,9 @@ pub struct RunState<S> {
     /// Updates whose loss or gradient was not finite.
     pub skipped_updates: u64,
     pub skipped_in_a_row: u32,
+    /// Steps that left the model as it was, by skipping their updates or by the schedule.
+    #[serde(default)]
+    pub idle_steps: u64,
     pub method: S,
 }
 
@@ -97,6 +101,11 @@ pub fn train<M: Algorithm>(
         return Err(Error::NoRows);
     }
     let total = plan.total_steps(rows, group);
+    require(
+        total > 1 || plan.schedule.warmup_steps == 0,
+        "the run has one step, and a warm-up gives the first step a learning rate of 0, so nothing would be learnt",
+        "give [[warmup_steps=0]] and [[warmup_ratio=0]], or take more steps",
+    )?;
     let shuffle = plan.shuffle.then(|| RandomKey::new(plan.seed, Purpose::DataOrder));
     let mut stream = RowStream::new(rows, shuffle);
 
@@ -112,6 +121,8 @@ pub fn train<M: Algorithm>(
         state.steps_done += 1;
         state.rows_seen += batch.len() as u64;
         state.count_skipped(&step.applied);
+        let has_skipped_all = step.applied.contains(&false) && !step.has_updated_model;
+        state.idle_steps += u64::from(has_skipped_all || rate_factor == 0.0);
         step.record("learning_rate", plan.schedule.peak * rate_factor);
         step.record("epoch", state.rows_seen as f64 / rows as f64);
         if state.skipped_updates > 0 {
@@ -131,6 +142,9 @@ pub fn train<M: Algorithm>(
     }
     if state.has_diverged() {
         return Err(Error::Diverged { steps: state.skipped_in_a_row, last: state.steps_done });
+    }
+    if state.idle_steps == total {
+        return Err(Error::NeverUpdated);
     }
     Ok(())
 }

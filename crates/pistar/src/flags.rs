@@ -7,14 +7,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::{
-    BoolishValueParser, PossibleValue, PossibleValuesParser, StringValueParser, TypedValueParser,
+    BoolishValueParser, PathBufValueParser, PossibleValue, PossibleValuesParser, StringValueParser,
+    TypedValueParser,
 };
-use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, Settings};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
+use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, Settings, Values, with_home};
 
 use crate::config_file;
-use crate::terminal::with_flags;
+use crate::terminal::{note, with_flags};
 
 const CONFIG: &str = "config";
 
@@ -23,13 +23,21 @@ const CONFIG: &str = "config";
 pub struct Typed {
     config: Option<PathBuf>,
     flags: Keys,
+    /// A warning for each value that a later use of its flag replaced.
+    replaced: Vec<String>,
 }
 
 impl Typed {
     /// Adds a flag for each setting, and `--config`.
     pub fn declare(command: Command, settings: &[Setting]) -> Command {
-        let config =
-            Arg::new(CONFIG).long(CONFIG).value_name("FILE.yaml").value_parser(value_parser!(PathBuf));
+        let config = Arg::new(CONFIG)
+            .long(CONFIG)
+            .help("Read settings from a file of flat keys; flags win over it")
+            .help_heading(None)
+            .value_name("FILE.yaml")
+            .value_hint(ValueHint::FilePath)
+            .action(ArgAction::Append)
+            .value_parser(with_home);
         // A file, or the run that is resumed, may have what is required.
         let can_resume = settings.iter().any(|setting| setting.name == "resume");
         let declared = |setting: &Setting| match setting.default {
@@ -39,26 +47,41 @@ impl Typed {
             None => flag(setting).required_unless_present(CONFIG),
             Some(_) => flag(setting),
         };
-        let config =
-            config.help("Read settings from a file of flat keys; flags win over it").help_heading(None);
         command.args(settings.iter().map(declared)).arg(config)
     }
 
     pub fn read(matches: &ArgMatches, settings: &[Setting]) -> Self {
-        let mut flags = Keys::default();
+        let mut typed = Self { config: None, flags: Keys::default(), replaced: Vec::new() };
         for setting in settings {
-            if matches.value_source(setting.name) == Some(ValueSource::CommandLine) {
-                flags.add(
-                    setting.name,
-                    matches.get_many::<String>(setting.name).into_iter().flatten().cloned(),
-                );
+            let uses = uses_of(setting.name, matches);
+            if setting.arity == Arity::List && !setting.is_replaced_when_repeated {
+                typed.flags.add(setting.name, uses.concat());
+            } else if let Some(last) = typed.last_of(setting.key, uses) {
+                typed.flags.add(setting.name, last);
             }
         }
-        Self { config: matches.try_get_one(CONFIG).ok().flatten().cloned(), flags }
+        typed.flags.0.retain(|(_, values)| !values.is_empty());
+        typed.config = typed.last_of(CONFIG, uses_of(CONFIG, matches)).map(|path| path.concat().into());
+        typed
+    }
+
+    /// Scripts give a flag again to override it, so that is allowed. But the user may have meant both values.
+    fn last_of(&mut self, key: &str, mut uses: Vec<Vec<String>>) -> Option<Vec<String>> {
+        let last = uses.pop()?;
+        for earlier in uses.iter().filter(|earlier| **earlier != last) {
+            let used = last.join(",");
+            let unused = earlier.join(",");
+            self.replaced
+                .push(format!("[[{key}]] is given more than once, so {used} is used and {unused} is not"));
+        }
+        Some(last)
     }
 
     /// The file's settings, and then the flags.
     pub fn apply_to(&self, given: &mut Given) -> Result<()> {
+        for warning in &self.replaced {
+            note("warning", warning);
+        }
         let translation = self.config.as_ref().map(|path| config_file::apply(path, given)).transpose()?;
         given.set_all(&self.flags)?;
         if let Some(translation) = translation {
@@ -66,6 +89,12 @@ impl Typed {
         }
         Ok(())
     }
+}
+
+/// The values of each use of a flag, if the command has it.
+fn uses_of(name: &str, matches: &ArgMatches) -> Vec<Vec<String>> {
+    let uses = matches.try_get_occurrences::<String>(name).ok().flatten();
+    uses.into_iter().flatten().map(|values| values.cloned().collect()).collect()
 }
 
 /// A command whose settings are all declared.
@@ -76,7 +105,11 @@ impl<T: Settings> Flags<T> {
     pub fn resolve(&self, command: &'static str) -> Result<T> {
         let mut given = Given::new(Schema::of::<T>(command));
         self.0.apply_to(&mut given)?;
-        given.resolve()
+        let values = given.complete(&Values::new())?;
+        for warning in given.without_effect(&values) {
+            note("warning", warning);
+        }
+        T::from_values(&values)
     }
 }
 
@@ -136,7 +169,6 @@ fn flag(setting: &Setting) -> Arg {
         Kind::Number => "X".into(),
         Kind::Text | Kind::Path | Kind::Choice(_) => setting.key.to_uppercase(),
     });
-    let accumulates = setting.arity == Arity::List && !setting.is_replaced_when_repeated;
     let flag = Arg::new(setting.name)
         .long(hyphenated(&setting.key))
         .visible_aliases(setting.aliases.iter().map(hyphenated))
@@ -144,14 +176,14 @@ fn flag(setting: &Setting) -> Arg {
         .help(with_flags(format_args!("{}{default}", setting.help)))
         .help_heading(setting.heading)
         .value_name(placeholder)
-        .action(if accumulates { ArgAction::Append } else { ArgAction::Set })
+        .action(ArgAction::Append)
         .value_parser(Checked(setting.clone()));
     match setting.kind {
         _ if setting.is_comma_separated => flag.num_args(1..).value_delimiter(','),
         Kind::Switch => with_optional_value(flag),
         // clap doesn't count -1e-4 among the negative numbers.
         Kind::Number => flag.allow_hyphen_values(true),
-        Kind::Path => flag.value_hint(clap::ValueHint::AnyPath),
+        Kind::Path => flag.value_hint(ValueHint::AnyPath),
         _ => flag.allow_hyphen_values(setting.is_prose),
     }
 }
@@ -178,9 +210,9 @@ impl TypedValueParser for Checked {
     }
 }
 
-/// Accepts underscores for hyphens, negative numbers, values for booleans, and a flag given twice.
+/// Accepts underscores for hyphens, negative numbers, values for booleans, `~`, and a flag given twice.
 pub fn lenient(command: Command) -> Command {
-    command.args_override_self(true).mut_args(lenient_flag).mut_subcommands(lenient)
+    command.args_override_self(true).mut_args(lenient_flag).mut_args(expanding_home).mut_subcommands(lenient)
 }
 
 fn lenient_flag(flag: Arg) -> Arg {
@@ -201,6 +233,18 @@ fn lenient_flag(flag: Arg) -> Arg {
     } else {
         flag
     }
+}
+
+/// For the paths that are not declared settings.
+fn expanding_home(flag: Arg) -> Arg {
+    if flag.get_value_parser().type_id() != TypeId::of::<PathBuf>() {
+        return flag;
+    }
+    let expand = |path: PathBuf| match path.to_str() {
+        Some(text) => with_home(text).map(PathBuf::from),
+        None => Ok(path),
+    };
+    flag.value_parser(PathBufValueParser::new().try_map(expand))
 }
 
 /// `--flag` alone is `--flag=true`.

@@ -166,7 +166,7 @@ impl RunRecipe {
     /// With the defaults that the method has, then the stage's own keys, then this command's flags.
     fn job(&self, method: &str, name: &str, defaults: &Keys, own: &Keys) -> Result<Job> {
         let mut job = Job::new(method_named(method)?);
-        job.is_restated_in_full = true;
+        job.omitted_means_default = true;
         let settings = &mut job.settings;
         let defaults = defaults.0.iter().filter(|(key, _)| settings.schema().find(key).is_some());
         settings.set_all(&Keys(defaults.cloned().collect()))?;

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::folder::{Comparison, LoggedSample, RunFolder};
 
-/// Every rank gets the events that don't hold a folder or samples. Only rank 0 has those.
+/// Events that hold the run's folder or samples are emitted on rank 0 only, and the rest on every rank.
 pub enum Event<'a> {
     /// A fact about the run, for people.
     Note {
@@ -22,7 +22,7 @@ pub enum Event<'a> {
     },
     Warning(&'a str),
     Download(&'a Download),
-    /// Of long work other than training steps.
+    /// Progress of long work other than training steps, such as rejection sampling.
     Progress {
         unit: &'a str,
         done: u64,

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use pistar_model::Limits;
 use serde_json::Value;
 
 use crate::config::{Common, Given, Schema, Setting, SettingType, ToValue, Values};
 use crate::events::Observers;
+use crate::folder::layout::RECORD;
 use crate::folder::{Derived, Record, Start, StoredRun};
 use crate::ranks::require_same;
 use crate::reward::SuppliedRewards;
@@ -28,7 +29,7 @@ pub struct Job {
     pub rewards: SuppliedRewards,
     /// Whether `settings` are all that the user wants, as a recipe's are. One that they gave to the resumed run and
     /// leave out now has then been changed to its default.
-    pub is_restated_in_full: bool,
+    pub omitted_means_default: bool,
     definition: &'static Definition,
     cache: DataCache,
 }
@@ -41,7 +42,7 @@ impl Job {
             scope: Scope::default(),
             definition,
             rewards: SuppliedRewards::new(),
-            is_restated_in_full: false,
+            omitted_means_default: false,
             cache: DataCache::default(),
         }
     }
@@ -62,24 +63,40 @@ impl Job {
 
     /// Makes every check but that of the memory, and writes nothing. A job that is prepared again keeps its tokens.
     pub fn prepare(&mut self, runtime: &Runtime, observers: &Observers) -> Result<PreparedJob> {
-        for earlier in self.runs_to_resume()? {
-            match self.prepare_as(Some(&earlier), runtime, observers) {
-                Ok(prepared) if prepared.goes_on_with(&earlier) => return Ok(prepared),
-                // Its settings may not suit the new ones, and then it is replaced.
-                Err(error) if !self.is_on("overwrite") => return Err(error),
-                _ => {}
+        let stored = self.stored_runs()?;
+        let overwrites = self.is_on("overwrite");
+        for (earlier, position) in stored.iter().zip(1..) {
+            if earlier.record.method != self.definition.name {
+                continue;
             }
+            match self.prepare_as(Some(earlier), runtime, observers) {
+                Ok(prepared) if prepared.goes_on_with(earlier) => return Ok(prepared),
+                // The stored settings may conflict with the new ones, and the user has allowed a new run.
+                _ if overwrites => {}
+                // The folder's own run has no checkpoint, so it starts again with its settings.
+                Ok(prepared) if position == stored.len() => return Ok(prepared),
+                Ok(_) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if let (Some(own), None) = (stored.last(), self.settings.get("model")) {
+            let obstacle = match &own.record.method {
+                method if method == self.definition.name => "a run with other settings".into(),
+                method => format!("a run of {method}"),
+            };
+            bail!(
+                "{} holds {obstacle}, which can't be resumed as this one\n\
+                 hint: to replace it, give [[overwrite]] with [[model]], [[data]] and the new run's other settings",
+                own.home.display()
+            );
         }
         self.prepare_as(None, runtime, observers)
     }
 
-    /// Those in the output that are of this method, if the job is to resume.
-    fn runs_to_resume(&self) -> Result<Vec<StoredRun>> {
+    /// The runs in the output, if the job is to resume. The folder's own is the last.
+    fn stored_runs(&self) -> Result<Vec<StoredRun>> {
         let output = self.settings.get("output").and_then(Value::as_str).filter(|_| self.is_on("resume"));
-        let Some(output) = output.map(PathBuf::from) else { return Ok(Vec::new()) };
-        let mut runs = StoredRun::all_in(&output)?;
-        runs.retain(|run| run.record.method == self.definition.name);
-        Ok(runs)
+        output.map_or(Ok(Vec::new()), |output| StoredRun::all_in(Path::new(output)))
     }
 
     fn is_on(&self, switch: &str) -> bool {
@@ -93,9 +110,16 @@ impl Job {
         runtime: &Runtime,
         observers: &Observers,
     ) -> Result<PreparedJob> {
+        // The user may not have typed the setting that an error names.
+        let with_origin = |error: anyhow::Error| match earlier {
+            Some(run) => {
+                error.context(format!("resuming with the settings in {}", run.home.join(RECORD).display()))
+            }
+            None => error,
+        };
         let earlier = earlier.map(|run| &run.record);
-        let is_restated = self.is_restated_in_full || self.is_on("overwrite");
-        let kept = earlier.map(|record| record.settings_to_resume(&self.settings, is_restated));
+        let omitted_means_default = self.omitted_means_default || self.is_on("overwrite");
+        let kept = earlier.map(|record| record.settings_to_resume(&self.settings, omitted_means_default));
         let kept = kept.unwrap_or_default();
         let batch_size = |on_a_rank: usize| {
             // The earlier run may have had another number of ranks, and its steps must stay as they were.
@@ -107,7 +131,7 @@ impl Job {
         let common = &resolved.common;
         Start::check_permitted(&common.files)?;
 
-        let session = runtime.session(common.machine, observers)?;
+        let session = runtime.session(common.machine, observers).map_err(with_origin)?;
         let mut inputs = Inputs {
             files: &common.files,
             scope: &self.scope,
@@ -117,7 +141,7 @@ impl Job {
             models: ModelPlan { lora: common.peft.lora(common.training.seed), ..ModelPlan::default() },
             findings: Findings::default(),
         };
-        let work = session.install(|| resolved.prepare(&mut inputs))?;
+        let work = session.install(|| resolved.prepare(&mut inputs)).map_err(with_origin)?;
         let Inputs { models, mut findings, .. } = inputs;
 
         let schema = self.settings.schema().clone();
@@ -129,6 +153,8 @@ impl Job {
         if let Some(settings) = unusual_settings(&kept, &record.given, &schema) {
             findings.notes.push(("settings", format!("kept from the run's start: {settings}")));
         }
+
+        findings.warnings.extend(self.settings.without_effect(&resolved.values));
 
         let start = Start::decide(&common.files, &record, &schema)?;
         // This also keeps rank 0 from changing the folder while another still reads it.

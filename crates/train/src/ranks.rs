@@ -5,16 +5,12 @@ use pistar_methods::Ranks;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Waits for all ranks, and gives all their values in order of rank, or an error if any of them has one.
-pub fn together<T: Serialize + DeserializeOwned>(ranks: &dyn Ranks, own: Result<T>) -> Result<Vec<T>> {
-    let (message, own_error) = match own {
-        Ok(value) => (Ok(value), None),
-        Err(error) => (Err(format!("{error:#}")), Some(error)),
-    };
-    let outcomes = ranks.gather(message)?;
-    match own_error {
-        Some(error) => Err(error),
-        None => outcomes.into_iter().collect::<Result<_, _>>().map_err(|text| anyhow!(text)),
+/// Waits for all ranks, and gives back this rank's outcome, or an error if any other rank has one.
+pub fn fail_together<T>(ranks: &dyn Ranks, own: Result<T>) -> Result<T> {
+    let failures = ranks.gather(own.as_ref().err().map(|error| format!("{error:#}")))?;
+    match failures.into_iter().flatten().next() {
+        Some(message) if own.is_ok() => Err(anyhow!(message)),
+        _ => own,
     }
 }
 

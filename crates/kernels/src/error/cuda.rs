@@ -17,7 +17,7 @@ const LESS_MEMORY: &str = "try a lower [[token_budget]] or [[max_length]], [[gra
 pub enum Error {
     #[error(
         "NVIDIA's driver is not installed (libcuda was not found)\n\
-         hint: install it from nvidia.com/drivers, or start a container with --gpus all"
+         hint: install it from nvidia.com/drivers, or give the container access to the GPUs"
     )]
     NoDriver,
 

@@ -1,4 +1,5 @@
-//! SIGINT and SIGTERM. While a run trains, the first asks it to stop after its step, and the second ends the process.
+//! SIGINT, SIGTERM and SIGHUP. While a run trains, the first asks it to stop after its step, and a further SIGINT or
+//! SIGTERM ends the process.
 //!
 //! Only the command uses this: a program that uses the library keeps its own handlers.
 
@@ -15,6 +16,8 @@ use signal_hook::flag;
 use crate::terminal::{note, say};
 
 static ENDS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+/// A terminal that closes may send SIGHUP twice, so a second one must not cut the checkpoint short.
+static HANG_UP_ENDS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 /// The signal's number, or 0.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -30,9 +33,8 @@ fn register() -> io::Result<()> {
         flag::register(signal, ENDS_AT_ONCE.clone())?;
         flag::register_usize(signal, RECEIVED.clone(), signal as usize)?;
     }
-    // A limit on the size of files then gives an error, as a full disk does.
     #[cfg(unix)]
-    flag::register(signal_hook::consts::SIGXFSZ, Arc::<AtomicBool>::default())?;
+    register_for_unix()?;
 
     thread::spawn(|| {
         while !has_come() {
@@ -40,6 +42,23 @@ fn register() -> io::Result<()> {
         }
         say("\nStopping after this step, with a checkpoint. Another signal stops at once.");
     });
+    Ok(())
+}
+
+#[cfg(unix)]
+fn register_for_unix() -> io::Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGXFSZ};
+
+    // A limit on the size of files then gives an error, as a full disk does.
+    flag::register(SIGXFSZ, Arc::<AtomicBool>::default())?;
+
+    // Under nohup the signal is ignored, and must stay so. Asking the system takes unsafe code, but a child inherits
+    // the setting, and shows it by surviving the signal.
+    let child = std::process::Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).output();
+    if child.is_ok_and(|child| !child.status.success()) {
+        flag::register_conditional_default(SIGHUP, HANG_UP_ENDS_AT_ONCE.clone())?;
+        flag::register_usize(SIGHUP, RECEIVED.clone(), SIGHUP as usize)?;
+    }
     Ok(())
 }
 
@@ -60,6 +79,7 @@ pub struct Held(());
 /// Turns the first signal into a request to stop the run that `observers` follow.
 pub fn hold(observers: &Observers) -> Held {
     ENDS_AT_ONCE.store(has_come(), SeqCst);
+    HANG_UP_ENDS_AT_ONCE.store(false, SeqCst);
     observers.add(|_: &Event, requests: &mut Requests| {
         requests.stop |= has_come();
         Ok(())
@@ -70,5 +90,6 @@ pub fn hold(observers: &Observers) -> Held {
 impl Drop for Held {
     fn drop(&mut self) {
         ENDS_AT_ONCE.store(true, SeqCst);
+        HANG_UP_ENDS_AT_ONCE.store(true, SeqCst);
     }
 }

@@ -3,6 +3,7 @@
 mod adapters;
 mod devices;
 mod eval;
+mod failures;
 mod faults;
 mod hub;
 mod inference;

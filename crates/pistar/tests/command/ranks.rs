@@ -146,6 +146,22 @@ def reward(completions, **_):
     }
 
     #[test]
+    fn a_reward_that_fails_on_one_rank_makes_all_save() {
+        let sandbox = sandbox();
+        sandbox.write("stop.py", SIGNALLER);
+        sandbox.write("signal", "NO_SUCH_SIGNAL");
+        let line = "grpo --model base --data prompts.jsonl --reward stop.py:reward --max-steps 4 --beta 0.1 \
+                    --max-completion-length 5 --learning-rate 3e-3 --per-device-train-batch-size 8 --resume --output";
+        let output = sandbox.run(&mpirun(2, &format!("{line} run")), "");
+        assert!(!output.succeeded);
+        output.says(&["NO_SUCH_SIGNAL", "is whole"]);
+        std::fs::remove_file(sandbox.path("signal")).unwrap();
+        sandbox.succeed(&mpirun(2, &format!("{line} run"))).says(&["resuming"]);
+        sandbox.succeed(&mpirun(2, &format!("{line} whole")));
+        assert!(sandbox.weights("run") == sandbox.weights("whole"));
+    }
+
+    #[test]
     fn an_error_is_reported_once() {
         sandbox().refuse(&mpirun(3, &format!("{SFT} --data absent.jsonl --output out")), &["absent.jsonl"]);
     }

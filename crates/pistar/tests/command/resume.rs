@@ -39,7 +39,7 @@ fn every_method(sandbox: &Sandbox) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_identical(sandbox: &Sandbox, run: &str, expected: &str, line: &str) {
+pub fn assert_identical(sandbox: &Sandbox, run: &str, expected: &str, line: &str) {
     assert_eq!(sandbox.metrics(run), sandbox.metrics(expected), "{line}");
     let [files, expected_files] = [run, expected].map(|run| {
         let named = sandbox
@@ -161,13 +161,17 @@ fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
     sandbox.write("stop.py", SIGNALLER);
     let line = format!("ppo {SIGNALLED} --learning-rate 1e-2 --resume --output");
     sandbox.succeed(&format!("{line} whole"));
-    for (run, signals, code, steps) in
-        [("a", "SIGINT", Some(130), 3), ("b", "SIGTERM", Some(143), 3), ("c", "SIGINT SIGINT", None, 2)]
-    {
+    for (run, signals, code, steps) in [
+        ("a", "SIGINT", Some(130), 3),
+        ("b", "SIGTERM", Some(143), 3),
+        ("c", "SIGINT SIGINT", None, 2),
+        ("d", "SIGHUP SIGHUP", Some(129), 3),
+    ] {
         sandbox.write("signals", signals);
         let output = sandbox.run(&format!("{line} {run}"), "");
         assert_eq!((output.code, sandbox.metrics(run).len()), (code, steps), "{}", output.stderr);
         assert_eq!(sandbox.path(&format!("{run}/checkpoints/step-3")).exists(), code.is_some());
+        assert!(!output.stderr.contains("5/5"), "{}", output.stderr);
         assert_eq!(
             sandbox.json(&format!("{run}/run.json"))["status"],
             if code.is_some() { "stopped" } else { "running" }
@@ -176,6 +180,9 @@ fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
         sandbox.succeed(&format!("{line} {run}"));
         assert_identical(&sandbox, run, "whole", signals);
     }
+    sandbox.write("signals", "SIGHUP");
+    sandbox.succeed(&format!("nohup pistar {line} immune"));
+    assert_identical(&sandbox, "immune", "whole", "under nohup");
 }
 
 #[test]
@@ -238,6 +245,12 @@ fn a_resumed_run_takes_what_is_not_given_from_its_record() {
     sandbox.succeed(&format!("{CONSTANT} --seed 7 --use-peft --lora-r 2 --max-steps 2 --output run"));
     sandbox.succeed("sft --output run --resume --max-steps 4").says(&["--seed 7", "--learning-rate 0.01"]);
     assert_identical(&sandbox, "run", "whole", "nothing given");
+    sandbox.refuse("dpo --output run --resume", &["holds a run of sft"]);
+    sandbox
+        .refuse("sft --output run --resume --overwrite --seed 1", &["a run with other settings", "--model"]);
+    fs::remove_file(sandbox.path("demos.jsonl")).unwrap();
+    sandbox
+        .refuse("sft --output run --resume --max-steps 5", &["the settings in run/run.json", "demos.jsonl"]);
 }
 
 #[test]
@@ -247,6 +260,12 @@ fn a_key_that_is_taken_out_of_a_recipe_is_a_change() {
     sandbox.write("recipe.yaml", recipe);
     sandbox.succeed("run recipe.yaml");
     sandbox.write("recipe.yaml", recipe.replace(", seed: 7", ""));
+    sandbox.refuse("run recipe.yaml", &["seed was 7 and is now 42"]);
+
+    // As the first release wrote it.
+    sandbox.edit_json("runs/recipe/sft/run.json", |record| {
+        drop(record.as_object_mut().unwrap().remove("given"))
+    });
     sandbox.refuse("run recipe.yaml", &["seed was 7 and is now 42"]);
 }
 
@@ -336,16 +355,6 @@ fn two_processes_cannot_write_one_folder() {
         );
     }
     assert!(sandbox.contents("run") == before);
-}
-
-#[test]
-fn a_run_that_diverges_stops_at_its_last_good_state() {
-    let sandbox = Sandbox::new();
-    let line = format!("{CONSTANT} --learning-rate 1e30 --max-steps");
-    sandbox.succeed(&format!("{line} 1 --output good"));
-    sandbox.refuse(&format!("{line} 20 --output run"), &["5 steps in a row", "step-6 is whole"]);
-    assert_eq!(sandbox.metrics("run")[5]["skipped_updates"], 5);
-    assert!(sandbox.weights("run/checkpoints/step-6") == sandbox.weights("good"));
 }
 
 #[test]

@@ -71,3 +71,51 @@ fn help_gives_each_method_its_own_defaults() {
         assert!(sandbox.succeed(&format!("{method} --help")).stdout.contains(&format!("[default: {rate}]")));
     }
 }
+
+#[test]
+fn a_setting_that_the_others_leave_with_no_effect_is_named() {
+    let sandbox = Sandbox::new();
+    for (flags, warning) in [
+        ("--lora-r 16", "--lora-r has no effect without --use-peft"),
+        (
+            "--lora-target-modules all-linear --use-peft=false",
+            "--lora-target-modules has no effect without --use-peft",
+        ),
+        ("--eval-steps 1", "--eval-steps has no effect without --eval-data"),
+        ("--num-train-epochs 5", "--num-train-epochs has no effect together with --max-steps"),
+        ("--warmup-steps 1 --warmup-ratio 0.5", "--warmup-ratio has no effect together with --warmup-steps"),
+        ("--save-steps 1 --save-strategy epoch", "--save-steps has no effect without --save-strategy steps"),
+        (
+            "--min-lr-rate 0.1 --lr-scheduler-type constant",
+            "--min-lr-rate has no effect with --lr-scheduler-type constant",
+        ),
+    ] {
+        sandbox.succeed(&format!("{SFT} {flags} --output out --overwrite")).says(&[warning]);
+    }
+    let line =
+        format!("{SFT} --use-peft --lora-r 2 --warmup-ratio 0.5 --save-steps 1 --output out --overwrite");
+    assert!(!sandbox.succeed(&line).stderr.contains("no effect"));
+}
+
+#[test]
+fn a_flag_that_is_given_twice_says_which_value_is_not_used() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("more.jsonl", [json!({"text": "Another row."})]);
+    let output = sandbox.succeed(&format!("{SFT} --data more.jsonl --model base --output out"));
+    output.says(&["--data is given more than once, so more.jsonl is used and demos.jsonl is not"]);
+    assert!(!output.stderr.contains("--model is given"));
+}
+
+#[test]
+fn a_tilde_is_the_home_folder_wherever_a_path_is_given() {
+    let mut sandbox = Sandbox::new();
+    sandbox.variables.push(("HOME", sandbox.path("").display().to_string()));
+    sandbox.write("run.yaml", "model: ~/base\ndata: ~/demos.jsonl\noutput_dir: ~/first\nmax_steps: 1");
+    sandbox.succeed("sft --config=~/run.yaml");
+    sandbox.succeed(&format!("{SFT} --output=~/second"));
+    sandbox.succeed("report ~/first ~/second --output=~/both.html");
+    assert!(sandbox.path("both.html").exists() && !sandbox.path("~").exists());
+    let output = sandbox.run(&format!("{SFT} --output=~somebody/out"), "");
+    assert!(!output.succeeded);
+    output.says(&["give the whole path"]);
+}

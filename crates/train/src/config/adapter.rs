@@ -4,6 +4,7 @@ use std::num::NonZero;
 
 use pistar_model::{Lora, LoraTargets};
 
+use super::condition::Condition::On;
 use crate::settings;
 
 const ALL_LINEAR: &str = "all-linear";
@@ -13,11 +14,13 @@ settings! {
         /// Train a LoRA adapter and leave the model's own weights frozen; an adapter given as [[model]] is trained further
         use_peft: bool,
         /// A new adapter's rank
+        #[setting(needs(On("use_peft")))]
         lora_r: usize = 16,
         /// A new adapter's change is multiplied by this, and divided by its rank
+        #[setting(needs(On("use_peft")))]
         lora_alpha: NonZero<u32> = 32,
         /// The modules that a new adapter changes, or all-linear
-        #[setting(comma_separated(), placeholder("NAME"), otherwise("PEFT's for the architecture"))]
+        #[setting(needs(On("use_peft")), comma_separated(), placeholder("NAME"), otherwise("PEFT's for the architecture"))]
         lora_target_modules: Vec<String>,
     }
 }

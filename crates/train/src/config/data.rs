@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::condition::Condition::On;
 use super::value::{Kind, SettingType, ToValue};
 use crate::settings;
 
@@ -20,7 +21,7 @@ settings! {
         #[setting(hidden_alias("split"), placeholder("NAME"))]
         dataset_train_split: String = "train",
         /// The split that [[eval_data]] takes
-        #[setting(placeholder("NAME"))]
+        #[setting(placeholder("NAME"), needs(On("eval_data")))]
         dataset_test_split: String = "test",
     }
 }

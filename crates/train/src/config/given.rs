@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::schema::{Schema, Settings, Values, unknown_key};
+use super::schema::{Schema, Settings, unknown_key};
 use super::setting::Setting;
-use super::value::{Arity, Kind};
+use super::value::{Arity, Kind, Values};
 
 /// Keys and their values as they were typed, not yet checked. A null has no values.
 #[derive(Clone, Debug, Default)]
@@ -94,6 +94,16 @@ impl Given {
             values.insert((*name).into(), value.clone());
         }
         Ok(values)
+    }
+
+    /// A warning for each given setting that the others leave with no effect. `values` has every setting.
+    pub fn without_effect(&self, values: &Values) -> Vec<String> {
+        let given = self.schema.settings.iter().filter(|setting| self.get(setting.name).is_some());
+        let warning = |setting: &Setting| {
+            let reason = setting.conditions.iter().find_map(|condition| condition.unmet_in(values))?;
+            Some(format!("[[{}]] has no effect {reason}", setting.key))
+        };
+        given.filter_map(warning).collect()
     }
 
     /// As typed settings, with the defaults for what wasn't given.

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use super::setting::OnResume::{FollowsMachine, MayChange};
+use super::setting::OnResume::{FollowsMachine, MayChange, NotKept};
 use crate::{choices, settings};
 
 settings! {
@@ -23,7 +23,7 @@ settings! {
         #[setting(otherwise("1024, 16384 on a GPU, or what fits"), on_resume(FollowsMachine))]
         token_budget: Option<NonZero<usize>>,
         /// Print the time spent in each phase and kernel at the end
-        #[setting(on_resume(MayChange))]
+        #[setting(on_resume(NotKept))]
         profile: bool,
     }
 }

@@ -3,8 +3,10 @@
 
 mod adapter;
 mod common;
+mod condition;
 mod data;
 mod given;
+mod home;
 mod machine;
 mod macros;
 mod objective;
@@ -17,12 +19,14 @@ mod value;
 
 pub use self::adapter::Peft;
 pub use self::common::{Common, Destination, Files};
+pub use self::condition::Condition;
 pub use self::data::{ModelVariant, Reading};
 pub use self::given::{Given, Keys};
+pub use self::home::with_home;
 pub use self::machine::{Device, InstructionSet, Machine, Precision};
 pub use self::objective::{Kl, Objective, RewardSettings, Rollouts};
 pub use self::saving::{SaveStrategy, Saving};
-pub use self::schema::{Schema, Settings, Values, unknown_key};
+pub use self::schema::{Schema, Settings, unknown_key};
 pub use self::setting::{OnResume, Setting};
 pub use self::training::{LARGEST_BATCH, Training, unless_zero};
-pub use self::value::{Arity, Choice, Kind, SettingType, ToValue};
+pub use self::value::{Arity, Choice, Kind, SettingType, ToValue, Values};

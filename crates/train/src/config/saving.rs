@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 
+use super::condition::Condition::{Is, IsNot};
 use super::setting::OnResume::MayChange;
 use crate::{choices, settings};
 
@@ -12,10 +13,10 @@ settings! {
         #[setting(placeholder("WHEN"), on_resume(MayChange))]
         save_strategy: SaveStrategy = SaveStrategy::Steps,
         /// Save a checkpoint every so many steps
-        #[setting(otherwise("only by the clock, and at the end"), on_resume(MayChange))]
+        #[setting(otherwise("only by the clock, and at the end"), on_resume(MayChange), needs(Is("save_strategy", "steps")))]
         save_steps: Option<NonZero<u64>>,
         /// Also save one whenever this many minutes have passed since the last
-        #[setting(on_resume(MayChange))]
+        #[setting(on_resume(MayChange), needs(IsNot("save_strategy", "no")))]
         save_minutes: u32 = 10,
         /// Keep only so many checkpoints, the latest ones
         #[setting(otherwise("those of [[save_steps]] or of epochs, and the last two"), on_resume(MayChange))]

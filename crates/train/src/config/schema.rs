@@ -1,12 +1,9 @@
 //! All the settings of one method or command.
 
 use anyhow::{Result, anyhow};
-use serde_json::{Map, Value};
 
 use super::setting::Setting;
-
-/// Settings' values by name.
-pub type Values = Map<String, Value>;
+use super::value::Values;
 
 /// A typed group of settings. [`settings!`](crate::settings) implements it.
 pub trait Settings: Sized {

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::condition::Condition;
+use super::home::with_home;
 use super::value::{Arity, Kind, SettingType, ToValue};
 
 #[derive(Clone, Debug)]
@@ -30,6 +32,8 @@ pub struct Setting {
     pub is_replaced_when_repeated: bool,
     /// Whether it is prose, which may start with a hyphen.
     pub is_prose: bool,
+    /// Unless all of these hold it has no effect, and a user who gives it is told so.
+    pub conditions: Vec<Condition>,
     pub on_resume: OnResume,
     /// The value that behaves as pistar did before it had this setting. Runs from that time resume with it.
     pub value_before: Option<Value>,
@@ -45,7 +49,9 @@ pub enum OnResume {
     MayChange,
     /// As `MayChange`, but a value that pistar chose for the earlier machine is chosen again.
     FollowsMachine,
-    /// It says what to do this once, and is not stored.
+    /// It says what to do this once. It is recorded, but a resumed run doesn't take it up.
+    NotKept,
+    /// It says what to do this once, and is not recorded.
     NotStored,
 }
 
@@ -76,6 +82,7 @@ impl Setting {
             is_comma_separated: false,
             is_replaced_when_repeated: false,
             is_prose: false,
+            conditions: Vec::new(),
             on_resume: OnResume::Fixed,
             value_before: None,
             parse: T::parse,
@@ -89,7 +96,8 @@ impl Setting {
 
     /// Reads one value, or one item of a list. The error says what is wrong with it.
     pub fn parse(&self, text: &str) -> Result<Value, String> {
-        (self.parse)(text)
+        let may_be_a_path = matches!(self.kind, Kind::Path | Kind::Text) && !self.is_prose;
+        if may_be_a_path { (self.parse)(&with_home(text)?) } else { (self.parse)(text) }
     }
 
     /// The default as a user would type it. `None` where there is none, or where it is nothing.
@@ -133,6 +141,10 @@ impl Setting {
 
     pub fn before(&mut self, value: impl ToValue) {
         self.value_before = Some(value.to_value());
+    }
+
+    pub fn needs(&mut self, condition: Condition) {
+        self.conditions.push(condition);
     }
 
     pub fn on_resume(&mut self, rule: OnResume) {

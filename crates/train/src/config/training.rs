@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use pistar_methods::{Decay, Length, Plan, Schedule};
 
+use super::condition::Condition::{IsNot, Off, On};
 use super::setting::OnResume::MayChange;
 use crate::{choices, settings};
 
@@ -17,16 +18,19 @@ settings! {
         #[setting(placeholder("TYPE"))]
         lr_scheduler_type: Decay = Decay::Linear,
         /// The share of the peak that the rate falls to
+        #[setting(needs(IsNot("lr_scheduler_type", "constant")))]
         min_lr_rate: f64 = 0.0,
         /// Steps over which the rate rises from zero
         warmup_steps: u64 = 0,
         /// The same as a share of all steps, where [[warmup_steps]] is 0
+        #[setting(needs(Off("warmup_steps")))]
         warmup_ratio: f64 = 0.0,
         /// AdamW's weight decay
         weight_decay: f64 = 0.0,
         /// Clip the gradient to this norm; 0 turns clipping off
         max_grad_norm: f64 = 1.0,
         /// Passes over the data
+        #[setting(needs(Off("max_steps")))]
         num_train_epochs: f64 = 3.0,
         /// Take this many steps instead, cycling the data; -1 goes by the epochs
         max_steps: i64 = -1,
@@ -35,7 +39,7 @@ settings! {
         /// Multiplies the batch size; only the product matters
         gradient_accumulation_steps: u32 = 1,
         /// Measure on [[eval_data]] every so many steps
-        #[setting(otherwise("only after the last"))]
+        #[setting(otherwise("only after the last"), needs(On("eval_data")))]
         eval_steps: Option<u64>,
         /// Shuffle the rows in each epoch
         shuffle_dataset: bool = true,

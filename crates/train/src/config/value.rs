@@ -4,7 +4,10 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+
+/// Settings' values by name.
+pub type Values = Map<String, Value>;
 
 /// What a client needs to know of a setting's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

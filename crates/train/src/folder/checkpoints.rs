@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::layout::CHECKPOINTS;
 use super::logs::{Lengths, Logs};
 use crate::disk::{self, fingerprint};
-use crate::ranks::together;
+use crate::ranks::fail_together;
 
 const FORMAT_VERSION: u64 = 1;
 const MANIFEST: &str = "checkpoint.json";
@@ -34,19 +34,29 @@ struct Manifest {
     format_version: u64,
     /// Whether `save_steps` or an epoch's end asked for it.
     scheduled: bool,
-    /// Of every other file.
+    /// The checksum of every file in the checkpoint except this manifest.
     checksums: BTreeMap<String, String>,
 }
 
 /// All of a run's state that is not in its models.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
-    /// The training loop's.
+    /// The training loop's `RunState`, as JSON.
     pub training: Value,
-    /// What the stage prepared before its first step.
+    /// What the stage prepared before its first step. Format 1 calls this `collection`.
     #[serde(rename = "collection")]
     pub preparation: Value,
     pub logs: Lengths,
+    /// The last step's line of metrics, if the evaluation that completes it failed. Resuming evaluates again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished_line: Option<Value>,
+}
+
+impl State {
+    /// Before the first step.
+    pub fn preparing(preparation: &impl Serialize) -> Result<Self> {
+        Ok(Self { preparation: serde_json::to_value(preparation)?, ..Self::default() })
+    }
 }
 
 /// Which checkpoints are kept.
@@ -58,7 +68,7 @@ pub enum Retention {
 
 pub struct Checkpoints {
     folder: PathBuf,
-    /// A checkpoint says how long these were.
+    /// The run's logs. A checkpoint stores their lengths, so that resuming can truncate them.
     logs: Logs,
 }
 
@@ -160,12 +170,15 @@ impl Checkpoints {
             disk::rename(&partial, &self.path(milestone))
         };
         let write = || {
-            together(ranks, if is_first { begin() } else { Ok(()) })?;
-            together(ranks, store(&partial))?;
-            let checksums = together(ranks, seal_own_files(&partial, ranks.rank()))?;
-            together(ranks, if is_first { end(checksums.into_iter().flatten().collect()) } else { Ok(()) })
+            fail_together(ranks, if is_first { begin() } else { Ok(()) })?;
+            fail_together(ranks, store(&partial))?;
+            let checksums = ranks.gather(fail_together(ranks, sync_own_files(&partial, ranks.rank()))?)?;
+            fail_together(
+                ranks,
+                if is_first { end(checksums.into_iter().flatten().collect()) } else { Ok(()) },
+            )
         };
-        write().map(drop).map_err(|error| {
+        write().map_err(|error: anyhow::Error| {
             if is_first {
                 // This frees the disk. The first error is the one to report.
                 disk::remove(&partial).ok();
@@ -188,7 +201,7 @@ impl Checkpoints {
 }
 
 /// Syncs the files that this rank wrote, and gives their checksums.
-fn seal_own_files(folder: &Path, rank: usize) -> Result<Vec<(String, String)>> {
+fn sync_own_files(folder: &Path, rank: usize) -> Result<Vec<(String, String)>> {
     let mut checksums = Vec::new();
     for file in disk::files_in(folder)?.into_iter().filter(|file| writer_of(Path::new(file)) == rank) {
         let path = folder.join(&file);

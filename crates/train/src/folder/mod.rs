@@ -6,6 +6,7 @@ pub mod layout;
 mod checkpoints;
 mod logs;
 
+mod migration;
 mod output;
 mod record;
 mod samples;

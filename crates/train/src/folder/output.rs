@@ -13,7 +13,7 @@ use super::card;
 use super::checkpoints::{Checkpoints, Milestone};
 use super::layout::{CARD, INCOMING, LOCK, RECORD, progress_files};
 use super::logs::{Log, Logs};
-use super::record::{Record, Status};
+use super::record::{Change, Difference, Record, Status};
 use super::start::Start;
 use crate::config::{Files, Schema};
 use crate::disk::{self, Lock, cannot_write, names_in, remove};
@@ -54,6 +54,9 @@ impl RunFolder {
             Start::AlreadyFinished => return Ok(None),
             Start::Resume(run) => {
                 let checkpoint = Checkpoints::of(&run.home).latest_whole(warnings)?;
+                if let Some(checkpoint) = checkpoint {
+                    record.changes = changes_so_far(&record, &run.record, checkpoint, schema, warnings);
+                }
                 (run.home, checkpoint)
             }
             Start::Afresh if has_work => (incoming.clone(), None),
@@ -132,6 +135,24 @@ impl RunFolder {
     }
 }
 
+/// The earlier run's changes, and any that `asked` makes as it resumes that run.
+fn changes_so_far(
+    asked: &Record,
+    earlier: &Record,
+    checkpoint: Milestone,
+    schema: &Schema,
+    warnings: &mut Vec<String>,
+) -> Vec<Change> {
+    let mut changes = earlier.changes.clone();
+    for Difference { description, .. } in asked.differences_from(earlier, schema) {
+        warnings.push(format!(
+            "{description}. The work up to {checkpoint} is kept, and {RECORD} records the change"
+        ));
+        changes.push(Change { after: checkpoint.to_string(), description });
+    }
+    changes
+}
+
 /// Moves a finished run's files in, and removes what only the earlier run had. It can be cut short and done again.
 fn move_in_finished_run(path: &Path) -> Result<()> {
     let incoming = path.join(INCOMING);
@@ -140,18 +161,21 @@ fn move_in_finished_run(path: &Path) -> Result<()> {
     earlier.extend(progress_files().map(String::from));
     let mut moving = finished.clone();
     moving.status = Status::Running;
-    moving.files = &earlier | &finished.files;
+    moving.files = earlier.union(&finished.files).cloned().collect();
     moving.write(path)?;
 
-    for name in &names_in(&incoming)? & &finished.files {
-        let target = path.join(&name);
+    for name in names_in(&incoming)?.intersection(&finished.files) {
+        let target = path.join(name);
         if target.is_dir() {
             remove(&target)?;
         }
         disk::rename(&incoming.join(name), &target)?;
     }
-    let stale = &(&names_in(path)? & &earlier) - &finished.files;
-    stale.iter().try_for_each(|name| remove(&path.join(name)))?;
+    for name in names_in(path)?.intersection(&earlier) {
+        if !finished.files.contains(name) {
+            remove(&path.join(name))?;
+        }
+    }
     disk::rename(&incoming.join(RECORD), &path.join(RECORD))?;
     remove(&incoming)
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind;
+use std::ops::Not;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::layout::{CARD, LOCK, RECORD, progress_files};
+use super::migration::migrate;
 use crate::config::{Given, OnResume, Schema, Values};
 use crate::disk::{self, DRAFT};
 
@@ -25,10 +27,9 @@ pub struct Record {
     pub status: Status,
     /// Every setting, with the value that the run used.
     pub settings: Values,
-    /// The names of those that the user gave. The first release didn't store them.
-    #[serde(default)]
+    /// The names of those that the user gave.
     pub given: BTreeSet<String>,
-    /// Of the inputs' contents, by the setting that names each.
+    /// A hash of each input's contents, by the name of its setting.
     pub fingerprints: BTreeMap<String, String>,
     /// What the settings make the run converge to, in words.
     pub aim: Option<String>,
@@ -37,8 +38,28 @@ pub struct Record {
     #[serde(default)]
     pub derived: Derived,
     pub results: Map<String, Value>,
+    /// Whether the run ended on an error of its reward. It may then be resumed with another reward.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub has_reward_failed: bool,
+    /// What was changed when the run was resumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
     /// What pistar wrote in the folder. Nothing else there is ever removed.
     pub files: BTreeSet<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Change {
+    /// The checkpoint that the run went on from.
+    pub after: String,
+    pub description: String,
+}
+
+/// A way in which two runs would give different models.
+pub struct Difference {
+    /// The setting's name, or `method`.
+    pub subject: &'static str,
+    pub description: String,
 }
 
 /// What follows from the settings, the data and the machine.
@@ -81,6 +102,8 @@ impl Record {
             base_model: None,
             derived: Derived::default(),
             results: Map::new(),
+            has_reward_failed: false,
+            changes: Vec::new(),
             files: BTreeSet::new(),
         }
     }
@@ -110,8 +133,9 @@ impl Record {
     /// `None` where there is no record of pistar's.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let json = fs::read(folder.join(RECORD)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let json: Value = json.unwrap_or_default();
+        let mut json: Value = json.unwrap_or_default();
         disk::require_known_format(&json, FORMAT_VERSION, folder.display())?;
+        migrate(&mut json);
         Ok(serde_json::from_value(json).ok())
     }
 
@@ -168,17 +192,17 @@ impl Record {
 
     /// What resuming this run takes for the settings that `given` lacks.
     ///
-    /// If `is_restated`, a setting that the user gave then and leaves out now counts as changed to its default.
-    pub fn settings_to_resume(&self, given: &Given, is_restated: bool) -> Values {
+    /// If `omitted_means_default`, a setting that the user gave then and leaves out now counts as changed to its default.
+    pub fn settings_to_resume(&self, given: &Given, omitted_means_default: bool) -> Values {
         let mut values = Values::new();
         for setting in &given.schema().settings {
             let was_given = self.given.contains(setting.name);
             let is_kept = match setting.on_resume {
                 _ if given.get(setting.name).is_some() => false,
-                _ if was_given && is_restated && setting.default.is_some() => false,
+                _ if was_given && omitted_means_default && setting.default.is_some() => false,
                 OnResume::Fixed | OnResume::MayChange => true,
                 OnResume::FollowsMachine => was_given,
-                OnResume::NotStored => false,
+                OnResume::NotKept | OnResume::NotStored => false,
             };
             if is_kept && let Some(value) = self.value_of(setting.name, given.schema()) {
                 values.insert(setting.name.into(), value.clone());
@@ -187,10 +211,11 @@ impl Record {
         values
     }
 
-    /// The ways in which this run would give another model than `earlier` did, in words. Further steps are none.
-    pub fn differences_from(&self, earlier: &Self, schema: &Schema) -> Vec<String> {
+    /// The ways in which this run would give another model than `earlier` did. Taking further steps is not one.
+    pub fn differences_from(&self, earlier: &Self, schema: &Schema) -> Vec<Difference> {
         if self.method != earlier.method {
-            return vec![format!("the method was {} and is now {}", earlier.method, self.method)];
+            let description = format!("the method was {} and is now {}", earlier.method, self.method);
+            return vec![Difference { subject: "method", description }];
         }
         let is_same_batch = self.derived.batch_size == earlier.derived.batch_size;
         let mut differences = Vec::new();
@@ -198,16 +223,15 @@ impl Record {
             let name = setting.name;
             let now = &self.settings[name];
             let before = earlier.value_of(name, schema).unwrap_or(&Value::Null);
-            match (earlier.fingerprints.get(name), self.fingerprints.get(name)) {
-                (Some(old), Some(new)) if old == new => {}
-                _ if BATCH_FACTORS.contains(&name) && is_same_batch => {}
-                _ if name == "max_steps" && self.goes_past(earlier) => {}
-                _ if before != now => differences.push(format!("{name} was {before} and is now {now}")),
-                (Some(_), Some(_)) => {
-                    differences.push(format!("the contents of {name}, {now}, have changed"))
-                }
-                _ => {}
-            }
+            let description = match (earlier.fingerprints.get(name), self.fingerprints.get(name)) {
+                (Some(old), Some(new)) if old == new => continue,
+                _ if BATCH_FACTORS.contains(&name) && is_same_batch => continue,
+                _ if name == "max_steps" && self.goes_past(earlier) => continue,
+                _ if before != now => format!("{name} was {before} and is now {now}"),
+                (Some(_), Some(_)) => format!("the contents of {name}, {now}, have changed"),
+                _ => continue,
+            };
+            differences.push(Difference { subject: name, description });
         }
         differences
     }
@@ -240,8 +264,11 @@ mod tests {
         let values = |json: Value| json.as_object().unwrap().clone();
         let mut earlier = Record::new(&schema, values(json!({"rate": 0.1, "threads": 64})));
         let mut given = Given::new(schema.clone());
-        let resumed = |earlier: &Record, given: &Given, is_restated| {
-            Record::new(&schema, given.complete(&earlier.settings_to_resume(given, is_restated)).unwrap())
+        let resumed = |earlier: &Record, given: &Given, omitted_means_default| {
+            Record::new(
+                &schema,
+                given.complete(&earlier.settings_to_resume(given, omitted_means_default)).unwrap(),
+            )
         };
 
         let now = resumed(&earlier, &given, true);
@@ -254,6 +281,9 @@ mod tests {
 
         given.set("steers", true).unwrap();
         let differences = resumed(&earlier, &given, false).differences_from(&earlier, &schema);
-        assert_eq!(differences, ["steers was false and is now true"]);
+        assert_eq!(
+            Vec::from_iter(differences.iter().map(|one| &one.description)),
+            ["steers was false and is now true"]
+        );
     }
 }

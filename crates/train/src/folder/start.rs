@@ -50,8 +50,14 @@ impl Start {
         let output = &files.output;
         let mut runs = StoredRun::all_in(output)?;
         let Some(own) = runs.pop().filter(|_| files.resume) else { return Ok(Self::Afresh) };
+        let obstacles = |earlier: &Record| -> Vec<String> {
+            let may_mend_reward = earlier.has_reward_failed && !files.overwrite;
+            let mut differences = asked.differences_from(earlier, schema);
+            differences.retain(|difference| !(may_mend_reward && difference.subject == "reward"));
+            differences.into_iter().map(|difference| difference.description).collect()
+        };
         if let Some(replacement) = runs.pop()
-            && asked.differences_from(&replacement.record, schema).is_empty()
+            && obstacles(&replacement.record).is_empty()
         {
             return Ok(Self::Resume(replacement.into()));
         }
@@ -59,7 +65,7 @@ impl Start {
         let is_finished = own.record.is_finished();
         let has_checkpoint = Checkpoints::of(output).exist();
         let is_extension = is_finished && asked.goes_past(&own.record);
-        match &asked.differences_from(&own.record, schema)[..] {
+        match &obstacles(&own.record)[..] {
             [] if is_extension && files.overwrite => Ok(Self::Afresh),
             [] if is_extension && !has_checkpoint => bail!(
                 "{} holds a finished run with no checkpoint, so it can't take further steps\n\

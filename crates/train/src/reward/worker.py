@@ -59,7 +59,7 @@ def serve(path: str, name: str) -> None:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     # A terminal or a scheduler signals this process too, and pistar still needs it to finish the step.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 
     def reply(**message: object) -> None:

@@ -14,7 +14,7 @@ use crate::config::{SaveStrategy, Saving};
 use crate::disk;
 use crate::events::Requests;
 use crate::folder::{Checkpoints, Milestone, Retention, State};
-use crate::ranks::together;
+use crate::ranks::fail_together;
 
 /// The error of a run that an observer asked to stop. It has saved a checkpoint.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub struct Boundary {
     pub milestone: Milestone,
     pub ends_epoch: bool,
     pub status: StepStatus,
-    /// Of all ranks' observers.
+    /// What the observers of any rank have asked for.
     pub requests: Requests,
 }
 
@@ -36,7 +36,7 @@ pub enum StepStatus {
     Sound,
     /// The step skipped an update that was not finite. Checkpoints of such steps would push out better ones.
     Skipped,
-    /// Too many steps in a row have. The weights may be past saving, so this pushes out no checkpoint either.
+    /// Too many steps in a row skipped their update. A checkpoint is saved, and older ones are not pruned.
     Diverged,
     Last,
 }
@@ -47,11 +47,13 @@ pub struct Checkpointer<'a> {
     pub preparation: Value,
     /// The models in training, each with its folder within a checkpoint.
     models: Vec<(PathBuf, Box<dyn Resumable>)>,
-    /// The main model's, so that a checkpoint is a model too.
+    /// The trained model's tokenizer, which is saved so that a checkpoint loads as a model.
     tokenizer: Option<Arc<Tokenizer>>,
     settings: Saving,
     ranks: &'a dyn Ranks,
     last_saved: Instant,
+    /// The latest checkpoint of this run.
+    pub latest: Option<Milestone>,
 }
 
 impl<'a> Checkpointer<'a> {
@@ -64,6 +66,7 @@ impl<'a> Checkpointer<'a> {
             settings,
             ranks,
             last_saved: Instant::now(),
+            latest: None,
         }
     }
 
@@ -88,16 +91,47 @@ impl<'a> Checkpointer<'a> {
         };
         let stops = requests.stop && matches!(status, StepStatus::Sound | StepStatus::Skipped);
         if stops || requests.save || (is_due && self.settings.save_strategy != SaveStrategy::No) {
-            let state = if self.ranks.rank() == 0 { state(&self.preparation)? } else { State::default() };
-            let is_kept = is_scheduled || requests.save;
-            self.checkpoints
-                .write(self.ranks, milestone, is_kept, state, |folder| self.store_models(folder))?;
+            self.save(milestone, is_scheduled || requests.save, state)?;
             if matches!(status, StepStatus::Sound | StepStatus::Last) {
                 self.prune(2)?;
             }
-            self.last_saved = Instant::now();
         }
         if stops { Err(Stopped.into()) } else { Ok(()) }
+    }
+
+    /// Saves the work that was done before a reward failed, whatever the settings are, and gives back the error.
+    /// After any other error, the models may be in the middle of a step, or other ranks may have gone on.
+    pub fn rescue(
+        &mut self,
+        error: pistar_methods::Error,
+        milestone: Milestone,
+        state: impl FnOnce(&Value) -> Result<State>,
+    ) -> anyhow::Error {
+        let has_work = !matches!(milestone, Milestone::Prompts(0) | Milestone::Step(0));
+        if has_work
+            && matches!(error, pistar_methods::Error::RewardFailed(_))
+            && let Err(unsaved) = self.save(milestone, false, state)
+        {
+            return anyhow::Error::from(error).context(format!("{unsaved:#}; the run had failed"));
+        }
+        error.into()
+    }
+
+    /// `is_kept` spares it from pruning.
+    fn save(
+        &mut self,
+        milestone: Milestone,
+        is_kept: bool,
+        state: impl FnOnce(&Value) -> Result<State>,
+    ) -> Result<()> {
+        if self.latest != Some(milestone) {
+            let state = if self.ranks.rank() == 0 { state(&self.preparation)? } else { State::default() };
+            self.checkpoints
+                .write(self.ranks, milestone, is_kept, state, |folder| self.store_models(folder))?;
+            self.latest = Some(milestone);
+            self.last_saved = Instant::now();
+        }
+        Ok(())
     }
 
     fn is_scheduled(&self, boundary: Boundary) -> bool {
@@ -129,6 +163,6 @@ impl<'a> Checkpointer<'a> {
             None => Retention::ScheduledAndLatest(latest),
         };
         let pruned = if self.ranks.rank() == 0 { self.checkpoints.prune(retention) } else { Ok(()) };
-        together(self.ranks, pruned).map(drop)
+        fail_together(self.ranks, pruned)
     }
 }

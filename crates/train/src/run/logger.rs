@@ -20,8 +20,8 @@ pub struct Logger<'a> {
     prompts: Option<&'a Prompts>,
     observers: &'a Observers,
     step_began: Instant,
-    /// A step's line, to which its evaluation may yet be added.
-    line: Value,
+    /// A step's line, to which its evaluation may yet be added. It is null between steps.
+    pub line: Value,
 }
 
 impl<'a> Logger<'a> {
@@ -72,12 +72,13 @@ impl<'a> Logger<'a> {
     }
 
     pub fn end_step(&mut self) -> Result<()> {
+        let line = &self.line.take();
         let Some((folder, health)) = &mut self.folder else { return Ok(()) };
-        for warning in health.see(&self.line) {
+        for warning in health.see(line) {
             self.observers.warn(warning.text());
         }
-        folder.logs().append(Log::Metrics, &[&self.line])?;
-        self.observers.emit(Event::Logged { folder, line: &self.line });
+        folder.logs().append(Log::Metrics, &[line])?;
+        self.observers.emit(Event::Logged { folder, line });
         Ok(())
     }
 

@@ -2,8 +2,10 @@
 
 mod checkpointer;
 mod logger;
+mod soundness;
 mod supervisor;
 mod training;
 
 pub use self::checkpointer::Stopped;
+pub(crate) use self::soundness::check_outputs;
 pub(crate) use self::training::Run;

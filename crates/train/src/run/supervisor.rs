@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 use pistar_methods::{Algorithm, Callbacks, Error, Plan, Ranks, Report, RunState};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::checkpointer::{Boundary, Checkpointer, StepStatus};
@@ -30,13 +31,42 @@ pub fn requests_of_all(observers: &Observers, ranks: &dyn Ranks) -> Result<Reque
 }
 
 impl Supervisor<'_, '_> {
+    /// Trains from `state` to the end. `unfinished_line` is the checkpoint's, in a resumed run.
+    pub fn train<A: Algorithm>(
+        &mut self,
+        algorithm: &mut A,
+        state: &mut RunState<A::State>,
+        unfinished_line: Option<Value>,
+    ) -> Result<()> {
+        if let Some(line) = unfinished_line {
+            self.logger.line = line;
+            self.evaluate(algorithm, state)?;
+            self.logger.end_step()?;
+            self.logger.begin_step();
+        }
+        let outcome = pistar_methods::train(algorithm, self.plan, state, self.ranks, self);
+        self.interruption.take().map_or(Ok(()), Err)?;
+        outcome.map_err(|error| self.rescue(error, state))
+    }
+
+    fn evaluate<A: Algorithm>(&mut self, algorithm: &A, state: &RunState<A::State>) -> Result<()> {
+        let report = pistar_methods::evaluate(algorithm, self.plan, self.ranks);
+        let report = report.map_err(|error| self.rescue(error, state))?;
+        self.logger.evaluated(state.steps_done, &report)
+    }
+
+    fn rescue<S: Serialize>(&mut self, error: Error, state: &RunState<S>) -> anyhow::Error {
+        let unfinished_line = Some(self.logger.line.take()).filter(|line| !line.is_null());
+        let stored = |preparation: &Value| Ok(State { unfinished_line, ..stored(state, preparation)? });
+        self.checkpointer.rescue(error, Milestone::Step(state.steps_done), stored)
+    }
+
     fn end_step<A: Algorithm>(&mut self, algorithm: &A, state: &RunState<A::State>) -> Result<()> {
         let mut requests = requests_of_all(self.observers, self.ranks)?;
         if requests.evaluate && algorithm.held_out_rows() == 0 {
             self.observers.warn("an evaluation was asked for, and there is no [[eval_data]]");
         } else if requests.evaluate && !self.plan.evaluates_after(state.steps_done, self.steps) {
-            let report = pistar_methods::evaluate(algorithm, self.plan, self.ranks)?;
-            self.logger.evaluated(state.steps_done, &report)?;
+            self.evaluate(algorithm, state)?;
         }
         self.logger.end_step()?;
         // What observers make of the evaluation and of the line counts for this step too.
@@ -51,18 +81,17 @@ impl Supervisor<'_, '_> {
             0 => StepStatus::Sound,
             _ => StepStatus::Skipped,
         };
-        let stored = |preparation: &Value| {
-            Ok(State {
-                training: serde_json::to_value(state)?,
-                preparation: preparation.clone(),
-                ..State::default()
-            })
-        };
         let milestone = Milestone::Step(state.steps_done);
-        self.checkpointer.reach(Boundary { milestone, ends_epoch, status, requests }, stored)?;
+        self.checkpointer.reach(Boundary { milestone, ends_epoch, status, requests }, |preparation| {
+            stored(state, preparation)
+        })?;
         self.logger.begin_step();
         Ok(())
     }
+}
+
+fn stored<S: Serialize>(state: &RunState<S>, preparation: &Value) -> Result<State> {
+    Ok(State { training: serde_json::to_value(state)?, preparation: preparation.clone(), ..State::default() })
 }
 
 impl<A: Algorithm> Callbacks<A> for Supervisor<'_, '_> {

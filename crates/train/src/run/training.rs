@@ -13,12 +13,13 @@ use serde_json::Value;
 
 use super::checkpointer::{Boundary, Checkpointer, StepStatus, Stopped};
 use super::logger::Logger;
+use super::soundness::{self, BrokenModel};
 use super::supervisor::{Supervisor, requests_of_all};
 use crate::config::{Common, Schema};
-use crate::events::{Event, Observers};
+use crate::events::{Event, Observers, Requests};
 use crate::folder::layout::{RECORD, REPORT};
 use crate::folder::{Comparison, Log, Milestone, Record, RunFolder, State, Status};
-use crate::ranks::{require_same, together};
+use crate::ranks::{fail_together, require_same};
 use crate::session::{CausalHandle, Declared, Loader};
 use crate::source::Prompts;
 
@@ -32,8 +33,8 @@ pub struct Run<'a> {
     checkpointer: Checkpointer<'a>,
     /// The checkpoint that the run goes on from.
     resumed: Option<Milestone>,
-    /// The training loop's state in that checkpoint.
-    stored_state: Value,
+    /// The state in that checkpoint.
+    stored: State,
     plan: Plan,
     warmup_ratio: f64,
     save_dtype: DType,
@@ -50,26 +51,25 @@ impl<'a> Run<'a> {
         ranks: &'a dyn Ranks,
         observers: &'a Observers,
     ) -> Result<Option<Self>> {
-        let mut folder = None;
-        let mut place = Ok(None);
-        if ranks.rank() == 0 {
-            let mut warnings = Vec::new();
-            place = RunFolder::open(&common.files, record, schema, &mut warnings).map(|opened| {
-                folder = opened;
-                folder.as_ref().map(|folder| (folder.home.clone(), folder.resumed))
-            });
-            for warning in warnings {
-                observers.warn(warning);
-            }
+        let mut warnings = Vec::new();
+        let opened = match ranks.rank() {
+            0 => RunFolder::open(&common.files, record, schema, &mut warnings),
+            _ => Ok(None),
+        };
+        for warning in warnings {
+            observers.warn(warning);
         }
-        let Some((home, resumed)) = together(ranks, place)?.swap_remove(0) else { return Ok(None) };
+        let folder = fail_together(ranks, opened)?;
+        let place = folder.as_ref().map(|folder| (folder.home.clone(), folder.resumed));
+        let Some((home, resumed)) = ranks.gather(place)?.swap_remove(0) else { return Ok(None) };
         let remedy = "keep it on a file system that all share";
         require_same(ranks, home.join(RECORD).exists(), "whether they see the output", remedy)?;
 
         let mut checkpointer = Checkpointer::new(&home, common.saving, ranks);
         let state = resumed.map(|milestone| checkpointer.checkpoints.state(milestone));
-        let state = state.transpose()?.unwrap_or_default();
-        checkpointer.preparation = state.preparation;
+        let mut stored = state.transpose()?.unwrap_or_default();
+        checkpointer.preparation = stored.preparation.take();
+        checkpointer.latest = resumed;
         Ok(Some(Self {
             loader,
             ranks,
@@ -77,7 +77,7 @@ impl<'a> Run<'a> {
             folder,
             checkpointer,
             resumed,
-            stored_state: state.training,
+            stored,
             plan,
             warmup_ratio: common.training.warmup_ratio,
             save_dtype: common.files.save_dtype,
@@ -142,7 +142,7 @@ impl<'a> Run<'a> {
         if self.plan.schedule.warmup_steps == 0 {
             self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
         }
-        let mut state: RunState<A::State> = stored_or_default(self.stored_state.take())?;
+        let mut state: RunState<A::State> = stored_or_default(self.stored.training.take())?;
         if let Some(folder) = &mut self.folder {
             folder.record.derived.steps = Some(steps);
             folder.write_record()?;
@@ -158,10 +158,12 @@ impl<'a> Run<'a> {
             epochs_done: state.rows_seen / algorithm.rows().max(1) as u64,
             interruption: None,
         };
-        let outcome = pistar_methods::train(algorithm, &self.plan, &mut state, self.ranks, &mut supervisor);
+        let outcome = supervisor.train(algorithm, &mut state, self.stored.unfinished_line.take());
         self.observers.emit(Event::TrainingEnded);
-        supervisor.interruption.map_or(Ok(()), Err)?;
         outcome?;
+        if self.plan.schedule.peak == 0.0 {
+            self.observers.warn("[[learning_rate]] is 0, so the model has learnt nothing");
+        }
         if state.skipped_updates > 0 {
             let skipped = state.skipped_updates;
             self.observers
@@ -177,21 +179,42 @@ impl<'a> Run<'a> {
 
     /// Saves what has been made of the first `prompts_done` prompts if a checkpoint is due, and stops if asked to.
     pub fn preparation_advanced(&mut self, prompts_done: usize, preparation: &impl Serialize) -> Result<()> {
-        let boundary = Boundary {
-            milestone: Milestone::Prompts(prompts_done as u64),
-            ends_epoch: false,
-            status: StepStatus::Sound,
-            requests: requests_of_all(self.observers, self.ranks)?,
-        };
-        let state =
-            |_: &Value| Ok(State { preparation: serde_json::to_value(preparation)?, ..State::default() });
-        self.checkpointer.reach(boundary, state)
+        self.reach_in_preparation(prompts_done, StepStatus::Sound, preparation)
     }
 
-    /// Every later checkpoint holds it.
-    pub fn preparation_ended(&mut self, preparation: &impl Serialize) -> Result<()> {
+    /// Saves it if that can be done, and gives back the error.
+    pub fn preparation_failed(
+        &mut self,
+        error: pistar_methods::Error,
+        prompts_done: usize,
+        preparation: &impl Serialize,
+    ) -> anyhow::Error {
+        self.checkpointer
+            .rescue(error, Milestone::Prompts(prompts_done as u64), |_| State::preparing(preparation))
+    }
+
+    /// Saves it. Every later checkpoint holds it too.
+    pub fn preparation_ended(&mut self, prompts_done: usize, preparation: &impl Serialize) -> Result<()> {
+        if !self.has_taken_steps() {
+            self.reach_in_preparation(prompts_done, StepStatus::Last, preparation)?;
+        }
         self.checkpointer.preparation = serde_json::to_value(preparation)?;
         Ok(())
+    }
+
+    fn reach_in_preparation(
+        &mut self,
+        prompts_done: usize,
+        status: StepStatus,
+        preparation: &impl Serialize,
+    ) -> Result<()> {
+        let milestone = Milestone::Prompts(prompts_done as u64);
+        // After the last prompts, requests are left for the first step.
+        let is_last = status == StepStatus::Last;
+        let requests =
+            if is_last { Requests::default() } else { requests_of_all(self.observers, self.ranks)? };
+        let boundary = Boundary { milestone, ends_epoch: false, status, requests };
+        self.checkpointer.reach(boundary, |_| State::preparing(preparation))
     }
 
     pub fn log(&self, log: Log, lines: &[impl Serialize]) -> Result<()> {
@@ -213,6 +236,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn save_policy(&self, policy: &CausalHandle, tokenizer: &Tokenizer) -> Result<()> {
+        soundness::check_policy(policy, tokenizer)?;
         self.save(|folder, dtype| {
             tokenizer.save(folder)?;
             policy.save(folder, dtype)
@@ -237,27 +261,32 @@ impl<'a> Run<'a> {
             self.observers.note("saved", format_args!("{}{report}", path.display()));
             self.observers.take_requests().map(drop)
         };
-        together(self.ranks, self.folder.map_or(Ok(()), commit)).map(drop)
+        fail_together(self.ranks, self.folder.map_or(Ok(()), commit))
     }
 
     /// Leaves the folder in order after `error`, and says what can be resumed.
     pub fn abandon(self, error: &anyhow::Error) {
         let (label, status) =
             if error.is::<Stopped>() { ("stopped", Status::Stopped) } else { ("checkpoint", Status::Failed) };
-        let use_of_it = match error.downcast_ref() {
+        let cause = error.downcast_ref();
+        let has_reward_failed = matches!(cause, Some(pistar_methods::Error::RewardFailed(_)));
+        let use_of_it = match cause {
             Some(pistar_methods::Error::Diverged { .. }) => {
                 "it or an earlier one can be a new run's [[model]]"
             }
+            _ if has_reward_failed => "[[resume]] goes on from it, even if the reward has been changed",
             _ => "[[resume]] goes on from it",
         };
-        if let Some(&milestone) = self.checkpointer.checkpoints.list().first() {
+        let is_of_no_use =
+            error.is::<BrokenModel>() || matches!(cause, Some(pistar_methods::Error::NeverUpdated));
+        if let Some(&milestone) = self.checkpointer.checkpoints.list().first().filter(|_| !is_of_no_use) {
             let checkpoint = self.checkpointer.checkpoints.path(milestone);
             self.observers.note(label, format_args!("{} is whole, and {use_of_it}", checkpoint.display()));
         }
         // A failure here is dropped, since the run's own error is the one to report.
-        if let Some(mut folder) = self.folder
-            && folder.abandon(status).is_ok_and(|is_kept| is_kept)
-        {
+        let Some(mut folder) = self.folder else { return };
+        folder.record.has_reward_failed = has_reward_failed;
+        if folder.abandon(status).is_ok_and(|is_kept| is_kept) {
             self.observers.emit(Event::Closing(&folder));
         }
     }

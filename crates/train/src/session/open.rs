@@ -131,7 +131,8 @@ fn open_cpu(set: InstructionSet) -> Result<Cpu> {
     Cpu::with_instructions(instructions).map_err(|cause| anyhow!("{cause}\nhint: give [[instructions=auto]]"))
 }
 
-/// In one process 0, which is rayon's own choice. A launcher may or may not have bound each rank to cores of its own.
+/// The default number of threads: 0 for one process, which lets rayon choose, or else this rank's share of the cores.
+/// A launcher may or may not have bound each rank to cores of its own.
 fn usual_threads(world: &World) -> usize {
     let neighbours = world.local.ranks;
     if neighbours == 1 {

@@ -9,7 +9,7 @@ use pistar_methods::{Error, Ranks};
 use super::gpu::{GpuLink, Invitation, OpenGpu};
 #[cfg(feature = "mpi")]
 use super::mpi::Mpi;
-use crate::ranks::together;
+use crate::ranks::fail_together;
 
 pub struct World {
     shard: Shard,
@@ -85,7 +85,8 @@ impl World {
         if self.count() > 1 && self.gpu_link.get().is_none() {
             let own =
                 if self.rank() == 0 { Invitation::new().map(|made| made.0.to_vec()) } else { Ok(Vec::new()) };
-            let invitation = Invitation(together(self, own)?[0][..].try_into()?);
+            let ranks: &dyn Ranks = self;
+            let invitation = Invitation(ranks.gather(fail_together(ranks, own)?)?[0][..].try_into()?);
             let link = gpu.join(invitation, self.shard)?;
             self.gpu_link.get_or_init(|| link);
         }

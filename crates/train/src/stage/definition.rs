@@ -10,7 +10,7 @@ use super::inputs::Inputs;
 use crate::config::{Common, Schema, Setting, Settings, Values};
 use crate::run::Run;
 
-/// The long part of a stage, with all that can be refused behind it.
+/// The training itself, which runs once all the inputs have been checked.
 pub type Work = Box<dyn FnOnce(&mut Run) -> Result<()> + Send>;
 
 /// Implemented by a method's config, which includes [`Common`].
@@ -18,7 +18,7 @@ pub(crate) trait Stage: Settings + Send + Sync + 'static {
     const NAME: &str;
     /// One line for the help.
     const SUMMARY: &str;
-    /// Of the model that it makes.
+    /// The head of the model that this method produces.
     const HEAD: Head = Head::Language;
 
     /// The settings of its algorithm.

@@ -6,12 +6,12 @@ use super::definition::Definition;
 use super::{distill, dpo, grpo, ppo, reward, rft, sft};
 
 macro_rules! methods {
-    ($($variant:ident => $stage:ty,)+) => {
+    ($($(#[$doc:meta])* $variant:ident => $stage:ty,)+) => {
         /// A way to train.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum Method {
-            $(#[doc = concat!("The method of the command that is named after `", stringify!($variant), "`.")] $variant,)+
+            $($(#[$doc])* $variant,)+
         }
 
         const ALL: &[(Method, Definition)] = &[$((Method::$variant, Definition::of::<$stage>()),)+];
@@ -19,13 +19,21 @@ macro_rules! methods {
 }
 
 methods! {
+    /// Supervised fine-tuning on demonstrations.
     Sft => sft::Config,
+    /// A Bradley–Terry reward model.
     Reward => reward::Config,
+    /// Proximal policy optimisation.
     Ppo => ppo::Config,
+    /// Direct preference optimisation.
     Dpo => dpo::Config,
+    /// REINFORCE with a leave-one-out baseline.
     Rloo => grpo::RlooConfig,
+    /// Group relative policy optimisation.
     Grpo => grpo::GrpoConfig,
+    /// Rejection-sampling fine-tuning.
     Rft => rft::Config,
+    /// On-policy distillation.
     Distill => distill::Config,
 }
 

@@ -12,6 +12,7 @@ use pistar_model::{Role, ScoreHead};
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use crate::config::Condition::On;
 use crate::config::{Common, Kl, LARGEST_BATCH, Objective, Rollouts, unless_zero};
 use crate::reward::{RewardSet, Source, Term};
 use crate::session::{Declared, ScalarHandle};
@@ -45,6 +46,7 @@ settings! {
         #[setting(otherwise("β stays fixed"))]
         target_kl: Option<f64>,
         /// The responses over which [[target_kl]] changes β by about a fifth at most
+        #[setting(needs(On("target_kl")))]
         kl_horizon: f64 = AdaptiveKl::DEFAULT_HORIZON,
         /// Taken from the reward of a response that has no end token
         missing_eos_penalty: f64 = usual().missing_end_penalty,
@@ -52,9 +54,10 @@ settings! {
         #[setting(placeholder("DATA"), otherwise("none"))]
         ptx_data: Option<PathBuf>,
         /// The weight of that loss
+        #[setting(needs(On("ptx_data")))]
         ptx_coef: f64 = 1.0,
         /// Rows of that text in each update
-        #[setting(otherwise("a quarter of a minibatch"))]
+        #[setting(otherwise("a quarter of a minibatch"), needs(On("ptx_data")))]
         ptx_batch_size: Option<usize>,
     }
     includes {

@@ -11,7 +11,7 @@ use super::definition::{Stage, Work};
 use super::inputs::Inputs;
 use crate::config::Common;
 use crate::reward::assessment_json;
-use crate::run::Run;
+use crate::run::{Run, check_outputs};
 use crate::settings;
 
 settings! {
@@ -53,6 +53,7 @@ impl Stage for Config {
             })?;
 
             let sample = assess_sample(&scorer, data.training(), seed, run.ranks)?;
+            check_outputs(sample.scores)?;
             if data.held_out().is_empty() {
                 report(run, &sample, false);
             } else {

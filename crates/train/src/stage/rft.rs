@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use crate::config::Condition::Off;
 use crate::config::{Common, Objective, Rollouts};
 use crate::events::Event;
 use crate::folder::Log;
@@ -32,6 +33,7 @@ settings! {
     }
     adjusts {
         beta.default(0.05),
+        beta.needs(Off("best_of_n")),
         num_generations.default(8),
         learning_rate.default(2e-5),
     }
@@ -110,11 +112,13 @@ fn collect(run: &mut Run, collector: &Collector) -> Result<Collection> {
         if collector.is_done(&collection)? {
             break;
         }
-        collector.advance(&mut collection, run.ranks)?;
+        if let Err(error) = collector.advance(&mut collection, run.ranks) {
+            return Err(run.preparation_failed(error, collection.prompts_done, &collection));
+        }
         run.preparation_advanced(collection.prompts_done, &collection)?;
     }
     run.observers.emit(Event::ProgressEnded);
-    run.preparation_ended(&collection)?;
+    run.preparation_ended(collection.prompts_done, &collection)?;
     Ok(collection)
 }
 

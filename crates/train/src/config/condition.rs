@@ -1,0 +1,43 @@
+//! What a setting needs of the others in order to have any effect.
+
+use serde_json::Value;
+
+use super::value::Values;
+
+/// Each variant starts with the name of another setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// It is true, above zero, or names something.
+    On(&'static str),
+    Off(&'static str),
+    /// It has this choice.
+    Is(&'static str, &'static str),
+    IsNot(&'static str, &'static str),
+}
+
+impl Condition {
+    /// Why it doesn't hold, as words that can follow "has no effect". A command that lacks the other setting meets it.
+    pub(super) fn unmet_in(self, values: &Values) -> Option<String> {
+        match self {
+            Self::On(name) if !is_on(values.get(name)?) => Some(format!("without [[{name}]]")),
+            Self::Off(name) if is_on(values.get(name)?) => Some(format!("together with [[{name}]]")),
+            Self::Is(name, choice) if values.get(name)? != choice => {
+                Some(format!("without [[{name}={choice}]]"))
+            }
+            Self::IsNot(name, choice) if values.get(name)? == choice => {
+                Some(format!("with [[{name}={choice}]]"))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn is_on(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(is_true) => *is_true,
+        Value::Number(number) => number.as_f64().is_some_and(|number| number > 0.0),
+        Value::Array(items) => !items.is_empty(),
+        Value::String(_) | Value::Object(_) => true,
+    }
+}
