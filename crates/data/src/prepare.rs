@@ -116,6 +116,11 @@ impl<'a> Encoder<'a> {
         Ok(self.encode(row, exchange)?.tokens().to_vec())
     }
 
+    /// One of the row's exchanges, with only what follows its prompt trained. In a whole chat, that is the last answer.
+    pub fn response(&self, row: &Row, exchange: &Exchange) -> Result<Sequence> {
+        self.encode(row, &Exchange::new(Some(&exchange.prompt()), &exchange.rest()))
+    }
+
     /// What an encoder reads of it: all that is said, between the tokenizer's own first and last tokens.
     pub fn enclosed_tokens(&self, row: &Row, exchange: &Exchange) -> Result<Vec<Token>> {
         self.tokenizer

@@ -1,5 +1,8 @@
 //! A row of a data file, and what it offers to each purpose.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use pistar_methods::Preference;
 use serde_json::{Map, Value, json};
 
@@ -13,6 +16,12 @@ pub struct Row {
     source: Source,
     fields: Fields,
     columns: Map<String, Value>,
+    /// See [`Self::columns_for_rewards`]. It is JSON text to save memory, and absent where `columns` has them all.
+    given_columns: Option<Box<str>>,
+}
+
+fn is_for_rewards(column: &str) -> bool {
+    ["prompt", "completion"].iter().all(|name| !column.trim().eq_ignore_ascii_case(name))
 }
 
 impl Row {
@@ -20,12 +29,21 @@ impl Row {
         let Value::Object(mut columns) = value else {
             return Err(source.error(RowProblem::NotAnObject { found: kind(&value) }));
         };
+        let given: BTreeMap<_, _> = columns.iter().filter(|(name, _)| is_for_rewards(name)).collect();
+        let given_count = given.len();
+        let given = serde_json::to_string(&given).expect("JSON values can be written");
         let fields = Fields::take_from(&mut columns).map_err(|problem| source.error(problem))?;
-        Ok(Self { source, fields, columns })
+        let given_columns = (columns.len() < given_count).then(|| given.into());
+        Ok(Self { source, fields, columns, given_columns })
     }
 
     pub fn from_prompt(prompt: Content, source: Source) -> Self {
-        Self { source, fields: Fields { prompt: Some(prompt), ..Fields::default() }, columns: Map::new() }
+        Self {
+            source,
+            fields: Fields { prompt: Some(prompt), ..Fields::default() },
+            columns: Map::new(),
+            given_columns: None,
+        }
     }
 
     /// A line of a text file has no key to say what it is, so it serves as a text or as a prompt.
@@ -37,6 +55,12 @@ impl Row {
 
     pub fn source(&self) -> &Source {
         &self.source
+    }
+
+    /// Every column but `prompt` and `completion`, as it was given. TRL passes these to a reward function.
+    pub fn columns_for_rewards(&self) -> Cow<'_, Map<String, Value>> {
+        let given = self.given_columns.as_ref().and_then(|text| serde_json::from_str(text).ok());
+        given.map_or(Cow::Borrowed(&self.columns), Cow::Owned)
     }
 
     /// The columns that belong to no shape, such as `answer`.

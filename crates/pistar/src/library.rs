@@ -9,7 +9,7 @@ use anyhow::ensure;
 use pistar_train::Job;
 use pistar_train::config::Keys;
 use pistar_train::folder::{Log, Logs};
-use pistar_train::reward::{Completion, RewardFunction, SuppliedRewards};
+use pistar_train::reward::{Completion, RewardContext, RewardFunction, SuppliedRewards};
 use pistar_train::session::Runtime;
 use pistar_train::stage::Method;
 use serde_json::Value;
@@ -78,7 +78,7 @@ struct Closure<F> {
 }
 
 impl<F: Fn(&Response) -> f64 + Send + Sync> RewardFunction for Closure<F> {
-    fn score(&self, completions: &[Completion]) -> anyhow::Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> anyhow::Result<Vec<Option<f64>>> {
         Ok(completions.iter().map(|completion| Some((self.reward)(&Response(completion)))).collect())
     }
 

@@ -19,13 +19,17 @@ impl Tokenizer {
         self.inner.decode(tokens, false).unwrap_or_default()
     }
 
-    /// The text that `response` adds to `prompt`. Decoded alone, it would lose its leading space to a
-    /// SentencePiece decoder.
+    /// The text that `response` adds to `prompt`, as a reward sees it. Special tokens such as `<answer>` are kept,
+    /// and only the end token that closes the response is left out. Decoded alone, the response would lose its
+    /// leading space to a SentencePiece decoder.
     pub fn decode_response(&self, prompt: &[Token], response: &[Token]) -> String {
-        continuation(prompt, response, |tokens| self.decode(tokens))
+        match response.split_last() {
+            Some((last, open)) if self.end_tokens.contains(last) => self.decode_all_after(prompt, open),
+            _ => self.decode_all_after(prompt, response),
+        }
     }
 
-    /// The same, with special tokens.
+    /// The text that `tokens` add to those `before` them, with every special token.
     pub fn decode_all_after(&self, before: &[Token], tokens: &[Token]) -> String {
         continuation(before, tokens, |tokens| self.decode_all(tokens))
     }

@@ -11,16 +11,16 @@ use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::{Machine, ModelVariant, Reading, RewardSettings};
 use pistar_train::events::Observers;
-use pistar_train::reward::RewardSet;
+use pistar_train::reward::{Completion, Extra, LoggedMetrics, RewardSet, Scores, TrainerState};
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::settings;
 use pistar_train::source::{ModelFiles, Rows, Scope, Usage};
 use serde_json::{Value, json};
 
 use super::inputs::{self, length_limit, note_losses};
-use super::scoring::{check_and_load, completions, warn_of_long};
+use super::scoring::{check_and_load, warn_of_long};
 use crate::machine::Task;
-use crate::terminal::{Progress, print_line};
+use crate::terminal::{Progress, note, print_line};
 
 const ROWS_AT_A_TIME: usize = 64;
 
@@ -131,19 +131,40 @@ impl Score {
         session: &Session,
     ) -> Result<()> {
         let loaded = check_and_load(&mut rows, rewards, policy, self.max_length, session)?;
+        let tokenizer = policy.map(|policy| &*policy.tokenizer);
+        let mut logged = LoggedMetrics::default();
         print_in_parts(&rows.rows, |part| {
-            let by_row = part.iter().map(|row| completions(row, policy)).collect::<Result<Vec<_>>>()?;
-            let mut totals = loaded.score(&Vec::from_iter(by_row.into_iter().flatten()))?.totals.into_iter();
-            let line = |row: &Row| match row.is_pair() {
-                true => json!({"chosen": totals.next(), "rejected": totals.next()}),
-                false => json!({"reward": totals.next()}),
-            };
-            Ok(part.iter().map(line).collect())
-        })
+            let by_row = part.iter().map(|row| Completion::written(row, tokenizer));
+            let completions = Vec::from_iter(by_row.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+            let Scores { rewards, metrics, extras } = loaded.score(&completions, &TrainerState::default())?;
+            logged.merge(metrics);
+            let mut scored = rewards.totals.into_iter().zip(extras);
+            Ok(part.iter().map(|row| reward_line(row, &mut scored)).collect())
+        })?;
+        for (name, mean) in logged.means() {
+            note("logged", format_args!("{name}: {mean}"));
+        }
+        Ok(())
     }
 }
 
-fn print_in_parts<T>(rows: &[T], lines: impl Fn(&[T]) -> Result<Vec<Value>>) -> Result<()> {
+/// Takes the row's one or two responses from `scored`.
+fn reward_line(row: &Row, scored: &mut impl Iterator<Item = (f64, Extra)>) -> Value {
+    let fields: &[_] = match row.is_pair() {
+        true => &[("chosen", "chosen_extra"), ("rejected", "rejected_extra")],
+        false => &[("reward", "extra")],
+    };
+    let mut line = json!({});
+    for (&(reward_field, extra_field), (reward, extra)) in fields.iter().zip(scored) {
+        line[reward_field] = reward.into();
+        if !extra.is_empty() {
+            line[extra_field] = extra.into();
+        }
+    }
+    line
+}
+
+fn print_in_parts<T>(rows: &[T], mut lines: impl FnMut(&[T]) -> Result<Vec<Value>>) -> Result<()> {
     let mut progress = Progress::new("rows", rows.len() as u64);
     let mut done = 0;
     for part in rows.chunks(ROWS_AT_A_TIME) {

@@ -2,7 +2,7 @@
 
 use pistar_methods::Moments;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::logs::{Log, Logs};
 
@@ -21,6 +21,9 @@ pub struct LoggedSample {
     /// Absent where it is not finite.
     pub kl: Option<f64>,
     pub ended: bool,
+    /// The columns that rewards logged.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub extra: Map<String, Value>,
 }
 
 impl LoggedSample {

@@ -4,7 +4,9 @@ use anyhow::{Result, bail};
 use pistar_data::{Answer, Row};
 use serde_json::Value;
 
-use super::function::{Completion, RewardFunction};
+use super::completion::Completion;
+use super::context::RewardContext;
+use super::function::RewardFunction;
 
 /// Where a row may keep its answer, in the order of search. A dot goes into an object.
 const COLUMNS: [&str; 3] = ["answer", "reward_model.ground_truth", WORKED];
@@ -73,7 +75,7 @@ impl AnswerCheck {
 }
 
 impl RewardFunction for AnswerCheck {
-    fn score(&self, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         let score =
             |completion: &Completion| Ok(Some(self.is_right(&completion.text, completion.row)?.into()));
         completions.iter().map(score).collect()

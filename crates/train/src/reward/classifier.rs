@@ -8,7 +8,9 @@ use pistar_methods::{Token, largest};
 use pistar_model::Head;
 use rayon::prelude::*;
 
-use super::function::{Completion, RewardFunction};
+use super::completion::Completion;
+use super::context::RewardContext;
+use super::function::RewardFunction;
 use crate::events::Observers;
 use crate::session::ClassifierHandle;
 use crate::source::{ModelFiles, Scope};
@@ -120,7 +122,7 @@ pub(super) struct LoadedRewardModel {
 }
 
 impl RewardFunction for LoadedRewardModel {
-    fn score(&self, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         let model = &self.model;
         let text =
             |completion: &Completion| Ok(model.fitted(model.tokens(completion.row, &completion.exchange)?));

@@ -2,7 +2,10 @@
 
 mod answer;
 mod assessment;
+mod channel;
 mod classifier;
+mod completion;
+mod context;
 mod function;
 mod python;
 mod remote;
@@ -11,7 +14,10 @@ mod set;
 mod sum;
 
 pub use self::assessment::assessment_json;
+pub use self::channel::{RewardChannel, RewardLog};
 pub use self::classifier::RewardModel;
-pub use self::function::{Completion, PolicyView, RewardFunction, SuppliedRewards};
+pub use self::completion::{Completion, PolicyView};
+pub use self::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
+pub use self::function::{RewardFunction, SuppliedRewards};
 pub use self::set::{DeclaredRewards, RewardSet, Source, upper_bound};
-pub use self::sum::{Term, WeightedSum};
+pub use self::sum::{Scores, Term, WeightedSum};

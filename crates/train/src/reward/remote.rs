@@ -9,7 +9,9 @@ use ureq::Agent;
 use ureq::http::Uri;
 
 use super::answer::ExpectedAnswer;
-use super::function::{Completion, RewardFunction};
+use super::completion::Completion;
+use super::context::RewardContext;
+use super::function::RewardFunction;
 use crate::events::Observers;
 
 /// The pauses before each further try.
@@ -79,18 +81,22 @@ impl Server {
 }
 
 impl RewardFunction for Server {
-    fn score(&self, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         let prompt = |one: &Completion| {
             one.policy_view
                 .as_ref()
                 .map_or_else(|| one.exchange.prompt().to_string(), |view| view.prompt.clone())
+        };
+        let query = |one: &Completion| {
+            let end = one.policy_view.as_ref().map_or("", |view| &view.end);
+            prompt(one) + &one.text + end
         };
         let label = |one: &Completion| {
             let answer = || ExpectedAnswer::of(one.row).map(|answer| answer.text).unwrap_or_default().into();
             one.row.column("label").cloned().unwrap_or_else(answer)
         };
         let request = json!({
-            "query": Value::from_iter(completions.iter().map(|one| prompt(one) + &one.text)),
+            "query": Value::from_iter(completions.iter().map(query)),
             "prompts": Value::from_iter(completions.iter().map(prompt)),
             "labels": Value::from_iter(completions.iter().map(label)),
         });

@@ -3,13 +3,15 @@
 use anyhow::{Context, Result};
 use regex::Regex;
 
-use super::function::{Completion, RewardFunction};
+use super::completion::Completion;
+use super::context::RewardContext;
+use super::function::RewardFunction;
 
 /// The response's number of tokens.
 pub struct Length;
 
 impl RewardFunction for Length {
-    fn score(&self, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         let length = |completion: &Completion| {
             let view = completion.policy_view.as_ref().context("there is no policy")?;
             Ok(Some(view.response.len() as f64))
@@ -30,7 +32,7 @@ impl RewardFunction for Length {
 pub struct Pattern(pub Regex);
 
 impl RewardFunction for Pattern {
-    fn score(&self, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         Ok(completions.iter().map(|completion| Some(self.0.is_match(&completion.text).into())).collect())
     }
 

@@ -12,7 +12,7 @@ use regex::Regex;
 use super::answer::AnswerCheck;
 use super::classifier::{LoadedRewardModel, RewardModel};
 use super::function::{RewardFunction, SuppliedRewards};
-use super::python::PythonFunction;
+use super::python::PythonFiles;
 use super::remote::Server;
 use super::rules::{Length, Pattern};
 use super::sum::{Term, WeightedSum};
@@ -49,10 +49,11 @@ impl RewardSet {
         observers: &Observers,
     ) -> Result<Self> {
         let mut terms: Vec<Term<Source>> = Vec::new();
+        let mut python_files = PythonFiles::default();
         for (name, weight) in settings.reward.iter().zip(settings.weights()?) {
             let source = match supplied.get(name) {
                 Some(function) => Source::Function(function.clone()),
-                None => open_source(name, settings, scope, observers)?,
+                None => open_source(name, settings, &mut python_files, scope, observers)?,
             };
             let usual = match &source {
                 Source::Function(function) => function.label(),
@@ -146,6 +147,7 @@ impl RewardSet {
 fn open_source(
     name: &str,
     settings: &RewardSettings,
+    python_files: &mut PythonFiles,
     scope: &Scope,
     observers: &Observers,
 ) -> Result<Source> {
@@ -163,7 +165,7 @@ fn open_source(
         Arc::new(Server::new(name, timeout, observers.clone())?)
     } else if let Some((stem, function)) = name.rsplit_once(".py:") {
         let file = scope.base.join(format!("{stem}.py"));
-        Arc::new(PythonFunction::start(&settings.python, &file, function, timeout)?)
+        Arc::new(python_files.function(&settings.python, &file, function, timeout)?)
     } else if name.ends_with(".py") {
         bail!("the reward `{name}` names no function\nhint: write it as {name}:FUNCTION")
     } else {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pistar_methods::{Error, Reward, Rewards, Trajectory};
 
-use super::function::{Completion, RewardFunction};
+use super::channel::RewardChannel;
+use super::completion::Completion;
+use super::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
+use super::function::RewardFunction;
 use crate::source::Prompts;
 
 /// One of a run's rewards.
@@ -32,12 +35,22 @@ pub struct WeightedSum {
     pub(super) center: f64,
 }
 
+/// A batch's rewards, and what was logged in computing them.
+pub struct Scores {
+    pub rewards: Rewards,
+    pub metrics: LoggedMetrics,
+    /// One for each response.
+    pub extras: Vec<Extra>,
+}
+
 impl WeightedSum {
-    pub fn score(&self, completions: &[Completion]) -> Result<Rewards> {
+    pub fn score(&self, completions: &[Completion], trainer: &TrainerState) -> Result<Scores> {
+        let mut context = RewardContext::new(trainer, completions.len());
         let mut totals: Vec<Option<f64>> = vec![None; completions.len()];
         let mut parts = Vec::new();
         for term in &self.terms {
-            let values = checked_scores(&*term.source, completions);
+            context.label = &term.label;
+            let values = checked_scores(&*term.source, completions, &mut context);
             let values = values.with_context(|| format!("the reward {}", term.name))?;
             for (total, value) in totals.iter_mut().zip(&values) {
                 if let Some(value) = value {
@@ -52,21 +65,31 @@ impl WeightedSum {
             total.ok_or_else(|| anyhow!("{source}: every reward gave None for a response\nhint: {remedy}"))
         };
         let totals = totals.into_iter().zip(completions).map(paid).collect::<Result<_>>()?;
-        Ok(Rewards { totals, parts: if parts.len() > 1 { parts } else { Vec::new() } })
+        let rewards = Rewards { totals, parts: if parts.len() > 1 { parts } else { Vec::new() } };
+        Ok(Scores { rewards, metrics: context.metrics, extras: context.extras })
     }
 
-    /// As the methods take a reward.
+    /// As the methods take a reward, outside a run. What is logged is not kept.
     pub fn for_responses_to(self, prompts: &Prompts) -> impl Reward + '_ {
-        ForPrompts { sum: self, prompts }
+        ForPrompts { sum: self, prompts, channel: None }
+    }
+
+    /// The same, for the run at the other end of `channel`.
+    pub(crate) fn in_run(self, prompts: &Prompts, channel: RewardChannel) -> impl Reward + '_ {
+        ForPrompts { sum: self, prompts, channel: Some(channel) }
     }
 }
 
-fn checked_scores(function: &dyn RewardFunction, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+fn checked_scores(
+    function: &dyn RewardFunction,
+    completions: &[Completion],
+    context: &mut RewardContext,
+) -> Result<Vec<Option<f64>>> {
     // A rank may have no rows.
     if completions.is_empty() {
         return Ok(Vec::new());
     }
-    let values = function.score(completions)?;
+    let values = function.score(completions, context)?;
     ensure!(
         values.len() == completions.len(),
         "it gave {} values for {} responses\nhint: give one for each, in order",
@@ -85,13 +108,27 @@ fn checked_scores(function: &dyn RewardFunction, completions: &[Completion]) -> 
 struct ForPrompts<'a> {
     sum: WeightedSum,
     prompts: &'a Prompts,
+    channel: Option<RewardChannel>,
+}
+
+impl ForPrompts<'_> {
+    fn score(&self, trajectories: &[Trajectory]) -> Result<Rewards> {
+        let completions = trajectories.iter().map(|trajectory| Completion::sampled(trajectory, self.prompts));
+        let completions = completions.collect::<Result<Vec<_>>>()?;
+        let channel = self.channel.clone().unwrap_or_default();
+        let mut shared = channel.lock();
+        let Scores { rewards, metrics, extras } = self.sum.score(&completions, &shared.trainer)?;
+        shared.log.metrics.merge(metrics);
+        for ((trajectory, &reward), extra) in trajectories.iter().zip(&rewards.totals).zip(extras) {
+            shared.log.add_extra(trajectory, reward, extra);
+        }
+        Ok(rewards)
+    }
 }
 
 impl Reward for ForPrompts<'_> {
     fn rewards(&self, trajectories: &[Trajectory]) -> pistar_methods::Result<Rewards> {
-        let completions = trajectories.iter().map(|trajectory| Completion::of(trajectory, self.prompts));
-        let completions = completions.collect::<Result<Vec<_>>>().map_err(Error::external)?;
-        self.sum.score(&completions).map_err(Error::external)
+        self.score(trajectories).map_err(Error::external)
     }
 
     fn center(&self) -> f64 {

@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::Result;
 use pistar_data::Tokenizer;
 use pistar_kernels::DType;
-use pistar_methods::{Algorithm, Plan, Ranks, RunState, Sample};
+use pistar_methods::{Algorithm, Plan, Ranks, Reward, RunState, Sample};
 use pistar_model::{Head, Resumable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::checkpointer::{Boundary, Checkpointer, StepStatus, Stopped};
-use super::logger::Logger;
+use super::logger::{Logger, SampleSource};
 use super::soundness::{self, BrokenModel};
 use super::supervisor::{Supervisor, requests_of_all};
 use crate::config::{Common, Schema};
@@ -20,6 +20,7 @@ use crate::events::{Event, Observers, Requests};
 use crate::folder::layout::{RECORD, REPORT};
 use crate::folder::{Comparison, Log, Milestone, Record, RunFolder, State, Status};
 use crate::ranks::{fail_together, require_same};
+use crate::reward::{DeclaredRewards, RewardChannel, RewardLog};
 use crate::session::{CausalHandle, Declared, Loader};
 use crate::source::Prompts;
 
@@ -38,6 +39,7 @@ pub struct Run<'a> {
     plan: Plan,
     warmup_ratio: f64,
     save_dtype: DType,
+    rewards: RewardChannel,
 }
 
 impl<'a> Run<'a> {
@@ -70,6 +72,13 @@ impl<'a> Run<'a> {
         let mut stored = state.transpose()?.unwrap_or_default();
         checkpointer.preparation = stored.preparation.take();
         checkpointer.latest = resumed;
+        let rewards = RewardChannel::default();
+        rewards.update(|trainer| {
+            trainer.train_batch_size = common.training.per_device_train_batch_size;
+            trainer.eval_steps = plan.eval_steps;
+            trainer.save_steps = common.saving.save_steps.map(u64::from);
+            trainer.is_world_process_zero = ranks.rank() == 0;
+        });
         Ok(Some(Self {
             loader,
             ranks,
@@ -81,6 +90,7 @@ impl<'a> Run<'a> {
             plan,
             warmup_ratio: common.training.warmup_ratio,
             save_dtype: common.files.save_dtype,
+            rewards,
         }))
     }
 
@@ -116,17 +126,33 @@ impl<'a> Run<'a> {
         Ok(handle)
     }
 
+    /// Loads rewards that are told how far this run is, and log to it.
+    pub fn load_rewards<'p>(
+        &self,
+        rewards: &DeclaredRewards,
+        prompts: &'p Prompts,
+    ) -> Result<impl Reward + use<'p>> {
+        Ok(rewards.load(&self.loader)?.in_run(prompts, self.rewards.clone()))
+    }
+
+    /// What the rewards have logged outside any step. All ranks must call it.
+    pub fn take_reward_log(&self) -> Result<RewardLog> {
+        self.rewards.take_log(self.ranks)
+    }
+
     pub fn train(&mut self, algorithm: &mut impl Algorithm) -> Result<()> {
         self.supervise(algorithm, None).map(drop)
     }
 
     /// Trains a method that samples, and compares its samples before and after.
     pub fn train_on_samples(&mut self, algorithm: &mut impl Algorithm, prompts: &Prompts) -> Result<()> {
+        self.describe_to_rewards(algorithm)?;
+        let source = SampleSource { prompts, rewards: self.rewards.clone(), ranks: self.ranks };
         if algorithm.held_out_rows() > 0 && !self.has_taken_steps() {
             let report = pistar_methods::evaluate(algorithm, &self.plan, self.ranks)?;
-            Logger::new(self.folder.as_ref(), Some(prompts), self.observers).evaluated(0, &report)?;
+            Logger::new(self.folder.as_ref(), Some(source.clone()), self.observers).evaluated(0, &report)?;
         }
-        let steps = self.supervise(algorithm, Some(prompts))?;
+        let steps = self.supervise(algorithm, Some(source))?;
         if let Some(comparison) =
             self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), steps))
         {
@@ -136,20 +162,39 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// Tells them the run's length, and the metrics from before it was resumed.
+    fn describe_to_rewards(&self, algorithm: &impl Algorithm) -> Result<()> {
+        let lines = self.folder.iter().flat_map(|folder| folder.logs().read::<Value>(Log::Metrics));
+        let history = self.ranks.gather(Value::from_iter(lines).to_string())?.swap_remove(0);
+        let history = serde_json::from_str(&history)?;
+        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group());
+        let steps_in_epoch = algorithm.rows().div_ceil(self.plan.batch_size / algorithm.group());
+        self.rewards.update(|trainer| {
+            trainer.max_steps = steps;
+            trainer.num_train_epochs = steps.div_ceil(steps_in_epoch.max(1) as u64);
+            trainer.log_history = history;
+        });
+        Ok(())
+    }
+
     /// Returns the number of steps.
-    fn supervise<A: Algorithm>(&mut self, algorithm: &mut A, prompts: Option<&Prompts>) -> Result<u64> {
+    fn supervise<A: Algorithm>(&mut self, algorithm: &mut A, source: Option<SampleSource>) -> Result<u64> {
         let steps = self.plan.total_steps(algorithm.rows(), algorithm.group());
         if self.plan.schedule.warmup_steps == 0 {
             self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
         }
         let mut state: RunState<A::State> = stored_or_default(self.stored.training.take())?;
+        self.rewards.update(|trainer| {
+            trainer.global_step = state.steps_done;
+            trainer.epoch = state.rows_seen as f64 / algorithm.rows().max(1) as f64;
+        });
         if let Some(folder) = &mut self.folder {
             folder.record.derived.steps = Some(steps);
             folder.write_record()?;
             self.observers.emit(Event::TrainingBegan { folder, done: state.steps_done, steps });
         }
         let mut supervisor = Supervisor {
-            logger: Logger::new(self.folder.as_ref(), prompts, self.observers),
+            logger: Logger::new(self.folder.as_ref(), source, self.observers),
             checkpointer: &mut self.checkpointer,
             observers: self.observers,
             ranks: self.ranks,
@@ -222,8 +267,8 @@ impl<'a> Run<'a> {
     }
 
     /// For samples that were drawn before the first step.
-    pub fn log_samples(&self, samples: &[Sample], prompts: &Prompts) -> Result<()> {
-        let samples = prompts.logged(samples, 0, false)?;
+    pub fn log_samples(&self, samples: &[Sample], prompts: &Prompts, mut log: RewardLog) -> Result<()> {
+        let samples = prompts.logged(samples, 0, false, |sample| log.take_extra(sample))?;
         self.observers.emit(Event::Sampled(&samples));
         self.log(Log::Samples, &samples)
     }

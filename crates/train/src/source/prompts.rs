@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use pistar_data::{Encoder, Prepared, Report, Row, Tokenizer};
 use pistar_methods::{Prompt, Sample, Sampling, Trajectory};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::examples::Examples;
 use super::model::ModelFiles;
@@ -81,13 +81,19 @@ impl Prompts {
         }
     }
 
-    /// The text of all that follows the prompt.
+    /// The text of all that follows the prompt, as rewards see it.
     pub fn completion(&self, trajectory: &Trajectory) -> String {
         self.tokenizer.decode_response(&trajectory.prompt.tokens, &trajectory.tokens())
     }
 
-    /// As lines of samples.jsonl.
-    pub(crate) fn logged(&self, samples: &[Sample], step: u64, held_out: bool) -> Result<Vec<LoggedSample>> {
+    /// As lines of samples.jsonl. `extra` gives the columns that rewards logged for a sample.
+    pub(crate) fn logged(
+        &self,
+        samples: &[Sample],
+        step: u64,
+        held_out: bool,
+        mut extra: impl FnMut(&Sample) -> Map<String, Value>,
+    ) -> Result<Vec<LoggedSample>> {
         let logged = |sample: &Sample| {
             Ok(LoggedSample {
                 step,
@@ -97,6 +103,7 @@ impl Prompts {
                 reward: sample.reward,
                 kl: Some(sample.kl),
                 ended: sample.trajectory.ended(),
+                extra: extra(sample),
             })
         };
         samples.iter().map(logged).collect()

@@ -99,7 +99,7 @@ impl Stage for GrpoConfig {
             let mut grpo = Grpo {
                 policy: &mut policy,
                 reference: Some(&run.loader.load(&reference)?),
-                reward: &reward.load(&run.loader)?.for_responses_to(&prompts),
+                reward: &run.load_rewards(&reward, &prompts)?,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),
                 settings,

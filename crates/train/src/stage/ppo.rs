@@ -134,7 +134,7 @@ impl Stage for Config {
             let mut ppo = Ppo {
                 policy: &mut policy,
                 reference: Some(&run.loader.load(&reference)?),
-                reward: &reward.load(&run.loader)?.for_responses_to(&prompts),
+                reward: &run.load_rewards(&reward, &prompts)?,
                 critic: &mut run.load_trained_into("critic", &critic)?,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),

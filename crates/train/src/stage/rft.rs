@@ -5,7 +5,8 @@ use pistar_methods::rft::{Collection, Collector, FineTuning, Rule, Settings};
 use pistar_methods::{Moments, Plan, Sample};
 use pistar_model::Role;
 use pistar_model::memory::Output;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
@@ -13,7 +14,7 @@ use crate::config::Condition::Off;
 use crate::config::{Common, Objective, Rollouts};
 use crate::events::Event;
 use crate::folder::Log;
-use crate::reward::upper_bound;
+use crate::reward::{RewardLog, upper_bound};
 use crate::run::Run;
 use crate::settings;
 use crate::source::Prompts;
@@ -73,14 +74,15 @@ impl Stage for Config {
 
         Ok(Box::new(move |run| {
             let reference = &run.loader.load(&reference)?;
-            let reward = &reward.load(&run.loader)?.for_responses_to(&prompts);
-            let collection =
+            let reward = &run.load_rewards(&reward, &prompts)?;
+            let Preparation { collection, reward_log } =
                 collect(run, &Collector { reference, reward, prompts: prompts.training(), settings, seed })?;
             report(run, &collection);
+            report_logged_metrics(run, &reward_log);
             if !run.has_taken_steps() {
                 let rows = collection.kept.iter().map(|sample| as_row(sample, &prompts));
                 run.log(Log::Dataset, &rows.collect::<Result<Vec<_>>>()?)?;
-                run.log_samples(&collection.kept, &prompts)?;
+                run.log_samples(&collection.kept, &prompts, reward_log)?;
             }
 
             let mut policy = run.load_trained(&policy)?;
@@ -98,10 +100,20 @@ impl Stage for Config {
     }
 }
 
-fn collect(run: &mut Run, collector: &Collector) -> Result<Collection> {
-    let mut collection: Collection = run.resumed_preparation()?;
+/// What checkpoints hold of the sampling.
+#[derive(Default, Serialize, Deserialize)]
+struct Preparation {
+    #[serde(flatten)]
+    collection: Collection,
+    #[serde(default)]
+    reward_log: RewardLog,
+}
+
+fn collect(run: &mut Run, collector: &Collector) -> Result<Preparation> {
+    let mut preparation: Preparation = run.resumed_preparation()?;
     let total = collector.prompts.len().saturating_mul(collector.settings.proposals_per_prompt) as u64;
     loop {
+        let Preparation { collection, reward_log } = &mut preparation;
         let text = &format!("kept {}", collection.kept.len());
         run.observers.emit(Event::Progress {
             unit: "samples",
@@ -109,17 +121,20 @@ fn collect(run: &mut Run, collector: &Collector) -> Result<Collection> {
             total,
             text,
         });
-        if collector.is_done(&collection)? {
+        if collector.is_done(collection)? {
             break;
         }
-        if let Err(error) = collector.advance(&mut collection, run.ranks) {
-            return Err(run.preparation_failed(error, collection.prompts_done, &collection));
+        let prompts_before = collection.prompts_done;
+        let kept_before = collection.kept.len();
+        if let Err(error) = collector.advance(collection, run.ranks) {
+            return Err(run.preparation_failed(error, prompts_before, &preparation));
         }
-        run.preparation_advanced(collection.prompts_done, &collection)?;
+        reward_log.merge_kept(run.take_reward_log()?, &collection.kept[kept_before..]);
+        run.preparation_advanced(collection.prompts_done, &preparation)?;
     }
     run.observers.emit(Event::ProgressEnded);
-    run.preparation_ended(collection.prompts_done, &collection)?;
-    Ok(collection)
+    run.preparation_ended(preparation.collection.prompts_done, &preparation)?;
+    Ok(preparation)
 }
 
 fn report(run: &mut Run, collection: &Collection) {
@@ -143,6 +158,14 @@ fn report(run: &mut Run, collection: &Collection) {
     run.add_results(
         json!({"acceptance_rate": rate, "proposed_reward": proposed.mean(), "kept_reward": kept.mean()}),
     );
+}
+
+/// No step calls the rewards, so their metrics are among the run's results.
+fn report_logged_metrics(run: &mut Run, log: &RewardLog) {
+    let means = Map::from_iter(log.metrics.means().map(|(name, mean)| (name.into(), json!(mean))));
+    if !means.is_empty() {
+        run.add_results(json!({"logged": means}));
+    }
 }
 
 /// A kept sample as a demonstration that SFT reads.

@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 use anyhow::{Result, bail};
 use pistar_train::Stopped;
 use pistar_train::events::{Event, Observers, Requests};
-use pistar_train::reward::{Completion, RewardFunction};
+use pistar_train::reward::{Completion, RewardContext, RewardFunction};
 use pistar_train::session::Runtime;
 
 use crate::workshop::{STEPS, Workshop, demonstrations, train};
@@ -97,7 +97,7 @@ struct OwnError(usize);
 struct Failing;
 
 impl RewardFunction for Failing {
-    fn score(&self, completions: &[Completion]) -> Result<Vec<Option<f64>>> {
+    fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         bail!(OwnError(completions.len()))
     }
 

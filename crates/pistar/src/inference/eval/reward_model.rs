@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use pistar_methods::reward_model::{Assessment, Scored};
-use pistar_train::reward::{RewardSet, assessment_json};
+use pistar_train::reward::{Completion, RewardSet, TrainerState, assessment_json};
 use pistar_train::session::Session;
 use pistar_train::source::Rows;
 use pistar_train::wording::decimal;
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::settings::Eval;
 use super::text::with_interval;
-use crate::inference::scoring::{check_and_load, completions};
+use crate::inference::scoring::check_and_load;
 use crate::terminal::{Progress, table};
 
 const PAIRS_AT_A_TIME: usize = 64;
@@ -45,8 +45,11 @@ pub fn measure(
     let mut progress = Progress::new("pairs", rows.rows.len() as u64);
     let mut scored = Vec::new();
     for part in rows.rows.chunks(PAIRS_AT_A_TIME) {
-        let sides = part.iter().map(|row| completions(row, None)).collect::<Result<Vec<_>>>()?;
-        let scores = loaded.score(&Vec::from_iter(sides.into_iter().flatten()))?.totals;
+        let sides = part.iter().map(|row| Completion::written(row, None)).collect::<Result<Vec<_>>>()?;
+        let scores = loaded
+            .score(&Vec::from_iter(sides.into_iter().flatten()), &TrainerState::default())?
+            .rewards
+            .totals;
         for (row, &scores) in part.iter().zip(scores.as_chunks().0) {
             let (sides, preference) = row.comparison()?;
             scored.push(Scored {
