@@ -33,8 +33,10 @@ pub fn apply(path: &Path, given: &mut Given) -> Result<Translation> {
     Ok(translation)
 }
 
-/// Says what was ignored, and which settings were left to defaults that aren't TRL's.
-pub fn explain(translation: &Translation, given: &Given) {
+/// Comes after the flags have been added to `given`. Says what was ignored, which settings were left to defaults that
+/// aren't TRL's, and what TRL would make differently of the rest.
+pub fn finish(translation: &Translation, given: &mut Given) -> Result<()> {
+    let remarks = translation.finish(given)?;
     if !translation.ignored.is_empty() {
         note(
             "config",
@@ -45,6 +47,10 @@ pub fn explain(translation: &Translation, given: &Given) {
     if !differences.is_empty() {
         note("defaults", differences.join("\n"));
     }
+    for remark in remarks {
+        note("TRL", remark);
+    }
+    Ok(())
 }
 
 /// A mapping in YAML, with its values as they were typed.

@@ -84,10 +84,7 @@ impl Typed {
         }
         let translation = self.config.as_ref().map(|path| config_file::apply(path, given)).transpose()?;
         given.set_all(&self.flags)?;
-        if let Some(translation) = translation {
-            config_file::explain(&translation, given);
-        }
-        Ok(())
+        translation.map_or(Ok(()), |translation| config_file::finish(&translation, given))
     }
 }
 

@@ -9,7 +9,8 @@ use anyhow::{Result, bail};
 use pistar_model::Limits;
 use serde_json::Value;
 
-use crate::config::{Common, Given, Schema, Setting, SettingType, ToValue, Values};
+use crate::config::{Common, Given, Schema, Setting, SettingType, ToValue, Values, trl};
+use crate::episodes::set_steps_from_episodes;
 use crate::events::Observers;
 use crate::folder::layout::RECORD;
 use crate::folder::{Derived, Record, Start, StoredRun};
@@ -127,7 +128,9 @@ impl Job {
             same.and_then(|record| record.derived.batch_size)
                 .unwrap_or(on_a_rank.saturating_mul(runtime.ranks().count()))
         };
-        let resolved = self.definition.resolve(&self.settings.complete(&kept)?, batch_size)?;
+        let mut values = self.settings.complete(&kept)?;
+        let length_warning = set_steps_from_episodes(&mut values, &self.settings, batch_size)?;
+        let resolved = self.definition.resolve(&values, batch_size)?;
         let common = &resolved.common;
         Start::check_permitted(&common.files)?;
 
@@ -143,17 +146,21 @@ impl Job {
         };
         let work = session.install(|| resolved.prepare(&mut inputs)).map_err(with_origin)?;
         let Inputs { models, mut findings, .. } = inputs;
+        let differences = trl::differing_meanings(&self.settings, &resolved.values);
+        findings.notes.extend(differences.into_iter().map(|sentence| ("TRL", sentence)));
 
         let schema = self.settings.schema().clone();
         let mut record = describe(&resolved, &findings, &session, &schema);
         let given_before =
             earlier.iter().flat_map(|record| &record.given).filter(|name| kept.contains_key(*name));
         record.given = given_before.cloned().chain(self.settings.names().map(String::from)).collect();
+        record.given.extend(self.settings.get("total_episodes").map(|_| "max_steps".into()));
         record.given.retain(|name| record.settings.contains_key(name));
         if let Some(settings) = unusual_settings(&kept, &record.given, &schema) {
             findings.notes.push(("settings", format!("kept from the run's start: {settings}")));
         }
 
+        findings.warnings.extend(length_warning);
         findings.warnings.extend(self.settings.without_effect(&resolved.values));
 
         let start = Start::decide(&common.files, &record, &schema)?;

@@ -55,7 +55,7 @@ fn resolve(method: &str, config: Option<&Path>) -> Result<Resolved> {
     let definition = definition(method_named(method)?);
     let mut given = Given::new(definition.schema());
     if let Some(path) = config {
-        config_file::apply(path, &mut given)?;
+        config_file::apply(path, &mut given)?.finish(&mut given)?;
     }
     let mut unnamed = Values::new();
     for setting in given.schema().settings.iter().filter(|setting| setting.default.is_none()) {

@@ -41,11 +41,13 @@ impl Keys {
 pub struct Given {
     schema: Schema,
     values: Values,
+    /// The last text that each setting was given, which may be an alias of its value.
+    texts: BTreeMap<&'static str, String>,
 }
 
 impl Given {
     pub fn new(schema: Schema) -> Self {
-        Self { schema, values: Values::new() }
+        Self { schema, values: Values::new(), texts: BTreeMap::new() }
     }
 
     pub fn schema(&self) -> &Schema {
@@ -54,6 +56,10 @@ impl Given {
 
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.values.get(name)
+    }
+
+    pub fn as_typed(&self, name: &str) -> Option<&str> {
+        self.get(name).and(self.texts.get(name)).map(String::as_str)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -75,6 +81,7 @@ impl Given {
             if let Some(other) = seen.insert(setting.name, key) {
                 bail!("`{other}` and `{key}` are the same setting\nhint: remove one of them");
             }
+            self.texts.extend(texts.last().map(|text| (setting.name, text.clone())));
             match read(setting, key, texts)? {
                 Some(value) => self.values.insert(setting.name.into(), value),
                 None => self.values.shift_remove(setting.name),

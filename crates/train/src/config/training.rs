@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use pistar_methods::{Decay, Length, Plan, Schedule};
 
 use super::condition::Condition::{IsNot, Off, On};
-use super::setting::OnResume::MayChange;
+use super::setting::OnResume::{MayChange, NotStored};
 use crate::{choices, settings};
 
 /// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
@@ -34,17 +34,23 @@ settings! {
         num_train_epochs: f64 = 3.0,
         /// Take this many steps instead, cycling the data; -1 goes by the epochs
         max_steps: i64 = -1,
+        /// Set [[max_steps]] to the steps that give this many sequences, pairs or responses, over all ranks
+        #[setting(otherwise("none"), on_resume(NotStored))]
+        total_episodes: Option<u64>,
         /// Sequences, pairs or sampled responses in a step, on each rank
         per_device_train_batch_size: u32 = 8,
         /// Multiplies the batch size; only the product matters
         gradient_accumulation_steps: u32 = 1,
         /// Measure on [[eval_data]] every so many steps
-        #[setting(otherwise("only after the last"), needs(On("eval_data")))]
+        #[setting(otherwise("only after the last"), on_resume(MayChange), needs(On("eval_data")))]
         eval_steps: Option<u64>,
+        /// Also measure after each epoch
+        #[setting(before(false), on_resume(MayChange), needs(On("eval_data")))]
+        eval_every_epoch: bool,
         /// Shuffle the rows in each epoch
         shuffle_dataset: bool = true,
         /// Run each layer again in the backward pass: a third more arithmetic, in much less memory
-        #[setting(on_resume(MayChange))]
+        #[setting(alias("activation_checkpointing"), on_resume(MayChange))]
         gradient_checkpointing: bool,
         /// The same seed and settings give the same model
         seed: u64 = 42,

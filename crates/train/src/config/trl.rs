@@ -1,17 +1,27 @@
 //! Reading a config that was written for TRL 1.20, or for PPO 1.12.
 
+mod caveats;
 mod keys;
+mod meanings;
+
+use std::path::Path;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 
 pub use self::keys::is_known;
-use self::keys::{TRL_DEFAULTS, is_irrelevant, neutral_values};
+use self::keys::{TRL_DEFAULTS, is_irrelevant, is_off, neutral_values};
+pub use self::meanings::differing_meanings;
 use super::given::{Given, Keys};
 use super::schema::Schema;
 use super::setting::Setting;
 
 /// Keys that pistar has too, but that only a config for TRL is likely to use.
-const HALLMARKS: [&str; 2] = ["model_name_or_path", "dataset_name"];
+const HALLMARKS: [&str; 4] =
+    ["model_name_or_path", "dataset_name", "total_episodes", "activation_checkpointing"];
+const STRATEGY_KEYS: [&str; 2] = ["eval_strategy", "evaluation_strategy"];
+/// TRL's default, which is also how often it evaluates if `eval_steps` is not given.
+const USUAL_LOGGING_STEPS: &str = "10";
 
 /// A config in pistar's words.
 #[derive(Default)]
@@ -21,7 +31,7 @@ pub struct Translation {
     /// The keys that have no effect in pistar.
     pub ignored: Vec<String>,
     /// The keys of the file, as TRL names them.
-    original_keys: Vec<String>,
+    original: Keys,
 }
 
 impl Translation {
@@ -34,13 +44,13 @@ impl Translation {
         if !(trains && is_for_trl) {
             return Ok(Self { keys: original.clone(), ..Self::default() });
         }
-        let mut translation = Self { is_for_trl, ..Self::default() };
+        caveats::refuse_unsupported(original, schema)?;
+        let mut translation = Self { is_for_trl, original: original.clone(), ..Self::default() };
         // TRL puts the reward model before the functions, and their weights are in that order.
         let (models, others): (Vec<_>, Vec<_>) =
             original.0.iter().partition(|(key, _)| key.starts_with("reward_model_"));
         for (key, values) in models.into_iter().chain(others) {
             translation.take(schema, original, key, values)?;
-            translation.original_keys.push(key.clone());
         }
         Ok(translation)
     }
@@ -49,9 +59,6 @@ impl Translation {
         let method = schema.owner;
         let value = values.join(", ");
         let number = |key| original.get(key).and_then(|text| text.parse::<f64>().ok());
-        let evaluates = ["eval_strategy", "evaluation_strategy"]
-            .iter()
-            .any(|key| original.get(key).is_some_and(|when| !is_off(when)));
         match key {
             "reward_model_name_or_path" | "reward_model_path" => {
                 self.keys.add("reward", values.iter().cloned())
@@ -62,18 +69,12 @@ impl Translation {
             "dataset_text_field" if value != "text" => {
                 self.keys.add("column", values.iter().map(|name| format!("text={name}")))
             }
-            "eval_strategy" | "evaluation_strategy" if evaluates && original.get("eval_data").is_none() => {
-                self.keys.add(
-                    "eval_data",
-                    original.get("dataset_name").or(original.get("data")).map(String::from),
-                );
-            }
-            "eval_steps"
-                if number(key).is_some_and(|steps| steps < 1.0)
-                    || !(evaluates || original.get("eval_data").is_some()) =>
-            {
+            _ if STRATEGY_KEYS.contains(&key) => self.take_eval_strategy(original, key, &value)?,
+            "eval_steps" if number(key).is_some_and(|steps| steps < 1.0) || !counts_eval_steps(original) => {
                 self.ignored.push(key.into());
             }
+            // A null would take back the value that `eval_strategy` gives it.
+            "eval_steps" if values.is_empty() => {}
             "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count < 1.0) => {
                 self.ignored.push(key.into())
             }
@@ -92,11 +93,17 @@ impl Translation {
             "lr_scheduler_kwargs" if values.len() == 1 && value.starts_with("min_lr_rate=") => {
                 self.keys.add("min_lr_rate", [value["min_lr_rate=".len()..].into()]);
             }
+            // It is often written as 1e6.
             "total_episodes" if number(key).is_some() => {
-                let batch = number("per_device_train_batch_size").unwrap_or(8.0)
-                    * number("gradient_accumulation_steps").unwrap_or(1.0);
-                self.keys.add("max_steps", number(key).map(|episodes| (episodes / batch).ceil().to_string()));
+                self.keys.add(key, number(key).map(|episodes| episodes.ceil().to_string()))
             }
+            "gradient_checkpointing" if original.get("activation_checkpointing").is_some() => {
+                self.ignored.push(key.into())
+            }
+            "activation_checkpointing" if values.is_empty() => {}
+            // The flags have a say in what it comes to, so `finish` translates it.
+            "use_bias_correction_kl" if method == "grpo" => {}
+            "use_bias_correction_kl" => self.ignored.push(key.into()),
             "max_length" if values.is_empty() => self.keys.add(key, [u32::MAX.to_string()]),
             "use_cpu" if !is_off(&value) => self.keys.add("device", ["cpu".into()]),
             "bf16" if value == "false" => self.keys.add("dtype", ["float32".into()]),
@@ -125,12 +132,94 @@ impl Translation {
         Ok(())
     }
 
+    /// TRL evaluates on the test split of the data that it trains on.
+    fn take_eval_strategy(&mut self, original: &Keys, key: &str, when: &str) -> Result<()> {
+        match when.to_lowercase().as_str() {
+            _ if is_off(when) => return Ok(()),
+            "epoch" => self.keys.add("eval_every_epoch", ["true".into()]),
+            "steps" if original.get("eval_steps").is_none() => {
+                let steps = original.get("logging_steps").unwrap_or(USUAL_LOGGING_STEPS);
+                if steps.parse().is_ok_and(|steps: u64| steps > 0) {
+                    self.keys.add("eval_steps", [steps.into()]);
+                }
+            }
+            "steps" => {}
+            _ => bail!("`{key}` can't be `{when}`\nhint: give one of no, steps, epoch"),
+        }
+        if original.get("eval_data").is_none() {
+            self.keys.add("eval_data", dataset_of(original).map(String::from));
+        }
+        Ok(())
+    }
+
+    /// Translates what depends on the flags too, once `given` has them. Returns a sentence for each key that trains
+    /// differently in TRL.
+    pub fn finish(&self, given: &mut Given) -> Result<Vec<String>> {
+        if !self.is_for_trl {
+            return Ok(Vec::new());
+        }
+        // A flag for the steps overrides the file's length, however the file gives it.
+        let has_steps_flag = given.get("max_steps").is_some() && self.original.get("max_steps").is_none();
+        if has_steps_flag && self.original.get("total_episodes").is_some() {
+            given.set_all(&Keys(vec![("total_episodes".into(), Vec::new())]))?;
+        }
+        let mut remarks = caveats::remarks(&self.original, given.schema());
+        remarks.extend(self.choose_kl_estimator(given)?);
+        remarks.extend(self.remark_on_eval_data(given));
+        Ok(remarks)
+    }
+
+    /// The correction multiplies k3 by π/π_old. Where that ratio is 1, the product has exactly k2's gradient.
+    fn choose_kl_estimator(&self, given: &mut Given) -> Result<Option<String>> {
+        let key = "use_bias_correction_kl";
+        let Some(value) = self.original.get(key).filter(|_| given.schema().owner == "grpo") else {
+            return Ok(None);
+        };
+        if given.get("beta").and_then(Value::as_f64) == Some(0.0) {
+            return Ok(None);
+        }
+        let estimator = if is_off(value) { "k3" } else { "k2" };
+        let is_in_loss = given.get("kl_in").is_some_and(|place| place == "loss");
+        if is_in_loss && given.get("kl_estimator").is_none() {
+            given.set("kl_estimator", estimator)?;
+        }
+        let has_its_gradient = is_in_loss && given.get("kl_estimator").is_some_and(|ours| ours == estimator);
+        let iterates = given.get("num_iterations").and_then(Value::as_u64).is_some_and(|count| count > 1);
+        let equivalent = format!("[[kl_in=loss]] [[kl_estimator={estimator}]]");
+        Ok(match has_its_gradient {
+            false => Some(format!(
+                "`{key}: {value}` has no effect on this run; TRL's gradient is that of {equivalent}"
+            )),
+            true if iterates && !is_off(value) => Some(format!(
+                "`{key}: {value}` is taken as {equivalent}, which has TRL's gradient only in the first update on each batch"
+            )),
+            true => None,
+        })
+    }
+
+    fn remark_on_eval_data(&self, given: &Given) -> Option<String> {
+        let (key, _) = eval_strategy(&self.original).filter(|_| self.original.get("eval_data").is_none())?;
+        let data = given.as_typed("data")?;
+        let here = match given.as_typed("eval_data") {
+            None => "nothing is evaluated".into(),
+            Some(held_out) if Some(held_out) != dataset_of(&self.original) => return None,
+            Some(held_out) if held_out != data => format!("it is the file's `{held_out}` that is evaluated"),
+            Some(held_out) if Path::new(held_out).is_file() => {
+                "the training rows themselves are evaluated".into()
+            }
+            Some(_) => return None,
+        };
+        Some(format!(
+            "`{key}` evaluates the test split of `{data}` in TRL; here {here}, unless you give [[eval_data]]"
+        ))
+    }
+
     /// A sentence for each setting that is left to a default which isn't TRL's.
     pub fn differing_defaults(&self, given: &Given) -> Vec<String> {
         let schema = given.schema();
         let mut differences = Vec::new();
         for (method, key, theirs) in TRL_DEFAULTS {
-            let is_given = given.get(key).is_some() || self.original_keys.iter().any(|named| named == key);
+            let is_given = given.get(key).is_some() || self.original.0.iter().any(|(named, _)| named == key);
             if !self.is_for_trl || method != schema.owner || is_given {
                 continue;
             }
@@ -142,8 +231,20 @@ impl Translation {
     }
 }
 
-fn is_off(value: &str) -> bool {
-    ["", "no", "false"].contains(&value.to_lowercase().as_str())
+/// The key that turns evaluation on, and its value.
+fn eval_strategy(original: &Keys) -> Option<(&'static str, &str)> {
+    STRATEGY_KEYS.into_iter().find_map(|key| Some((key, original.get(key).filter(|when| !is_off(when))?)))
+}
+
+fn counts_eval_steps(original: &Keys) -> bool {
+    match eval_strategy(original) {
+        Some((_, when)) => !when.eq_ignore_ascii_case("epoch"),
+        None => original.get("eval_data").is_some(),
+    }
+}
+
+fn dataset_of(original: &Keys) -> Option<&str> {
+    original.get("dataset_name").or(original.get("data"))
 }
 
 fn is_same(a: &str, b: &str) -> bool {

@@ -20,6 +20,7 @@ pub struct Supervisor<'a, 'run> {
     pub plan: &'a Plan,
     pub steps: u64,
     pub epochs_done: u64,
+    pub evaluates_every_epoch: bool,
     /// Why the loop was told to end early.
     pub interruption: Option<anyhow::Error>,
 }
@@ -62,7 +63,12 @@ impl Supervisor<'_, '_> {
     }
 
     fn end_step<A: Algorithm>(&mut self, algorithm: &A, state: &RunState<A::State>) -> Result<()> {
+        let epochs = state.rows_seen / algorithm.rows() as u64;
+        let ends_epoch = epochs > self.epochs_done;
+        self.epochs_done = epochs;
+
         let mut requests = requests_of_all(self.observers, self.ranks)?;
+        requests.evaluate |= ends_epoch && self.evaluates_every_epoch && !state.has_diverged();
         if requests.evaluate && algorithm.held_out_rows() == 0 {
             self.observers.warn("an evaluation was asked for, and there is no [[eval_data]]");
         } else if requests.evaluate && !self.plan.evaluates_after(state.steps_done, self.steps) {
@@ -72,9 +78,6 @@ impl Supervisor<'_, '_> {
         // What observers make of the evaluation and of the line counts for this step too.
         requests = requests.or(requests_of_all(self.observers, self.ranks)?);
 
-        let epochs = state.rows_seen / algorithm.rows() as u64;
-        let ends_epoch = epochs > self.epochs_done;
-        self.epochs_done = epochs;
         let status = match state.skipped_in_a_row {
             _ if state.has_diverged() => StepStatus::Diverged,
             _ if state.steps_done == self.steps => StepStatus::Last,

@@ -38,6 +38,7 @@ pub struct Run<'a> {
     stored: State,
     plan: Plan,
     warmup_ratio: f64,
+    eval_every_epoch: bool,
     save_dtype: DType,
     rewards: RewardChannel,
 }
@@ -89,6 +90,7 @@ impl<'a> Run<'a> {
             stored,
             plan,
             warmup_ratio: common.training.warmup_ratio,
+            eval_every_epoch: common.training.eval_every_epoch,
             save_dtype: common.files.save_dtype,
             rewards,
         }))
@@ -201,6 +203,7 @@ impl<'a> Run<'a> {
             plan: &self.plan,
             steps,
             epochs_done: state.rows_seen / algorithm.rows().max(1) as u64,
+            evaluates_every_epoch: self.eval_every_epoch && algorithm.held_out_rows() > 0,
             interruption: None,
         };
         let outcome = supervisor.train(algorithm, &mut state, self.stored.unfinished_line.take());

@@ -1,9 +1,10 @@
 //! TRL's keys that pistar has no setting for.
 
 /// They don't change what is learnt: logging, loading, speed, and tuning for something that is off unless
-/// another key turns it on. Dropout is here too. A final `*` stands for anything.
+/// another key turns it on. Dropout is here too. A final `*` stands for anything. Where some values of one do change
+/// it, the module `caveats` has them.
 const IRRELEVANT: &str = "
-    accelerator_config activation_checkpointing* activation_offloading attn_implementation attention_dropout
+    accelerator_config activation_checkpointing_kwargs activation_offloading attn_implementation attention_dropout
     auto_find_batch_size batch_eval_metrics bf16 bf16_full_eval bnb_4bit_* cache_implementation cast_lm_head_to_fp32
     dataloader_in_order dataloader_multiprocessing_context dataloader_num_workers dataloader_persistent_workers
     dataloader_pin_memory dataloader_prefetch_factor data_seed dataset_num_proc dataset_streaming ddp_* debug deepspeed
@@ -19,7 +20,7 @@ const IRRELEVANT: &str = "
     remove_unused_columns restore_callback_states_from_checkpoint router_aux_loss_coef run_name sapo_*
     save_on_each_node save_only_model save_safetensors
     skip_memory_metrics tf32 torch_compile* torch_dtype torch_empty_cache_steps trackio_* trust_remote_code
-    use_bias_correction_kl use_bnb_nested_quant use_cache use_liger_kernel use_transformers_* use_vllm
+    use_bnb_nested_quant use_cache use_liger_kernel use_transformers_* use_vllm
     transformers_continuous_batching_config vespo_* vf_coef vllm_*";
 
 /// They would change the training, unless they are null or have one of these values.
@@ -34,8 +35,6 @@ const NEUTRAL: &[(&str, &[&str])] = &[
     ("dataloader_drop_last", &["false"]),
     ("dataset_text_field", &["text"]),
     ("entropy_coef", &["0"]),
-    ("eval_strategy", &["no", "false", "steps", "epoch"]),
-    ("evaluation_strategy", &["no", "false", "steps", "epoch"]),
     ("f_divergence_type", &["reverse_kl"]),
     ("importance_sampling_level", &["token"]),
     ("label_smoothing_factor", &["0"]),
@@ -67,11 +66,12 @@ const NEUTRAL: &[(&str, &[&str])] = &[
 
 /// They are translated, or would change the training unless they are null.
 const OTHERS: &str = "
-    chat_template_kwargs dataset_kwargs datasets delta eos_token generation_batch_size generation_kwargs ld_alpha
+    chat_template_kwargs dataset_kwargs datasets delta eos_token eval_strategy evaluation_strategy
+    generation_batch_size generation_kwargs ld_alpha
     lora_modules_to_save lora_target_parameters lr_scheduler_kwargs max_prompt_length max_tool_calling_iterations
     model_init_kwargs neftune_noise_alpha off_policy_mask_threshold optim_args optim_target_modules reward_clip_range
     reward_funcs reward_model_name_or_path reward_model_path sft_model_path steps_per_generation stop_token_id
-    test_split_size total_episodes";
+    test_split_size use_bias_correction_kl";
 
 /// Where TRL's default is not pistar's: the method, the key, and TRL's value.
 pub const TRL_DEFAULTS: [(&str, &str, &str); 5] = [
@@ -96,4 +96,8 @@ pub fn is_known(key: &str) -> bool {
     is_irrelevant(key)
         || neutral_values(key).next().is_some()
         || OTHERS.split_whitespace().any(|name| name == key)
+}
+
+pub fn is_off(value: &str) -> bool {
+    ["", "no", "false"].contains(&value.to_lowercase().as_str())
 }
