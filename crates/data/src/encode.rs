@@ -7,152 +7,179 @@ use std::ops::Range;
 
 use pistar_methods::{Sequence, Token};
 
+use crate::chat::{self, Chat, Span, Turn};
 use crate::exchange::common_prefix;
-use crate::template::Rendered;
+use crate::marks;
+use crate::notice::{Notice, Notices};
 use crate::tokenizer::Tokenized;
-use crate::{ChatExtras, Content, DropReason, Ending, Exchange, Message, Row, RowProblem, Tokenizer};
+use crate::{ChatExtras, Content, DropReason, Ending, Exchange, Message, RowProblem, Tokenizer};
 
-pub fn prompt(
-    tokenizer: &Tokenizer,
-    prompt: &Content,
-    extras: &ChatExtras,
-) -> Result<Vec<Token>, RowProblem> {
-    let tokenized = match prompt {
-        Content::Text(text) => tokenizer.tokenize_plain(text)?,
-        Content::Chat(messages) => {
-            let (template, mut messages, mut extras) =
-                (tokenizer.template(extras)?, messages.clone(), extras.clone());
-            template.spell_out_tools(&mut messages, &mut extras);
-            tokenizer.tokenize(&template.render_with(&messages, &extras, Ending::GenerationPrompt)?)?
-        }
-    };
-    Ok(tokenized.ids)
+/// Follows the text of a turn that is to be continued, to show where to cut. Its space shows whether the template
+/// trims that text.
+const CUT_HERE: &str = "~1414213562~ ";
+
+/// Encodes the exchanges of one row, and gathers what there is to say about them.
+pub struct RowEncoder<'a> {
+    tokenizer: &'a Tokenizer,
+    extras: ChatExtras,
+    pub notices: Notices,
 }
 
-pub fn exchange(
-    tokenizer: &Tokenizer,
-    exchange: &Exchange,
-    extras: &ChatExtras,
-) -> Result<Sequence, RowProblem> {
-    let (tokens, trained) = tokens_and_spans(tokenizer, exchange, extras)?;
-    Ok(Sequence::new(tokens, trained))
+struct Encoded {
+    tokens: Vec<Token>,
+    trained: Vec<Range<usize>>,
 }
 
-pub fn pair(
-    tokenizer: &Tokenizer,
-    sides: &[Exchange; 2],
-    extras: &ChatExtras,
-) -> Result<[Sequence; 2], RowProblem> {
-    let mut encoded =
-        [tokens_and_spans(tokenizer, &sides[0], extras)?, tokens_and_spans(tokenizer, &sides[1], extras)?];
-    let shared = common_prefix(&encoded[0].0, &encoded[1].0);
-    let start = match sides {
-        [Exchange::Text { prompt, .. }, _] if prompt.is_empty() => Some(shared),
-        // A prompt's last characters may merge with one response and not with the other. Both
-        // log-probabilities must still be conditioned on the same tokens.
-        _ if sides.iter().all(responds_at_once) => {
-            encoded.iter().filter_map(|(_, spans)| spans.first()).map(|span| span.start.min(shared)).min()
+impl Encoded {
+    fn into_sequence(self) -> Sequence {
+        Sequence::new(self.tokens, self.trained)
+    }
+}
+
+impl<'a> RowEncoder<'a> {
+    pub fn new(tokenizer: &'a Tokenizer, extras: &ChatExtras) -> Self {
+        Self { tokenizer, extras: extras.clone(), notices: Notices::new() }
+    }
+
+    pub fn prompt(&mut self, prompt: &Content) -> Result<Vec<Token>, RowProblem> {
+        let tokenized = match prompt {
+            Content::Text(text) => self.tokenizer.tokenize_plain(text)?,
+            Content::Chat(messages) => self.tokenizer.tokenize(&self.prompt_text(messages)?)?,
+        };
+        Ok(tokenized.ids)
+    }
+
+    pub fn exchange(&mut self, exchange: &Exchange) -> Result<Sequence, RowProblem> {
+        self.encode(exchange).map(Encoded::into_sequence)
+    }
+
+    pub fn pair(&mut self, sides: &[Exchange; 2]) -> Result<[Sequence; 2], RowProblem> {
+        let mut encoded = [self.encode(&sides[0])?, self.encode(&sides[1])?];
+        if self.notices.contains(&Notice::ThinkingEnabled) {
+            // That can change how the prompt is written, which must be the same for both sides.
+            self.extras.default_thinking(true);
+            encoded = [self.encode(&sides[0])?, self.encode(&sides[1])?];
         }
-        _ => None,
-    };
-    for (_, spans) in &mut encoded {
-        if let (Some(first), Some(start)) = (spans.first_mut(), start) {
-            first.start = start;
+        let shared = common_prefix(&encoded[0].tokens, &encoded[1].tokens);
+        let start = match sides {
+            [Exchange::Text { prompt, .. }, _] if prompt.is_empty() => Some(shared),
+            // A prompt's last characters may merge with one response and not with the other. Both
+            // log-probabilities must still be conditioned on the same tokens.
+            _ if sides.iter().all(responds_at_once) => {
+                let first_spans = encoded.iter().filter_map(|side| side.trained.first());
+                first_spans.map(|span| span.start.min(shared)).min()
+            }
+            _ => None,
+        };
+        for side in &mut encoded {
+            if let (Some(first), Some(start)) = (side.trained.first_mut(), start) {
+                first.start = start;
+            }
+        }
+        Ok(encoded.map(Encoded::into_sequence))
+    }
+
+    /// A prompt ends with the generation prompt, or inside its last turn if that is the assistant's.
+    fn prompt_text(&mut self, messages: &[Message]) -> Result<String, RowProblem> {
+        let template = self.tokenizer.template(&self.extras)?;
+        let mut chat = Chat::new(messages, &[], &self.extras, &mut self.notices)?;
+        let Some(last) = chat.turns.last_mut().filter(|last| last.message.can_be_continued()) else {
+            return Ok(chat::render(template, chat, Ending::GenerationPrompt, &mut self.notices)?
+                .text()
+                .into());
+        };
+        last.message.content.push_str(CUT_HERE);
+        // Its reasoning is restored as that of a trained turn is, so that training reads the same prompt.
+        last.is_trained = true;
+        let rendering = chat::render(template, chat, Ending::Closed, &mut self.notices)?;
+        match rendering.text().rsplit_once(CUT_HERE.trim_end()) {
+            Some((before, after)) if after.starts_with(' ') => Ok(before.into()),
+            Some((before, _)) => Ok(before.trim_end().into()),
+            None => Err(RowProblem::Template {
+                cause: "it doesn't write the turn that is to be continued".into(),
+            }),
         }
     }
-    Ok(encoded.map(|(tokens, trained)| Sequence::new(tokens, trained)))
-}
 
-/// Why the response teaches nothing, if so.
-pub fn nothing_to_learn(tokenizer: &Tokenizer, exchange: &Exchange) -> Option<DropReason> {
-    let is_blank = |text| tokenizer.without_end(text).trim().is_empty();
-    let is_empty = match exchange {
-        Exchange::Text { response, .. } => is_blank(response),
-        Exchange::Chat { messages, prompt_turns } => {
-            let response = &messages[*prompt_turns..];
-            if !response.is_empty() && !response.iter().any(Message::is_assistant) {
-                return Some(DropReason::NoAssistantTurn);
+    fn encode(&mut self, exchange: &Exchange) -> Result<Encoded, RowProblem> {
+        match exchange {
+            Exchange::Text { prompt, response } => self.plain(prompt, response),
+            Exchange::Chat { messages, prompt_turns } => {
+                let (prompt, response) = messages.split_at(*prompt_turns);
+                let chat = Chat::new(prompt, response, &self.extras, &mut self.notices)?;
+                self.chat(chat)
             }
-            response
-                .iter()
-                .filter(|turn| turn.is_assistant())
-                .all(|turn| is_blank(&turn.content) && !turn.has_calls())
         }
-    };
-    is_empty.then_some(DropReason::EmptyResponse)
+    }
+
+    fn plain(&self, prompt: &str, response: &str) -> Result<Encoded, RowProblem> {
+        let text = [prompt, self.tokenizer.without_end(response)].concat();
+        let Tokenized { ids: mut tokens, ends } = self.tokenizer.tokenize_plain(&text)?;
+        tokens.push(self.tokenizer.end_token());
+        let trained = ends.partition_point(|&end| end <= prompt.len())..tokens.len();
+        Ok(Encoded { tokens, trained: vec![trained] })
+    }
+
+    fn chat(&mut self, mut chat: Chat) -> Result<Encoded, RowProblem> {
+        let template = self.tokenizer.template(&self.extras)?;
+        if self.tokenizer.turn_end_token().is_some() {
+            for Turn { message, .. } in chat.turns.iter_mut().filter(|turn| turn.is_trained) {
+                message.content.truncate(self.tokenizer.without_end(&message.content).len());
+            }
+        }
+        let rendering = chat::render(template, chat, Ending::Closed, &mut self.notices)?;
+        let spans = chat::trained_spans(template, &rendering, self.tokenizer.end_texts());
+        if spans.last().is_some_and(|last| !last.is_closed) {
+            self.notices.insert(Notice::NoEndToken);
+        }
+
+        let Tokenized { ids: tokens, ends } = self.tokenizer.tokenize(rendering.text())?;
+        let mut trained: Vec<Range<usize>> = Vec::new();
+        for span in &spans {
+            let positions = token_positions(span, &ends);
+            let free = trained.last().map_or(0, |last| last.end);
+            trained.push(positions.start.max(free)..positions.end.max(free));
+        }
+        Ok(Encoded { tokens, trained })
+    }
 }
 
-/// Whether the row has tools that the template has no place for.
-pub fn spells_out_tools(tokenizer: &Tokenizer, row: &Row) -> bool {
-    let (Ok(template), extras) = (tokenizer.template(row.extras()), row.extras()) else { return false };
-    row.chats().any(|chat| {
-        let uses_tools =
-            !extras.tools.is_empty() || chat.iter().any(|turn| turn.has_calls() || turn.role == "tool");
-        uses_tools && template.spell_out_tools(&mut chat.to_vec(), &mut extras.clone())
-    })
+/// `ends` holds the byte at which each token ends. A character may take several tokens, which all end where it does.
+fn token_positions(span: &Span, ends: &[usize]) -> Range<usize> {
+    let ended_by = |byte: usize| ends.partition_point(|&end| end <= byte);
+    let whole = ended_by(span.bytes.end);
+    let next_straddles = whole.checked_sub(1).is_none_or(|last| ends[last] < span.bytes.end);
+    ended_by(span.bytes.start)..(whole + usize::from(next_straddles)).max(ended_by(span.reach))
 }
 
 fn responds_at_once(exchange: &Exchange) -> bool {
     match exchange {
         Exchange::Text { .. } => true,
-        Exchange::Chat { messages, prompt_turns } => {
-            messages.get(*prompt_turns).is_some_and(Message::is_assistant)
-        }
+        Exchange::Chat { messages, prompt_turns } => messages
+            .get(*prompt_turns)
+            .is_some_and(|first| first.is_assistant() && !marks::excludes(&first.extra)),
     }
 }
 
-type Encoded = (Vec<Token>, Vec<Range<usize>>);
-
-fn tokens_and_spans(
-    tokenizer: &Tokenizer,
-    exchange: &Exchange,
-    extras: &ChatExtras,
-) -> Result<Encoded, RowProblem> {
-    match exchange {
-        Exchange::Text { prompt, response } => plain(tokenizer, prompt, response),
-        Exchange::Chat { messages, prompt_turns } => {
-            chat(tokenizer, messages.clone(), messages.len() - prompt_turns, extras.clone())
-        }
+/// Why the response teaches nothing, if so.
+pub fn nothing_to_learn(tokenizer: &Tokenizer, exchange: &Exchange) -> Option<DropReason> {
+    let is_blank = |text| tokenizer.without_end(text).trim().is_empty();
+    let response = match exchange {
+        Exchange::Text { response, .. } => return is_blank(response).then_some(DropReason::EmptyResponse),
+        Exchange::Chat { messages, prompt_turns } => &messages[*prompt_turns..],
+    };
+    let assistants = || response.iter().filter(|turn| turn.is_assistant());
+    let trained = || assistants().filter(|turn| !marks::excludes(&turn.extra));
+    if response.is_empty() {
+        Some(DropReason::EmptyResponse)
+    } else if assistants().next().is_none() {
+        Some(DropReason::NoAssistantTurn)
+    } else if trained().next().is_none() {
+        Some(DropReason::MarkedAgainstTraining)
+    } else if trained().all(|turn| is_blank(&turn.content) && !turn.has_calls() && turn.reasoning().is_none())
+    {
+        Some(DropReason::EmptyResponse)
+    } else {
+        None
     }
-}
-
-fn plain(tokenizer: &Tokenizer, prompt: &str, response: &str) -> Result<Encoded, RowProblem> {
-    let Tokenized { mut ids, ends } =
-        tokenizer.tokenize_plain(&[prompt, tokenizer.without_end(response)].concat())?;
-    ids.push(tokenizer.end_token());
-    let trained = ends.partition_point(|&end| end <= prompt.len())..ids.len();
-    Ok((ids, vec![trained]))
-}
-
-/// The response is among the last `response_turns` messages.
-fn chat(
-    tokenizer: &Tokenizer,
-    mut messages: Vec<Message>,
-    response_turns: usize,
-    mut extras: ChatExtras,
-) -> Result<Encoded, RowProblem> {
-    let template = tokenizer.template(&extras)?;
-    template.spell_out_tools(&mut messages, &mut extras);
-    let first = messages.len() - response_turns;
-    let responses: Vec<_> = (first..messages.len()).filter(|&turn| messages[turn].is_assistant()).collect();
-    if tokenizer.template_closes_turns() {
-        for &turn in &responses {
-            messages[turn].content = tokenizer.without_end(&messages[turn].content).into();
-        }
-    }
-    let text = template.render_with(&messages, &extras, Ending::Closed)?;
-    let rendered = Rendered { template, messages: &messages, extras: &extras, text: &text };
-    let Tokenized { ids, ends } = tokenizer.tokenize(&text)?;
-    let mut spans: Vec<Range<usize>> = Vec::new();
-    for turn in responses {
-        let Some(bytes) = rendered.locate(turn, tokenizer.end_texts())? else { continue };
-        let end = bytes.end + tokenizer.leading_end_length(&text[bytes.end..]);
-        let first = ends.partition_point(|&token_end| token_end <= bytes.start);
-        // A character may take several tokens, which all end where it does.
-        let past = ends.partition_point(|&token_end| token_end <= end);
-        let straddles = past.checked_sub(1).is_none_or(|last| ends[last] < end);
-        let free = spans.last().map_or(0, |span| span.end);
-        spans.push(first.max(free)..(past + usize::from(straddles)).max(free));
-    }
-    Ok((ids, spans))
 }

@@ -8,7 +8,8 @@ pub enum Exchange {
         prompt: String,
         response: String,
     },
-    /// The response is the assistant's turns after the first `prompt_turns` messages.
+    /// The response is the assistant's turns after the first `prompt_turns` messages. If those end with an
+    /// assistant's turn, the response's first turn continues it.
     Chat {
         messages: Vec<Message>,
         prompt_turns: usize,
@@ -43,11 +44,14 @@ impl Exchange {
         let mut sides = sides.map(|side| Self::new(prompt, side));
         match &mut sides {
             [Self::Text { .. }, Self::Text { .. }] => {}
-            [Self::Chat { messages: a, prompt_turns: m }, Self::Chat { messages: b, prompt_turns: n }] => {
-                if *m == 0 || *n == 0 {
-                    // Equal chats keep their last turn as the response.
-                    let shared = common_prefix(a, b).min(a.len().max(b.len()).saturating_sub(1));
-                    (*m, *n) = (shared, shared);
+            [
+                Self::Chat { messages: chosen, prompt_turns: chosen_prompt },
+                Self::Chat { messages: rejected, prompt_turns: rejected_prompt },
+            ] => {
+                if *chosen_prompt == 0 || *rejected_prompt == 0 {
+                    let shared = shared_prompt_turns(chosen, rejected);
+                    *chosen_prompt = shared;
+                    *rejected_prompt = shared;
                 }
             }
             _ => return Err(RowProblem::MixedSides),
@@ -55,7 +59,7 @@ impl Exchange {
         Ok(sides)
     }
 
-    /// What the response answers. A chat with no marked prompt gives all but the assistant's last turn.
+    /// What the response answers. A chat with no marked prompt gives all but the assistant's turns at its end.
     pub fn prompt(&self) -> Content {
         match self {
             Self::Text { prompt, .. } => Content::Text(prompt.clone()),
@@ -93,18 +97,33 @@ impl Exchange {
         match self {
             Self::Text { .. } => 0,
             Self::Chat { messages, prompt_turns: 0 } => {
-                messages.len() - usize::from(messages.last().is_some_and(Message::is_assistant))
+                messages.iter().rposition(|turn| !turn.is_assistant()).map_or(0, |last| last + 1)
             }
             Self::Chat { prompt_turns, .. } => *prompt_turns,
         }
     }
 }
 
-fn spoken<'a>(turns: impl Iterator<Item = &'a Message>) -> String {
-    Vec::from_iter(turns.map(|turn| turn.content.as_str())).join("\n\n")
+/// How many turns of two whole chats make their prompt.
+fn shared_prompt_turns(chosen: &[Message], rejected: &[Message]) -> usize {
+    // Equal chats keep their last turn as the response.
+    let mut shared = common_prefix(chosen, rejected).min(chosen.len().max(rejected.len()).saturating_sub(1));
+    // Two assistant's turns in a row are separate turns here, so the prompt must not end between them.
+    let answers_at = |index: usize| {
+        [chosen, rejected].iter().any(|side| side.get(index).is_some_and(Message::is_assistant))
+    };
+    while shared > 0 && chosen[shared - 1].can_be_continued() && answers_at(shared) {
+        shared -= 1;
+    }
+    shared
 }
 
-fn holds_its_prompt(messages: &[Message]) -> bool {
+fn spoken<'a>(turns: impl Iterator<Item = &'a Message>) -> String {
+    let texts: Vec<_> = turns.map(|turn| turn.content.as_str()).collect();
+    texts.join("\n\n")
+}
+
+pub(crate) fn holds_its_prompt(messages: &[Message]) -> bool {
     messages.first().is_some_and(|first| !first.is_assistant())
 }
 

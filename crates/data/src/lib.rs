@@ -3,12 +3,16 @@
 //! A [`Reader`] gives [`Row`]s, and an [`Encoder`] turns them into what a method trains on.
 
 mod answer;
+mod chat;
 mod encode;
 mod error;
 mod exchange;
 mod file;
+mod json;
 mod limits;
+mod marks;
 mod message;
+mod notice;
 mod prepare;
 mod problem;
 mod purpose;
@@ -20,17 +24,19 @@ mod source;
 mod template;
 mod tokenizer;
 mod transcript;
+mod turns;
 
 pub use answer::Answer;
 pub use error::{Error, Result};
 pub use exchange::Exchange;
 pub use file::{Reader, data_files, files_of_split, is_data_file, matches_pattern, read_rows};
 pub use message::{Content, Message};
+pub use notice::{Notice, Part};
 pub use prepare::{Encoder, LongPairs};
 pub use problem::RowProblem;
 pub use purpose::Purpose;
 pub use renames::Renames;
-pub use report::{BadRows, DropReason, Prepared, Report};
+pub use report::{BadRows, DropReason, NoticedRows, Prepared, Report};
 pub use row::Row;
 pub use source::{Position, Source};
 pub use template::{ChatExtras, ChatTemplate, Ending};

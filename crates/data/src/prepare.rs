@@ -1,11 +1,14 @@
 //! Rows to what methods train on, within a length limit.
 
 use pistar_methods::{Pair, Prompt, Sequence, Token};
-
 use rayon::prelude::*;
 
-use crate::encode;
-use crate::{DropReason, Error, Exchange, Prepared, Report, Result, Row, Tokenizer};
+use crate::encode::{RowEncoder, nothing_to_learn};
+use crate::marks::{self, Labels};
+use crate::{DropReason, Error, Exchange, Notice, NoticedRows, Prepared, Report, Result, Row, Tokenizer};
+
+/// How many rows are encoded between two reports of progress.
+const BATCH_ROWS: usize = 512;
 
 /// What to do with a pair that has a side over the length limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,7 @@ pub struct Encoder<'a> {
     tokenizer: &'a Tokenizer,
     max_length: usize,
     skips_bad_rows: bool,
+    on_progress: &'a (dyn Fn(usize) + Sync),
 }
 
 enum Outcome<T> {
@@ -43,7 +47,7 @@ impl Row {
 
 impl<'a> Encoder<'a> {
     pub fn new(tokenizer: &'a Tokenizer, max_length: usize) -> Self {
-        Self { tokenizer, max_length, skips_bad_rows: false }
+        Self { tokenizer, max_length, skips_bad_rows: false, on_progress: &|_| {} }
     }
 
     /// Whether the plural methods count a row that they can't read, and go on.
@@ -51,24 +55,36 @@ impl<'a> Encoder<'a> {
         Self { skips_bad_rows, ..self }
     }
 
+    /// The plural methods then call `on_progress` from time to time, on the caller's thread, with the number of
+    /// rows that they have finished.
+    pub fn reporting_progress(self, on_progress: &'a (dyn Fn(usize) + Sync)) -> Self {
+        Self { on_progress, ..self }
+    }
+
     /// For supervised fine-tuning and pretraining text.
     pub fn sequences(&self, rows: &[Row]) -> Result<Prepared<Sequence>> {
-        self.prepare(rows, |row| {
+        let labels = Labels::of(rows.iter().map(Row::columns));
+        self.prepare(rows, |row, encoder| {
             let exchange = row.demonstration()?;
-            if let Some(reason) = encode::nothing_to_learn(self.tokenizer, &exchange) {
+            // The label of a bare text is its class, as in a set of reviews.
+            if !is_bare_text(&exchange) && labels.reject(row.columns()) {
+                return Ok(Outcome::Dropped(DropReason::MarkedAgainstTraining));
+            }
+            if let Some(reason) = self.reason_to_drop(row, std::slice::from_ref(&exchange), encoder) {
                 return Ok(Outcome::Dropped(reason));
             }
-            Ok(self.fit_sequence(self.encode(row, &exchange)?, &exchange))
+            let sequence = encoder.exchange(&exchange).map_err(|problem| row.source().error(problem))?;
+            Ok(self.fit_sequence(sequence, &exchange))
         })
     }
 
     /// For reward models and DPO.
     pub fn pairs(&self, rows: &[Row], long: LongPairs) -> Result<Prepared<Pair>> {
-        self.prepare(rows, |row| {
+        self.prepare(rows, |row, encoder| {
             let (sides, _) = row.comparison()?;
-            match sides.iter().find_map(|side| encode::nothing_to_learn(self.tokenizer, side)) {
+            match self.reason_to_drop(row, &sides, encoder) {
                 Some(reason) => Ok(Outcome::Dropped(reason)),
-                None => Ok(self.fit_pair(self.pair(row)?, long)),
+                None => Ok(self.fit_pair(encode_pair(row, encoder)?, long)),
             }
         })
     }
@@ -76,11 +92,12 @@ impl<'a> Encoder<'a> {
     /// Prompts that leave room for a response of `room` tokens (at least one). A prompt's id is its row's
     /// index.
     pub fn prompts(&self, rows: &[Row], room: usize) -> Result<Prepared<Prompt>> {
-        let Prepared { items, rows, report } = self.prepare(rows, |row| {
-            if row.prompt()?.is_blank() {
+        let Prepared { items, rows, report } = self.prepare(rows, |row, encoder| {
+            let prompt = row.prompt()?;
+            if prompt.is_blank() {
                 return Ok(Outcome::Dropped(DropReason::EmptyPrompt));
             }
-            Ok(match self.prompt(row)? {
+            Ok(match encoder.prompt(&prompt).map_err(|problem| row.source().error(problem))? {
                 tokens if tokens.is_empty() => Outcome::Dropped(DropReason::EmptyPrompt),
                 tokens if tokens.len().saturating_add(room.max(1)) > self.max_length => {
                     Outcome::Dropped(DropReason::PromptTooLong)
@@ -99,16 +116,12 @@ impl<'a> Encoder<'a> {
 
     /// The row's pair, whatever its length. Its sides may be equal.
     pub fn pair(&self, row: &Row) -> Result<Pair> {
-        let (sides, preference) = row.comparison()?;
-        let [chosen, rejected] =
-            encode::pair(self.tokenizer, &sides, row.extras()).map_err(|p| row.source().error(p))?;
-        Ok(Pair { chosen, rejected, preference })
+        encode_pair(row, &mut self.encoder_for(row))
     }
 
     /// The row's prompt, whatever its length. It may be empty.
     pub fn prompt(&self, row: &Row) -> Result<Vec<Token>> {
-        encode::prompt(self.tokenizer, &row.prompt()?, row.extras())
-            .map_err(|problem| row.source().error(problem))
+        self.encoder_for(row).prompt(&row.prompt()?).map_err(|problem| row.source().error(problem))
     }
 
     /// What a decoder that scores reads of one of the row's exchanges: a side of a pair, end token included.
@@ -129,17 +142,36 @@ impl<'a> Encoder<'a> {
     }
 
     fn encode(&self, row: &Row, exchange: &Exchange) -> Result<Sequence> {
-        encode::exchange(self.tokenizer, exchange, row.extras())
-            .map_err(|problem| row.source().error(problem))
+        self.encoder_for(row).exchange(exchange).map_err(|problem| row.source().error(problem))
+    }
+
+    fn encoder_for(&self, row: &Row) -> RowEncoder<'a> {
+        RowEncoder::new(self.tokenizer, row.extras())
+    }
+
+    /// Why the row's exchanges can't be trained on, as far as that shows before they are encoded.
+    fn reason_to_drop(
+        &self,
+        row: &Row,
+        exchanges: &[Exchange],
+        encoder: &mut RowEncoder,
+    ) -> Option<DropReason> {
+        match marks::row_weight(row.columns()) {
+            Some(0.0) => return Some(DropReason::MarkedAgainstTraining),
+            Some(1.0) | None => {}
+            Some(_) => {
+                encoder.notices.insert(Notice::WeightIgnored);
+            }
+        }
+        exchanges.iter().find_map(|exchange| nothing_to_learn(self.tokenizer, exchange))
     }
 
     fn fit_sequence(&self, sequence: Sequence, exchange: &Exchange) -> Outcome<Sequence> {
-        let is_bare_text = matches!(exchange, Exchange::Text { prompt, .. } if prompt.is_empty());
         if sequence.trained_count() == 0 {
             Outcome::Dropped(DropReason::EmptyResponse)
         } else if sequence.tokens().len() <= self.max_length {
             Outcome::Whole(sequence)
-        } else if is_bare_text && self.max_length > 1 {
+        } else if is_bare_text(exchange) && self.max_length > 1 {
             Outcome::Split(self.pieces(sequence.tokens()))
         } else {
             match sequence.truncated(self.max_length) {
@@ -181,40 +213,69 @@ impl<'a> Encoder<'a> {
     fn prepare<T: Send>(
         &self,
         rows: &[Row],
-        outcome: impl Fn(&Row) -> Result<Outcome<T>> + Send + Sync,
+        outcome_of: impl Fn(&Row, &mut RowEncoder) -> Result<Outcome<T>> + Sync,
     ) -> Result<Prepared<T>> {
-        let mut report = Report { rows: rows.len(), ..Report::default() };
-        let (mut items, mut indices) = (Vec::new(), Vec::new());
-        // Collected first, so that the error is the first in order, whichever thread finds one first.
-        let outcomes: Vec<_> = rows
-            .par_iter()
-            .map(|row| (outcome(row), encode::spells_out_tools(self.tokenizer, row)))
-            .collect();
-        for (index, (outcome, spells_out_tools)) in outcomes.into_iter().enumerate() {
-            match outcome {
-                Ok(Outcome::Whole(item)) => items.push(item),
-                Ok(Outcome::Cut(item)) => {
-                    report.cut += 1;
-                    items.push(item);
-                }
-                Ok(Outcome::Split(pieces)) => {
-                    report.split += 1;
-                    items.extend(pieces);
-                }
-                Ok(Outcome::Dropped(reason)) => *report.dropped.entry(reason).or_default() += 1,
-                Err(error) if self.skips_bad_rows => report.malformed.add(&error),
-                Err(error) => return Err(error),
+        let encode = |row: &Row| {
+            let mut encoder = self.encoder_for(row);
+            if row.ignores_system() {
+                encoder.notices.insert(Notice::SystemColumnIgnored);
             }
-            if items.len() > indices.len() {
-                report.kept += 1;
-                report.tools_spelt_out += usize::from(spells_out_tools);
-                indices.resize(items.len(), index);
+            (outcome_of(row, &mut encoder), encoder.notices)
+        };
+        let mut prepared = Prepared { items: Vec::new(), rows: Vec::new(), report: Report::default() };
+        for batch in rows.chunks(BATCH_ROWS) {
+            // Collected first, so that the error is the first in order, whichever thread finds one first.
+            let outcomes: Vec<_> = batch.par_iter().map(encode).collect();
+            for (row, (outcome, notices)) in batch.iter().zip(outcomes) {
+                match outcome {
+                    Ok(outcome) => prepared.add(outcome, row, notices),
+                    Err(error) if self.skips_bad_rows => prepared.report.malformed.add(&error),
+                    Err(error) => return Err(error),
+                }
+                prepared.report.rows += 1;
             }
+            (self.on_progress)(prepared.report.rows);
         }
-        if items.is_empty() {
+        if prepared.items.is_empty() {
             let at = rows.first().map_or("the data".into(), |row| row.source().file.display().to_string());
-            return Err(Error::NothingKept { at, report: Box::new(report) });
+            return Err(Error::NothingKept { at, report: Box::new(prepared.report) });
         }
-        Ok(Prepared { items, rows: indices, report })
+        Ok(prepared)
     }
+}
+
+impl<T> Prepared<T> {
+    /// Adds what became of the row that follows those counted so far.
+    fn add(&mut self, outcome: Outcome<T>, row: &Row, notices: impl IntoIterator<Item = Notice>) {
+        match outcome {
+            Outcome::Whole(item) => self.items.push(item),
+            Outcome::Cut(item) => {
+                self.report.cut += 1;
+                self.items.push(item);
+            }
+            Outcome::Split(pieces) => {
+                self.report.split += 1;
+                self.items.extend(pieces);
+            }
+            Outcome::Dropped(reason) => {
+                *self.report.dropped.entry(reason).or_default() += 1;
+                return;
+            }
+        }
+        self.report.kept += 1;
+        self.rows.resize(self.items.len(), self.report.rows);
+        for notice in notices {
+            self.report.add_notice(notice, NoticedRows { count: 1, first: row.source().clone() });
+        }
+    }
+}
+
+fn encode_pair(row: &Row, encoder: &mut RowEncoder) -> Result<Pair> {
+    let (sides, preference) = row.comparison()?;
+    let [chosen, rejected] = encoder.pair(&sides).map_err(|problem| row.source().error(problem))?;
+    Ok(Pair { chosen, rejected, preference })
+}
+
+fn is_bare_text(exchange: &Exchange) -> bool {
+    matches!(exchange, Exchange::Text { prompt, .. } if prompt.is_empty())
 }

@@ -46,6 +46,18 @@ pub enum RowProblem {
     #[error("`{key}` is {found}\nhint: make it {expected}")]
     WrongType { key: String, found: &'static str, expected: &'static str },
 
+    #[error(
+        "`{key}` is {role:?}, which is not a role that pistar knows\n\
+         hint: make it \"system\", \"user\", \"assistant\" or \"tool\""
+    )]
+    UnknownRole { key: String, role: String },
+
+    #[error(
+        "`{key}` keeps a part of a turn out of training, and pistar trains whole turns\n\
+         hint: end `prompt` with the part that isn't to be trained, and give the rest as `completion`"
+    )]
+    PartialMark { key: String },
+
     #[error("`{key}` appears twice, perhaps in different letter cases\nhint: rename or remove one of them")]
     RepeatedKey { key: String },
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::RowProblem;
-use crate::row::find;
+use crate::json::find;
 
 /// Pairs of the name that pistar reads and the name in the data, where a dot goes into an object.
 #[derive(Clone, Debug, Default)]
@@ -21,14 +21,17 @@ impl Renames {
         let Value::Object(columns) = &mut row else { return Ok(row) };
         let mut renamed = Vec::new();
         for (ours, theirs) in &self.0 {
-            let lacks = || RowProblem::NoColumn {
-                name: theirs.clone(),
-                keys: Vec::from_iter(columns.keys().cloned()).join("`, `"),
+            let Some(value) = find(columns, theirs) else {
+                let keys: Vec<_> = columns.keys().map(String::as_str).collect();
+                return Err(RowProblem::NoColumn { name: theirs.clone(), keys: keys.join("`, `") });
             };
-            renamed.push((ours.clone(), find(columns, theirs).ok_or_else(lacks)?.clone()));
+            renamed.push((ours.clone(), value.clone()));
         }
         let is_named = |key: &str| {
-            self.0.iter().flat_map(|(a, b)| [a, b]).any(|name| name.eq_ignore_ascii_case(key.trim()))
+            self.0
+                .iter()
+                .flat_map(|(ours, theirs)| [ours, theirs])
+                .any(|name| name.eq_ignore_ascii_case(key.trim()))
         };
         columns.retain(|key, _| !is_named(key));
         columns.extend(renamed);

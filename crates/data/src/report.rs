@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::{Notice, Source};
+
 /// Items in the order of their rows. There is at least one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prepared<T> {
@@ -24,8 +26,14 @@ pub struct Report {
     pub dropped: BTreeMap<DropReason, usize>,
     /// Skipped, and not counted in `dropped`.
     pub malformed: BadRows,
-    /// Rows whose tools the chat template has no place for.
-    pub tools_spelt_out: usize,
+    /// The kept rows that are not trained quite as they are written.
+    pub notices: BTreeMap<Notice, NoticedRows>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NoticedRows {
+    pub count: usize,
+    pub first: Source,
 }
 
 /// Malformed rows that were skipped.
@@ -54,25 +62,33 @@ impl Report {
         self.kept += later.kept;
         self.cut += later.cut;
         self.split += later.split;
-        later
-            .dropped
-            .into_iter()
-            .for_each(|(reason, count)| *self.dropped.entry(reason).or_default() += count);
+        for (reason, count) in later.dropped {
+            *self.dropped.entry(reason).or_default() += count;
+        }
         self.malformed.count += later.malformed.count;
         self.malformed.first = self.malformed.first.take().or(later.malformed.first);
-        self.tools_spelt_out += later.tools_spelt_out;
+        for (notice, rows) in later.notices {
+            self.add_notice(notice, rows);
+        }
     }
 
+    pub(crate) fn add_notice(&mut self, notice: Notice, rows: NoticedRows) {
+        self.notices.entry(notice).and_modify(|earlier| earlier.count += rows.count).or_insert(rows);
+    }
+
+    /// Each is one line.
     pub fn warnings(&self) -> Vec<String> {
-        let cause = |error: &String| {
-            format!("the first malformed row is {}", error.lines().next().unwrap_or_default())
-        };
-        let tools = format!(
-            "the chat template has no place for tools, so in {} of the rows their definitions go into the system turn, \
-             and a call becomes its turn's JSON text",
-            self.tools_spelt_out
-        );
-        self.malformed.first.iter().map(cause).chain((self.tools_spelt_out > 0).then_some(tools)).collect()
+        let mut warnings = Vec::new();
+        if let Some(error) = &self.malformed.first {
+            warnings.push(format!("the first malformed row is {}", error.lines().next().unwrap_or_default()));
+        }
+        for (notice, NoticedRows { count, first }) in &self.notices {
+            warnings.push(match count {
+                1 => format!("{notice} ({first})"),
+                _ => format!("{notice} ({count} rows, of which the first is {first})"),
+            });
+        }
+        warnings
     }
 
     /// The remedy for the commonest reason to drop.
@@ -90,7 +106,9 @@ impl fmt::Display for Report {
                 write!(f, ", {count} {what} at the length limit")?;
             }
         }
-        self.dropped.iter().try_for_each(|(reason, count)| write!(f, ", dropped {count} ({reason})"))?;
+        for (reason, count) in &self.dropped {
+            write!(f, ", dropped {count} ({reason})")?;
+        }
         match self.malformed.count {
             0 => Ok(()),
             count => write!(f, ", skipped {count} (malformed)"),
@@ -108,6 +126,7 @@ pub enum DropReason {
     IdenticalAfterCut,
     PromptTooLong,
     TooLong,
+    MarkedAgainstTraining,
 }
 
 impl DropReason {
@@ -116,6 +135,10 @@ impl DropReason {
             Self::EmptyPrompt => "give each row a prompt with some text",
             Self::EmptyResponse => "give each row a response with some text",
             Self::NoAssistantTurn => "give the messages to learn from the role \"assistant\"",
+            Self::MarkedAgainstTraining => {
+                "give rows whose `label` or weight is not false or 0; if `label` means something else, rename it with \
+                 [[column=class=label]]"
+            }
             Self::IdenticalSides => "`chosen` and `rejected` must differ",
             Self::IdenticalAfterCut | Self::PromptTooLong | Self::TooLong => {
                 "raise [[max_length]] if the model's context allows it, or use shorter rows"
@@ -133,6 +156,7 @@ impl fmt::Display for DropReason {
             Self::IdenticalSides => "identical sides",
             Self::IdenticalAfterCut => "identical sides once cut to the length limit",
             Self::PromptTooLong => "the prompt leaves no room in the length limit",
+            Self::MarkedAgainstTraining => "marked against training by a label or a weight",
             Self::TooLong => "longer than the length limit",
         })
     }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use pistar_methods::Preference;
 use serde_json::{Map, Value, json};
 
-use crate::message::kind;
+use crate::json::{find, kind};
+use crate::marks;
 use crate::shape::{Comparison, Fields};
 use crate::{ChatExtras, Content, Error, Exchange, Message, Purpose, Result, RowProblem, Source};
 
@@ -63,12 +64,24 @@ impl Row {
         given.map_or(Cow::Borrowed(&self.columns), Cow::Owned)
     }
 
+    /// Stands for the row in the fingerprint of data that can't be read twice. Runs store that fingerprint, so this
+    /// text must not change when a field is added.
+    pub fn fingerprint_text(&self) -> String {
+        let Self { source, fields, columns, .. } = self;
+        let Fields { prompt, completion, messages, text, comparison, extras, was_text, .. } = fields;
+        format!(
+            "Row {{ source: {source:?}, fields: Fields {{ prompt: {prompt:?}, completion: {completion:?}, \
+             messages: {messages:?}, text: {text:?}, comparison: {comparison:?}, extras: {extras:?}, \
+             was_text: {was_text} }}, columns: {columns:?} }}"
+        )
+    }
+
     /// The columns that belong to no shape, such as `answer`.
     pub fn columns(&self) -> &Map<String, Value> {
         &self.columns
     }
 
-    /// Adds those that `row` lacks to it.
+    /// Adds each of those columns to `row`, unless it has one of that name.
     pub fn add_columns_to(&self, row: &mut Value) {
         let Value::Object(row) = row else { return };
         for (name, value) in &self.columns {
@@ -76,7 +89,7 @@ impl Row {
         }
     }
 
-    /// One of those, in any letter case. A dot goes into an object.
+    /// One of those columns, in any letter case. A dot goes into an object.
     pub fn column(&self, path: &str) -> Option<&Value> {
         find(&self.columns, path)
     }
@@ -90,13 +103,9 @@ impl Row {
         &self.fields.extras
     }
 
-    pub(crate) fn chats(&self) -> impl Iterator<Item = &[Message]> {
-        let Fields { prompt, completion, messages, text, comparison, .. } = &self.fields;
-        let sides = comparison.iter().flat_map(|pair| [&pair.chosen, &pair.rejected]);
-        let contents = [prompt, completion, messages, text].into_iter().flatten().chain(sides);
-        contents.filter_map(
-            |content| if let Content::Chat(turns) = content { Some(turns.as_slice()) } else { None },
-        )
+    /// Whether the row has a `system` column that couldn't become a turn.
+    pub(crate) fn ignores_system(&self) -> bool {
+        self.fields.ignores_system
     }
 
     /// A pair's two sides, or else the demonstration.
@@ -115,7 +124,7 @@ impl Row {
 
     pub fn prompt(&self) -> Result<Content> {
         let Fields { prompt, completion, messages, comparison, text, .. } = &self.fields;
-        let chat = [messages, text].into_iter().flatten().find(|whole| matches!(whole, Content::Chat(_)));
+        let chat = [messages, text].into_iter().flatten().find(|whole| whole.is_chat());
         let exchange = match (prompt, completion, comparison, chat) {
             (Some(prompt @ Content::Chat(_)), ..) => return Ok(prompt.clone()),
             (Some(prompt), Some(completion), ..) => Exchange::new(Some(prompt), completion),
@@ -159,11 +168,15 @@ impl Row {
 
     pub(crate) fn demonstration(&self) -> Result<Exchange> {
         let Fields { prompt, completion, messages, text, .. } = &self.fields;
-        match (completion, messages.as_ref().or(text.as_ref())) {
-            (Some(completion), _) => Ok(Exchange::new(prompt.as_ref(), completion)),
-            (None, Some(whole)) => Ok(Exchange::new(None, whole)),
-            (None, None) => Err(self.wrong_shape(Purpose::Demonstration)),
+        let mut exchange = match (completion, messages.as_ref().or(text.as_ref())) {
+            (Some(completion), _) => Exchange::new(prompt.as_ref(), completion),
+            (None, Some(whole)) => Exchange::new(None, whole),
+            (None, None) => return Err(self.wrong_shape(Purpose::Demonstration)),
+        };
+        if let Exchange::Chat { messages, .. } = &mut exchange {
+            marks::apply_loss_mask(&self.columns, messages).map_err(|problem| self.source.error(problem))?;
         }
+        Ok(exchange)
     }
 
     pub fn comparison(&self) -> Result<([Exchange; 2], Preference)> {
@@ -187,17 +200,4 @@ impl Row {
         let keys = if keys.is_empty() { "no values".into() } else { format!("`{}`", keys.join("`, `")) };
         self.source.error(RowProblem::WrongShape { keys, purpose })
     }
-}
-
-/// A value by its key in any letter case, or failing that by a path of keys with dots between them.
-pub(crate) fn find<'a>(object: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
-    let named = |key: &str| {
-        object
-            .get(key)
-            .or_else(|| Some(object.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?.1))
-    };
-    named(path).or_else(|| {
-        let (first, rest) = path.split_once('.')?;
-        find(named(first)?.as_object()?, rest)
-    })
 }

@@ -1,12 +1,14 @@
 //! The layouts that other tools give a row, all brought to TRL's fields.
 
 use pistar_methods::Preference;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::exchange::common_prefix;
-use crate::message::{take, without_nulls, wrong_type};
+use crate::exchange::{common_prefix, holds_its_prompt};
+use crate::json::{Object, find, take, take_nested, wrong_type};
+use crate::template::ENABLE_THINKING;
 use crate::transcript::{ASSISTANT, parse_transcript, write_transcript};
-use crate::{ChatExtras, Content, Message, RowProblem};
+use crate::turns::parse_content;
+use crate::{ChatExtras, Content, Message, RowProblem, marks};
 
 /// The columns that hold text or chat messages, and those that are always lists.
 pub(crate) const TEXT_COLUMNS: [&str; 6] =
@@ -23,6 +25,8 @@ pub(crate) struct Fields {
     pub extras: ChatExtras,
     /// Whether the chats were made here from text, and so can become text again.
     pub was_text: bool,
+    /// Whether the row has a `system` column that couldn't become a turn.
+    pub ignores_system: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,154 +37,222 @@ pub(crate) struct Comparison {
 }
 
 impl Fields {
-    pub fn take_from(object: &mut Map<String, Value>) -> Result<Self, RowProblem> {
-        let mut content = |key| take(object, key)?.map(|value| Content::parse(key, value)).transpose();
-        let (prompt, completion) = (content("prompt")?, content("completion")?);
-        let (messages, text) = (content("messages")?, content("text")?);
-        let conversation = if messages.is_none() { content("conversations")? } else { None };
-        let comparison = match (content("chosen")?, content("rejected")?) {
-            (Some(chosen), Some(rejected)) => {
-                Some(Comparison { chosen, rejected, preference: take_preference(object)? })
-            }
-            (Some(_), None) => return Err(RowProblem::MissingKey { has: "chosen", lacks: "rejected" }),
-            (None, Some(_)) => return Err(RowProblem::MissingKey { has: "rejected", lacks: "chosen" }),
-            (None, None) => None,
-        };
+    /// Takes the columns that belong to a shape out of `object`.
+    pub fn take_from(object: &mut Object) -> Result<Self, RowProblem> {
         let mut fields = Self {
-            prompt,
-            completion,
-            messages,
-            text,
-            comparison,
+            prompt: take_content(object, "prompt")?,
+            completion: take_content(object, "completion")?,
+            messages: take_content(object, "messages")?,
+            text: take_content(object, "text")?,
+            comparison: take_comparison(object)?,
             extras: take_extras(object)?,
-            was_text: false,
+            ..Self::default()
         };
-
-        if let Some(conversation) = conversation {
-            fields.read_sharegpt(conversation, object)?;
-        } else if fields.prompt.is_none() && fields.messages.is_none() {
+        let mut system = None;
+        if fields.messages.is_none()
+            && let Some(conversation) = take_content(object, "conversations")?
+        {
+            system = take_text(object, "system")?;
+            fields.read_sharegpt(conversation)?;
+        } else if fields.prompt.is_none() && fields.messages.is_none() && is_alpaca(object) {
+            system = take_text(object, "system")?;
             fields.read_alpaca(object)?;
         }
         if fields.completion.is_some() && fields.prompt.is_none() {
             return Err(RowProblem::MissingKey { has: "completion", lacks: "prompt" });
         }
         fields.read_transcripts();
+        // In TRL's shapes it stays a column too, since rewards receive those.
+        if let Some(system) = system.as_deref().or_else(|| system_column(object)) {
+            fields.add_system(system);
+        }
         Ok(fields)
     }
 
-    fn read_sharegpt(
-        &mut self,
-        conversation: Content,
-        object: &mut Map<String, Value>,
-    ) -> Result<(), RowProblem> {
-        let Content::Chat(mut turns) = conversation else {
+    fn read_sharegpt(&mut self, conversation: Content) -> Result<(), RowProblem> {
+        if !conversation.is_chat() {
             return Err(wrong_type(
                 "conversations",
                 Some(&json!("")),
                 "a list of turns with `from` and `value`",
             ));
-        };
-        if let Some(system) =
-            take_text(object, "system")?.filter(|_| turns.first().is_none_or(|first| first.role != "system"))
-        {
-            turns.insert(0, Message::system(&system));
         }
         for tool in self.extras.tools.iter_mut().filter(|tool| tool.get("function").is_none()) {
             *tool = json!({"type": "function", "function": tool.take()});
         }
-        *(if self.comparison.is_some() { &mut self.prompt } else { &mut self.messages }) =
-            Some(Content::Chat(turns));
+        if self.comparison.is_some() {
+            self.prompt = Some(conversation);
+        } else {
+            self.messages = Some(conversation);
+        }
         Ok(())
     }
 
-    /// Some copies of Alpaca also have the row filled into a template as `text`, which this replaces.
-    fn read_alpaca(&mut self, object: &mut Map<String, Value>) -> Result<(), RowProblem> {
-        let has = |key: &str| {
-            object.iter().any(|(name, value)| name.trim().eq_ignore_ascii_case(key) && value.is_string())
-        };
-        if !has("instruction") {
-            return Ok(());
-        }
-        let mut turns = Vec::from_iter(take_text(object, "system")?.map(|system| Message::system(&system)));
+    fn read_alpaca(&mut self, object: &mut Object) -> Result<(), RowProblem> {
+        let mut turns = Vec::new();
         if let Some(history) = take(object, "history")? {
-            let rounds = serde_json::from_value::<Vec<[String; 2]>>(history.clone());
-            let rounds = rounds
+            let rounds: Vec<[String; 2]> = serde_json::from_value(history.clone())
                 .map_err(|_| wrong_type("history", Some(&history), "a list of [question, answer] lists"))?;
-            turns.extend(
-                rounds.iter().flat_map(|[asked, said]| [Message::user(asked), Message::assistant(said)]),
-            );
-        }
-        // Dolly calls the last two `context` and `response`.
-        let request =
-            [take_text(object, "instruction")?, take_text(object, "input")?, take_text(object, "context")?];
-        turns.push(Message::user(&Vec::from_iter(request.into_iter().flatten()).join("\n")));
-        self.prompt = Some(Content::Chat(turns));
-        for key in ["output", "response"] {
-            if let Some(value) = take(object, key)? {
-                (self.completion, self.text) = (Some(Content::parse(key, value)?), None);
+            for [question, answer] in rounds {
+                turns.push(Message::user(&question));
+                turns.push(Message::assistant(&answer));
             }
         }
-        let is_text = self.responses().all(|response| matches!(response, Content::Text(_)));
-        self.was_text = is_text;
+        // Dolly has `context` for `input`, and `response` for `output`.
+        let mut request = Vec::new();
+        for key in ["instruction", "input", "context"] {
+            request.extend(take_text(object, key)?);
+        }
+        turns.push(Message::user(&request.join("\n")));
+        self.prompt = Some(Content::Chat(turns));
+        for key in ["output", "response"] {
+            if let Some(response) = take_content(object, key)? {
+                self.completion = Some(response);
+                // Some copies of Alpaca also have the row filled into a template as `text`.
+                self.text = None;
+            }
+        }
+        self.was_text = !self.has_chat_response();
         Ok(())
     }
 
     /// HH's own rows are two whole transcripts. Other copies have a transcript as the prompt.
     fn read_transcripts(&mut self) {
-        let turns_of =
-            |content: &Content| if let Content::Text(text) = content { parse_transcript(text) } else { None };
+        let turns_of = |content: &Content| match content {
+            Content::Text(text) => parse_transcript(text),
+            Content::Chat(_) => None,
+        };
         match (&self.prompt, &mut self.comparison) {
             (None, Some(pair)) => {
-                let Some((mut chosen, mut rejected)) = turns_of(&pair.chosen).zip(turns_of(&pair.rejected))
-                else {
-                    return;
-                };
+                let Some(mut chosen) = turns_of(&pair.chosen) else { return };
+                let Some(mut rejected) = turns_of(&pair.rejected) else { return };
                 let shared = common_prefix(&chosen, &rejected).min(chosen.len().max(rejected.len()) - 1);
-                (pair.chosen, pair.rejected) =
-                    (Content::Chat(chosen.split_off(shared)), Content::Chat(rejected.split_off(shared)));
+                pair.chosen = Content::Chat(chosen.split_off(shared));
+                pair.rejected = Content::Chat(rejected.split_off(shared));
                 self.prompt = Some(Content::Chat(chosen));
             }
             (Some(prompt), _) => {
                 let Some(mut turns) = turns_of(prompt) else { return };
                 let is_open = turns.pop_if(|last| last.is_assistant() && last.content.is_empty()).is_some();
-                if !is_open || self.responses().any(|response| matches!(response, Content::Chat(_))) {
+                if !is_open || self.has_chat_response() {
                     return;
                 }
                 self.prompt = Some(Content::Chat(turns));
-                self.responses()
-                    .for_each(|response| *response = Content::Text(response.to_string().trim().into()));
+                self.trim_responses();
             }
             (None, None) => return,
         }
         self.was_text = true;
     }
 
+    /// Opens each of the row's chats with a system turn. A plain prompt becomes a chat for that.
+    fn add_system(&mut self, system: &str) {
+        let prompt_turns = match &self.prompt {
+            Some(Content::Chat(turns)) => Some(turns.clone()),
+            _ => None,
+        };
+        let is_whole_chat = |content: &Content| match (content, &prompt_turns) {
+            (Content::Chat(turns), Some(prompt)) => turns.starts_with(prompt),
+            (Content::Chat(turns), None) => holds_its_prompt(turns),
+            (Content::Text(_), _) => false,
+        };
+        let responses_hold_prompt = self.responses().any(|response| is_whole_chat(response));
+        let only_messages_respond = self.messages.is_some() && self.responses().next().is_none();
+        if let Some(Content::Text(prompt)) = &self.prompt
+            && !(responses_hold_prompt || only_messages_respond)
+        {
+            if prompt.contains(system.trim()) {
+                return;
+            }
+            self.prompt = Some(Content::Chat(vec![Message::user(prompt)]));
+            self.was_text = !self.has_chat_response();
+            self.trim_responses();
+        }
+
+        let sides = self.comparison.iter_mut().flat_map(|pair| [&mut pair.chosen, &mut pair.rejected]);
+        let responses = self.completion.iter_mut().chain(sides).filter(|response| is_whole_chat(response));
+        let mut is_used = false;
+        for content in
+            [&mut self.prompt, &mut self.messages, &mut self.text].into_iter().flatten().chain(responses)
+        {
+            is_used |= open_with_system(content, system);
+        }
+        self.ignores_system = !is_used;
+    }
+
     /// Writes the chats that were made from text as transcripts.
     pub fn flatten(&mut self) {
         let (true, Some(Content::Chat(turns))) = (self.was_text, &self.prompt) else { return };
-        let mut prompt = write_transcript(turns);
+        let prompt = write_transcript(turns);
         let written = |response: &mut Content| match response {
             Content::Text(text) => write_transcript(&[Message::assistant(text)]),
             Content::Chat(turns) => write_transcript(turns),
         };
         let texts: Vec<String> = self.responses().map(written).collect();
         let opening = if texts.iter().all(|text| text.starts_with(ASSISTANT)) { ASSISTANT } else { "" };
-        prompt.push_str(opening);
-        self.responses()
-            .zip(texts)
-            .for_each(|(response, text)| *response = Content::Text(text[opening.len()..].into()));
-        self.prompt = Some(Content::Text(prompt));
+        for (response, text) in self.responses().zip(texts) {
+            *response = Content::Text(text[opening.len()..].into());
+        }
+        self.prompt = Some(Content::Text(prompt + opening));
+    }
+
+    /// The space that joined a plain response to its prompt is no part of a turn.
+    fn trim_responses(&mut self) {
+        for response in self.responses() {
+            if let Content::Text(text) = response {
+                *text = text.trim().into();
+            }
+        }
+    }
+
+    fn has_chat_response(&mut self) -> bool {
+        self.responses().any(|response| response.is_chat())
     }
 
     fn responses(&mut self) -> impl Iterator<Item = &mut Content> {
-        self.completion
-            .iter_mut()
-            .chain(self.comparison.iter_mut().flat_map(|pair| [&mut pair.chosen, &mut pair.rejected]))
+        let sides = self.comparison.iter_mut().flat_map(|pair| [&mut pair.chosen, &mut pair.rejected]);
+        self.completion.iter_mut().chain(sides)
     }
 }
 
-/// `None` for an empty one too.
-fn take_text(object: &mut Map<String, Value>, key: &'static str) -> Result<Option<String>, RowProblem> {
+/// Returns whether the content now holds the system's text. A chat's own system turn is left as it is.
+fn open_with_system(content: &mut Content, system: &str) -> bool {
+    let turns = match content {
+        Content::Text(text) => return text.contains(system.trim()),
+        Content::Chat(turns) => turns,
+    };
+    if !turns.first().is_some_and(Message::is_system) {
+        turns.insert(0, Message::system(system));
+    }
+    turns[0].content.contains(system.trim())
+}
+
+fn system_column(object: &Object) -> Option<&str> {
+    let mut texts = ["system", "system_prompt"].into_iter().filter_map(|key| find(object, key)?.as_str());
+    texts.find(|text| !text.trim().is_empty())
+}
+
+fn is_alpaca(object: &Object) -> bool {
+    find(object, "instruction").is_some_and(Value::is_string)
+}
+
+fn take_content(object: &mut Object, key: &'static str) -> Result<Option<Content>, RowProblem> {
+    take(object, key)?.map(|value| parse_content(key, value)).transpose()
+}
+
+fn take_comparison(object: &mut Object) -> Result<Option<Comparison>, RowProblem> {
+    match (take_content(object, "chosen")?, take_content(object, "rejected")?) {
+        (Some(chosen), Some(rejected)) => {
+            Ok(Some(Comparison { chosen, rejected, preference: take_preference(object)? }))
+        }
+        (Some(_), None) => Err(RowProblem::MissingKey { has: "chosen", lacks: "rejected" }),
+        (None, Some(_)) => Err(RowProblem::MissingKey { has: "rejected", lacks: "chosen" }),
+        (None, None) => Ok(None),
+    }
+}
+
+/// A blank text counts as absent.
+fn take_text(object: &mut Object, key: &'static str) -> Result<Option<String>, RowProblem> {
     match take(object, key)? {
         Some(Value::String(text)) => Ok(Some(text).filter(|text| !text.trim().is_empty())),
         None => Ok(None),
@@ -188,16 +260,8 @@ fn take_text(object: &mut Map<String, Value>, key: &'static str) -> Result<Optio
     }
 }
 
-fn take_extras(object: &mut Map<String, Value>) -> Result<ChatExtras, RowProblem> {
-    // Tables hold these as JSON text, since their schemas vary from row to row.
-    let mut parsed = |key| -> Result<Option<Value>, RowProblem> {
-        Ok(match take(object, key)? {
-            Some(Value::String(text)) if text.trim().is_empty() => None,
-            Some(Value::String(text)) => Some(serde_json::from_str(&text).unwrap_or(Value::String(text))),
-            value => value.map(without_nulls),
-        })
-    };
-    let tools = match parsed("tools")? {
+fn take_extras(object: &mut Object) -> Result<ChatExtras, RowProblem> {
+    let tools = match take_nested(object, "tools")? {
         None => Vec::new(),
         Some(Value::Array(tools)) if tools.iter().all(Value::is_object) => tools,
         other => {
@@ -208,15 +272,20 @@ fn take_extras(object: &mut Map<String, Value>) -> Result<ChatExtras, RowProblem
             ));
         }
     };
-    let variables = match parsed("chat_template_kwargs")? {
+    let variables = match take_nested(object, "chat_template_kwargs")? {
         None => None,
         Some(Value::Object(variables)) => Some(Box::new(variables)),
         other => return Err(wrong_type("chat_template_kwargs", other.as_ref(), "an object")),
     };
-    Ok(ChatExtras { tools, variables })
+    let mut extras = ChatExtras { tools, variables };
+    // verl gives this variable a column of its own.
+    if let Some(is_enabled) = find(object, ENABLE_THINKING).and_then(marks::boolean) {
+        extras.default_thinking(is_enabled);
+    }
+    Ok(extras)
 }
 
-fn take_preference(object: &mut Map<String, Value>) -> Result<Preference, RowProblem> {
+fn take_preference(object: &mut Object) -> Result<Preference, RowProblem> {
     let margin = match take(object, "margin")? {
         Some(margin) => margin.as_f64().ok_or_else(|| wrong_type("margin", Some(&margin), "a number"))?,
         None => 0.0,

@@ -8,13 +8,17 @@ pub(crate) const ASSISTANT: &str = "\n\nAssistant:";
 /// `None` unless the text opens with the human's turn, and the assistant has one. The speakers alternate, so a
 /// speaker's name inside their own turn is part of what they say.
 pub fn parse_transcript(text: &str) -> Option<Vec<Message>> {
-    let mut rest =
-        text.trim_start().strip_prefix(HUMAN.trim_start()).filter(|rest| rest.contains(ASSISTANT))?;
+    let mut rest = text.trim_start().strip_prefix(HUMAN.trim_start())?;
+    if !rest.contains(ASSISTANT) {
+        return None;
+    }
     let mut turns = Vec::new();
-    for (role, next) in [("user", ASSISTANT), ("assistant", HUMAN)].into_iter().cycle() {
-        let (said, later) = rest.split_once(next).map_or((rest, None), |(said, later)| (said, Some(later)));
+    for (role, next_speaker) in [("user", ASSISTANT), ("assistant", HUMAN)].into_iter().cycle() {
+        let Some((said, later)) = rest.split_once(next_speaker) else {
+            turns.push(Message::new(role, rest.trim()));
+            break;
+        };
         turns.push(Message::new(role, said.trim()));
-        let Some(later) = later else { break };
         rest = later;
     }
     Some(turns)

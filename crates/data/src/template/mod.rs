@@ -1,29 +1,27 @@
 //! Chat templates, rendered as transformers renders them.
 
+mod dialect;
 mod environment;
+mod extras;
 mod failure;
-mod locate;
 mod tojson;
-mod tools;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
-use serde_json::Map;
+use serde_json::{Map, Value as Json};
 
-pub(crate) use self::locate::Rendered;
-pub use self::tools::ChatExtras;
-use self::tools::ToolSupport;
+pub(crate) use self::dialect::{Dialect, PROBE};
+pub use self::extras::ChatExtras;
+pub(crate) use self::extras::ENABLE_THINKING;
+pub(crate) use self::tojson::python_style;
 use crate::limits::MOST_ROW_BYTES;
 use crate::{Message, RowProblem};
 
 /// Twice what a row may hold.
 const MOST_OUTPUT_BYTES: usize = 2 * MOST_ROW_BYTES;
-
-/// Stands in for a message's text, to show where a template puts it. No case or trim filter changes it.
-const MARKER: &str = "\u{f8f0}31415\u{f8f1}";
 
 /// How a rendered chat ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +34,7 @@ pub enum Ending {
 
 pub struct ChatTemplate {
     environment: Environment<'static>,
-    tool_support: OnceLock<ToolSupport>,
+    dialect: OnceLock<Dialect>,
 }
 
 impl ChatTemplate {
@@ -45,12 +43,12 @@ impl ChatTemplate {
         [("plain", include_str!("plain.jinja")), ("chatml", include_str!("chatml.jinja"))];
 
     /// `variables` are what the template sees beside the messages, such as `eos_token`.
-    pub fn new(source: &str, variables: &Map<String, serde_json::Value>) -> Result<Self, RowProblem> {
+    pub fn new(source: &str, variables: &Map<String, Json>) -> Result<Self, RowProblem> {
         let mut environment = environment::with_template(source).map_err(problem)?;
         for (name, value) in variables {
             environment.add_global(name.clone(), Serde(value));
         }
-        Ok(Self { environment, tool_support: OnceLock::new() })
+        Ok(Self { environment, dialect: OnceLock::new() })
     }
 
     pub fn render(&self, messages: &[Message], ending: Ending) -> Result<String, RowProblem> {
@@ -63,6 +61,15 @@ impl ChatTemplate {
         extras: &ChatExtras,
         ending: Ending,
     ) -> Result<String, RowProblem> {
+        self.run(&self.dialect().translate(messages), extras, ending)
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        let render = |messages: &[Json], extras: &ChatExtras| self.run(messages, extras, Ending::Closed).ok();
+        *self.dialect.get_or_init(|| Dialect::probe(render))
+    }
+
+    fn run(&self, messages: &[Json], extras: &ChatExtras, ending: Ending) -> Result<String, RowProblem> {
         let variables = extras.variables.iter().flat_map(|variables| variables.iter());
         let mut context: BTreeMap<&str, Value> =
             variables.map(|(name, value)| (name.as_str(), Value::from(Serde(value)))).collect();
@@ -71,30 +78,31 @@ impl ChatTemplate {
         if !extras.tools.is_empty() {
             context.insert("tools", Value::from(Serde(&extras.tools)));
         }
-        let (template, mut output) =
-            (self.environment.get_template(environment::TEMPLATE).map_err(problem)?, Capped::default());
+        let template = self.environment.get_template(environment::TEMPLATE).map_err(problem)?;
+        let mut output = Capped::default();
         template.render_captured_to(Serde(context), &mut output).map_err(problem)?;
         Ok(String::from_utf8(output.0).expect("a template writes text"))
     }
 
-    /// Moves the tools, calls and results that the template would drop into the turns' text. Says whether there
-    /// were any.
-    pub(crate) fn spell_out_tools(&self, messages: &mut Vec<Message>, extras: &mut ChatExtras) -> bool {
-        let render = |messages: &[Message], tools: &[serde_json::Value]| {
-            self.render_with(messages, &ChatExtras { tools: tools.to_vec(), variables: None }, Ending::Closed)
-                .ok()
-        };
-        self.tool_support.get_or_init(|| ToolSupport::probe(render)).spell_out(messages, &mut extras.tools)
-    }
-
     /// What the template writes after the text of a chat's last assistant turn.
     pub(crate) fn closing_text(&self) -> Result<String, RowProblem> {
-        let text = self.render(&[Message::user("Hello"), Message::assistant(MARKER)], Ending::Closed)?;
-        let unwritten = || RowProblem::Template { cause: "it doesn't write the assistant's turn".into() };
-        text.rsplit_once(MARKER).map(|(_, after)| after.into()).ok_or_else(unwritten)
+        let text = self.render(&[Message::user("Hello"), Message::assistant(PROBE)], Ending::Closed)?;
+        match text.rsplit_once(PROBE) {
+            Some((_, after)) => Ok(after.into()),
+            None => Err(RowProblem::Template { cause: "it doesn't write the assistant's turn".into() }),
+        }
+    }
+
+    /// What the template writes between a turn's reasoning and its answer.
+    pub(crate) fn text_after_reasoning(&self) -> Option<String> {
+        let answer = Message::assistant(PROBE).with("reasoning_content", PROBE);
+        let text = self.render(&[Message::user("Hello"), answer], Ending::Closed).ok()?;
+        let (_, after_reasoning) = text.split_once(PROBE)?;
+        after_reasoning.split_once(PROBE).map(|(between, _)| between.into())
     }
 }
 
+/// An output that refuses to grow past its limit.
 #[derive(Default)]
 struct Capped(Vec<u8>);
 

@@ -65,7 +65,8 @@ impl Style {
             Some(indent) if !items.is_empty() => format!("\n{}", indent.repeat(depth)),
             _ => String::new(),
         };
-        let (inner, outer) = (line(depth + 1), line(depth));
+        let inner = line(depth + 1);
+        let outer = line(depth);
         format!("{open}{inner}{}{outer}{close}", items.join(&format!("{}{inner}", self.comma)))
     }
 

@@ -3,15 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use pistar_methods::Token;
+use serde_json::Value;
 
 use crate::file::read_text;
+use crate::json::Object;
 use crate::{Error, Result};
 
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const VOCABULARY: &str = "vocab.txt";
 const CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+const ADDED_TOKENS: &str = "added_tokens.json";
 const TEMPLATE: &str = "chat_template.jinja";
 const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
@@ -22,14 +25,12 @@ pub const NAMES: &[&str] = &[
     SPECIAL_TOKENS,
     TEMPLATE,
     TOOL_TEMPLATE,
-    "added_tokens.json",
+    ADDED_TOKENS,
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
     VOCABULARY,
 ];
-
-pub type Object = Map<String, Value>;
 
 /// Held in memory, so that saving works whatever has since happened to the folder.
 pub struct Files {
@@ -37,6 +38,18 @@ pub struct Files {
     contents: Vec<(&'static str, Vec<u8>)>,
     config: Object,
     special_tokens: Object,
+    /// The ids of added tokens, by their text.
+    pub added_tokens: Object,
+    /// The model's config.json, which is not saved with the tokenizer.
+    pub model_config: Object,
+}
+
+/// The sources of a folder's chat templates.
+#[derive(PartialEq)]
+pub struct TemplateSources {
+    pub usual: Option<String>,
+    /// For chats with tools, if that is another.
+    pub for_tools: Option<String>,
 }
 
 impl Files {
@@ -51,6 +64,8 @@ impl Files {
             contents: present.map(read).collect::<Result<_>>()?,
             config: read_object(&folder.join(CONFIG))?,
             special_tokens: read_object(&folder.join(SPECIAL_TOKENS))?,
+            added_tokens: read_object(&folder.join(ADDED_TOKENS))?,
+            model_config: read_object(&folder.join("config.json"))?,
         })
     }
 
@@ -58,31 +73,34 @@ impl Files {
         self.contents.iter().find(|(file, _)| *file == name).map(|(_, bytes)| &bytes[..])
     }
 
-    pub fn class(&self) -> Option<&str> {
-        self.option("tokenizer_class")?.as_str()
-    }
-
     pub fn option(&self, name: &str) -> Option<&Value> {
         self.config.get(name)
     }
 
-    /// `eos_token` and its like, as strings.
-    pub fn named_tokens(&self) -> Object {
-        // transformers reads the older special_tokens_map.json only when the config has no token table.
-        let (weak, strong) = if self.config.contains_key("added_tokens_decoder") {
-            (&self.special_tokens, &self.config)
-        } else {
-            (&self.config, &self.special_tokens)
-        };
-        let named = |(name, token): (&String, &Value)| {
-            let text = token.get("content").unwrap_or(token).as_str()?;
-            name.ends_with("_token").then(|| (name.clone(), text.into()))
-        };
-        weak.iter().chain(strong).filter_map(named).collect()
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.option(name)?.as_bool()
     }
 
-    /// The sources of the usual template, and of the one for chats with tools if that is another.
-    pub fn templates(&self) -> Result<[Option<String>; 2]> {
+    /// The table of added tokens that newer configs have, by id.
+    pub fn token_table(&self) -> Option<&Object> {
+        self.option("added_tokens_decoder")?.as_object()
+    }
+
+    /// The config's settings together with those of special_tokens_map.json. transformers lets that older file
+    /// override a config that has no token table, and otherwise doesn't read it.
+    pub fn token_settings(&self) -> Object {
+        let mut settings = self.config.clone();
+        for (name, value) in &self.special_tokens {
+            // A folder whose config lacks its end token would otherwise be of no use.
+            let is_needed = name == "eos_token" && !settings.contains_key(name);
+            if self.token_table().is_none() || is_needed {
+                settings.insert(name.clone(), value.clone());
+            }
+        }
+        settings
+    }
+
+    pub fn templates(&self) -> Result<TemplateSources> {
         let listed = |name: &str| match self.config.get("chat_template")? {
             Value::Array(list) => list.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
             Value::Object(named) => named.get(name)?.as_str(),
@@ -92,10 +110,13 @@ impl Files {
             Some(_) => self.get(file).map(|_| read_text(&self.folder.join(file))).transpose(),
             None => Ok(listed(name).map(str::to_owned)),
         };
-        Ok([source(TEMPLATE, "default")?, source(TOOL_TEMPLATE, "tool_use")?])
+        Ok(TemplateSources {
+            usual: source(TEMPLATE, "default")?,
+            for_tools: source(TOOL_TEMPLATE, "tool_use")?,
+        })
     }
 
-    /// For `write`.
+    /// Makes this the only template that [`Self::write`] writes.
     pub fn replace_templates(&mut self, source: &str) {
         self.config.shift_remove("chat_template");
         self.contents.retain(|(name, _)| ![TEMPLATE, TOOL_TEMPLATE].contains(name));
@@ -111,7 +132,8 @@ impl Files {
                 .map_err(|cause| Error::Write { path, cause })
         };
         let write_object = |name, object| write(name, format!("{:#}\n", Value::Object(object)).as_bytes());
-        let (mut config, mut special_tokens) = (self.config.clone(), self.special_tokens.clone());
+        let mut config = self.config.clone();
+        let mut special_tokens = self.special_tokens.clone();
         for (key, value) in settings {
             if key.ends_with("_token") {
                 special_tokens.insert(key.clone(), value.clone());
@@ -129,8 +151,16 @@ impl Files {
     }
 }
 
+/// A model's config gives one id or a list of them.
+pub fn token_ids(config: &Object, key: &str) -> Vec<Token> {
+    let ids = config
+        .get(key)
+        .map_or(&[][..], |ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+    ids.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect()
+}
+
 /// A missing file is an empty object.
-pub fn read_object(path: &Path) -> Result<Object> {
+fn read_object(path: &Path) -> Result<Object> {
     if !path.exists() {
         return Ok(Object::new());
     }

@@ -1,32 +1,44 @@
 //! A model's tokenizer, special tokens and chat template.
 
+mod added;
+mod class;
 mod decode;
 mod files;
-mod wordpiece;
+mod save;
 
 use std::path::Path;
 
 use pistar_methods::Token;
 use serde_json::Value;
-use tokenizers::{AddedToken, PreTokenizerWrapper};
+use tokenizers::models::wordpiece::WordPiece;
 
+use self::class::Class;
 pub use self::decode::TextStream;
-use self::files::{Files, Object};
+use self::files::{Files, TemplateSources};
+use crate::json::Object;
 use crate::{ChatExtras, ChatTemplate, Error, Result, RowProblem};
+
+/// A template that doesn't compile is an error only for chats, so the cause is kept until one comes.
+type Compiled = Result<ChatTemplate, String>;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     files: Files,
+    class: Class,
     /// `eos_token` and its like.
     named: Object,
-    /// The usual one, and the one for chats with tools. One that doesn't compile is an error only for its chats.
-    templates: [Option<Result<ChatTemplate, String>>; 2],
-    /// The tokenizer's own end token comes first.
+    sources: TemplateSources,
+    template: Option<Compiled>,
+    template_for_tools: Option<Compiled>,
+    /// The token that ends plain text comes first.
     end_tokens: Vec<Token>,
     end_texts: Vec<String>,
+    turn_end: Option<Token>,
     /// What the template writes after the text of the last assistant turn.
     closing: String,
     vocabulary_size: usize,
+    /// The vocabulary's size without the tokens that only config files add.
+    stored_size: usize,
 }
 
 pub(crate) struct Tokenized {
@@ -41,29 +53,28 @@ impl Tokenizer {
     /// It needs one of these.
     pub const VOCABULARY_FILES: [&str; 2] = [files::TOKENIZER, files::VOCABULARY];
 
-    /// Special tokens that the tokenizer's files don't name are taken from the folder's config.json.
+    /// Reads the folder as transformers 5 does.
     pub fn load(folder: &Path) -> Result<Self> {
         let files = Files::read(folder)?;
-        let templates = files.templates()?;
-        Self::assemble(files, templates)
+        let sources = files.templates()?;
+        Self::assemble(files, sources)
     }
 
     /// With this chat template in place of any that the folder has. Saving writes it.
     pub fn load_with_template(folder: &Path, source: String) -> Result<Self> {
         let mut files = Files::read(folder)?;
         files.replace_templates(&source);
-        let tokenizer = Self::assemble(files, [Some(source), None])?;
-        let cause = match &tokenizer.templates[0] {
-            Some(Err(cause)) => cause.clone(),
-            Some(Ok(template)) if !tokenizer.template_closes_turns() => {
-                template.closing_text().map_or_else(cause_of, |closing| {
-                    format!(
-                        "it ends the assistant's turn with {:?}, which is no special token of this tokenizer, so responses would never stop",
-                        closing.trim()
-                    )
-                })
-            }
-            _ => return Ok(tokenizer),
+        let tokenizer = Self::assemble(files, TemplateSources { usual: Some(source), for_tools: None })?;
+        if tokenizer.turn_end.is_some() {
+            return Ok(tokenizer);
+        }
+        let cause = match tokenizer.template(&ChatExtras::default()).and_then(ChatTemplate::closing_text) {
+            Ok(closing) => format!(
+                "it ends the assistant's turn with {:?}, which is no special token of this tokenizer, so responses \
+                 would never stop",
+                closing.trim()
+            ),
+            Err(problem) => cause_of(problem),
         };
         Err(Error::UnfitTemplate { cause })
     }
@@ -73,41 +84,50 @@ impl Tokenizer {
         if !path.is_dir() {
             return crate::file::read_text(path);
         }
-        let [usual, _] = Files::read(path)?.templates()?;
+        let usual = Files::read(path)?.templates()?.usual;
         usual.ok_or_else(|| Error::UnfitTemplate { cause: format!("{} has none", path.display()) })
     }
 
-    fn assemble(files: Files, templates: [Option<String>; 2]) -> Result<Self> {
-        let (folder, mut named) = (&files.folder.clone(), files.named_tokens());
-        let source = Self::VOCABULARY_FILES.into_iter().find(|name| files.get(name).is_some());
-        let source = folder.join(source.ok_or_else(|| Error::NoTokenizer { folder: folder.clone() })?);
-        let damaged = |cause| files::damaged(&source, cause);
-        let inner = files.get(files::TOKENIZER).map(tokenizers::Tokenizer::from_bytes);
-        let mut inner =
-            inner.unwrap_or_else(|| wordpiece::build(&source, &files, &named)).map_err(damaged)?;
-        inner.with_padding(None).with_truncation(None).map_err(damaged)?;
-        if files.class().is_some_and(|class| class.starts_with("GPT2Tokenizer")) {
-            skip_digit_splitting(&mut inner);
-        }
+    fn assemble(files: Files, sources: TemplateSources) -> Result<Self> {
+        let folder = &files.folder;
+        let name = Self::VOCABULARY_FILES.into_iter().find(|name| files.get(name).is_some());
+        let path = folder.join(name.ok_or_else(|| Error::NoTokenizer { folder: folder.clone() })?);
+        let damaged = |cause| files::damaged(&path, cause);
+        let mut inner = read_vocabulary(&files, &path).map_err(damaged)?;
+        let stored_size = size_of_vocabulary(&inner);
+        let class = Class::of(&files, &inner);
+        let named = added::named_tokens(&files, class, &inner);
+        class.rebuild(&mut inner, &files, &named).map_err(damaged)?;
+        added::add_tokens(&mut inner, &files, &named).map_err(damaged)?;
+        inner.set_encode_special_tokens(files.flag("split_special_tokens").unwrap_or(false));
 
-        fill_from_model_config(&mut named, &inner, folder)?;
-        let special = not_yet_added(&named, &inner);
-        inner.add_special_tokens(special).map_err(damaged)?;
         // BERT's texts end with its separator.
-        let (separator, usual) = wordpiece::SPECIAL_TOKENS[1];
-        let end = named.get("eos_token").or(named.get(separator)).map_or(Some(usual), Value::as_str);
-        let end = end.and_then(|text| inner.token_to_id(text));
-        let end = end.ok_or_else(|| Error::NoEndToken { folder: folder.into() })?;
+        let end_text = ["eos_token", "sep_token"].into_iter().find_map(|name| named.get(name));
+        let end = inner.token_to_id(end_text.and_then(Value::as_str).unwrap_or("[SEP]"));
+        let end = end.ok_or_else(|| Error::NoEndToken { folder: folder.clone() })?;
 
-        let compiled = |source: String| ChatTemplate::new(&source, &named).map_err(cause_of);
-        let templates = templates.map(|source| source.map(compiled));
-        let closing =
-            templates[0].iter().flatten().find_map(|usual| usual.closing_text().ok()).unwrap_or_default();
+        let compile = |source: &str| ChatTemplate::new(source, &named).map_err(cause_of);
+        let template = sources.usual.as_deref().map(compile);
+        let usable = template.as_ref().and_then(|compiled| compiled.as_ref().ok());
+        let closing = usable.and_then(|template| template.closing_text().ok()).unwrap_or_default();
+        let turn_end = usable.and_then(|template| find_turn_end(&inner, template, &closing));
         let mut end_tokens = vec![end];
-        end_tokens.extend(leading_added_token(&inner, closing.trim_start()).filter(|&id| id != end));
-        let end_texts = end_tokens.iter().filter_map(|&id| inner.id_to_token(id)).collect();
-        let vocabulary_size = inner.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
-        Ok(Self { inner, files, named, templates, end_tokens, end_texts, closing, vocabulary_size })
+        end_tokens.extend(turn_end.filter(|&id| id != end));
+        Ok(Self {
+            class,
+            template,
+            template_for_tools: sources.for_tools.as_deref().map(compile),
+            sources,
+            end_texts: end_tokens.iter().filter_map(|&id| inner.id_to_token(id)).collect(),
+            end_tokens,
+            turn_end,
+            closing,
+            vocabulary_size: size_of_vocabulary(&inner),
+            stored_size,
+            inner,
+            files,
+            named,
+        })
     }
 
     /// The token that ends plain text.
@@ -120,13 +140,18 @@ impl Tokenizer {
         &self.end_tokens
     }
 
+    /// The token with which the chat template closes an assistant's turn. It is one of [`Self::end_tokens`].
+    pub fn turn_end_token(&self) -> Option<Token> {
+        self.turn_end
+    }
+
     /// One more than the largest id. A model's embedding may have more rows.
     pub fn vocabulary_size(&self) -> usize {
         self.vocabulary_size
     }
 
     pub fn has_chat_template(&self) -> bool {
-        self.templates[0].is_some()
+        self.template.is_some()
     }
 
     /// Whether both have the same tokens under the same ids.
@@ -134,52 +159,18 @@ impl Tokenizer {
         self.inner.get_vocab(true) == other.inner.get_vocab(true)
     }
 
-    /// The pad id for a reward model. transformers reads a sequence's last token that is not this one, so it
-    /// is a token that ends neither a plain text nor a chat.
-    pub fn scorer_pad(&self) -> Result<Token> {
-        let closing = self.tokenize(&self.closing).map(|closing| closing.ids).unwrap_or_default();
-        let is_free = |id: &Token| !self.end_tokens.contains(id) && !closing.contains(id);
-        let named = |name| self.inner.token_to_id(self.named.get(name)?.as_str()?);
-        let added = self.inner.get_added_tokens_decoder();
-        let special =
-            added.iter().filter(|(_, token)| token.special).map(|(&id, _)| id).filter(is_free).max();
-        // Failing a special token, an ordinary one has to do, since the embedding has no row for a new one.
-        // transformers will then look for its spelling in every text, so take the longest one whose spelling
-        // is not the text it stands for (as "Ġword" is not " word"): no real text holds that.
-        let ordinary = || {
-            let mut tokens: Vec<_> = self.inner.get_vocab(false).into_iter().collect();
-            tokens.sort_unstable_by_key(|(spelling, id)| (spelling.chars().count(), *id));
-            let is_disguised = |(spelling, id): &(String, Token)| self.decode_all(&[*id]) != *spelling;
-            tokens.into_iter().rev().filter(is_disguised).map(|(_, id)| id).find(is_free)
-        };
-        let pad = named("pad_token").filter(is_free).or(special).or_else(ordinary);
-        pad.ok_or_else(|| Error::NoPadToken { folder: self.files.folder.clone() })
-    }
-
-    /// Writes the tokenizer's files into `folder`, for transformers and for [`Self::load`].
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        self.files.write(folder, self.tokens_from_model_config())
-    }
-
-    /// As [`Self::save`], padding with [`Self::scorer_pad`]. That id is returned: the model's config.json
-    /// needs it as `pad_token_id`.
-    pub fn save_for_scorer(&self, folder: &Path) -> Result<Token> {
-        let pad = self.scorer_pad()?;
-        let mut settings = self.tokens_from_model_config();
-        settings.insert("pad_token".into(), self.inner.id_to_token(pad).into());
-        // Padding on the left would move the positions that the model was trained on.
-        settings.insert("padding_side".into(), "right".into());
-        self.files.write(folder, settings).map(|()| pad)
-    }
-
-    fn tokens_from_model_config(&self) -> Object {
-        let own = self.files.named_tokens();
-        self.named.clone().into_iter().filter(|(name, _)| !own.contains_key(name)).collect()
+    /// Whether both turn every row into the same tokens and masks.
+    pub fn encodes_like(&self, other: &Self) -> bool {
+        let description = |tokenizer: &Self| tokenizer.inner.to_string(false).ok();
+        self.sources == other.sources
+            && self.named == other.named
+            && self.inner.get_encode_special_tokens() == other.inner.get_encode_special_tokens()
+            && description(self).is_some_and(|own| Some(own) == description(other))
     }
 
     pub(crate) fn template(&self, extras: &ChatExtras) -> Result<&ChatTemplate, RowProblem> {
-        let [usual, for_tools] = &self.templates;
-        match for_tools.as_ref().filter(|_| !extras.tools.is_empty()).or(usual.as_ref()) {
+        let for_tools = self.template_for_tools.as_ref().filter(|_| !extras.tools.is_empty());
+        match for_tools.or(self.template.as_ref()) {
             Some(Ok(template)) => Ok(template),
             Some(Err(cause)) => Err(RowProblem::Template { cause: cause.clone() }),
             None => Err(RowProblem::NoChatTemplate { folder: self.files.folder.clone() }),
@@ -188,10 +179,6 @@ impl Tokenizer {
 
     pub(crate) fn end_texts(&self) -> &[String] {
         &self.end_texts
-    }
-
-    pub(crate) fn template_closes_turns(&self) -> bool {
-        self.leading_end_length(&self.closing) > 0
     }
 
     /// Adds no token of its own.
@@ -204,7 +191,8 @@ impl Tokenizer {
     /// the text open.
     pub(crate) fn tokenize_plain(&self, text: &str) -> Result<Tokenized, RowProblem> {
         let encoding = self.encode(text, true)?;
-        let (ids, added) = (encoding.get_ids(), encoding.get_special_tokens_mask());
+        let ids = encoding.get_ids();
+        let added = encoding.get_special_tokens_mask();
         let end = added.iter().rposition(|&added| added == 0).map_or(0, |last| last + 1);
         let opening = added[..end].iter().take_while(|&&added| added == 1).count();
         let start = if ids[opening..].starts_with(&ids[..opening]) { opening } else { 0 };
@@ -219,7 +207,7 @@ impl Tokenizer {
     fn encode(&self, text: &str, add_special_tokens: bool) -> Result<tokenizers::Encoding, RowProblem> {
         self.inner
             .encode(text, add_special_tokens)
-            .map_err(|e| RowProblem::Tokenizer { cause: e.to_string() })
+            .map_err(|cause| RowProblem::Tokenizer { cause: cause.to_string() })
     }
 
     /// `text` without the end tokens that are typed at its end.
@@ -228,12 +216,6 @@ impl Tokenizer {
             text = rest;
         }
         text
-    }
-
-    /// The length of the end token that `text` starts with, whitespace before it included, or zero.
-    pub(crate) fn leading_end_length(&self, text: &str) -> usize {
-        let rest = self.end_texts.iter().find_map(|end| text.trim_start().strip_prefix(end));
-        rest.map_or(0, |rest| text.len() - rest.len())
     }
 }
 
@@ -244,43 +226,34 @@ impl Tokenized {
     }
 }
 
-/// transformers 5 builds a `GPT2Tokenizer` without the step that SmolLM2's tokenizer.json has for digits. That
-/// changes the ids of whitespace before a digit, and a trained model is read back with transformers' ids.
-fn skip_digit_splitting(inner: &mut tokenizers::Tokenizer) {
-    if let Some(PreTokenizerWrapper::Sequence(steps)) = inner.get_pre_tokenizer()
-        && let &[PreTokenizerWrapper::Digits(_), PreTokenizerWrapper::ByteLevel(bytes)] = steps.as_ref()
-    {
-        inner.with_pre_tokenizer(Some(bytes));
-    }
+/// Reads tokenizer.json, or else BERT's vocab.txt at `path`, which its class completes.
+fn read_vocabulary(files: &Files, path: &Path) -> tokenizers::Result<tokenizers::Tokenizer> {
+    let mut inner = match files.get(files::TOKENIZER) {
+        Some(bytes) => tokenizers::Tokenizer::from_bytes(bytes)?,
+        None => tokenizers::Tokenizer::new(WordPiece::from_file(&path.to_string_lossy()).build()?),
+    };
+    inner.with_padding(None).with_truncation(None)?;
+    Ok(inner)
 }
 
-/// Older folders leave the special tokens to the defaults of transformers' tokenizer class.
-fn fill_from_model_config(named: &mut Object, inner: &tokenizers::Tokenizer, folder: &Path) -> Result<()> {
-    if named.contains_key("eos_token") {
-        return Ok(());
-    }
-    let config = files::read_object(&folder.join("config.json"))?;
-    for name in ["bos_token", "eos_token"] {
-        let id = config.get(&format!("{name}_id")).and_then(|ids| ids.get(0).unwrap_or(ids).as_u64());
-        if let Some(text) = id.and_then(|id| inner.id_to_token(id.try_into().ok()?)) {
-            named.entry(name).or_insert(text.into());
-        }
-    }
-    Ok(())
+fn size_of_vocabulary(inner: &tokenizers::Tokenizer) -> usize {
+    inner.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1)
 }
 
-/// transformers makes every named token special, whether or not tokenizer.json does.
-fn not_yet_added(named: &Object, inner: &tokenizers::Tokenizer) -> Vec<AddedToken> {
+/// The first added token of `closing`, passing over any that also ends the reasoning within a turn.
+fn find_turn_end(inner: &tokenizers::Tokenizer, template: &ChatTemplate, closing: &str) -> Option<Token> {
     let added = inner.get_added_tokens_decoder();
-    let is_ordinary = |text: &&str| inner.token_to_id(text).is_some_and(|id| !added.contains_key(&id));
-    let texts = named.values().filter_map(Value::as_str).filter(is_ordinary);
-    texts.map(|text| AddedToken::from(text, true)).collect()
-}
-
-fn leading_added_token(inner: &tokenizers::Tokenizer, text: &str) -> Option<Token> {
-    let added = inner.get_added_tokens_decoder().into_iter();
-    let leading = added.filter(|(_, token)| text.starts_with(&token.content));
-    leading.max_by_key(|(_, token)| token.content.len()).map(|(id, _)| id)
+    let within_turn = template.text_after_reasoning().unwrap_or_default();
+    let mut rest = closing;
+    loop {
+        rest = rest.trim_start();
+        let leading = added.iter().filter(|(_, token)| rest.starts_with(&token.content));
+        let (&id, token) = leading.max_by_key(|(_, token)| token.content.len())?;
+        if !within_turn.contains(&token.content) {
+            return Some(id);
+        }
+        rest = &rest[token.content.len()..];
+    }
 }
 
 fn cause_of(problem: RowProblem) -> String {

@@ -1,9 +1,12 @@
 mod answers;
+mod chats;
 mod files;
 mod formats;
+mod marks;
 mod memory;
 mod pairs;
 mod prompts;
+mod random_chats;
 mod sequences;
 mod shapes;
 mod templates;
@@ -13,7 +16,7 @@ mod tools;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use pistar_data::{Row, Source, Tokenizer};
+use pistar_data::{Encoder, Row, Source, Tokenizer};
 use pistar_methods::Sequence;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -45,6 +48,11 @@ fn with_template(template: &str) -> Tokenizer {
     Tokenizer::load(folder_with("chat", &[config, ("chat_template.jinja", template)]).path()).unwrap()
 }
 
+/// With one of the templates in the fixtures.
+fn of_construction(name: &str) -> Tokenizer {
+    with_template(&fs::read_to_string(fixture(&format!("templates/{name}.jinja"))).unwrap())
+}
+
 fn row(value: Value) -> Row {
     Row::from_json(value, Source::new("rows.jsonl", 7)).unwrap()
 }
@@ -65,6 +73,12 @@ fn shown(tokenizer: &Tokenizer, sequence: &Sequence) -> String {
         if span[0].1 { format!("«{text}»") } else { text }
     };
     flagged.chunk_by(|a, b| a.1 == b.1).map(span).collect()
+}
+
+/// A demonstration as [`shown`] gives it, and the warnings about it.
+fn shown_with(tokenizer: &Tokenizer, row: Row) -> (String, Vec<String>) {
+    let prepared = Encoder::new(tokenizer, 999).sequences(&[row]).unwrap();
+    (shown(tokenizer, &prepared.items[0]), prepared.report.warnings())
 }
 
 /// Checks for one line of cause and one of remedy, which hold all of `parts`.

@@ -91,3 +91,18 @@ proptest! {
         prop_assert_eq!(packed(&write_transcript(&parse_transcript(&text).unwrap())), packed(&text));
     }
 }
+
+/// The hash is the one that version 0.1.0 stored in run.json for these rows, read from a pipe.
+#[test]
+fn the_text_that_stands_for_a_row_in_stored_fingerprints_does_not_change() {
+    let named = json!({"role": "assistant", "content": "b", "name": "n"});
+    let rows = [
+        json!({"prompt": "The film", "completion": " was good.", "id": 1}),
+        json!({"messages": [user("a"), named], "tools": [{"name": "add"}]}),
+        json!({"system": "s", "instruction": "a", "output": "b", "chosen": "c", "rejected": "d", "margin": 0.5}),
+    ];
+    let rows =
+        rows.into_iter().zip(1..).map(|(value, line)| Row::from_json(value, Source::new("/dev/stdin", line)));
+    let text: String = rows.map(|row| row.unwrap().fingerprint_text()).collect();
+    assert_eq!(xxhash_rust::xxh3::xxh3_128(text.as_bytes()), 0x278227ded2fb3d7c275978e0bf207768);
+}

@@ -18,6 +18,66 @@ fn end_tokens_include_the_one_that_closes_a_turn() {
 }
 
 #[test]
+fn a_token_that_also_ends_the_reasoning_does_not_end_a_response() {
+    let tokenizer = with_template(
+        "{% for m in messages %}{{ m.thinking ~ '<|im_start|>' if m.thinking }}{{ m.content }}<|im_start|><|im_end|>\
+         {% endfor %}",
+    );
+    assert_eq!(tokenizer.decode_all(tokenizer.end_tokens()), "<|endoftext|><|im_end|>");
+}
+
+#[test]
+fn config_files_shape_the_tokenizer_as_they_do_in_transformers() {
+    let expected = read_json(&fixture("expected_classes.json"));
+    let mut wrong = Vec::new();
+    for (name, case) in expected.as_object().unwrap() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut stored = read_json(&fixture(case["base"].as_str().unwrap()).join("tokenizer.json"));
+        stored.as_object_mut().unwrap().extend(case["steps"].as_object().unwrap().clone());
+        fs::write(folder.path().join("tokenizer.json"), stored.to_string()).unwrap();
+        for (file, content) in case["files"].as_object().unwrap() {
+            fs::write(folder.path().join(file), content.to_string()).unwrap();
+        }
+        let loaded = Tokenizer::load(folder.path()).unwrap();
+        // An adapter's folder has no config.json.
+        let saved = tempfile::tempdir().unwrap();
+        loaded.save(saved.path()).unwrap();
+        let saved = Tokenizer::load(saved.path()).unwrap();
+
+        let texts = case["texts"].as_array().unwrap().iter();
+        let ids: Vec<_> = texts.map(|text| prompt_ids(&loaded, text.as_str().unwrap())).collect();
+        if json!(ids) != case["ids"]
+            || loaded.end_token() != case["end_token"]
+            || !saved.encodes_like(&loaded)
+        {
+            wrong.push(name);
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
+fn another_template_or_option_makes_another_encoding_of_the_same_vocabulary() {
+    let tokenizer = |option: &str, value: Value| {
+        let mut config = json!({"eos_token": "<|im_end|>", "chat_template": "{{ bos_token }}"});
+        config[option] = value;
+        Tokenizer::load(folder_with("chat", &[("tokenizer_config.json", &config.to_string())]).path())
+            .unwrap()
+    };
+    let usual = tokenizer("model_max_length", json!(9));
+    assert!(usual.encodes_like(&tokenizer("model_max_length", json!(99))));
+    for (option, value) in [
+        ("chat_template", json!("{{ eos_token }}")),
+        ("bos_token", json!("<|im_start|>")),
+        ("tokenizer_class", json!("GPT2Tokenizer")),
+        ("split_special_tokens", json!(true)),
+    ] {
+        let other = tokenizer(option, value);
+        assert!(usual.agrees_with(&other) && !usual.encodes_like(&other), "{option}");
+    }
+}
+
+#[test]
 fn the_model_config_names_the_end_token_when_nothing_else_does() {
     let folder = folder_with("chat", &[("config.json", r#"{"eos_token_id": [2, 0]}"#)]);
     let saved = tempfile::tempdir().unwrap();

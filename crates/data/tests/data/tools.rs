@@ -19,11 +19,6 @@ fn sharegpt() -> Row {
     row(json!({"conversations": turns, "tools": r#"[{"name": "add"}]"#}))
 }
 
-fn shown_with(tokenizer: &Tokenizer, row: Row) -> (String, Vec<String>) {
-    let prepared = Encoder::new(tokenizer, 999).sequences(&[row]).unwrap();
-    (shown(tokenizer, &prepared.items[0]), prepared.report.warnings())
-}
-
 #[test]
 fn a_call_is_trained_and_its_result_is_not() {
     let call = json!({"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "add", "arguments": {"a": 1, "b": null}}}]});
@@ -48,6 +43,37 @@ fn a_template_with_no_place_for_tools_gets_them_as_text_with_one_warning() {
     assert!(text.contains(&format!("system\nYou can call these tools:\n{definition}")), "{text}");
     assert!(text.contains(&format!("«{CALL}<|im_end|>»")) && text.contains("tool\n2<|im_end|>"), "{text}");
     assert!(warnings.len() == 1 && warnings[0].contains("no place for tools"));
+}
+
+#[test]
+fn arguments_are_the_same_as_an_object_and_as_json_text() {
+    let calling = |arguments: Value| {
+        let call = json!({"type": "function", "function": {"name": "add", "arguments": arguments}});
+        row(json!({"messages": [user("Sum?"), {"role": "assistant", "content": null, "tool_calls": [call]}]}))
+    };
+    for (template, expected) in [
+        ("grouped_results", format!("« call {CALL}<|im_end|>»")),
+        ("cuts_reasoning", r#"« call add {"a": 1}<|im_end|>»"#.into()),
+    ] {
+        for arguments in [json!({"a": 1}), json!(r#"{"a":1}"#)] {
+            let (text, warnings) = shown_with(&of_construction(template), calling(arguments));
+            assert!(text.ends_with(&expected) && warnings.is_empty(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_result_that_is_written_inside_the_assistants_turn_is_not_trained() {
+    let tokenizer = of_construction("results_within_turn");
+    let expected = "USER:Sum?<|im_end|>MODEL:«<call add a=1><wait>»RESULT(add 2)«Two.<|im_end|>»";
+    let mut call =
+        json!({"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": {"a": 1}}}]});
+    let apart = json!([user("Sum?"), call, {"role": "tool", "content": "add 2"}, assistant("Two.")]);
+    call["tool_responses"] = json!([{"name": "add", "response": 2}]);
+    let within = json!([user("Sum?"), call, assistant("Two.")]);
+    for messages in [apart, within] {
+        assert_eq!(shown_with(&tokenizer, row(json!({"messages": messages}))).0, expected);
+    }
 }
 
 #[test]
