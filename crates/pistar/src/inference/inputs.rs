@@ -12,6 +12,7 @@ use pistar_train::events::Observers;
 use pistar_train::reward::{RewardSet, SuppliedRewards};
 use pistar_train::source::{Dataset, ModelFiles, Prompts, Rows, Scope, Usage};
 
+use crate::observers::on_terminal;
 use crate::terminal::note;
 
 pub fn dataset(name: &Path, usage: Usage, reading: &Reading, observers: &Observers) -> Result<Dataset> {
@@ -35,7 +36,7 @@ pub fn prompts(
     max_length: Option<NonZero<usize>>,
     sampling: Sampling,
 ) -> Result<Prompts> {
-    let prompts = Prompts::of_rows(rows, model, length_limit(max_length, model), sampling)?;
+    let prompts = Prompts::of_rows(rows, model, length_limit(max_length, model), sampling, &on_terminal())?;
     note_losses(prompts.report());
     Ok(prompts)
 }

@@ -102,7 +102,7 @@ impl Dataset {
         } else {
             // A pipe can't be read twice.
             for row in &rows.rows {
-                hasher.update(format!("{row:?}").as_bytes());
+                hasher.update(row.fingerprint_text().as_bytes());
             }
         }
         Ok(format!("rows:{:032x}", hasher.digest128()))

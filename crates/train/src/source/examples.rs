@@ -5,7 +5,9 @@ use pistar_data::{Encoder, Prepared, Report, Row};
 use pistar_methods::{Pair, Prompt, Sequence, Token};
 
 use super::model::ModelFiles;
+use super::progress::RowProgress;
 use super::rows::Rows;
+use crate::events::Observers;
 
 /// What a row becomes.
 pub trait Example: Send + Sync + 'static {
@@ -29,10 +31,19 @@ pub struct Examples<T> {
 }
 
 impl<T: Example> Examples<T> {
-    pub fn encode(mut rows: Rows, model: &ModelFiles, max_length: usize, encode: Encode<T>) -> Result<Self> {
+    pub fn encode(
+        mut rows: Rows,
+        model: &ModelFiles,
+        max_length: usize,
+        encode: Encode<T>,
+        observers: &Observers,
+    ) -> Result<Self> {
         rows.adapt_to(&model.tokenizer);
         let encoder = Encoder::new(&model.tokenizer, max_length).skipping_bad_rows(rows.skips_bad_rows);
-        let prepared = encode(encoder, &rows.rows)?;
+        let progress = RowProgress::new(observers, rows.rows.len(), &rows.name);
+        let prepared = encode(encoder.reporting_progress(&|done| progress.advance_to(done)), &rows.rows);
+        progress.end();
+        let prepared = prepared?;
         for (item, &row) in prepared.items.iter().zip(&prepared.rows) {
             item.token_lists().try_for_each(|tokens| model.check_tokens(tokens, &rows.rows[row]))?;
         }

@@ -3,6 +3,7 @@
 mod dataset;
 mod examples;
 mod model;
+mod progress;
 mod prompts;
 mod rows;
 mod scope;

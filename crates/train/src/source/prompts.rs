@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::examples::Examples;
 use super::model::ModelFiles;
 use super::rows::Rows;
+use crate::events::Observers;
 use crate::folder::LoggedSample;
 
 pub struct Prompts {
@@ -47,8 +48,14 @@ impl Prompts {
     }
 
     /// For sampling outside training, where there is one split. Its prompts are `training`.
-    pub fn of_rows(rows: Rows, policy: &ModelFiles, max_length: usize, sampling: Sampling) -> Result<Self> {
-        let examples = Examples::encode(rows, policy, max_length, Self::encode)?;
+    pub fn of_rows(
+        rows: Rows,
+        policy: &ModelFiles,
+        max_length: usize,
+        sampling: Sampling,
+        observers: &Observers,
+    ) -> Result<Self> {
+        let examples = Examples::encode(rows, policy, max_length, Self::encode, observers)?;
         Ok(Self::new(Arc::new(examples), None, policy, sampling))
     }
 

@@ -42,10 +42,7 @@ impl Entry {
         tokenizer: &Tokenizer,
         max_length: usize,
     ) -> Option<Arc<Examples<T>>> {
-        let is_alike = self.max_length == max_length
-            && self.tokenizer.agrees_with(tokenizer)
-            && self.tokenizer.end_tokens() == tokenizer.end_tokens()
-            && self.tokenizer.has_chat_template() == tokenizer.has_chat_template();
+        let is_alike = self.max_length == max_length && self.tokenizer.encodes_like(tokenizer);
         self.examples.clone().downcast().ok().filter(|_| is_alike)
     }
 }

@@ -226,7 +226,7 @@ impl Inputs<'_> {
             Some(examples) => examples,
             None => {
                 let rows = pending.rows.take().map_or_else(|| self.read_rows(&pending), Ok)?;
-                let examples = Arc::new(Examples::encode(rows, model, max_length, encode)?);
+                let examples = Arc::new(Examples::encode(rows, model, max_length, encode, self.observers)?);
                 let entry = Entry {
                     name: pending.name,
                     reading: self.files.reading.clone(),
