@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::limits::MOST_GROWTH;
 use crate::{Report, RowProblem, Source};
 
+const FORMATS: &str = ".jsonl, .json, .parquet, .arrow, .csv, .tsv and .txt";
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,10 +22,22 @@ pub enum Error {
     NoRows { path: PathBuf },
 
     #[error(
-        "{path} has no data file of the split `{split}`\n\
-         hint: name the file itself, or a pattern in quotes; pistar reads .jsonl, .json, .parquet, .csv, .tsv and .txt"
+        "{path} has no data file of the split `{split}`{}\n\
+         hint: name the file itself, or a pattern in quotes; pistar reads {FORMATS}",
+        if splits.is_empty() { String::new() } else { format!("; its splits are {}", splits.join(", ")) }
     )]
-    NoFiles { path: PathBuf, split: String },
+    NoFiles { path: PathBuf, split: String, splits: Vec<String> },
+
+    #[error(
+        "{path} is {format}, which pistar doesn't read\nhint: save or unpack its rows as one of {FORMATS}"
+    )]
+    UnsupportedFormat { path: PathBuf, format: &'static str },
+
+    #[error(
+        "the split `{split}` can't be used: {cause}\n\
+         hint: write a name, perhaps with a slice, as in train, train[:90%], train[100:200] or train+test"
+    )]
+    BadSplit { split: String, cause: String },
 
     #[error(
         "{path} is damaged, or is not {format}: {cause}\nhint: download or copy it again, or correct its extension"

@@ -29,7 +29,10 @@ mod turns;
 pub use answer::Answer;
 pub use error::{Error, Result};
 pub use exchange::Exchange;
-pub use file::{Reader, data_files, files_of_split, is_data_file, matches_pattern, read_rows};
+pub use file::{
+    Reader, Selection, Split, SplitFiles, data_files, files_of_split, is_data_file, matches_pattern,
+    read_rows, require_supported_format,
+};
 pub use message::{Content, Message};
 pub use notice::{Notice, Part};
 pub use prepare::{Encoder, LongPairs};

@@ -10,7 +10,7 @@ pub enum RowProblem {
     #[error("this is not UTF-8 text\nhint: save the file in UTF-8, with the extension of its format")]
     NotText,
 
-    #[error("the row is larger than {} MB\nhint: split it; in a table, look for a quote that isn't closed", MOST_ROW_BYTES >> 20)]
+    #[error("the row is larger than {} MB\nhint: split it; in a table, look for a quote that isn't closed; from pandas, save JSON with orient=\"records\"", MOST_ROW_BYTES >> 20)]
     TooLarge,
 
     #[error("the row is nested more than 127 levels deep\nhint: remove the row, or its deepest column")]
@@ -18,6 +18,21 @@ pub enum RowProblem {
 
     #[error("a quote opens here and is never closed\nhint: close it, and write a quote inside a cell as two")]
     OpenQuote,
+
+    #[error(
+        "a cell starts with a quote, and goes on after the quote that closes it\n\
+         hint: put quotes round the whole cell, and write a quote inside it as two"
+    )]
+    StrayQuote,
+
+    #[error("a quoted cell has a space before it\nhint: remove the space after each separator")]
+    SpaceBeforeQuote,
+
+    #[error(
+        "the answer `{cell}` may have a decimal comma, or be a list\n\
+         hint: write a decimal with a point, and a list with a space after each comma"
+    )]
+    DecimalComma { cell: String },
 
     #[error(
         "the row has {cells} cells, and the header {columns}\nhint: put quotes round a cell that holds the separator"

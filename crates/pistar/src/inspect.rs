@@ -78,7 +78,7 @@ impl Inspect {
         let encoder = Encoder::new(&tokenizer, max_length).skipping_bad_rows(self.reading.skip_bad_rows);
 
         let mut survey = Survey::default();
-        let skipped = dataset.reader.each_batch(&dataset.files, &mut |mut rows| {
+        let skipped = dataset.each_batch(&mut |mut rows| {
             rows.iter_mut().for_each(|row| row.adapt_to(&tokenizer));
             match self.take(encoder, &rows, &mut survey) {
                 Err(Error::NothingKept { report, .. }) => survey.report.add(*report),

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::shape::{CHAT_COLUMNS, TEXT_COLUMNS};
 use crate::{Position, Result, RowProblem};
 
 /// A row as its file's reader leaves it, for the other cores to finish.
@@ -15,6 +16,11 @@ pub(super) enum Record {
 
 /// Takes a file's records in order.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Position, Record) -> Result<()>;
+
+/// Whether a name in lower case is that of a column of text or chat that pistar reads.
+pub(super) fn is_known_column(name: &str) -> bool {
+    TEXT_COLUMNS.contains(&name) || CHAT_COLUMNS.contains(&name)
+}
 
 impl Record {
     pub fn bytes(&self) -> usize {

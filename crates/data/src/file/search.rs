@@ -1,31 +1,17 @@
-//! Which files a folder, a pattern or a data set's listing means.
+//! Which files on this machine a name means.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use serde_json::Value;
 
 use super::format::Format;
+use super::split_files::SplitFiles;
 use crate::{Error, Result};
 
-/// Each split's usual names.
-const SPLITS: [&[&str]; 3] = [
-    &["train", "training"],
-    &["validation", "valid", "val", "dev"],
-    &["test", "testing", "eval", "evaluation"],
-];
-/// Files that lie beside data and look like it.
-const NOT_DATA: [&str; 7] =
-    ["readme", "license", "requirements", "dataset_info", "dataset_infos", "dataset_dict", "state"];
 const AS_IN_A_SHELL: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
-
-pub fn is_data_file(name: &Path) -> bool {
-    Format::of(name).is_some()
-}
-
-fn is_pattern(name: &Path) -> bool {
-    name.to_str().is_some_and(|name| name.contains(['*', '?', '[']))
-}
 
 pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     Pattern::new(pattern).is_ok_and(|pattern| pattern.matches_with(name, AS_IN_A_SHELL))
@@ -33,52 +19,69 @@ pub fn matches_pattern(pattern: &str, name: &str) -> bool {
 
 /// The file itself, a folder's files of that split, or a pattern's matches: at least one, in order. `name` is
 /// relative to `base`.
-pub fn data_files(base: &Path, name: &Path, split: &str) -> Result<Vec<PathBuf>> {
+pub(super) fn find_files(base: &Path, name: &Path, split: &str) -> Result<SplitFiles> {
     let path = base.join(name);
-    let matches = |folder: &Path, pattern: &Path| -> Vec<PathBuf> {
-        let pattern = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(pattern);
-        let found =
-            glob::glob_with(&pattern.to_string_lossy(), AS_IN_A_SHELL).into_iter().flatten().flatten();
-        found.filter(|path| path.is_file()).collect()
-    };
-    let files = if path.is_dir() {
-        // `glob` drops a leading `./`, so the folder is given without one.
-        let folder = path.strip_prefix(".").unwrap_or(&path);
-        let within = matches(folder, Path::new("**/*"))
-            .into_iter()
-            .filter_map(|file| Some(file.strip_prefix(folder).ok()?.into()));
-        files_of_split(within.collect(), split).into_iter().map(|file| path.join(file)).collect()
-    } else if !path.exists() && is_pattern(name) {
-        matches(base, name)
+    let is_pattern = name.to_str().is_some_and(|name| name.contains(['*', '?', '[']));
+    let mut found = if path.is_dir() {
+        in_folder(&path, split)?
+    } else if is_pattern && !path.exists() {
+        SplitFiles { files: matches(base, name)?, ..SplitFiles::default() }
     } else {
-        vec![path.clone()]
+        SplitFiles { files: vec![path.clone()], ..SplitFiles::default() }
     };
-    if files.is_empty() { Err(Error::NoFiles { path, split: split.into() }) } else { Ok(files) }
+    if found.files.is_empty() {
+        return Err(Error::NoFiles { path, split: split.into(), splits: found.splits });
+    }
+    if !path.is_dir() && !SplitFiles::is_usual(split) {
+        found.warnings.push(format!(
+            "{} is not a folder, so the split's name `{split}` chooses nothing",
+            path.display()
+        ));
+    }
+    Ok(found)
 }
 
-/// Of some relative paths, the data files that have the split's name as a word. Where none has one of the usual
-/// splits, it is the files that name no split.
-pub fn files_of_split(mut files: Vec<PathBuf>, split: &str) -> Vec<PathBuf> {
-    let words = |text: &str| format!(" {} ", text.to_lowercase().replace(|c: char| !c.is_alphabetic(), " "));
-    let has_any = |file: &Path, names: &[&str]| {
-        names.iter().any(|name| words(&file.to_string_lossy()).contains(&words(name)))
-    };
-    let is_data = |file: &PathBuf| {
-        let stem = file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-        Format::of(file).is_some() && !NOT_DATA.contains(&stem.as_str())
-    };
-    files.retain(is_data);
-    // Beside files of rows, a text file is a note.
-    if files.iter().any(|file| Format::of(file) != Some(Format::Text)) {
-        files.retain(|file| Format::of(file) != Some(Format::Text));
+/// A folder that can't be read and a broken link are errors, here or on reading: either may hide a shard.
+fn matches(folder: &Path, pattern: &Path) -> Result<Vec<PathBuf>> {
+    let pattern = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let mut files = Vec::new();
+    for entry in glob::glob_with(&pattern.to_string_lossy(), AS_IN_A_SHELL).into_iter().flatten() {
+        let path = entry.map_err(|error| Error::Read { path: error.path().into(), cause: error.into() })?;
+        if !path.is_dir() {
+            files.push(path);
+        }
     }
-    files.sort();
+    Ok(files)
+}
 
-    let alone = [split];
-    let names = SPLITS.into_iter().find(|names| names.contains(&split)).unwrap_or(&alone);
-    let (named, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| has_any(file, names));
-    if !named.is_empty() || !SPLITS.contains(&names) {
-        return named;
+fn in_folder(path: &Path, split: &str) -> Result<SplitFiles> {
+    // `glob` drops a leading `./`, so the folder is given without one.
+    let folder = path.strip_prefix(".").unwrap_or(path);
+    let mut files = matches(folder, Path::new("**/*"))?;
+    files.retain(|file| !is_left_over(file));
+    let within: Vec<PathBuf> =
+        files.iter().filter_map(|file| Some(file.strip_prefix(folder).ok()?.into())).collect();
+
+    let mut found = SplitFiles::choose(within.clone(), split);
+    // A folder that isn't divided serves as held-out data too, as a single file does.
+    if found.files.is_empty() && found.splits.is_empty() && SplitFiles::is_usual(split) {
+        found = SplitFiles::choose(within, "train");
     }
-    others.into_iter().filter(|file| !SPLITS.iter().any(|names| has_any(file, names))).collect()
+    for file in &mut found.files {
+        *file = path.join(&file);
+    }
+    for warning in &mut found.warnings {
+        *warning = format!("{}: {warning}", path.display());
+    }
+    Ok(found)
+}
+
+/// `save_to_disk` lists its shards in state.json. Other Arrow files beside that are from earlier saves, or caches.
+fn is_left_over(file: &Path) -> bool {
+    let is_listed = || {
+        let state: Value = serde_json::from_slice(&fs::read(file.with_file_name("state.json")).ok()?).ok()?;
+        let name = file.file_name()?.to_str()?;
+        Some(state["_data_files"].as_array()?.iter().any(|shard| shard["filename"] == name))
+    };
+    Format::of(file) == Some(Format::Arrow) && is_listed() == Some(false)
 }

@@ -9,25 +9,32 @@ use std::rc::Rc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
+use super::format::Packing;
 use crate::limits::{MOST_GROWTH, MOST_ROW_BYTES};
 use crate::{Error, Result, RowProblem, Source};
 
 const FREE_GROWTH_BYTES: u64 = 32 << 20;
+/// Enough of a file to see what it holds.
+const OPENING_BYTES: u64 = 64 << 10;
 
 pub(super) type Text = BufReader<Box<dyn Read>>;
 
 pub(super) fn open(path: &Path) -> Result<Text> {
     let file = File::open(path).map_err(unreadable(path))?;
-    let bytes: Box<dyn Read> =
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-            let packed = Rc::new(Cell::new(0));
-            let decoder = MultiGzDecoder::new(Counted(file, packed.clone()));
-            Box::new(Unpacked { decoder, packed, unpacked: 0, path: path.into() })
-        } else {
-            Box::new(file)
-        };
+    let bytes: Box<dyn Read> = match Packing::of(path) {
+        Some(packing) => Box::new(Unpacked::new(file, packing, path).map_err(unreadable(path))?),
+        None => Box::new(file),
+    };
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
     Ok(BufReader::with_capacity(1 << 16, Box::new(Newlines { inner: decoded, after_return: false })))
+}
+
+/// Gives the text's first bytes, and the whole text with them.
+pub(super) fn peek(path: &Path, mut text: Text) -> Result<(Vec<u8>, Text)> {
+    let mut opening = Vec::new();
+    text.by_ref().take(OPENING_BYTES).read_to_end(&mut opening).map_err(unreadable(path))?;
+    let whole = io::Cursor::new(opening.clone()).chain(text);
+    Ok((opening, BufReader::with_capacity(1 << 16, Box::new(whole))))
 }
 
 /// The file's text, with every kind of line ending as `\n`, as Python reads it.
@@ -40,14 +47,13 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     })
 }
 
-/// Gives each line that isn't empty, with its number.
+/// Gives each line that isn't blank, with its number.
 pub(super) fn each_line(
     path: &Path,
     text: &mut dyn BufRead,
-    first: usize,
     visit: &mut dyn FnMut(usize, Vec<u8>) -> Result<()>,
 ) -> Result<()> {
-    for number in first.. {
+    for number in 1.. {
         let mut line = Vec::new();
         if text.take(MOST_ROW_BYTES as u64 + 1).read_until(b'\n', &mut line).map_err(unreadable(path))? == 0 {
             break;
@@ -56,11 +62,17 @@ pub(super) fn each_line(
         if line.len() > MOST_ROW_BYTES {
             return Err(Source::new(path, number).error(RowProblem::TooLarge));
         }
-        if !line.is_empty() {
+        if !is_blank(&line) {
             visit(number, line)?;
         }
     }
     Ok(())
+}
+
+fn is_blank(line: &[u8]) -> bool {
+    let is_space = |c: char| c.is_whitespace() || c == '\u{feff}';
+    !line.iter().any(u8::is_ascii_graphic)
+        && str::from_utf8(line).is_ok_and(|line| line.chars().all(is_space))
 }
 
 pub(super) fn checked(bytes: &[u8]) -> Result<&str, RowProblem> {
@@ -88,17 +100,35 @@ impl Read for Counted {
 }
 
 struct Unpacked {
-    decoder: MultiGzDecoder<Counted>,
+    decoder: Box<dyn Read>,
+    packing: Packing,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
     path: PathBuf,
 }
 
+impl Unpacked {
+    fn new(file: File, packing: Packing, path: &Path) -> io::Result<Self> {
+        let packed = Rc::new(Cell::new(0));
+        let counted = Counted(file, packed.clone());
+        let decoder: Box<dyn Read> = match packing {
+            Packing::Gzip => Box::new(MultiGzDecoder::new(counted)),
+            Packing::Zstandard => {
+                let mut decoder = zstd::Decoder::new(counted)?;
+                // Large corpora are packed with `--long=31`, which a decoder must allow.
+                decoder.window_log_max(31)?;
+                Box::new(decoder)
+            }
+        };
+        Ok(Self { decoder, packing, packed, unpacked: 0, path: path.into() })
+    }
+}
+
 impl Read for Unpacked {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let bytes = self.decoder.read(buffer);
-        let bytes =
-            bytes.map_err(|cause| io::Error::other(Error::damaged_file(&self.path, "gzip", cause)))?;
+        let bytes = bytes
+            .map_err(|cause| io::Error::other(Error::damaged_file(&self.path, self.packing.name(), cause)))?;
         self.unpacked += bytes as u64;
         check_growth(&self.path, self.packed.get(), self.unpacked).map_err(io::Error::other)?;
         Ok(bytes)
@@ -158,7 +188,8 @@ impl Meter {
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (meter, length) = (self.meter, self.inner.read(buffer)?);
+        let meter = self.meter;
+        let length = self.inner.read(buffer)?;
         for &byte in &buffer[..length] {
             match byte {
                 b'\n' => meter.newlines.set(meter.newlines.get() + 1),

@@ -9,6 +9,7 @@ mod prompts;
 mod random_chats;
 mod sequences;
 mod shapes;
+mod splits;
 mod templates;
 mod tokenizer;
 mod tools;

@@ -141,7 +141,10 @@ fn a_data_set_gives_the_files_of_its_config_and_split_and_then_works_offline() {
     }
     let line =
         format!("{SFT} --data someone/tiny --eval-data someone/tiny --dataset-config big --output out");
-    sandbox.succeed(&line).says(&["someone/tiny (train): kept 3", "someone/tiny (test): kept 4"]);
+    sandbox.succeed(&line).says(&[
+        "someone/tiny (train: train-0.jsonl, train-1.jsonl): kept 3",
+        "someone/tiny (test: held out.jsonl): kept 4",
+    ]);
 }
 
 #[test]

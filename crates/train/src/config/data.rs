@@ -17,7 +17,7 @@ settings! {
         /// The config of a hub data set
         #[setting(placeholder("NAME"), otherwise("its default one"))]
         dataset_config: Option<String>,
-        /// The split that [[data]] takes from a hub data set or a folder
+        /// The split that [[data]] takes from a hub data set or a folder. Any data may be sliced, as in `train[:90%]`
         #[setting(hidden_alias("split"), placeholder("NAME"))]
         dataset_train_split: String = "train",
         /// The split that [[eval_data]] takes

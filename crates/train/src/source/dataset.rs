@@ -1,11 +1,12 @@
 //! From a data set's name to its rows.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use pistar_data::{Reader, Renames, data_files};
-use pistar_hub::{Kind, Repository};
+use pistar_data::{BadRows, Reader, Renames, Row, Selection, Split};
+use pistar_hub::{Kind, Repository, dataset_files};
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -30,8 +31,11 @@ pub struct Dataset {
     pub name: String,
     /// None, for rows in memory.
     pub files: Vec<PathBuf>,
+    /// With its slices, as the user wrote it.
+    split: String,
+    selection: Selection,
     in_memory: Option<Arc<[Value]>>,
-    pub reader: Reader,
+    reader: Reader,
 }
 
 impl Dataset {
@@ -57,19 +61,30 @@ impl Dataset {
         let reader = Reader { renames: Renames(renames.collect()), skips_bad_rows: reading.skip_bad_rows };
 
         let in_memory = scope.datasets.get(name).cloned();
-        let (name, files) = if in_memory.is_some() {
-            (name.display().to_string(), Vec::new())
+        let wanted: Split = split.parse()?;
+        let (name, selection) = if in_memory.is_some() {
+            let selection = wanted.select(|_| anyhow::Ok(Vec::new()))?;
+            (describe(name, selection.is_sliced().then_some(split), None), selection)
         } else if let Some(repository) = on_hub(name, &scope.base) {
-            let files =
-                pistar_hub::dataset_files(&repository, config, split, &|news| observers.download(news))?;
-            (format!("{} ({split})", name.display()), files)
+            let listener = |news| observers.download(news);
+            let selection = wanted.select(|split| dataset_files(&repository, config, split, &listener))?;
+            (describe(name, Some(split), Some(selection.file_names())), selection)
         } else {
-            match data_files(&scope.base, name, split)? {
-                files if files.len() == 1 => (files[0].display().to_string(), files),
-                files => (format!("{} ({} files)", scope.base.join(name).display(), files.len()), files),
-            }
+            let name = with_config(name, config, &scope.base, observers);
+            let selection = wanted.find(&scope.base, &name)?;
+            let slice = selection.is_sliced().then_some(split);
+            let files: BTreeSet<&Path> = selection.files().collect();
+            let name = match files.first() {
+                Some(only) if files.len() == 1 => describe(only, slice, None),
+                _ => describe(&scope.base.join(name), slice, Some(selection.file_names())),
+            };
+            (name, selection)
         };
-        Ok(Self { name, files, in_memory, reader })
+        for warning in &selection.warnings {
+            observers.warn(warning);
+        }
+        let files = selection.files().map(PathBuf::from).collect();
+        Ok(Self { name, files, split: split.into(), selection, in_memory, reader })
     }
 
     pub fn refuse_as_output(&self, output: &Path) -> Result<()> {
@@ -84,14 +99,29 @@ impl Dataset {
 
     pub fn read(&self) -> Result<Rows> {
         let (rows, skipped) = match &self.in_memory {
-            Some(values) => self.reader.read_values(&self.name, values)?,
-            None => self.reader.read(&self.files)?,
+            Some(values) => self.selection.read_values(&self.reader, &self.name, values)?,
+            None => self.selection.read(&self.reader)?,
         };
         Ok(Rows::new(self.name.clone(), rows, skipped, self.reader.skips_bad_rows))
     }
 
+    /// Holds only a few megabytes of its files at once. Gives the rows that were skipped.
+    pub fn each_batch(&self, visit: &mut dyn FnMut(Vec<Row>) -> pistar_data::Result<()>) -> Result<BadRows> {
+        if self.in_memory.is_none() {
+            return Ok(self.selection.each_batch(&self.reader, visit)?);
+        }
+        let rows = self.read()?;
+        visit(rows.rows)?;
+        Ok(rows.unread.malformed)
+    }
+
     /// Tells whether the data has changed. `rows` are what `read` gave.
     pub fn fingerprint(&self, rows: &Rows) -> Result<String> {
+        let contents = self.fingerprint_of_contents(rows)?;
+        Ok(if self.selection.is_sliced() { format!("{contents} {}", self.split) } else { contents })
+    }
+
+    fn fingerprint_of_contents(&self, rows: &Rows) -> Result<String> {
         let mut hasher = Xxh3::new();
         if let Some(values) = &self.in_memory {
             for value in values.iter() {
@@ -107,6 +137,28 @@ impl Dataset {
         }
         Ok(format!("rows:{:032x}", hasher.digest128()))
     }
+}
+
+/// As in `reviews (train[:90%]: a.jsonl, b.jsonl)`.
+fn describe(name: &Path, split: Option<&str>, files: Option<String>) -> String {
+    let details: Vec<&str> = split.into_iter().chain(files.as_deref()).collect();
+    if details.is_empty() {
+        return name.display().to_string();
+    }
+    format!("{} ({})", name.display(), details.join(": "))
+}
+
+/// In a local copy of a hub data set, a config is a folder.
+fn with_config(name: &Path, config: Option<&str>, base: &Path, observers: &Observers) -> PathBuf {
+    match config {
+        Some(config) if base.join(name).join(config).is_dir() => return name.join(config),
+        None | Some("default") => {}
+        Some(config) => observers.warn(format!(
+            "[[dataset_config]] has no effect on {}, which has no folder `{config}`",
+            name.display()
+        )),
+    }
+    name.into()
 }
 
 /// A name that could be either is taken as a local one.
