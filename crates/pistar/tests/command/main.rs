@@ -22,5 +22,6 @@ mod run_folder;
 mod sandbox;
 mod server;
 mod settings;
+mod splits;
 mod training;
 mod trl_configs;

@@ -1,5 +1,7 @@
 //! Rows as tokens: what a method trains on.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use pistar_data::{Encoder, Prepared, Report, Row};
 use pistar_methods::{Pair, Prompt, Sequence, Token};
@@ -51,6 +53,16 @@ impl<T: Example> Examples<T> {
         report.add(prepared.report);
         let kept_rows = if T::NEEDS_ROW { rows.rows } else { Vec::new() };
         Ok(Self { name: rows.name, items: prepared.items, rows: kept_rows, report })
+    }
+
+    /// How many of these have the very tokens of one of `others`.
+    pub fn count_among(&self, others: &Self) -> usize {
+        let ours = || self.items.iter().map(|item| Vec::from_iter(item.token_lists()));
+        let mut unseen: HashSet<_> = ours().collect();
+        for other in &others.items {
+            unseen.remove(&Vec::from_iter(other.token_lists()));
+        }
+        ours().filter(|tokens| !unseen.contains(tokens)).count()
     }
 
     /// In tokens.

@@ -94,6 +94,9 @@ impl Inputs<'_> {
         check(&model)?;
         let training = self.encode("data", training, &model, encode)?;
         let held_out = held_out.map(|rows| self.encode("held out", rows, &model, encode)).transpose()?;
+        if let Some(held_out) = &held_out {
+            self.warn_of_overlap(&training, held_out);
+        }
         Ok((model, Data { training, held_out }))
     }
 
@@ -256,6 +259,17 @@ impl Inputs<'_> {
              hint: name another split with [[dataset_test_split]], or leave out [[eval_data]]"
         );
         Ok(())
+    }
+
+    fn warn_of_overlap<T: Example>(&mut self, training: &Examples<T>, held_out: &Examples<T>) {
+        let shared = held_out.count_among(training);
+        if shared > 0 {
+            self.findings.warnings.push(format!(
+                "held-out rows that are also training rows: {shared} of {}; they make the held-out figures look better \
+                 than they are",
+                held_out.items.len()
+            ));
+        }
     }
 
     fn keep_out_of_output(&self, setting: &str, input: &Path) -> Result<()> {
