@@ -1,87 +1,116 @@
-//! Requests to the hub.
+//! Single requests to the hub.
 //!
-//! `hf_hub`'s own blocking client can't be given the system's certificates or a time-out.
+//! The `hf-hub` crate doesn't check a file against its hash, so it is not used.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use ureq::{Agent, Body};
+use ureq::http::Response;
+use ureq::typestate::WithoutBody;
+use ureq::{Agent, Body, RequestBuilder};
 
-use crate::environment;
+use crate::environment::Environment;
+use crate::hash::Hash;
 use crate::http::http_agent;
-use crate::progress::{Download, Listener};
+use crate::retry::Failure;
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_LISTING_BYTES: u64 = 1 << 28;
-/// A mirror may fetch a whole file before it sends the first byte.
+/// A mirror may fetch a whole file before it answers.
 const STALL_TIMEOUT: Duration = Duration::from_secs(300);
-const CHUNK_BYTES: usize = 1 << 16;
+const MOST_REDIRECTS: usize = 5;
 
-pub(crate) struct Client {
+pub(crate) struct Client<'a> {
     agent: Agent,
-    pub endpoint: String,
-    pub token: Option<String>,
+    environment: &'a Environment,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error(transparent)]
-    Request(#[from] ureq::Error),
-    #[error(transparent)]
-    Transfer(#[from] io::Error),
+/// What the hub says of a file before it is fetched.
+#[derive(Default)]
+pub(crate) struct Metadata {
+    pub hash: Option<Hash>,
+    pub size: Option<u64>,
 }
 
-impl Client {
-    pub fn from_environment() -> Self {
-        Self { agent: http_agent(), endpoint: environment::endpoint(), token: environment::token() }
+impl<'a> Client<'a> {
+    pub fn new(environment: &'a Environment) -> Self {
+        Self { agent: http_agent(), environment }
     }
 
-    pub fn read(&self, url: &str) -> Result<Vec<u8>, ureq::Error> {
-        self.get(url, Some(LISTING_TIMEOUT))?.with_config().limit(MOST_LISTING_BYTES).read_to_vec()
+    pub fn read(&self, url: &str) -> Result<Vec<u8>, Failure> {
+        let timeout = self.environment.metadata_timeout.unwrap_or(LISTING_TIMEOUT);
+        let response = self.send(self.agent.get(url), timeout)?;
+        Ok(response.into_body().with_config().limit(MOST_LISTING_BYTES).read_to_vec()?)
     }
 
-    /// The file appears whole or not at all.
-    pub fn download(&self, url: &str, path: &Path, listener: Listener) -> Result<(), Failure> {
-        let body = self.get(url, None)?;
-        let saved = save(body, path, listener);
-        listener(Download::FileFinished);
-        Ok(saved?)
-    }
-
-    fn get(&self, url: &str, timeout: Option<Duration>) -> Result<Body, ureq::Error> {
-        let config = self.agent.get(url).config();
-        let mut request = config.timeout_global(timeout).timeout_per_read(Some(STALL_TIMEOUT)).build();
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {}", token.trim()));
+    /// Follows redirects only within the hub: the store that holds large files has tags of its own.
+    pub fn metadata(&self, url: &str) -> Result<Metadata, Failure> {
+        let timeout = self.environment.metadata_timeout.unwrap_or(STALL_TIMEOUT);
+        let origin: Vec<&str> = url.split('/').take(3).collect();
+        let mut url = url.to_owned();
+        for _ in 0..MOST_REDIRECTS {
+            let response = self.send(self.agent.head(&url).config().max_redirects(0).build(), timeout)?;
+            let number = |name: &str| header(&response, name)?.parse().ok();
+            let linked = header(&response, "x-linked-etag");
+            if !response.status().is_redirection() {
+                let hash = linked.or(header(&response, "etag")).and_then(Hash::from_etag);
+                return Ok(Metadata { hash, size: number("x-linked-size").or(number("content-length")) });
+            }
+            match header(&response, "location") {
+                Some(path) if path.starts_with('/') && linked.is_none() => url = origin.join("/") + path,
+                _ => {
+                    return Ok(Metadata {
+                        hash: linked.and_then(Hash::from_etag),
+                        size: number("x-linked-size"),
+                    });
+                }
+            }
         }
-        Ok(request.call()?.into_body())
+        Ok(Metadata::default())
+    }
+
+    /// Asks for the file from the byte `start` on. Gives the byte at which the body really starts.
+    pub fn open(&self, url: &str, start: u64) -> Result<(u64, Body), Failure> {
+        let mut request = self.agent.get(url);
+        if start > 0 {
+            request = request.header("Range", format!("bytes={start}-"));
+        }
+        match self.send(request, self.environment.download_timeout.unwrap_or(STALL_TIMEOUT)) {
+            Err(Failure::Status { status: 416, .. }) if start > 0 => self.open(url, 0),
+            Ok(response) if response.status() == 206 => Ok((start, response.into_body())),
+            response => Ok((0, response?.into_body())),
+        }
+    }
+
+    fn send(
+        &self,
+        request: RequestBuilder<WithoutBody>,
+        timeout: Duration,
+    ) -> Result<Response<Body>, Failure> {
+        let mut request =
+            request.config().http_status_as_error(false).timeout_per_read(Some(timeout)).build();
+        if let Some(token) = &self.environment.token {
+            request = request.header("Authorization", format!("Bearer {}", token.secret));
+        }
+        let response = request.call()?;
+        match response.status().as_u16() {
+            status @ 400.. => Err(Failure::Status { status, retry_after: requested_wait(&response) }),
+            _ => Ok(response),
+        }
     }
 }
 
-fn save(body: Body, path: &Path, listener: Listener) -> io::Result<()> {
-    let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let total = body.content_length().unwrap_or(0);
-    let folder = path.parent().unwrap_or(path);
-    let mut done = 0;
-    listener(Download::Progress { file: file.clone(), done, total });
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
 
-    fs::create_dir_all(folder)?;
-    // Made by `create_new` to have a plain file's permissions, since caches are often shared.
-    let mut partial = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    let mut reader = body.into_reader();
-    let mut chunk = vec![0; CHUNK_BYTES];
-    loop {
-        let length = match reader.read(&mut chunk) {
-            Ok(0) => break,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            length => length?,
-        };
-        partial.write_all(&chunk[..length])?;
-        done += length as u64;
-        listener(Download::Progress { file: file.clone(), done, total });
+/// `Retry-After` gives seconds or a date. The hub's `RateLimit` gives the requests left as `r`, and the
+/// seconds until there are more as `t`.
+fn requested_wait(response: &Response<Body>) -> Option<Duration> {
+    let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    if let Some(value) = header(response, "retry-after") {
+        let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
+        return seconds(value).or_else(|| httpdate::parse_http_date(value).ok().map(until));
     }
-    partial.persist(path)?;
-    Ok(())
+    let limit: Vec<&str> = header(response, "ratelimit")?.split(';').map(str::trim).collect();
+    limit.iter().find_map(|part| seconds(part.strip_prefix("t=")?)).filter(|_| limit.contains(&"r=0"))
 }

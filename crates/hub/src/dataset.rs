@@ -1,13 +1,14 @@
 //! Data sets from the hub: the files of one config and split.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use pistar_data::{files_of_split, matches_pattern};
+use pistar_data::{SplitFiles, matches_pattern};
 use serde::Deserialize;
 
+use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::listing::Listing;
-use crate::progress::Listener;
+use crate::progress::{Download, Listener};
 use crate::repository::Repository;
 use crate::snapshot::Snapshot;
 
@@ -61,27 +62,31 @@ impl Entry {
 }
 
 /// The files are in the cache, to which they are downloaded if need be.
+///
+/// `split` is a plain name. For one that a user typed, call this through [`pistar_data::Split::select`].
 pub fn dataset_files(
     repository: &Repository,
     config: Option<&str>,
     split: &str,
     listener: Listener,
 ) -> Result<Vec<PathBuf>> {
-    if let Some(folder) = repository.cached()
-        && let Some(listing) = Listing::cached(repository, &folder)
-        && let Ok(names) = choose_files(&repository.name, &listing, config, split)
-        && names.iter().all(|name| folder.join(name).is_file())
-    {
-        return Ok(names.iter().map(|name| folder.join(name)).collect());
-    }
-    let snapshot = Snapshot::list(repository, listener)?;
-    let names = choose_files(&repository.name, &snapshot.listing, config, split)?;
-    for name in &names {
-        snapshot.fetch(name)?;
-    }
-    snapshot.listing.save(repository)?;
-    let folder = snapshot.finish()?;
-    Ok(names.iter().map(|name| folder.join(name)).collect())
+    pistar_data::Split::require_plain(split)?;
+    // All splits come from one commit: a later one may have moved rows from one split to another.
+    let cache = Cache::of(repository);
+    let commit = cache.commit().filter(|commit| cache.listing(commit).is_some());
+    Snapshot::fill(repository, commit.as_deref(), listener, |snapshot| {
+        let choice = choose_files(&repository.name, &snapshot.listing, config, split)?;
+        for file in &choice.files {
+            pistar_data::require_supported_format(file)?;
+        }
+        for file in &choice.files {
+            snapshot.fetch(&file.to_string_lossy())?;
+        }
+        for warning in choice.warnings {
+            listener(Download::Warning(format!("{}: {warning}", repository.name)));
+        }
+        Ok(choice.files.iter().map(|file| snapshot.folder.join(file)).collect())
+    })
 }
 
 /// `None` if the card has no configs.
@@ -101,7 +106,7 @@ fn choose_config(name: &str, listing: &Listing, wanted: Option<&str>) -> Result<
     }
 }
 
-fn choose_files(name: &str, listing: &Listing, wanted: Option<&str>, split: &str) -> Result<Vec<String>> {
+fn choose_files(name: &str, listing: &Listing, wanted: Option<&str>, split: &str) -> Result<SplitFiles> {
     let config = choose_config(name, listing, wanted)?;
     let folder = match &config {
         Some(config) => config.data_dir.as_deref(),
@@ -113,19 +118,22 @@ fn choose_files(name: &str, listing: &Listing, wanted: Option<&str>, split: &str
     let entries = config.as_ref().and_then(|config| config.data_files.as_ref());
     let entries = entries.map_or(&[][..], OneOrMore::all);
 
-    let mut files: Vec<String> = if entries.is_empty() {
-        let named = files_of_split(within.map(PathBuf::from).collect(), split);
-        named.iter().map(|file| file.to_string_lossy().into()).collect()
+    let mut choice = if entries.is_empty() {
+        SplitFiles::choose(within.map(PathBuf::from).collect(), split)
     } else {
         let is_chosen =
             |file: &&str| entries.iter().any(|entry| entry.split() == split && entry.matches(file));
-        within.filter(is_chosen).map(String::from).collect()
-    };
-    if files.is_empty() {
+        let mut files: Vec<&str> = within.filter(is_chosen).collect();
+        files.sort();
         let mut splits: Vec<String> = entries.iter().map(|entry| entry.split().into()).collect();
         splits.dedup();
-        return Err(Error::NoSplit { name: name.into(), split: split.into(), splits });
+        SplitFiles { files: files.into_iter().map(PathBuf::from).collect(), splits, warnings: Vec::new() }
+    };
+    if choice.files.is_empty() {
+        return Err(Error::NoSplit { name: name.into(), split: split.into(), splits: choice.splits });
     }
-    files.sort();
-    Ok(files.into_iter().map(|file| prefix.clone() + &file).collect())
+    for file in &mut choice.files {
+        *file = Path::new(&prefix).join(&file);
+    }
+    Ok(choice)
 }

@@ -1,18 +1,23 @@
 //! Models and adapters from the hub.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use pistar_data::Tokenizer;
 use pistar_model::{AdapterConfig, Checkpoint, Config};
+use serde_json::Value;
 
+use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::listing::stays_inside;
-use crate::progress::Listener;
+use crate::progress::{Download, Listener};
 use crate::repository::Repository;
 use crate::snapshot::Snapshot;
 
 const CONFIG: &str = "config.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const CHAT_TEMPLATE: &str = "chat_template.jinja";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -29,25 +34,64 @@ pub fn small_model_files() -> impl Iterator<Item = &'static str> {
         .chain(Tokenizer::FILES.iter().copied())
 }
 
-/// The cached copy, if it has all that is needed.
+/// The cached copy, if it is known to have all that is needed.
 pub fn cached_model(repository: &Repository, needs: Needs) -> Option<PathBuf> {
-    let folder = repository.cached()?;
+    let cache = Cache::of(repository);
+    let commit = cache.commit()?;
+    let folder = cache.snapshot(&commit);
     let has = |file: &str| folder.join(file).is_file();
-    let has_weights =
-        has(WEIGHTS) || shards(&folder).is_ok_and(|shards| shards.iter().all(|shard| has(shard)));
-    let is_complete = if has(AdapterConfig::FILE) {
-        has(AdapterConfig::WEIGHTS_FILE)
-    } else {
-        has(CONFIG)
-            && Tokenizer::VOCABULARY_FILES.into_iter().any(has)
-            && (has_weights || needs != Needs::Weights)
+    let has_small_files = match cache.listing(&commit) {
+        Some(listing) => small_model_files().all(|file| has(file) || !listing.has(file)),
+        // Another program made this copy, and may have fetched only some kinds of file.
+        None => {
+            let is_settled = |file: &str| has(file) || cache.is_known_to_be_absent(&commit, file);
+            is_settled(TOKENIZER_CONFIG) && (is_settled(CHAT_TEMPLATE) || config_has_chat_template(&folder))
+        }
     };
-    is_complete.then_some(folder)
+    (has_small_files && can_be_loaded(&folder, needs)).then_some(folder)
 }
 
-/// Gives the model's folder in the cache. A model that can't be used is refused before its weights are fetched.
+/// Gives the model's folder in the cache. A copy that lacks only small files is completed from its own commit.
 pub fn download_model(repository: &Repository, needs: Needs, listener: Listener) -> Result<PathBuf> {
-    let snapshot = Snapshot::list(repository, listener)?;
+    let cache = Cache::of(repository);
+    let commit = cache
+        .commit()
+        .filter(|commit| cache.listing(commit).is_some() || can_be_loaded(&cache.snapshot(commit), needs));
+    let outcome = Snapshot::fill(repository, commit.as_deref(), listener, |snapshot| {
+        fetch_model(repository, snapshot, needs)?;
+        Ok(snapshot.folder.clone())
+    });
+    match (outcome, commit) {
+        (Err(error), Some(commit)) if error.is_unanswered() && cache.listing(&commit).is_none() => {
+            listener(Download::Warning(format!(
+                "the cached copy of {} may lack files such as its chat template, and the hub couldn't be asked",
+                repository.name
+            )));
+            Ok(cache.snapshot(&commit))
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+fn can_be_loaded(folder: &Path, needs: Needs) -> bool {
+    let has = |file: &str| folder.join(file).is_file();
+    if has(AdapterConfig::FILE) {
+        return has(AdapterConfig::WEIGHTS_FILE);
+    }
+    let has_weights =
+        has(WEIGHTS) || shards(folder).is_ok_and(|shards| shards.iter().all(|shard| has(shard)));
+    has(CONFIG)
+        && Tokenizer::VOCABULARY_FILES.into_iter().any(has)
+        && (has_weights || needs != Needs::Weights)
+}
+
+fn config_has_chat_template(folder: &Path) -> bool {
+    let bytes = fs::read(folder.join(TOKENIZER_CONFIG)).unwrap_or_default();
+    serde_json::from_slice::<Value>(&bytes).is_ok_and(|config| !config["chat_template"].is_null())
+}
+
+/// A model that can't be used is refused before its weights are fetched.
+fn fetch_model(repository: &Repository, snapshot: &Snapshot, needs: Needs) -> Result<()> {
     let has = |file: &str| snapshot.listing.has(file);
     let require = |is_there: bool, file: &'static str| {
         if is_there { Ok(()) } else { Err(Error::MissingFile { name: repository.name.clone(), file }) }
@@ -70,7 +114,6 @@ pub fn download_model(repository: &Repository, needs: Needs, listener: Listener)
     for file in small_model_files().filter(|file| has(file)) {
         snapshot.fetch(file)?;
     }
-    // The weights come last, so a copy that has them is complete.
     match needs {
         _ if is_adapter => snapshot.fetch(AdapterConfig::WEIGHTS_FILE)?,
         Needs::TokenizerOnly => {}
@@ -82,7 +125,7 @@ pub fn download_model(repository: &Repository, needs: Needs, listener: Listener)
             }
         }
     }
-    snapshot.finish()
+    Ok(())
 }
 
 fn shards(folder: &Path) -> Result<BTreeSet<String>> {

@@ -1,11 +1,9 @@
-//! The name of a model or a data set on the hub, and its place in the cache.
+//! The name of a model or a data set on the hub.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::env;
+use std::path::Path;
 
-use hf_hub::{CacheRepo, Repo, RepoType};
-
-use crate::environment;
+use crate::environment::Environment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -18,6 +16,14 @@ impl Kind {
         match self {
             Self::Model => "model",
             Self::Dataset => "data set",
+        }
+    }
+
+    /// As the hub's API and the cache spell it.
+    pub(crate) fn plural(self) -> &'static str {
+        match self {
+            Self::Model => "models",
+            Self::Dataset => "datasets",
         }
     }
 
@@ -35,11 +41,17 @@ pub struct Repository {
     pub(crate) kind: Kind,
     pub name: String,
     pub(crate) revision: String,
+    pub(crate) environment: Environment,
 }
 
 impl Repository {
     /// `name` or `owner/name`, by the hub's rules, and perhaps `@revision`.
     pub fn named(kind: Kind, text: &str) -> Option<Self> {
+        Self::named_with(kind, text, &|name| env::var(name).ok())
+    }
+
+    /// Takes the hub's settings from `variables` in place of the process's environment.
+    pub fn named_with(kind: Kind, text: &str, variables: &dyn Fn(&str) -> Option<String>) -> Option<Self> {
         let (name, revision) = text.split_once('@').unwrap_or((text, "main"));
         let is_part = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -47,7 +59,8 @@ impl Repository {
         };
         let is_valid =
             name.split('/').count() <= 2 && name.split('/').chain(revision.split('/')).all(is_part);
-        is_valid.then(|| Self { kind, name: name.into(), revision: revision.into() })
+        let environment = Environment::read(variables, kind == Kind::Dataset);
+        is_valid.then(|| Self { kind, name: name.into(), revision: revision.into(), environment })
     }
 
     /// `runs/sfr` has the form of a hub name, but beside a folder called `runs` it is a typing mistake.
@@ -55,27 +68,12 @@ impl Repository {
         self.name.split_once('/').is_some_and(|(owner, _)| base.join(owner).is_dir())
     }
 
-    pub(crate) fn in_cache(&self) -> CacheRepo {
-        environment::cache().repo(self.repo())
-    }
-
-    /// The folder in the cache that holds all of its revisions.
-    pub(crate) fn root(&self) -> PathBuf {
-        environment::cache().path().join(self.repo().folder_name())
-    }
-
-    /// The revision's folder, however much of it is there.
-    pub(crate) fn cached(&self) -> Option<PathBuf> {
-        let reference = self.root().join("refs").join(&self.revision);
-        let commit = fs::read_to_string(reference).unwrap_or(self.revision.clone());
-        Some(self.in_cache().pointer_path(commit.trim())).filter(|folder| folder.is_dir())
-    }
-
-    fn repo(&self) -> Repo {
-        let kind = match self.kind {
-            Kind::Model => RepoType::Model,
-            Kind::Dataset => RepoType::Dataset,
+    /// Its address in a browser.
+    pub(crate) fn page(&self) -> String {
+        let section = match self.kind {
+            Kind::Model => "",
+            Kind::Dataset => "datasets/",
         };
-        Repo::with_revision(self.name.clone(), kind, self.revision.clone())
+        format!("{}/{section}{}", self.environment.endpoint, self.name)
     }
 }

@@ -64,7 +64,7 @@ fn a_model_is_downloaded_once_into_the_shared_cache() {
     assert_eq!(requests.try_iter().count(), 0);
     std::fs::remove_file(sandbox.path(&format!("{repository}/snapshots/abc123/model.safetensors"))).unwrap();
     assert_eq!(sandbox.succeed(SCORE).stdout, expected);
-    assert_eq!(requests.try_iter().count(), 2);
+    assert_eq!(requests.try_iter().count(), 1);
 
     sandbox.variables.extend([("HF_HUB_CACHE", "elsewhere".into()), ("HF_HUB_OFFLINE", "1".into())]);
     sandbox.refuse(SCORE, &["elsewhere", "HF_HUB_OFFLINE"]);
