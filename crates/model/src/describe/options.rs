@@ -27,6 +27,16 @@ pub(super) fn with_defaults(config: &Map<String, Value>, mut defaults: Value) ->
     defaults
 }
 
+/// Where a class has two names for an option, the first of each pair wins and is read as the second.
+pub(super) fn with_aliases(mut config: Value, aliases: &[(&str, &str)]) -> Value {
+    for &(alias, option) in aliases {
+        if let Some(value) = config.get(alias).cloned() {
+            config[option] = value;
+        }
+    }
+    config
+}
+
 pub(super) fn equal_heads(hidden: usize, heads: usize) -> Result<Heads, ConfigProblem> {
     if heads == 0 || !hidden.is_multiple_of(heads) {
         return Err(ConfigProblem::Impossible(format!(
@@ -39,8 +49,10 @@ pub(super) fn equal_heads(hidden: usize, heads: usize) -> Result<Heads, ConfigPr
 pub(super) fn nonlinearity(option: &'static str, name: &str) -> Result<Nonlinearity, ConfigProblem> {
     match name {
         "silu" | "swish" => Ok(Nonlinearity::Silu),
-        "gelu" => Ok(Nonlinearity::Gelu),
-        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => Ok(Nonlinearity::GeluTanh),
+        "gelu" | "gelu_python" => Ok(Nonlinearity::Gelu),
+        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "gelu_python_tanh" | "gelu_accurate" => {
+            Ok(Nonlinearity::GeluTanh)
+        }
         _ => Err(ConfigProblem::Unsupported { option, value: format!("{name:?}") }),
     }
 }

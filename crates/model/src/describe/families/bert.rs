@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::describe::architecture::{Architecture, AttentionKind, Biases, EmbeddingOptions, Residual};
 use crate::describe::family::Family;
 use crate::describe::names::{EncoderNames, Names, PoolerActivation, Storage};
-use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_defaults};
+use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_aliases, with_defaults};
 use crate::error::ConfigProblem;
 
 const BERT_ENCODER: EncoderNames = EncoderNames {
@@ -66,24 +66,47 @@ pub(super) const DISTILBERT: Names = Names {
     ..BERT
 };
 
-/// The aliases are DistilBERT's names.
+/// DistilBERT's class takes three of BERT's names in the place of its own. Then all are read under BERT's.
+const DISTILBERT_ALIASES: [(&str, &str); 8] = [
+    ("hidden_size", "dim"),
+    ("num_attention_heads", "n_heads"),
+    ("num_hidden_layers", "n_layers"),
+    ("dim", "hidden_size"),
+    ("n_heads", "num_attention_heads"),
+    ("n_layers", "num_hidden_layers"),
+    ("hidden_dim", "intermediate_size"),
+    ("activation", "hidden_act"),
+];
+
 #[derive(Deserialize)]
 struct Options {
     vocab_size: usize,
-    #[serde(alias = "dim")]
     hidden_size: usize,
-    #[serde(alias = "hidden_dim")]
     intermediate_size: usize,
-    #[serde(alias = "n_layers")]
     num_hidden_layers: usize,
-    #[serde(alias = "n_heads")]
     num_attention_heads: usize,
-    #[serde(alias = "activation")]
-    hidden_act: Option<String>,
+    hidden_act: String,
     max_position_embeddings: usize,
     layer_norm_eps: f32,
     type_vocab_size: usize,
     pad_token_id: Option<usize>,
+}
+
+fn filled(family: Family, json: &Map<String, Value>) -> Value {
+    if family == Family::DistilBert {
+        let defaults = json!({
+            "vocab_size": 30_522, "dim": 768, "hidden_dim": 3072, "n_layers": 6, "n_heads": 12, "activation": "gelu",
+            "max_position_embeddings": 512, "layer_norm_eps": 1e-12, "type_vocab_size": 0,
+        });
+        return with_aliases(with_defaults(json, defaults), &DISTILBERT_ALIASES);
+    }
+    let vocabulary = if family == Family::Roberta { 50_265 } else { 30_522 };
+    let defaults = json!({
+        "vocab_size": vocabulary, "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12,
+        "num_attention_heads": 12, "hidden_act": "gelu", "max_position_embeddings": 512, "layer_norm_eps": 1e-12,
+        "type_vocab_size": 2,
+    });
+    with_defaults(json, defaults)
 }
 
 pub(super) fn describe(
@@ -94,8 +117,7 @@ pub(super) fn describe(
     allow_only(&json, "position_embedding_type", &["absolute".into()])?;
     allow_only(&json, "is_decoder", &[false.into()])?;
     allow_only(&json, "add_cross_attention", &[false.into()])?;
-    let defaults = json!({"max_position_embeddings": 512, "layer_norm_eps": 1e-12, "type_vocab_size": 2});
-    let options = Options::deserialize(with_defaults(&json, defaults))?;
+    let options = Options::deserialize(filled(family, &json))?;
     // RoBERTa counts positions from the id after its pad token's.
     let first_position =
         if family == Family::Roberta { options.pad_token_id.unwrap_or(1).saturating_add(1) } else { 0 };
@@ -103,7 +125,7 @@ pub(super) fn describe(
     let is_distilled = family == Family::DistilBert;
     let token_types = if is_distilled { 0 } else { options.type_vocab_size };
     let epsilon = if is_distilled { 1e-12 } else { options.layer_norm_eps };
-    let function = nonlinearity("hidden_act", options.hidden_act.as_deref().unwrap_or("gelu"))?;
+    let function = nonlinearity("hidden_act", &options.hidden_act)?;
     Ok(Architecture {
         family,
         names,

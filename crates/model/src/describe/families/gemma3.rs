@@ -42,6 +42,7 @@ pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigP
     allow_only(&json, "attn_logit_softcapping", &[])?;
     allow_only(&json, "use_bidirectional_attention", &[false.into()])?;
     let defaults = json!({
+        "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
         "vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
         "max_position_embeddings": 131_072, "tie_word_embeddings": true, "hidden_activation": "gelu_pytorch_tanh",
         "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6, "rope_local_base_freq": 1e4,
@@ -69,6 +70,9 @@ pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigP
         let is_local = |layer: usize| !(layer + 1).is_multiple_of(own.sliding_window_pattern.get());
         Window::new(attention, shared.num_hidden_layers, shared.layer_types.as_deref(), is_local)
     });
+    if window.is_none() {
+        shared.require_full_attention()?;
+    }
 
     let activation =
         Activation { function: nonlinearity("hidden_activation", &own.hidden_activation)?, gated: true };

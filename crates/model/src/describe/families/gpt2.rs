@@ -2,13 +2,13 @@
 
 use pistar_kernels::{Activation, Norm, NormKind, Reach};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::llama;
 use crate::describe::architecture::{Architecture, AttentionKind, Biases, EmbeddingOptions, Residual};
 use crate::describe::family::Family;
 use crate::describe::names::{Names, Storage};
-use crate::describe::options::{allow_only, equal_heads, nonlinearity};
+use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_aliases, with_defaults};
 use crate::error::ConfigProblem;
 
 pub(super) const NAMES: Names = Names {
@@ -30,45 +30,54 @@ pub(super) const NAMES: Names = Names {
     ..llama::NAMES
 };
 
-/// Older versions of transformers leave out what has its default value.
+const ALIASES: [(&str, &str); 4] = [
+    ("hidden_size", "n_embd"),
+    ("max_position_embeddings", "n_positions"),
+    ("num_attention_heads", "n_head"),
+    ("num_hidden_layers", "n_layer"),
+];
+
 #[derive(Deserialize)]
 struct Options {
-    vocab_size: Option<usize>,
-    n_positions: Option<usize>,
-    n_embd: Option<usize>,
-    n_layer: Option<usize>,
-    n_head: Option<usize>,
+    vocab_size: usize,
+    n_positions: usize,
+    n_embd: usize,
+    n_layer: usize,
+    n_head: usize,
     n_inner: Option<usize>,
-    activation_function: Option<String>,
-    layer_norm_epsilon: Option<f32>,
-    tie_word_embeddings: Option<bool>,
+    activation_function: String,
+    layer_norm_epsilon: f32,
+    tie_word_embeddings: bool,
 }
 
 pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigProblem> {
     allow_only(&json, "scale_attn_weights", &[true.into()])?;
     allow_only(&json, "scale_attn_by_inverse_layer_idx", &[false.into()])?;
     allow_only(&json, "add_cross_attention", &[false.into()])?;
-    let options = Options::deserialize(&json)?;
-    let hidden = options.n_embd.unwrap_or(768);
-    let function =
-        nonlinearity("activation_function", options.activation_function.as_deref().unwrap_or("gelu_new"))?;
+    let defaults = json!({
+        "vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
+        "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "tie_word_embeddings": true,
+    });
+    let options = Options::deserialize(with_aliases(with_defaults(&json, defaults), &ALIASES))?;
+    let hidden = options.n_embd;
+    let function = nonlinearity("activation_function", &options.activation_function)?;
     Ok(Architecture {
         family: Family::Gpt2,
         names: &NAMES,
-        vocabulary: options.vocab_size.unwrap_or(50257),
-        context: options.n_positions.unwrap_or(1024),
+        vocabulary: options.vocab_size,
+        context: options.n_positions,
         hidden,
-        layers: options.n_layer.unwrap_or(12),
-        heads: equal_heads(hidden, options.n_head.unwrap_or(12))?,
+        layers: options.n_layer,
+        heads: equal_heads(hidden, options.n_head)?,
         intermediate: options.n_inner.unwrap_or(hidden.saturating_mul(4)),
-        norm: Norm { kind: NormKind::Layer, epsilon: options.layer_norm_epsilon.unwrap_or(1e-5) },
+        norm: Norm { kind: NormKind::Layer, epsilon: options.layer_norm_epsilon },
         activation: Activation { function, gated: false },
         embedding: EmbeddingOptions { first_position: Some(0), ..EmbeddingOptions::TOKENS_ONLY },
         attention: AttentionKind { reach: Reach::Ancestors, rotary: None },
         window: None,
         residual: Residual::Sequential,
         biases: Biases::ALL,
-        tied: options.tie_word_embeddings.unwrap_or(true),
+        tied: options.tie_word_embeddings,
         json,
     })
 }

@@ -8,7 +8,7 @@ use super::llama;
 use crate::describe::architecture::{Architecture, AttentionKind, Biases, EmbeddingOptions, Residual};
 use crate::describe::family::Family;
 use crate::describe::names::{Names, Storage};
-use crate::describe::options::{equal_heads, nonlinearity, with_defaults};
+use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_defaults};
 use crate::describe::rotary::{Defaults, Rotary};
 use crate::error::ConfigProblem;
 
@@ -46,7 +46,10 @@ struct Options {
 }
 
 pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigProblem> {
+    allow_only(&json, "original_max_position_embeddings", &[])?;
     let defaults = json!({
+        "vocab_size": 50432, "hidden_size": 6144, "intermediate_size": 24576, "num_hidden_layers": 44,
+        "num_attention_heads": 64,
         "max_position_embeddings": 2048, "hidden_act": "gelu", "layer_norm_eps": 1e-5, "attention_bias": true,
         "use_parallel_residual": true, "tie_word_embeddings": false, "rotary_emb_base": 1e4, "rotary_pct": 0.25,
     });

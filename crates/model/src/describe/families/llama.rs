@@ -75,15 +75,7 @@ pub(super) fn describe(
     names: &'static Names,
     json: Map<String, Value>,
 ) -> Result<Architecture, ConfigProblem> {
-    let defaults = match family {
-        Family::Mistral => {
-            json!({"max_position_embeddings": 131_072, "num_key_value_heads": 8, "sliding_window": 4096})
-        }
-        Family::Qwen2 => json!({"max_position_embeddings": 32_768, "sliding_window": 4096}),
-        Family::Qwen3 => json!({"max_position_embeddings": 32_768, "sliding_window": 4096, "head_dim": 128}),
-        _ => json!({"max_position_embeddings": 2048}),
-    };
-    let options = Options::deserialize(with_defaults(&json, defaults))?;
+    let options = Options::deserialize(with_defaults(&json, defaults(family)))?;
     let rotary = options.rotary(&json, &Rotary::parameters_in(&json), 10_000.0)?;
     let local = |tokens| AttentionKind { reach: Reach::Window(tokens), rotary: Some(rotary) };
     let layers = options.num_hidden_layers;
@@ -97,13 +89,48 @@ pub(super) fn describe(
             let first = options.max_window_layers.unwrap_or(28);
             Some(Window::new(local(tokens), layers, options.layer_types.as_deref(), |layer| layer >= first)?)
         }
-        _ => None,
+        (Family::Llama, _) => None,
+        _ => {
+            options.require_full_attention()?;
+            None
+        }
     };
     let function = nonlinearity("hidden_act", options.hidden_act.as_deref().unwrap_or("silu"))?;
     Ok(options.architecture(family, names, Activation { function, gated: true }, rotary, window, json))
 }
 
+fn defaults(family: Family) -> Value {
+    let mut defaults = match family {
+        Family::Mistral => json!({
+            "vocab_size": 32_000, "intermediate_size": 14_336, "max_position_embeddings": 131_072,
+            "num_key_value_heads": 8, "sliding_window": 4096,
+        }),
+        Family::Qwen2 | Family::Qwen3 => json!({
+            "vocab_size": 151_936, "intermediate_size": 22_016, "max_position_embeddings": 32_768,
+            "num_key_value_heads": 32, "sliding_window": 4096,
+        }),
+        _ => json!({"vocab_size": 32_000, "intermediate_size": 11_008, "max_position_embeddings": 2048}),
+    };
+    defaults["hidden_size"] = json!(4096);
+    defaults["num_hidden_layers"] = json!(32);
+    defaults["num_attention_heads"] = json!(32);
+    if family == Family::Qwen3 {
+        defaults["head_dim"] = json!(128);
+    }
+    defaults
+}
+
 impl Options {
+    /// For a model that has no window.
+    pub fn require_full_attention(&self) -> Result<(), ConfigProblem> {
+        match self.layer_types.iter().flatten().find(|kind| *kind != "full_attention") {
+            Some(kind) => Err(ConfigProblem::Impossible(format!(
+                "`layer_types` has {kind:?}, and the model has no sliding window"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub fn head_size(&self) -> usize {
         self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads.max(1))
     }

@@ -18,6 +18,9 @@ impl Architecture {
         let config: Map<String, Value> = serde_json::from_value(config)?;
         let family = family_of(&config)?;
         allow_only(&config, "quantization_config", &[])?;
+        allow_only(&config, "per_layer_config", &[json!({})])?;
+        allow_only(&config, "is_causal", &[json!(!family.is_encoder())])?;
+        allow_only(&config, "transformers_weights", &[])?;
         let architecture = match family {
             Family::Gpt2 => gpt2::describe(config),
             Family::GptNeox => gpt_neox::describe(config),
