@@ -83,16 +83,12 @@ impl<B: Backend> CausalModel<B> {
     /// Writes the adapter if the model has one, and otherwise the whole model.
     pub fn save(&self, folder: &Path, dtype: DType) -> Result<()> {
         let _timer = profile::phase("save");
-        match &self.transformer.layout.tensors.adapter {
-            Some(adapter) => peft::write_language_model(folder, adapter)?,
-            None => config_files::write_language_model(
-                folder,
-                self.architecture(),
-                dtype,
-                &self.generation_config,
-                &self.end_tokens,
-            )?,
+        let layout = &self.transformer.layout;
+        match &layout.tensors.adapter {
+            Some(adapter) => peft::write_language_model(folder, adapter, layout)?,
+            None => config_files::write_language_model(folder, self.architecture(), dtype, &self.end_tokens)?,
         }
+        config_files::write_generation(folder, &self.generation_config, &self.end_tokens)?;
         write_weights(&self.transformer.parameters, folder, dtype, SHARD_BYTES)
     }
 }

@@ -66,8 +66,15 @@ pub enum Error {
     )]
     NotFinite,
 
-    #[error("{}: `{name}` is no LoRA matrix of one of the base model's layers\nhint: check the adapter's base model, or merge the adapter with PEFT", folder.display())]
+    #[error("{}: `{name}` is no LoRA matrix of one of the base model's layers, nor one of its weights\nhint: check the adapter's base model, or merge the adapter with PEFT", folder.display())]
     AdapterTensor { folder: PathBuf, name: String },
+
+    #[error(
+        "{}: the adapter trains `{trained}` whole and not `{other}`, which pistar holds in one tensor with it\n\
+         hint: merge the adapter with `pistar merge`, and train the result",
+        folder.display()
+    )]
+    PartlyTrained { folder: PathBuf, trained: String, other: String },
 
     #[error(
         "the model's layers have no linear module `{target}`\nhint: give [[lora_target_modules=all-linear]], or some of {choices}"

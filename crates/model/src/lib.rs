@@ -30,6 +30,6 @@ pub use network::lora::{Lora, LoraTargets};
 pub use network::parameters::{NamedTensors, Role};
 pub use sample::sampler::Generation;
 pub use scalar::{ScalarModel, ScoreHead};
-pub use store::checkpoint::Checkpoint;
+pub use store::checkpoint::{Checkpoint, TokenReach};
 pub use store::peft::AdapterConfig;
 pub use store::resume::{Resumable, writer_of};

@@ -20,8 +20,8 @@ use crate::network::transformer::Transformer;
 use crate::scalar::{ScalarModel, ScoreHead};
 use crate::store::checkpoint::{AdapterMode, Checkpoint};
 
-/// The frozen weights that are loaded, by their base model's folder and their name.
-type SharedWeights<B> = HashMap<(PathBuf, String), Weak<<B as Backend>::Buffer>>;
+/// The frozen weights that are loaded, by their base model's folder, their name and their number of rows.
+type SharedWeights<B> = HashMap<(PathBuf, String, usize), Weak<<B as Backend>::Buffer>>;
 
 #[derive(Clone)]
 pub struct Loader<B: Backend> {
@@ -92,8 +92,8 @@ impl<B: Backend> Loader<B> {
         let weight = |id: TensorId, tensor: &Tensor| {
             let new_values = match new_adapter {
                 _ if id == layout.head.weight => head_source.values(id, tensor),
-                Some(lora) if tensor.in_adapter => Some(initial_values(id, tensor, 0.0, lora.seed)),
-                _ => None,
+                Some(lora) if tensor.kind.is_low_rank() => Some(initial_values(id, tensor, 0.0, lora.seed)),
+                _ => checkpoint.new_token_rows(&layout, id)?,
             };
             let role = role.of_tensor(&layout.tensors, id);
             let read = || Weight::new(&self.backend, tensor, role, checkpoint.read(tensor, mode)?);
@@ -119,7 +119,7 @@ impl<B: Backend> Loader<B> {
         tensor: &Tensor,
         read: impl Fn() -> Result<Weight<B>>,
     ) -> Result<Weight<B>> {
-        let key = (checkpoint.base.clone(), tensor.parts[0].name.clone());
+        let key = (checkpoint.base.clone(), tensor.parts[0].name.clone(), tensor.shape.rows);
         let shared = || self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(buffer) = shared().get(&key).and_then(Weak::upgrade) {
             return Ok(Weight::Frozen(buffer));
@@ -148,7 +148,7 @@ mod tests {
         let adapter = AdapterConfig::read(&fixtures.join("lora/llama-reward")).unwrap().unwrap();
         let policy = base();
         let reward = base().with_adapter(adapter).unwrap();
-        let lora = Lora { rank: 2, alpha: 4.0, targets: LoraTargets::AllLinear, seed: 0 };
+        let lora = Lora { rank: 2, alpha: 4.0, targets: LoraTargets::AllLinear, seed: 0, tokens: vec![] };
         let loader = Loader { lora: Some(lora), ..Loader::new(Cpu::new(), Limits::default()) };
 
         let roles = [Role::Trained, Role::Frozen];

@@ -57,11 +57,12 @@ impl<B: Backend> ScalarModel<B> {
     pub fn from_backbone(model: &CausalModel<B>, head: ScoreHead) -> Result<Self> {
         let Transformer { architecture, parameters: backbone, limits, .. } = &model.transformer;
         let layout = Layout::new(architecture, Head::SCORE, backbone.tensors.adapter.clone());
-        let head_id = layout.head.weight;
         let parameters =
             Parameters::from_values(&backbone.backend, &layout.tensors, Role::Trained, |id, tensor| {
-                if id != head_id {
-                    return backbone.values(id);
+                let name = &tensor.parts[0].name;
+                let same = backbone.tensors.with_ids().find(|(_, theirs)| theirs.parts[0].name == *name);
+                if let Some((theirs, _)) = same {
+                    return backbone.values(theirs);
                 }
                 let no_head = || Error::NotARewardModel { folder: "a language model".into() };
                 Ok((head.values(id, tensor).ok_or_else(no_head)?, DType::F32))
@@ -85,8 +86,9 @@ impl<B: Backend> ScalarModel<B> {
         pad_token: Option<Token>,
     ) -> Result<()> {
         let _timer = profile::phase("save");
-        match &self.transformer.layout.tensors.adapter {
-            Some(adapter) => peft::write_reward_model(folder, adapter, statistics, pad_token)?,
+        let layout = &self.transformer.layout;
+        match &layout.tensors.adapter {
+            Some(adapter) => peft::write_reward_model(folder, adapter, layout, statistics, pad_token)?,
             None => {
                 config_files::write_reward_model(folder, self.architecture(), dtype, statistics, pad_token)?
             }

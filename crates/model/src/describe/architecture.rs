@@ -157,6 +157,19 @@ impl Architecture {
         Ok(())
     }
 
+    /// Gives the output head a matrix of its own, in the config that is saved too.
+    pub(crate) fn untie(&mut self) {
+        self.tied = false;
+        self.json.insert("tie_word_embeddings".into(), false.into());
+    }
+
+    pub(crate) fn set_vocabulary(&mut self, vocabulary: usize) {
+        if vocabulary != self.vocabulary {
+            self.vocabulary = vocabulary;
+            self.json.insert("vocab_size".into(), vocabulary.into());
+        }
+    }
+
     /// Each kind of attention that the model has.
     pub(crate) fn attention_kinds(&self) -> impl Iterator<Item = AttentionKind> {
         [self.attention].into_iter().chain(self.window.as_ref().map(|window| window.attention))

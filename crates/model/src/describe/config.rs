@@ -1,6 +1,6 @@
 //! config.json and generation_config.json, as pistar reads them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use pistar_methods::Token;
@@ -82,20 +82,19 @@ fn tokens(ids: Option<TokenIds>) -> impl Iterator<Item = Token> {
     ids.into_iter().filter_map(|id| Token::try_from(id).ok())
 }
 
+fn sorted_tokens(ids: Option<TokenIds>) -> Vec<Token> {
+    Vec::from_iter(BTreeSet::from_iter(tokens(ids)))
+}
+
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(CONFIG);
-        let generation_path = folder.join(GENERATION_CONFIG);
         let json: Value = read_json(&path)?;
-        let generation: Map<String, Value> =
-            if generation_path.exists() { read_json(&generation_path)? } else { Map::new() };
         let options = Options::deserialize(&json).map_err(problem_in(&path))?;
-        let generation_options = Options::deserialize(&generation).map_err(problem_in(&generation_path))?;
 
-        let mut end_tokens: Vec<Token> =
-            tokens(options.eos_token_id).chain(tokens(generation_options.eos_token_id)).collect();
-        end_tokens.sort_unstable();
-        end_tokens.dedup();
+        // Without a generation_config.json, transformers takes these from here.
+        let given = |key: &str| Some((key.into(), json.get(key).filter(|id| !id.is_null())?.clone()));
+        let generation = ["bos_token_id", "pad_token_id"].into_iter().filter_map(given).collect();
         let classifies =
             options.architectures.iter().flatten().any(|name| name.ends_with("ForSequenceClassification"));
         // transformers leaves the labels out when there are two.
@@ -110,17 +109,34 @@ impl Config {
             let problem = ConfigProblem::BareEncoder { model_type: architecture.family.to_string() };
             return Err(Error::Config { path, problem });
         }
-        Ok(Self {
+        let mut config = Self {
             architecture,
             head: if classifies { Head::Classifier { labels } } else { Head::Language },
             labels: Labels {
                 names: options.id2label.into_iter().flatten().filter_map(named).collect(),
                 are_exclusive: options.problem_type.is_none_or(|kind| kind == "single_label_classification"),
             },
-            end_tokens,
+            end_tokens: sorted_tokens(options.eos_token_id),
             pad_token: tokens(options.pad_token_id).next(),
             reward_statistics: options.reward_statistics,
             generation,
-        })
+        };
+        config.read_generation(folder)?;
+        Ok(config)
+    }
+
+    /// Takes the folder's generation_config.json, if it has one. Its end tokens replace config.json's, as in
+    /// transformers: those are often a class's default, which is an ordinary token in another vocabulary.
+    pub(crate) fn read_generation(&mut self, folder: &Path) -> Result<()> {
+        let path = folder.join(GENERATION_CONFIG);
+        if !path.exists() {
+            return Ok(());
+        }
+        self.generation = read_json(&path)?;
+        let options = Options::deserialize(&self.generation).map_err(problem_in(&path))?;
+        if options.eos_token_id.is_some() {
+            self.end_tokens = sorted_tokens(options.eos_token_id);
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,8 @@
 //! The table of names that each family fills in.
 
+/// What transformers 5 calls every output head, even where checkpoints keep an older name.
+pub(crate) const LM_HEAD: &str = "lm_head";
+
 /// What transformers calls a family's classes and modules.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Names {
@@ -35,6 +38,14 @@ impl Names {
     /// The full name of a module of the backbone.
     pub fn in_backbone(&self, module: &str) -> String {
         format!("{}{module}", self.backbone)
+    }
+
+    pub fn embedding_weight(&self) -> String {
+        format!("{}{}.weight", self.backbone, self.token_embedding)
+    }
+
+    pub fn head_weight(&self) -> String {
+        format!("{}.weight", self.language_head)
     }
 }
 

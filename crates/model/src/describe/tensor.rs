@@ -4,6 +4,8 @@ use pistar_kernels::Shape;
 
 pub(crate) const LORA_A: &str = "lora_A";
 const LORA_B: &str = "lora_B";
+/// Follows a table's name. Despite its own name, PEFT keeps whole rows there and not changes to them.
+pub(crate) const TOKEN_ROWS: &str = "token_adapter.trainable_tokens_delta";
 
 /// The modules that are stacked in one tensor: each one's full name and number of outputs.
 pub(crate) type Stack = [(String, usize)];
@@ -28,6 +30,10 @@ pub(crate) struct Tensor {
     pub parts: Vec<Part>,
     /// Whether it is stored with the adapter, and not with the base model.
     pub in_adapter: bool,
+    /// Set where an adapter holds it and doesn't train it.
+    pub is_frozen: bool,
+    /// The output head's name, where an adapter stores a tied embedding twice.
+    pub second_name: Option<String>,
     /// The number of heads, where checkpoints keep each one's query, key and value together.
     pub interleaved_heads: Option<usize>,
 }
@@ -58,6 +64,10 @@ impl Part {
 }
 
 impl TensorKind {
+    pub fn is_low_rank(self) -> bool {
+        matches!(self, Self::LoraA | Self::LoraB)
+    }
+
     pub fn is_matrix(self) -> bool {
         !matches!(self, Self::Gain | Self::Bias)
     }
@@ -78,13 +88,20 @@ impl Tensor {
         };
         let outputs = stack.iter().map(|(_, outputs)| outputs).sum();
         let shape = if kind.is_matrix() { Shape::new(outputs, inputs) } else { Shape::new(1, outputs) };
-        let in_adapter = matches!(kind, TensorKind::LoraA | TensorKind::LoraB);
-        Self { kind, shape, parts: stack.iter().map(part).collect(), in_adapter, interleaved_heads: None }
+        let in_adapter = kind.is_low_rank();
+        let parts = stack.iter().map(part).collect();
+        Self { kind, shape, parts, in_adapter, is_frozen: false, second_name: None, interleaved_heads: None }
     }
 
     /// A matrix that every family stores row by row: an embedding or a head.
     pub fn table(module: String, rows: usize, columns: usize) -> Self {
         Self::new(TensorKind::Matrix, &[(module, rows)], columns)
+    }
+
+    /// The rows that an adapter puts in the place of some of a table's.
+    pub fn token_rows(table: &str, rows: usize, columns: usize) -> Self {
+        let part = Part { name: format!("{table}.{TOKEN_ROWS}"), dimensions: vec![rows, columns] };
+        Self { parts: vec![part], in_adapter: true, ..Self::table(table.into(), rows, columns) }
     }
 
     /// One part's values as outputs × inputs, though perhaps still with their heads interleaved.

@@ -34,9 +34,27 @@ impl TensorList {
         self.tensors.iter().enumerate().map(|(index, tensor)| (TensorId(index), tensor))
     }
 
-    /// Whether training changes the tensor and saving writes it. With an adapter, only the adapter's are.
-    pub fn is_trainable(&self, id: TensorId) -> bool {
+    /// With an adapter, only the adapter's tensors are saved.
+    pub fn is_saved(&self, id: TensorId) -> bool {
         self.adapter.is_none() || self[id].in_adapter
+    }
+
+    pub fn is_trainable(&self, id: TensorId) -> bool {
+        self.is_saved(id) && !self[id].is_frozen
+    }
+
+    /// Hands the adapter the tensors that it replaces, under the names that it has for them.
+    pub fn apply_replacements(&mut self) {
+        let Some(adapter) = &self.adapter else { return };
+        for tensor in &mut self.tensors {
+            for part in &mut tensor.parts {
+                if let Some(replacement) = adapter.replacements.get(&part.name) {
+                    part.name.clone_from(&replacement.stored_name);
+                    tensor.in_adapter = true;
+                    tensor.is_frozen = !replacement.is_trained;
+                }
+            }
+        }
     }
 
     pub fn parameter_count(&self) -> usize {

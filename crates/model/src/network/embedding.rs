@@ -4,6 +4,7 @@ use pistar_kernels::Backend;
 
 use super::input::Input;
 use super::parameters::Parameters;
+use super::token_rows::TokenRows;
 use crate::describe::architecture::Architecture;
 use crate::describe::tensor::Tensor;
 use crate::describe::tensor_list::{TensorId, TensorList};
@@ -12,6 +13,7 @@ use crate::error::Result;
 #[derive(Clone, Debug)]
 pub(crate) struct Embedding {
     pub tokens: TensorId,
+    pub adapted_rows: Option<TokenRows>,
     /// Multiplies the tokens' rows.
     scale: f32,
     positions: Option<TensorId>,
@@ -28,13 +30,16 @@ impl Embedding {
             Some(encoder) if options.token_types > 0 => Some(table(encoder.token_types, options.token_types)),
             _ => None,
         };
-        Self { tokens, scale: options.scale, positions, token_types }
+        Self { tokens, adapted_rows: None, scale: options.scale, positions, token_types }
     }
 
     pub fn forward<B: Backend>(&self, parameters: &Parameters<B>, input: &Input<B>) -> Result<B::Buffer> {
         let backend = &parameters.backend;
-        let mut stream =
-            self.scaled(backend, backend.gather(parameters.weight(self.tokens), &input.tokens)?)?;
+        let mut embedded = backend.gather(parameters.weight(self.tokens), &input.tokens)?;
+        if let Some(rows) = &self.adapted_rows {
+            rows.embed(parameters, &input.token_ids, &mut embedded)?;
+        }
+        let mut stream = self.scaled(backend, embedded)?;
         if let Some(table) = self.positions {
             let rows = backend.gather(parameters.weight(table), &input.positions)?;
             backend.add(&rows, 1.0, 0, &mut stream)?;
@@ -64,6 +69,9 @@ impl Embedding {
         let d_tokens = self.scaled(&backend, d_stream)?;
         if let (_, Some(d_table)) = parameters.with_gradient_buffer(self.tokens)? {
             backend.scatter_add(&d_tokens, &input.tokens, d_table)?;
+        }
+        if let Some(rows) = &self.adapted_rows {
+            rows.embed_backward(parameters, &input.token_ids, &d_tokens)?;
         }
         Ok(())
     }

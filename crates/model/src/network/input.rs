@@ -9,6 +9,8 @@ use crate::error::Result;
 
 pub(crate) struct Input<B: Backend> {
     pub tokens: B::Rows,
+    /// The same, on the host.
+    pub token_ids: Vec<Token>,
     /// Where the model has a table of positions, these are rows of it.
     pub positions: B::Rows,
     /// The rotary angles of each kind of attention.
@@ -44,7 +46,7 @@ impl<B: Backend> Input<B> {
         }
         let output_rows =
             if output_rows.len() < tokens.len() { Some(backend.rows(output_rows)?) } else { None };
-        Ok(Self { tokens: backend.rows(tokens)?, positions, angles, output_rows })
+        Ok(Self { tokens: backend.rows(tokens)?, token_ids: tokens.to_vec(), positions, angles, output_rows })
     }
 
     pub fn context(&self, architecture: &Architecture, layer: usize) -> LayerContext<'_, B> {

@@ -7,7 +7,8 @@ use super::layer::Layer;
 use super::linear::Linear;
 use super::norm::NormModule;
 use super::pooler::Pooler;
-use crate::describe::adapter::Adapter;
+use super::token_rows::TokenRows;
+use crate::describe::adapter::{Adapter, HeadRows};
 use crate::describe::architecture::Architecture;
 use crate::describe::config::Head;
 use crate::describe::tensor::Tensor;
@@ -25,13 +26,14 @@ pub(crate) struct Layout {
     /// Only an encoder has one.
     pub pooler: Option<Pooler>,
     pub head: Linear,
+    pub adapted_head_rows: Option<TokenRows>,
 }
 
 impl Layout {
     pub fn new(architecture: &Architecture, head: Head, adapter: Option<Adapter>) -> Self {
         let Architecture { names, vocabulary, hidden, .. } = *architecture;
         let mut tensors = TensorList::new(adapter);
-        let embedding = Embedding::new(architecture, &mut tensors);
+        let mut embedding = Embedding::new(architecture, &mut tensors);
         let layers =
             (0..architecture.layers).map(|index| Layer::new(architecture, &mut tensors, index)).collect();
         let final_norm = NormModule::new(architecture, &mut tensors, names.in_backbone(names.final_norm));
@@ -48,7 +50,33 @@ impl Layout {
         };
         // PEFT trains a classification head whole, and stores it with the adapter.
         tensors[head_module.weight].in_adapter = tensors.adapter.is_some() && head != Head::Language;
-        Self { tensors: Arc::new(tensors), embedding, layers, final_norm, pooler, head: head_module }
+
+        // These come last, so that no other tensor's place depends on them.
+        let mut adapted_head_rows = None;
+        if let Some(adapter) = tensors.adapter.clone() {
+            let module = names.in_backbone(names.token_embedding);
+            embedding.adapted_rows =
+                TokenRows::new(&mut tensors, embedding.tokens, &module, &adapter.embedding_rows);
+            adapted_head_rows = match &adapter.head_rows {
+                _ if head != Head::Language => None,
+                HeadRows::None => None,
+                HeadRows::Shared => embedding.adapted_rows.clone().map(|rows| rows.over(head_module.weight)),
+                HeadRows::Own { module, tokens } => {
+                    TokenRows::new(&mut tensors, head_module.weight, module, tokens)
+                }
+            };
+            if head_module.weight == embedding.tokens {
+                let copy = adapter.replacements.get(&names.head_weight());
+                tensors[embedding.tokens].second_name = copy.map(|copy| copy.stored_name.clone());
+            }
+        }
+        tensors.apply_replacements();
+        let tensors = Arc::new(tensors);
+        Self { tensors, embedding, layers, final_norm, pooler, head: head_module, adapted_head_rows }
+    }
+
+    pub fn token_rows(&self) -> impl Iterator<Item = &TokenRows> {
+        self.embedding.adapted_rows.iter().chain(&self.adapted_head_rows)
     }
 
     /// The names of the modules that can have an adapter.

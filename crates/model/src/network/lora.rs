@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use pistar_methods::Token;
 use serde_json::json;
 
 use super::layout::Layout;
@@ -18,6 +19,8 @@ pub struct Lora {
     pub alpha: f64,
     pub targets: LoraTargets,
     pub seed: u64,
+    /// The tokens whose rows in a language model's embedding and output head are trained too.
+    pub tokens: Vec<Token>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +70,6 @@ impl Lora {
             ("inference_mode", json!(true)),
         ];
         let json = json.into_iter().map(|(key, value)| (key.into(), value)).collect();
-        Ok(Adapter { rank: self.rank, scale: (self.alpha / self.rank as f64) as f32, modules, json })
+        Ok(Adapter { modules, ..Adapter::new(self.rank, (self.alpha / self.rank as f64) as f32, json) })
     }
 }

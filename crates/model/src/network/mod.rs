@@ -18,5 +18,6 @@ mod output_projection;
 pub mod parameters;
 mod pooler;
 pub mod prefix_tree;
+pub mod token_rows;
 pub mod transformer;
 mod vocabulary_head;

@@ -95,12 +95,20 @@ impl<B: Backend> Transformer<B> {
 
     /// The head's outputs, without any bias.
     pub fn logits(&self, hidden: &B::Buffer) -> Result<B::Buffer> {
-        Ok(self.backend().logits(hidden, self.parameters.weight(self.layout.head.weight))?)
+        let mut logits = self.backend().logits(hidden, self.parameters.weight(self.layout.head.weight))?;
+        if let Some(rows) = &self.layout.adapted_head_rows {
+            rows.project(&self.parameters, hidden, &mut logits)?;
+        }
+        Ok(logits)
     }
 
     /// Adds to the head's gradient, and returns that of `hidden`.
     pub fn logits_backward(&mut self, hidden: &B::Buffer, d_logits: &B::Buffer) -> Result<B::Buffer> {
-        self.layout.head.backward(&mut self.parameters, hidden, d_logits)
+        let mut d_hidden = self.layout.head.backward(&mut self.parameters, hidden, d_logits)?;
+        if let Some(rows) = &self.layout.adapted_head_rows {
+            rows.project_backward(&mut self.parameters, hidden, d_logits, &mut d_hidden)?;
+        }
+        Ok(d_hidden)
     }
 
     /// `output_rows` are the tokens whose final hidden states are wanted.

@@ -1,26 +1,27 @@
-//! A Hugging Face model folder, perhaps with an adapter, checked before any weight is read.
+//! A Hugging Face model folder, perhaps with an adapter, checked before any weight is loaded.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use half::{bf16, f16};
 use pistar_kernels::DType;
+use pistar_methods::Token;
 use rayon::prelude::*;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::peft::{self, AdapterConfig};
-use super::read::{self, StoredTensor};
-use crate::describe::adapter::Adapter;
+use super::adapter_weights::AdapterWeights;
+use super::full_weights::{self, FullWeights, checked};
+use super::peft::AdapterConfig;
+use super::read::StoredTensor;
+use crate::describe::adapter::{Adapter, HeadRows};
 use crate::describe::config::{Config, Head};
-use crate::describe::tensor::{LORA_A, Part, Tensor};
-use crate::error::{Error, Result};
-use crate::json::read_json;
+use crate::describe::names::LM_HEAD;
+use crate::describe::tensor::{Part, Tensor};
+use crate::describe::tensor_list::TensorId;
+use crate::error::{Error, Result, problem_in};
 use crate::network::layout::{Layout, SCORE};
 use crate::network::lora::Lora;
 use crate::network::parameters::{Role, Values};
-
-pub(crate) const WEIGHTS: &str = "model.safetensors";
-pub(crate) const INDEX: &str = "model.safetensors.index.json";
 
 pub struct Checkpoint {
     pub config: Config,
@@ -30,9 +31,11 @@ pub struct Checkpoint {
     pub(crate) folder: PathBuf,
     /// The folder of the full weights, the same however it was spelt.
     pub(crate) base: PathBuf,
-    adapter: Option<Adapter>,
+    full: FullWeights,
+    adapter: Option<AdapterWeights>,
     files: Vec<PathBuf>,
-    stored: BTreeMap<String, StoredTensor>,
+    /// The rows that the stored tables have, where the model is to have another number.
+    resized_from: Option<usize>,
 }
 
 /// Whether a matrix is read with its adapter's change added.
@@ -42,64 +45,95 @@ pub(crate) enum AdapterMode {
     Separate,
 }
 
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
+/// Whether training with LoRA can change a token's row of the output head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenReach {
+    /// The model's adapter trains it.
+    Trained,
+    /// It is trained if `Lora::tokens` has it.
+    OnRequest,
+    /// The model's adapter has tables or rows of its own, and they leave it out.
+    Frozen,
 }
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let config = Config::read(folder)?;
-        let files = weight_files(folder)?;
-        let mut stored = BTreeMap::new();
-        for path in &files {
-            stored.extend(read::list(path)?);
-        }
+        let full = FullWeights::open(folder)?;
         let base = folder.canonicalize().map_err(|cause| Error::Read { path: folder.into(), cause })?;
-        let base_name = base.display().to_string();
-        Self { config, base_name, folder: folder.into(), base, adapter: None, files, stored }.checked()
+        Ok(Self {
+            config: full.config.clone(),
+            base_name: base.display().to_string(),
+            folder: folder.into(),
+            base,
+            files: full.files.clone(),
+            full,
+            adapter: None,
+            resized_from: None,
+        })
     }
 
     /// This model with an adapter on it, which also decides its head.
     pub fn with_adapter(mut self, config: AdapterConfig) -> Result<Self> {
         self.require_decoder()?;
+        let architecture = &mut self.config.architecture;
         let path = config.folder.join(AdapterConfig::WEIGHTS_FILE);
-        let own: BTreeMap<String, StoredTensor> = read::list(&path)?
-            .into_iter()
-            .map(|(name, stored)| (name.trim_start_matches(peft::PREFIX).into(), stored))
-            .collect();
-        let own_names: Vec<String> = own.keys().cloned().collect();
-        let modules = own_names.iter().filter_map(|name| name.strip_suffix(&format!(".{LORA_A}.weight")));
-        self.adapter = Some(Adapter { modules: modules.map(String::from).collect(), ..config.adapter });
-        self.folder = config.folder;
-        self.files.push(path);
-        self.stored.extend(own);
+        let mut weights = AdapterWeights::open(&path, config.adapter, architecture)?;
+        if let Some(vocabulary) = weights.vocabulary(architecture.names) {
+            architecture.set_vocabulary(vocabulary);
+        }
+        weights
+            .find_token_rows(architecture, self.full.is_tied_in_config)
+            .map_err(problem_in(&config.folder.join(AdapterConfig::FILE)))?;
+        if architecture.tied && !weights.keeps_tie(architecture.names)? {
+            architecture.untie();
+        }
 
-        let score = self.stored.get(&format!("{SCORE}.weight"));
+        let score = weights.get(&format!("{SCORE}.weight"));
         let labels = score.and_then(|score| score.dimensions.first().copied()).unwrap_or(1).max(1);
         self.config.head =
             if config.head == Head::SCORE { Head::Classifier { labels } } else { Head::Language };
         self.config.reward_statistics = config.reward.and_then(|reward| reward.reward_statistics);
         self.config.pad_token = config.reward.map_or(self.config.pad_token, |reward| reward.pad_token_id);
-
-        let layout = self.stored_layout();
-        let in_adapter = layout.tensors.iter().filter(|tensor| tensor.in_adapter);
-        let known: BTreeSet<&String> =
-            in_adapter.flat_map(|tensor| &tensor.parts).map(|part| &part.name).collect();
-        match own_names.into_iter().find(|name| !known.contains(name)) {
-            Some(name) => Err(Error::AdapterTensor { folder: self.folder, name }),
-            None => self.checked(),
-        }
+        self.config.read_generation(&config.folder)?;
+        self.folder = config.folder;
+        self.files.push(path);
+        self.adapter = Some(weights);
+        self.check_adapter()?;
+        Ok(self)
     }
 
     /// The names of the files that a sharded model's index lists.
     pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
-        Ok(read_json::<Index>(&folder.join(INDEX))?.weight_map.into_values().collect())
+        full_weights::shards(folder)
+    }
+
+    pub fn has_full_weights(folder: &Path) -> bool {
+        full_weights::weight_files(folder).is_ok()
     }
 
     /// The files that hold the weights.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
+    }
+
+    /// Tells whether the full weights have changed. It reads them all, once.
+    pub fn base_fingerprint(&self) -> Result<&str> {
+        self.full.fingerprint()
+    }
+
+    /// The end tokens that the full weights came with, whatever an adapter adds.
+    pub fn base_end_tokens(&self) -> &[Token] {
+        &self.full.config.end_tokens
+    }
+
+    /// The names of the tensors among the full weights that the model has no place for.
+    pub fn unused_tensors(&self) -> Vec<&str> {
+        self.full.unused()
+    }
+
+    /// Whether config.json ties the head to the embedding, and the weights have a different head, which is used.
+    pub fn contradicts_its_tie(&self) -> bool {
+        self.full.is_tied_in_config && !self.full.config.architecture.tied
     }
 
     /// Only decoders can be trained or adapted.
@@ -121,25 +155,50 @@ impl Checkpoint {
         Ok(layout.tensors.adapter.as_ref().map(|adapter| adapter.json.clone()).unwrap_or_default())
     }
 
+    pub fn reach_of(&self, token: Token) -> TokenReach {
+        let Some(adapter) = self.adapter() else { return TokenReach::OnRequest };
+        let architecture = &self.config.architecture;
+        let embedding = architecture.names.embedding_weight();
+        let head = architecture.names.head_weight();
+        let output_table = if architecture.tied { &embedding } else { &head };
+        if adapter.trains_whole(output_table) || adapter.head_tokens().contains(&token) {
+            return TokenReach::Trained;
+        }
+        let has_table = [embedding, head].iter().any(|table| adapter.replacements.contains_key(table));
+        if has_table || adapter.has_token_rows() { TokenReach::Frozen } else { TokenReach::OnRequest }
+    }
+
+    /// Loads the model with this many tokens. The last rows of its tables are dropped, or their mean row is added
+    /// as often as needed, which is how transformers' `resize_token_embeddings` starts new rows.
+    pub fn resize_vocabulary(&mut self, vocabulary: usize) -> Result<()> {
+        let adapted =
+            self.adapter().into_iter().flat_map(|own| own.embedding_rows.iter().chain(own.head_tokens()));
+        if let Some(&token) = adapted.max().filter(|&&token| token as usize >= vocabulary) {
+            return Err(Error::UnknownToken { token, vocabulary });
+        }
+        self.resized_from.get_or_insert(self.config.architecture.vocabulary);
+        self.config.architecture.set_vocabulary(vocabulary);
+        Ok(())
+    }
+
     /// The narrowest type that holds all of the base model's weights exactly.
     pub fn stored_dtype(&self) -> DType {
         let layout = self.stored_layout();
         let base = layout.tensors.iter().filter(|tensor| !tensor.in_adapter).flat_map(|tensor| &tensor.parts);
-        common_dtype(base.filter_map(|part| self.find(part).ok().map(|(_, dtype)| dtype)))
+        common_dtype(base.filter_map(|part| self.full.get(&part.name)?.float_type()))
     }
 
     /// The layout of a model that is loaded in this role. `lora` is as in `Loader`.
     pub(crate) fn layout_for(&self, role: Role, lora: Option<&Lora>, head: Head) -> Result<Layout> {
-        let architecture = &self.config.architecture;
-        let mut adapter = match (role, lora, &self.adapter) {
-            (Role::Trained, None, _) | (Role::Merged, _, _) => None,
-            (Role::Trained, Some(lora), None) => Some(lora.adapter(architecture)?),
-            (_, _, stored) => stored.clone(),
+        let mut adapter = match (role, lora) {
+            (Role::Trained, None) | (Role::Merged, _) => None,
+            (Role::Trained, Some(lora)) => Some(self.trained_adapter(lora, head)?),
+            (Role::Frozen, _) => self.adapter().cloned(),
         };
         if let Some(adapter) = &mut adapter {
             adapter.json.insert("base_model_name_or_path".into(), self.base_name.clone().into());
         }
-        Ok(Layout::new(architecture, head, adapter))
+        Ok(Layout::new(&self.config.architecture, head, adapter))
     }
 
     /// A tensor's values, laid out as the model uses them.
@@ -150,11 +209,8 @@ impl Checkpoint {
             let (stored, mut dtype) = self.read_part(part)?;
             let mut part_values = tensor.untransposed(part, stored);
             if mode == AdapterMode::Merged
-                && let Some(adapter) = &self.adapter
-                && let Some(module) = part.name.strip_suffix(".weight")
-                && adapter.modules.contains(module)
+                && self.merge(&part.name, tensor.shape.columns, &mut part_values)?
             {
-                self.merge(adapter, module, tensor.shape.columns, &mut part_values)?;
                 dtype = DType::F32;
             }
             dtypes.push(dtype);
@@ -168,7 +224,97 @@ impl Checkpoint {
         Ok((tensor.deinterleaved(values), common_dtype(dtypes.into_iter())))
     }
 
-    fn merge(&self, adapter: &Adapter, module: &str, inputs: usize, matrix: &mut [f32]) -> Result<()> {
+    /// If the tensor is an adapter's token rows that are not stored yet: the rows of their table.
+    pub(crate) fn new_token_rows(&self, layout: &Layout, id: TensorId) -> Result<Option<Vec<f32>>> {
+        let are_stored = self.adapter().is_some_and(Adapter::has_token_rows);
+        let Some(new) = layout.token_rows().find(|new| new.rows == id && !are_stored) else {
+            return Ok(None);
+        };
+        let table = &layout.tensors[new.table];
+        let width = table.shape.columns;
+        let (values, _) = self.read(table, AdapterMode::Separate)?;
+        Ok(Some(
+            new.tokens
+                .iter()
+                .flat_map(|&token| &values[token as usize * width..][..width])
+                .copied()
+                .collect(),
+        ))
+    }
+
+    fn adapter(&self) -> Option<&Adapter> {
+        self.adapter.as_ref().map(|weights| &weights.adapter)
+    }
+
+    fn trained_adapter(&self, lora: &Lora, head: Head) -> Result<Adapter> {
+        let architecture = &self.config.architecture;
+        let mut adapter = self.adapter().cloned().map_or_else(|| lora.adapter(architecture), Ok)?;
+        self.require_whole_tensors(&adapter)?;
+        adapter.base_fingerprint = Some(self.base_fingerprint()?.into());
+
+        let vocabulary = architecture.vocabulary;
+        if let Some(&token) = lora.tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            return Err(Error::UnknownToken { token, vocabulary });
+        }
+        let is_addable = |token: &Token| self.reach_of(*token) == TokenReach::OnRequest;
+        let tokens = Vec::from_iter(lora.tokens.iter().copied().filter(is_addable));
+        if head == Head::Language && !tokens.is_empty() {
+            // PEFT would put a tied config's embedding rows in its head too, even in a head of its own.
+            if !self.contradicts_its_tie() {
+                adapter.embedding_rows.clone_from(&tokens);
+            }
+            adapter.head_rows = if architecture.tied {
+                HeadRows::Shared
+            } else {
+                HeadRows::Own { module: LM_HEAD.into(), tokens }
+            };
+        }
+        Ok(adapter)
+    }
+
+    /// Modules that are stacked in one tensor are trained together or not at all.
+    fn require_whole_tensors(&self, adapter: &Adapter) -> Result<()> {
+        for tensor in Layout::new(&self.config.architecture, Head::Language, None).tensors.iter() {
+            let names = || tensor.parts.iter().map(|part| &part.name);
+            if let Some(trained) = names().find(|name| adapter.trains_whole(name))
+                && let Some(other) = names().find(|name| !adapter.trains_whole(name))
+            {
+                let folder = self.folder.clone();
+                return Err(Error::PartlyTrained { folder, trained: trained.clone(), other: other.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the adapter to the matrix of this name, and says whether that changes it.
+    fn merge(&self, name: &str, inputs: usize, matrix: &mut [f32]) -> Result<bool> {
+        let Some(adapter) = self.adapter() else { return Ok(false) };
+        if let Some(module) = name.strip_suffix(".weight").filter(|module| adapter.modules.contains(*module))
+        {
+            self.add_low_rank(adapter, module, inputs, matrix)?;
+            return Ok(true);
+        }
+
+        let names = self.config.architecture.names;
+        let embedding = names.in_backbone(names.token_embedding);
+        let is_head = name == names.head_weight();
+        let (module, tokens) = match &adapter.head_rows {
+            HeadRows::Own { module, tokens } if is_head => (module, tokens),
+            HeadRows::Shared if is_head => (&embedding, &adapter.embedding_rows),
+            _ if name == names.embedding_weight() => (&embedding, &adapter.embedding_rows),
+            _ => return Ok(false),
+        };
+        if tokens.is_empty() {
+            return Ok(false);
+        }
+        let (rows, _) = self.read_part(&Tensor::token_rows(module, tokens.len(), inputs).parts[0])?;
+        for (&token, row) in tokens.iter().zip(rows.chunks(inputs)) {
+            matrix[token as usize * inputs..][..inputs].copy_from_slice(row);
+        }
+        Ok(true)
+    }
+
+    fn add_low_rank(&self, adapter: &Adapter, module: &str, inputs: usize, matrix: &mut [f32]) -> Result<()> {
         let [a, b] = Tensor::low_rank(module, inputs, matrix.len() / inputs, adapter.rank);
         let (a, _) = self.read_part(&a.parts[0])?;
         let (b, _) = self.read_part(&b.parts[0])?;
@@ -183,53 +329,45 @@ impl Checkpoint {
     }
 
     fn read_part(&self, part: &Part) -> Result<Values> {
-        let (stored, dtype) = self.find(part)?;
-        Ok((stored.read(dtype)?, dtype))
+        let Some(stored_rows) = self.resized_from.filter(|_| self.has_row_for_each_token(part)) else {
+            let (stored, dtype) = self.find(part)?;
+            return Ok((stored.read(dtype)?, dtype));
+        };
+        let width = self.config.architecture.hidden;
+        let (stored, dtype) =
+            self.find(&Part { name: part.name.clone(), dimensions: vec![stored_rows, width] })?;
+        Ok((resized(stored.read(dtype)?, width, part.elements(), dtype), dtype))
+    }
+
+    fn has_row_for_each_token(&self, part: &Part) -> bool {
+        let names = self.config.architecture.names;
+        [names.embedding_weight(), names.head_weight()].iter().any(|table| {
+            let replacement = self.adapter().and_then(|adapter| adapter.replacements.get(table));
+            part.name == *table || replacement.is_some_and(|replacement| replacement.stored_name == part.name)
+        })
     }
 
     /// The layout whose tensors the checkpoint must hold.
     fn stored_layout(&self) -> Layout {
-        Layout::new(&self.config.architecture, self.config.head, self.adapter.clone())
+        Layout::new(&self.config.architecture, self.config.head, self.adapter().cloned())
     }
 
-    fn checked(self) -> Result<Self> {
-        for part in self.stored_layout().tensors.iter().flat_map(|tensor| &tensor.parts) {
-            self.find(part)?;
+    /// Every tensor of the adapter must have a place in the model, and every place a tensor.
+    fn check_adapter(&self) -> Result<()> {
+        let Some(AdapterWeights { adapter, stored }) = &self.adapter else { return Ok(()) };
+        let layout = self.stored_layout();
+        let parts = || layout.tensors.iter().flat_map(|tensor| &tensor.parts);
+        let replacements = adapter.replacements.values().map(|replacement| &replacement.stored_name);
+        let known: BTreeSet<&String> = parts().map(|part| &part.name).chain(replacements).collect();
+        if let Some(name) = stored.keys().find(|name| !known.contains(name)) {
+            return Err(Error::AdapterTensor { folder: self.folder.clone(), name: name.clone() });
         }
-        // Further layers would otherwise be left out without a word.
-        let architecture = &self.config.architecture;
-        let names = architecture.names;
-        let next = format!("{}.{}.", names.layers, architecture.layers);
-        match self.stored.keys().find(|name| name.trim_start_matches(names.backbone).starts_with(&next)) {
-            Some(name) => Err(self.tensor_error(name, "shows more layers than config.json has".into())),
-            None => Ok(self),
-        }
+        parts().try_for_each(|part| self.find(part).map(drop))
     }
 
     fn find(&self, part: &Part) -> Result<(&StoredTensor, DType)> {
-        let wrong = |problem: String| self.tensor_error(&part.name, problem);
-        let bare = part.name.strip_prefix(self.config.architecture.names.backbone);
-        // The first BERT checkpoints have TensorFlow's names for a norm's weight and bias.
-        let tensorflow_name = || {
-            part.name
-                .replace("LayerNorm.weight", "LayerNorm.gamma")
-                .replace("LayerNorm.bias", "LayerNorm.beta")
-        };
-        let stored = self
-            .stored
-            .get(&part.name)
-            .or_else(|| self.stored.get(bare?))
-            .or_else(|| self.stored.get(&tensorflow_name()));
-        let stored = stored.ok_or_else(|| wrong("is missing".into()))?;
-        if stored.dimensions != part.dimensions {
-            return Err(wrong(format!("has the shape {:?}, not {:?}", stored.dimensions, part.dimensions)));
-        }
-        let unreadable = || wrong(format!("is {}, not float32, float16 or bfloat16", stored.dtype));
-        Ok((stored, stored.float_type().ok_or_else(unreadable)?))
-    }
-
-    fn tensor_error(&self, tensor: &str, problem: String) -> Error {
-        Error::Tensor { folder: self.folder.clone(), name: tensor.into(), problem }
+        let in_adapter = self.adapter.as_ref().and_then(|weights| weights.get(&part.name));
+        checked(in_adapter.or_else(|| self.full.get(&part.name)), part, &self.folder)
     }
 }
 
@@ -237,13 +375,22 @@ fn common_dtype(dtypes: impl Iterator<Item = DType>) -> DType {
     dtypes.reduce(|a, b| if a == b { a } else { DType::F32 }).unwrap_or(DType::F32)
 }
 
-pub(crate) fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    if folder.join(WEIGHTS).exists() {
-        return Ok(vec![folder.join(WEIGHTS)]);
+/// Cuts a table to `length` values, or fills it up with its mean row as `dtype` holds that.
+fn resized(mut table: Vec<f32>, width: usize, length: usize, dtype: DType) -> Vec<f32> {
+    let mut sums = vec![0.0; width];
+    for row in table.chunks(width) {
+        for (sum, &value) in sums.iter_mut().zip(row) {
+            *sum += f64::from(value);
+        }
     }
-    if !folder.join(INDEX).exists() {
-        return Err(Error::NoWeights { folder: folder.into() });
-    }
-    let shards = Checkpoint::shards(folder)?;
-    Ok(shards.iter().map(|shard| folder.join(shard)).collect())
+    let rows = (table.len() / width) as f64;
+    let mean = sums.iter().map(|sum| match dtype {
+        DType::F32 => (sum / rows) as f32,
+        DType::F16 => f16::from_f64(sum / rows).to_f32(),
+        DType::BF16 => bf16::from_f64(sum / rows).to_f32(),
+    });
+    table.truncate(length);
+    let missing = length - table.len();
+    table.extend(mean.cycle().take(missing));
+    table
 }

@@ -11,23 +11,38 @@ use crate::describe::config::{CONFIG, GENERATION_CONFIG, RewardStatistics};
 use crate::error::Result;
 use crate::json::write_json;
 
-/// Writes a language model's two files. transformers then stops generating where pistar does.
 pub(crate) fn write_language_model(
     folder: &Path,
     architecture: &Architecture,
     dtype: DType,
+    end_tokens: &[Token],
+) -> Result<()> {
+    let mut config = config_for(architecture, architecture.names.language_model, dtype);
+    if let Some(ends) = as_option(end_tokens) {
+        config.entry("eos_token_id").or_insert(ends);
+    }
+    write_json(&folder.join(CONFIG), &config)
+}
+
+/// With this file, transformers stops generating where pistar does.
+pub(crate) fn write_generation(
+    folder: &Path,
     generation: &Map<String, Value>,
     end_tokens: &[Token],
 ) -> Result<()> {
-    let ends = if let [one] = end_tokens { json!(one) } else { json!(end_tokens) };
-    let mut config = config_for(architecture, architecture.names.language_model, dtype);
     let mut generation = generation.clone();
-    if !end_tokens.is_empty() {
-        config.entry("eos_token_id").or_insert(ends.clone());
+    if let Some(ends) = as_option(end_tokens) {
         generation.insert("eos_token_id".into(), ends);
     }
-    write_json(&folder.join(CONFIG), &config)?;
     write_json(&folder.join(GENERATION_CONFIG), &generation)
+}
+
+fn as_option(end_tokens: &[Token]) -> Option<Value> {
+    match end_tokens {
+        [] => None,
+        [one] => Some(json!(one)),
+        several => Some(json!(several)),
+    }
 }
 
 pub(crate) fn write_reward_model(

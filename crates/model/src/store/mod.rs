@@ -1,7 +1,9 @@
 //! Models on disk: Hugging Face checkpoints, PEFT's adapters, and the state that resuming needs.
 
+mod adapter_weights;
 pub mod checkpoint;
 pub mod config_files;
+mod full_weights;
 pub mod peft;
 mod read;
 pub mod resume;

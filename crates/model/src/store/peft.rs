@@ -1,19 +1,22 @@
 //! Adapters on disk, in PEFT's format.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use pistar_methods::Token;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::describe::adapter::Adapter;
+use crate::describe::adapter::{Adapter, HeadRows, is_within};
 use crate::describe::config::{Head, RewardStatistics};
 use crate::describe::options::allow_only;
 use crate::error::{ConfigProblem, Error, Result, problem_in};
 use crate::json::{read_json, write_json};
+use crate::network::layout::{Layout, SCORE};
 
-const REWARD_CONFIG_VERSION: u32 = 1;
+/// Of the files that pistar adds to PEFT's.
+const FORMAT_VERSION: u32 = 1;
+pub(crate) const TOKEN_INDICES: &str = "trainable_token_indices";
 /// Comes before each tensor's name.
 pub(crate) const PREFIX: &str = "base_model.model.";
 
@@ -38,7 +41,7 @@ pub struct AdapterConfig {
     pub(crate) folder: PathBuf,
     pub(crate) head: Head,
     pub(crate) reward: Option<RewardConfig>,
-    /// Its list of modules is still empty, since only the weights' names say which they are.
+    /// What it changes is not filled in yet, since only the weights' names and the base model say that.
     pub(crate) adapter: Adapter,
 }
 
@@ -47,6 +50,17 @@ pub(crate) struct RewardConfig {
     format_version: u32,
     pub pad_token_id: Option<Token>,
     pub reward_statistics: Option<RewardStatistics>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BaseRecord {
+    format_version: u32,
+    fingerprint: String,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format_version: u32,
 }
 
 #[derive(Deserialize)]
@@ -63,21 +77,25 @@ impl AdapterConfig {
     pub const WEIGHTS_FILE: &str = "adapter_model.safetensors";
     /// Holds what a reward model needs and PEFT has no place for.
     pub const REWARD_FILE: &str = "reward_config.json";
+    /// Holds the fingerprint of the weights that the adapter was trained on.
+    pub const BASE_FILE: &str = "base_model.json";
 
     /// `None` for a folder that holds no adapter.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(Self::FILE);
-        let reward_path = folder.join(Self::REWARD_FILE);
         if !path.exists() {
             return Ok(None);
         }
-        let reward: Option<RewardConfig> =
-            reward_path.exists().then(|| read_json(&reward_path)).transpose()?;
-        if let Some(later) = reward.filter(|reward| reward.format_version > REWARD_CONFIG_VERSION) {
-            let problem = ConfigProblem::LaterFormat(later.format_version);
-            return Err(Error::Config { path: reward_path, problem });
-        }
-        Self::describe(read_json(&path)?, folder, reward).map(Some).map_err(problem_in(&path))
+        let reward = read_addition(&folder.join(Self::REWARD_FILE))?;
+        let base: Option<BaseRecord> = read_addition(&folder.join(Self::BASE_FILE))?;
+        let mut config = Self::describe(read_json(&path)?, folder, reward).map_err(problem_in(&path))?;
+        config.adapter.base_fingerprint = base.map(|base| base.fingerprint);
+        Ok(Some(config))
+    }
+
+    /// The `Checkpoint::base_fingerprint` of the model that it was trained on, if it has a record of that.
+    pub fn base_fingerprint(&self) -> Option<&str> {
+        self.adapter.base_fingerprint.as_deref()
     }
 
     fn describe(
@@ -105,29 +123,68 @@ impl AdapterConfig {
         let rank = options.r as f64;
         let scale = options.lora_alpha / if options.use_rslora == Some(true) { rank.sqrt() } else { rank };
         let head = if options.task_type.as_deref() == Some("SEQ_CLS") { Head::SCORE } else { Head::Language };
-        let adapter = Adapter { rank: options.r, scale: scale as f32, modules: BTreeSet::new(), json };
+        let adapter = Adapter::new(options.r, scale as f32, json);
         Ok(Self { base, folder: folder.into(), head, reward, adapter })
     }
 }
 
-pub(crate) fn write_language_model(folder: &Path, adapter: &Adapter) -> Result<()> {
-    write_config(folder, adapter, "CAUSAL_LM", Value::Null)
+/// Reads one of the files that pistar adds to PEFT's, if it is there.
+fn read_addition<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let Version { format_version } = read_json(path)?;
+    if format_version > FORMAT_VERSION {
+        return Err(Error::Config { path: path.into(), problem: ConfigProblem::LaterFormat(format_version) });
+    }
+    read_json(path).map(Some)
+}
+
+pub(crate) fn write_language_model(folder: &Path, adapter: &Adapter, layout: &Layout) -> Result<()> {
+    write_config(folder, adapter, layout, Head::Language)
 }
 
 pub(crate) fn write_reward_model(
     folder: &Path,
     adapter: &Adapter,
+    layout: &Layout,
     reward_statistics: Option<RewardStatistics>,
     pad_token_id: Option<Token>,
 ) -> Result<()> {
-    write_config(folder, adapter, "SEQ_CLS", json!(["score"]))?;
-    let reward = RewardConfig { format_version: REWARD_CONFIG_VERSION, pad_token_id, reward_statistics };
+    write_config(folder, adapter, layout, Head::SCORE)?;
+    let reward = RewardConfig { format_version: FORMAT_VERSION, pad_token_id, reward_statistics };
     write_json(&folder.join(AdapterConfig::REWARD_FILE), &reward)
 }
 
-fn write_config(folder: &Path, adapter: &Adapter, task: &str, whole_modules: Value) -> Result<()> {
+/// The config names only what this model has: a reward model's adapter may have begun as a language model's.
+fn write_config(folder: &Path, adapter: &Adapter, layout: &Layout, head: Head) -> Result<()> {
+    let saved = layout.tensors.iter().filter(|tensor| tensor.in_adapter).flat_map(|tensor| &tensor.parts);
+    let saved = Vec::from_iter(saved);
+    let is_saved = |module: &&str| *module != SCORE && saved.iter().any(|part| is_within(&part.name, module));
+    let mut whole_modules = Vec::from_iter(adapter.modules_to_save().filter(is_saved));
+    if head != Head::Language {
+        whole_modules.push(SCORE);
+    }
+
     let mut json = adapter.json.clone();
-    json.insert("task_type".into(), task.into());
-    json.insert("modules_to_save".into(), whole_modules);
-    write_json(&folder.join(AdapterConfig::FILE), &json)
+    json.insert("task_type".into(), json!(if head == Head::Language { "CAUSAL_LM" } else { "SEQ_CLS" }));
+    json.insert("modules_to_save".into(), json!(Some(whole_modules).filter(|modules| !modules.is_empty())));
+    if adapter.has_token_rows() {
+        json.insert(TOKEN_INDICES.into(), token_indices(adapter, layout));
+    }
+    write_json(&folder.join(AdapterConfig::FILE), &json)?;
+
+    let Some(fingerprint) = adapter.base_fingerprint.clone() else { return Ok(()) };
+    write_json(
+        &folder.join(AdapterConfig::BASE_FILE),
+        &BaseRecord { format_version: FORMAT_VERSION, fingerprint },
+    )
+}
+
+/// A list stands for the embedding, and for a head that is tied to it.
+fn token_indices(adapter: &Adapter, layout: &Layout) -> Value {
+    if matches!(adapter.head_rows, HeadRows::Own { .. }) && layout.adapted_head_rows.is_some() {
+        return layout.token_rows().map(|rows| (rows.module.clone(), json!(rows.tokens))).collect();
+    }
+    json!(layout.embedding.adapted_rows.as_ref().map(|rows| &rows.tokens))
 }

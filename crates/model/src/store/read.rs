@@ -8,9 +8,14 @@ use half::{bf16, f16};
 use pistar_kernels::{DType, MappedFile};
 use rayon::prelude::*;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::{Error, Result};
 
+/// Tensors by their names.
+pub(crate) type Listing = BTreeMap<String, StoredTensor>;
+
+#[derive(Clone)]
 pub(crate) struct StoredTensor {
     path: PathBuf,
     bytes: Range<usize>,
@@ -19,7 +24,7 @@ pub(crate) struct StoredTensor {
 }
 
 /// What a file holds. Refuses one that is cut short.
-pub(crate) fn list(path: &Path) -> Result<BTreeMap<String, StoredTensor>> {
+pub(crate) fn list(path: &Path) -> Result<Listing> {
     let damaged =
         |cause: SafeTensorError| Error::DamagedWeights { path: path.into(), cause: cause.to_string() };
     let (header, metadata) = SafeTensors::read_metadata(&map(path)?).map_err(damaged)?;
@@ -42,20 +47,35 @@ impl StoredTensor {
         }
     }
 
-    /// The file is mapped for one tensor at a time, so that its pages don't stay in the process.
     pub fn read(&self, dtype: DType) -> Result<Vec<f32>> {
         fn decode_all<const N: usize>(bytes: &[u8], decode: impl Fn([u8; N]) -> f32 + Sync) -> Vec<f32> {
             bytes.as_chunks().0.par_iter().with_min_len(1 << 16).map(|&bytes| decode(bytes)).collect()
         }
-        let file = map(&self.path)?;
-        let shrunk =
-            || Error::DamagedWeights { path: self.path.clone(), cause: "it changed while in use".into() };
-        let bytes = file.get(self.bytes.clone()).ok_or_else(shrunk)?;
-        Ok(match dtype {
+        self.with_bytes(|bytes| match dtype {
             DType::F32 => decode_all(bytes, f32::from_le_bytes),
             DType::F16 => decode_all(bytes, |bytes| f16::from_le_bytes(bytes).to_f32()),
             DType::BF16 => decode_all(bytes, |bytes| bf16::from_le_bytes(bytes).to_f32()),
         })
+    }
+
+    pub fn digest(&self) -> Result<u128> {
+        self.with_bytes(xxh3_128)
+    }
+
+    pub fn has_same_values(&self, other: &Self) -> Result<bool> {
+        match (self.float_type(), other.float_type()) {
+            _ if self.dimensions != other.dimensions => Ok(false),
+            (Some(ours), Some(theirs)) if ours != theirs => Ok(self.read(ours)? == other.read(theirs)?),
+            _ => self.with_bytes(|ours| other.with_bytes(|theirs| ours == theirs))?,
+        }
+    }
+
+    /// The file is mapped for one tensor at a time, so that its pages don't stay in the process.
+    fn with_bytes<T>(&self, work: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let file = map(&self.path)?;
+        let shrunk =
+            || Error::DamagedWeights { path: self.path.clone(), cause: "it changed while in use".into() };
+        Ok(work(file.get(self.bytes.clone()).ok_or_else(shrunk)?))
     }
 }
 

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use pistar_kernels::{Backend, DType, Shard, profile};
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::weight_files;
-use super::read::{self, StoredTensor};
+use super::full_weights::weight_files;
+use super::read::{self, Listing, StoredTensor};
 use super::write::{LazyTensor, weights_file, write_tensors};
 use crate::describe::tensor::Tensor;
 use crate::error::{Error, Result};
@@ -35,8 +35,6 @@ struct Summary {
     updates: u64,
     ranks: usize,
 }
-
-type Listing = BTreeMap<String, StoredTensor>;
 
 fn moments_file(folder: &Path, rank: usize) -> PathBuf {
     folder.join(format!("optimizer-{rank}.safetensors"))

@@ -11,7 +11,7 @@ use pistar_kernels::{Backend, DType};
 use safetensors::{Dtype, View};
 use serde_json::json;
 
-use super::checkpoint::{INDEX, WEIGHTS};
+use super::full_weights::{INDEX, WEIGHTS};
 use super::peft::{self, AdapterConfig};
 use crate::describe::tensor_list::TensorList;
 use crate::error::{Error, Result, write_failed};
@@ -38,11 +38,12 @@ pub(crate) fn write_weights<B: Backend>(
     let mut shards: Vec<Vec<LazyTensor>> = Vec::new();
     let mut total = 0;
     let mut in_shard = 0;
-    for (id, tensor) in tensors.with_ids().filter(|&(id, _)| tensors.is_trainable(id)) {
-        for (index, part) in tensor.parts.iter().enumerate() {
+    for (id, tensor) in tensors.with_ids().filter(|&(id, _)| tensors.is_saved(id)) {
+        let names = tensor.parts.iter().map(|part| &part.name).enumerate();
+        for (index, name) in names.chain(tensor.second_name.iter().map(|name| (0, name))) {
             let fetch = move || Ok(parameters.stored_parts(id, parameters.weight(id))?.swap_remove(index));
-            let lazy =
-                LazyTensor::new(format!("{prefix}{}", part.name), part.dimensions.clone(), dtype, fetch);
+            let dimensions = tensor.parts[index].dimensions.clone();
+            let lazy = LazyTensor::new(format!("{prefix}{name}"), dimensions, dtype, fetch);
             let bytes = (&lazy).data_len();
             match shards.last_mut() {
                 Some(shard) if in_shard + bytes <= shard_bytes => shard.push(lazy),

@@ -1,5 +1,6 @@
 mod batching;
 mod checkpoints;
+mod folders;
 mod lora;
 mod methods;
 mod pytorch;

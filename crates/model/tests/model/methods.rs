@@ -4,7 +4,7 @@ use pistar_kernels::Cpu;
 use pistar_methods::loss::ClipRange;
 use pistar_methods::reward_model::RewardModel;
 use pistar_methods::*;
-use pistar_model::{CausalModel, Limits, NamedTensors, Role, ScalarModel};
+use pistar_model::{AdapterConfig, CausalModel, Checkpoint, Limits, Loader, NamedTensors, Role, ScalarModel};
 use serde_json::Value;
 
 use crate::support::*;
@@ -321,6 +321,39 @@ fn the_divergence_from_a_teacher_matches_pytorch() {
             &tensors("distill/gradients.safetensors"),
             GRADIENT_TOLERANCE,
         );
+    }
+}
+
+/// With 53 tokens or 56, in either role. The KL is worked out from the two models as they are stored.
+#[test]
+fn a_resized_teacher_loses_its_last_tokens_or_gains_ones_of_its_mean_logit() {
+    let loader = Loader::new(Cpu::new(), Limits::default());
+    let narrow = || Checkpoint::open(&fixture("llama-tied")).unwrap();
+    let wide = || {
+        let adapter = AdapterConfig::read(&fixture("lora/resized-tables")).unwrap().unwrap();
+        Checkpoint::open(&fixture("qwen2")).unwrap().with_adapter(adapter).unwrap()
+    };
+    let next_token = |checkpoint: &Checkpoint| {
+        let tokens = 0..checkpoint.config.architecture.vocabulary as u32;
+        let sequences = Vec::from_iter(tokens.map(|token| Sequence::from_response(&[3, 1, 4], &[token])));
+        let model = loader.language_model(checkpoint, Role::Frozen, vec![]).unwrap();
+        model.log_probs(&all(&sequences), 1.0).unwrap().concat()
+    };
+    for (student, mut teacher) in [(narrow(), wide()), (wide(), narrow())] {
+        let ours = next_token(&student);
+        let mut theirs = next_token(&teacher);
+        theirs.resize(ours.len(), theirs.iter().sum::<f64>() / theirs.len() as f64);
+        let normaliser = theirs.iter().map(|logit| logit.exp()).sum::<f64>().ln();
+        let kl: f64 = ours.iter().zip(&theirs).map(|(p, q)| p.exp() * (p - q + normaliser)).sum();
+
+        // The same base at its own size must not lend the teacher its tables.
+        let _unresized = loader.language_model(&teacher, Role::Frozen, vec![]).unwrap();
+        teacher.resize_vocabulary(ours.len()).unwrap();
+        let teacher = loader.language_model(&teacher, Role::Frozen, vec![]).unwrap();
+        let mut student = loader.language_model(&student, Role::Trained, vec![]).unwrap();
+        let kls =
+            student.learn_from(&teacher, &[&Sequence::from_response(&[3, 1, 4], &[0])], 1.0, 1.0).unwrap();
+        assert_close("kl", &kls[0], &[kl], 2e-5);
     }
 }
 

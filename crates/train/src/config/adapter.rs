@@ -37,6 +37,7 @@ impl Peft {
             alpha: self.lora_alpha.get().into(),
             targets,
             seed,
+            tokens: Vec::new(),
         })
     }
 }
