@@ -29,9 +29,15 @@ pub enum Needs {
 
 /// A model's files other than its weights. Most are optional. Stored fingerprints depend on their order.
 pub fn small_model_files() -> impl Iterator<Item = &'static str> {
-    [CONFIG, "generation_config.json", AdapterConfig::FILE, AdapterConfig::REWARD_FILE]
-        .into_iter()
-        .chain(Tokenizer::FILES.iter().copied())
+    [
+        CONFIG,
+        "generation_config.json",
+        AdapterConfig::FILE,
+        AdapterConfig::REWARD_FILE,
+        AdapterConfig::BASE_FILE,
+    ]
+    .into_iter()
+    .chain(Tokenizer::FILES.iter().copied())
 }
 
 /// The cached copy, if it is known to have all that is needed.

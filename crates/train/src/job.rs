@@ -137,6 +137,8 @@ impl Job {
         let session = runtime.session(common.machine, observers).map_err(with_origin)?;
         let mut inputs = Inputs {
             files: &common.files,
+            peft: &common.peft,
+            head: self.definition.head,
             scope: &self.scope,
             supplied_rewards: &self.rewards,
             observers,

@@ -1,7 +1,9 @@
 //! End-to-end tests, through the binary, on tiny random models.
 
+mod adapter_bases;
 mod adapters;
 mod devices;
+mod end_tokens;
 mod eval;
 mod failures;
 mod faults;

@@ -69,7 +69,7 @@ fn a_run_too_big_for_the_memory() {
 fn models_in_the_wrong_role() {
     let sandbox = Sandbox::new();
     sandbox.add_model("other", "sentencepiece", None, 2);
-    sandbox.add_model("wide", "plain", Some(400), 2);
+    sandbox.add_model("narrow", "plain", Some(300), 2);
     sandbox.add_model("chat", "chat", None, 2);
     sandbox.succeed("reward --model base --data pairs.jsonl --max-steps 1 --output judge");
     sandbox.write_rows("chat.jsonl", [json!({"prompt": [{"role": "user", "content": "Hi"}]})]);
@@ -80,7 +80,7 @@ fn models_in_the_wrong_role() {
         ("ppo", "--reward lenght", "`length`"),
         ("ppo", "--reward length --reward judge --reward-weights 1", "1 --reward-weights for 2 rewards"),
         ("distill", "--teacher other", "another tokenizer"),
-        ("distill", "--teacher wide", "predicts 400 tokens"),
+        ("distill", "--teacher narrow", "predicts 300 of the tokenizer's tokens"),
     ] {
         sandbox.refuse(&format!("{method} {SAMPLING} {flags} --output out"), &[phrase]);
     }

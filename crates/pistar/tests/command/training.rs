@@ -144,6 +144,24 @@ fn dpo_widens_the_margin_and_counts_identical_sides() {
 }
 
 #[test]
+fn distillation_works_between_vocabularies_that_differ_in_padding() {
+    let sandbox = Sandbox::new();
+    sandbox.add_model("padded", "plain", Some(400), 2);
+    for (student, teacher) in [("base", "padded"), ("padded", "base")] {
+        for over in ["vocabulary", "sampled"] {
+            let output = sandbox.succeed(&format!(
+                "distill {SAMPLING} --model {student} --teacher {teacher} --kl-over {over} --output out --overwrite"
+            ));
+            assert_eq!(output.stderr.contains("are resized"), (student, over) != ("base", "sampled"));
+            assert!(sandbox.rows("out/metrics.jsonl").iter().all(|step| number(&step["grad_norm"]) > 0.0));
+            let sizes = ["out", student]
+                .map(|model| sandbox.json(&format!("{model}/config.json"))["vocab_size"].clone());
+            assert_eq!(sizes[0], sizes[1]);
+        }
+    }
+}
+
+#[test]
 fn distillation_closes_in_on_the_teacher() {
     let sandbox = Sandbox::new();
     sandbox

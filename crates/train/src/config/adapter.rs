@@ -22,6 +22,9 @@ settings! {
         /// The modules that a new adapter changes, or all-linear
         #[setting(needs(On("use_peft")), comma_separated(), placeholder("NAME"), otherwise("PEFT's for the architecture"))]
         lora_target_modules: Vec<String>,
+        /// Also train the rows of the token that ends a turn, if the base model doesn't end at that token
+        #[setting(needs(On("use_peft")), before(false))]
+        train_end_token: bool = true,
     }
 }
 

@@ -44,10 +44,19 @@ fn describe(record: &Record, is_scorer: bool) -> String {
         format!("## Results\n\n{}\n", block(&json!(record.results)))
     };
     let labels = if is_scorer { ", num_labels=1" } else { "" };
+    // transformers takes an adapter's end tokens from its base model, unless it is told otherwise.
+    let (import, end_tokens) = if record.trains_an_adapter() && !is_scorer {
+        (
+            "from transformers import GenerationConfig\n",
+            "model.generation_config = GenerationConfig.from_pretrained(\"path/to/this/folder\")\n",
+        )
+    } else {
+        ("", "")
+    };
     format!(
         "{}# {kind}, trained by `pistar {method}`\n\n\
          It was trained with pistar {version}.{aim}\n\n\
-         ```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained(\"path/to/this/folder\"{labels})\n```\n\n\
+         ```python\nfrom {library} import {loader}\n{import}\nmodel = {loader}.from_pretrained(\"path/to/this/folder\"{labels})\n{end_tokens}```\n\n\
          `report.html` has the run's curves and samples. The licences of its starting model and its data still apply.\n\n\
          {figures}## Settings\n\n{}",
         front_matter(library, is_scorer, record.base_model.as_deref(), method),

@@ -1,7 +1,9 @@
 //! Finding and checking models and rows, before any weight is read or anything is written.
 
+mod adapter_base;
 mod dataset;
 mod examples;
+mod locate;
 mod model;
 mod progress;
 mod prompts;

@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use pistar_data::{Row, Tokenizer};
-use pistar_hub::{Kind, Needs, Repository};
+use pistar_hub::Needs;
 use pistar_methods::Token;
 use pistar_model::{AdapterConfig, Checkpoint, Head};
 
+use super::adapter_base::{Base, model_files};
+use super::locate::locate;
 use super::scope::{EarlierStage, Origin, Scope};
 use crate::events::Observers;
+use crate::wording::counted;
 
-/// A model on disk whose files are sound. None of its weights has been read.
+/// A model on disk whose files are sound. None of its weights has been loaded.
 pub struct ModelFiles {
     pub name: String,
     pub folder: PathBuf,
@@ -47,12 +50,11 @@ impl ModelFiles {
             }
         };
         let (checkpoint, base_folder) = match AdapterConfig::read(&folder)? {
-            None => (open_base(name, &folder, &scope.base)?, folder.clone()),
+            None => (Base::open(name, folder.clone(), &scope.base)?.checkpoint, folder.clone()),
             Some(adapter) => {
-                // PEFT takes a relative path from the working folder.
-                let base = locate(&adapter.base, Path::new(""), Needs::Weights, observers);
+                let base = Base::of_adapter(&adapter, &folder, observers);
                 let base = base.with_context(|| format!("the base model of the adapter {name}"))?;
-                (open_base(&adapter.base, &base, Path::new(""))?.with_adapter(adapter)?, base)
+                (base.checkpoint.with_adapter(adapter)?, base.folder)
             }
         };
         let head = future_head.unwrap_or(checkpoint.config.head);
@@ -61,7 +63,7 @@ impl ModelFiles {
             Some(template) => Tokenizer::load_with_template(source, template)?,
             None => Tokenizer::load(source)?,
         });
-        Ok(Self {
+        let model = Self {
             name: name.into(),
             folder,
             base_folder,
@@ -70,7 +72,39 @@ impl ModelFiles {
             given_template,
             head,
             is_stand_in: future_head.is_some(),
-        })
+        };
+        if !model.is_stand_in {
+            model.warn_of_surprises(observers);
+        }
+        Ok(model)
+    }
+
+    /// Says where the folder holds other weights than the model has, or than its config describes.
+    fn warn_of_surprises(&self, observers: &Observers) {
+        let name = &self.name;
+        let checkpoint = &self.checkpoint;
+        if checkpoint.contradicts_its_tie() {
+            observers.warn(format_args!(
+                "{name} has an output head that differs from its embedding, so the two are not tied, whatever \
+                 `tie_word_embeddings` says"
+            ));
+        }
+        if let unused @ [first, ..] = &checkpoint.unused_tensors()[..] {
+            observers.warn(format_args!(
+                "{name} holds weights that the model in its config.json has no place for, such as `{first}` ({} in \
+                 all); they are neither used nor saved",
+                counted(unused.len(), "tensor")
+            ));
+        }
+        let is_own_base = self.folder.canonicalize().ok() == self.base_folder.canonicalize().ok();
+        if !is_own_base && Checkpoint::has_full_weights(&self.folder) {
+            observers.warn(format_args!(
+                "{name} holds both an adapter and a whole model; the adapter is used, on {}. To use the whole \
+                 model, move {} out of the folder",
+                checkpoint.base_name,
+                AdapterConfig::FILE
+            ));
+        }
     }
 
     pub fn require_language_model(&self) -> Result<()> {
@@ -121,20 +155,10 @@ impl ModelFiles {
 
     /// All that the model's behaviour depends on.
     pub fn files(&self) -> Vec<PathBuf> {
-        let folders =
-            [&self.folder].into_iter().chain(self.checkpoint.has_adapter().then_some(&self.base_folder));
-        let small = folders.flat_map(|folder| pistar_hub::small_model_files().map(|name| folder.join(name)));
-        small.filter(|path| path.is_file()).chain(self.checkpoint.files().iter().cloned()).collect()
+        let mut folders = vec![&self.folder];
+        folders.extend(self.checkpoint.has_adapter().then_some(&self.base_folder));
+        model_files(&folders, &self.checkpoint)
     }
-}
-
-/// Adapters call a hub model by its name, so that they work on another machine.
-fn open_base(name: &str, folder: &Path, base: &Path) -> Result<Checkpoint> {
-    let mut checkpoint = Checkpoint::open(folder)?;
-    if Repository::named(Kind::Model, name).is_some() && !base.join(name).is_dir() {
-        checkpoint.base_name = name.into();
-    }
-    Ok(checkpoint)
 }
 
 impl fmt::Display for ModelFiles {
@@ -154,27 +178,4 @@ impl fmt::Display for ModelFiles {
 
 pub(super) fn has_tokenizer(folder: &Path) -> bool {
     Tokenizer::VOCABULARY_FILES.iter().any(|file| folder.join(file).exists())
-}
-
-/// The model's folder: a local one relative to `base`, or one in the hub's cache, downloaded if need be.
-pub(super) fn locate(name: &str, base: &Path, needs: Needs, observers: &Observers) -> Result<PathBuf> {
-    ensure!(!name.is_empty(), "a model's name is empty\nhint: give a folder or a hub name");
-    let path = base.join(name);
-    if path.is_dir() {
-        return Ok(path);
-    }
-    let shown = path.display();
-    ensure!(!path.exists(), "{shown} is a file, not a model\nhint: give the folder that holds config.json");
-    let check = "check the path, or give a hub name such as distilbert/distilgpt2";
-    let Some(repository) = Repository::named(Kind::Model, name) else {
-        bail!("there is no folder {shown}\nhint: {check}")
-    };
-    if let Some(folder) = pistar_hub::cached_model(&repository, needs) {
-        return Ok(folder);
-    }
-    ensure!(
-        !repository.owner_is_a_folder_in(base),
-        "there is no folder {shown}\nhint: check the path; for a hub model, work where no folder has its owner's name"
-    );
-    Ok(pistar_hub::download_model(&repository, needs, &|news| observers.download(news))?)
 }

@@ -8,7 +8,9 @@ use pistar_data::{ChatTemplate, Tokenizer};
 use pistar_hub::Needs;
 use pistar_model::{AdapterConfig, Config};
 
-use super::model::{ModelFiles, has_tokenizer, locate};
+use super::adapter_base::locate_base;
+use super::locate::locate;
+use super::model::{ModelFiles, has_tokenizer};
 use super::scope::Scope;
 use crate::config::ModelVariant;
 use crate::events::Observers;
@@ -33,7 +35,7 @@ impl ModelVariant {
     ) -> Result<(Tokenizer, Option<usize>)> {
         let folder = locate(&self.revised(name, scope), &scope.base, Needs::TokenizerOnly, observers)?;
         let base = AdapterConfig::read(&folder)?
-            .map(|adapter| locate(&adapter.base, Path::new(""), Needs::TokenizerOnly, observers));
+            .map(|adapter| locate_base(&adapter, &folder, Needs::TokenizerOnly, observers));
         let base = base.transpose()?.unwrap_or_else(|| folder.clone());
         let own = if has_tokenizer(&folder) { &folder } else { &base };
         let tokenizer = match self.template_source(scope, observers)? {

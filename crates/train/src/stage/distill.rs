@@ -1,5 +1,7 @@
 //! On-policy distillation as a stage.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use pistar_methods::Plan;
 use pistar_methods::distill::{Distill, Estimate, Settings};
@@ -50,8 +52,19 @@ impl Stage for Config {
 
     fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
         let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
-        let teacher = inputs.model("teacher", &self.teacher)?;
-        check_teacher(&teacher, &model, settings.estimate, prompts.longest)?;
+        let mut teacher = inputs.model("teacher", &self.teacher)?;
+        check_teacher(&teacher, &model, prompts.longest)?;
+        let ours = model.vocabulary();
+        let theirs = teacher.vocabulary();
+        // The teacher must read all that the student can sample, and a sum over the vocabulary needs equal ones.
+        if theirs < ours || (theirs > ours && settings.estimate == Estimate::Vocabulary) {
+            teacher.checkpoint.resize_vocabulary(ours)?;
+            inputs.note(
+                "vocabulary",
+                format!("the teacher's {theirs} rows are resized to the student's {ours}"),
+            );
+        }
+        let teacher = Arc::new(teacher);
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let teacher = inputs.models.causal(&teacher, Role::Frozen, Output::LogProbs, prompts.longest)?;
         inputs.findings.aim = Some(settings.aim());
@@ -71,26 +84,23 @@ impl Stage for Config {
     }
 }
 
-fn check_teacher(
-    teacher: &ModelFiles,
-    student: &ModelFiles,
-    estimate: Estimate,
-    longest: usize,
-) -> Result<()> {
+fn check_teacher(teacher: &ModelFiles, student: &ModelFiles, longest: usize) -> Result<()> {
     teacher.require_language_model()?;
     let name = &teacher.name;
-    let ours = student.vocabulary();
-    let theirs = teacher.vocabulary();
     ensure!(
         teacher.tokenizer.agrees_with(&student.tokenizer),
         "the teacher {name} has another tokenizer than {}, so their probabilities can't be compared\n\
          hint: use a teacher of the same family, or `pistar sft` on what `pistar generate` draws from it",
         student.name
     );
+    // Rows past the tokenizer's last token are padding.
+    let tokens = |model: &ModelFiles| model.vocabulary().min(model.tokenizer.vocabulary_size());
+    let ours = tokens(student);
+    let theirs = tokens(teacher);
     ensure!(
-        ours == theirs || (ours < theirs && estimate == Estimate::Sampled),
-        "the teacher {name} predicts {theirs} tokens, and the student {ours}\n\
-         hint: use a teacher with the same vocab_size, or a larger one with [[kl_over=sampled]]"
+        ours <= theirs,
+        "the teacher {name} predicts {theirs} of the tokenizer's tokens, and the student {ours}\n\
+         hint: use a teacher that has all of the student's tokens"
     );
     ensure!(
         longest <= teacher.context(),

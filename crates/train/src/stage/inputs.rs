@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use pistar_methods::{Aim, Sampling, Sequence};
+use pistar_model::Head;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cache::{DataCache, Entry};
-use crate::config::{Files, RewardSettings};
+use super::end_tokens::NewEndTokens;
+use crate::config::{Files, Peft, RewardSettings};
 use crate::disk::fingerprint;
 use crate::events::Observers;
 use crate::reward::{RewardSet, Source, SuppliedRewards, Term};
@@ -19,6 +21,9 @@ use crate::source::{Dataset, Encode, Example, Examples, ModelFiles, Origin, Prom
 
 pub struct Inputs<'a> {
     pub files: &'a Files,
+    pub peft: &'a Peft,
+    /// Of the model that the stage makes.
+    pub head: Head,
     pub scope: &'a Scope,
     pub supplied_rewards: &'a SuppliedRewards,
     pub observers: &'a Observers,
@@ -97,6 +102,7 @@ impl Inputs<'_> {
         if let Some(held_out) = &held_out {
             self.warn_of_overlap(&training, held_out);
         }
+        self.adapt_to_end_tokens(&model, &training.items);
         Ok((model, Data { training, held_out }))
     }
 
@@ -119,10 +125,10 @@ impl Inputs<'_> {
     }
 
     /// A further model, which `setting` names.
-    pub fn model(&mut self, setting: &'static str, name: &str) -> Result<Arc<ModelFiles>> {
+    pub fn model(&mut self, setting: &'static str, name: &str) -> Result<ModelFiles> {
         let model = ModelFiles::open(name, self.scope, self.observers)?;
         self.admit(setting, &model)?;
-        Ok(Arc::new(model))
+        Ok(model)
     }
 
     pub fn rewards(&mut self, settings: &RewardSettings, prompts: &Prompts) -> Result<RewardSet> {
@@ -177,6 +183,14 @@ impl Inputs<'_> {
             self.note("LoRA", format!("{whose}, of rank {rank} and alpha {alpha}, on {modules}"));
         }
         Ok(Arc::new(model))
+    }
+
+    fn adapt_to_end_tokens<T: Example>(&mut self, model: &ModelFiles, examples: &[T]) {
+        let Some(lora) = self.models.lora.as_mut().filter(|_| self.head == Head::Language) else { return };
+        let new = NewEndTokens::find(model, examples, self.peft.train_end_token);
+        lora.tokens.clone_from(&new.added);
+        self.findings.notes.extend(new.note(model).map(|note| ("end token", note)));
+        self.findings.warnings.extend(new.warnings(model));
     }
 
     fn admit(&mut self, setting: &'static str, model: &ModelFiles) -> Result<()> {

@@ -4,6 +4,7 @@ mod cache;
 mod definition;
 mod distill;
 mod dpo;
+mod end_tokens;
 mod grpo;
 mod inputs;
 mod list;
