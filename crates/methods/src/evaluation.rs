@@ -3,10 +3,10 @@
 //! KL(π ‖ π*) = log Z − J/β. With w = r/β − log(π/π_ref), the mean of w estimates J/β, and the mean of
 //! e^w estimates Z.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
+use crate::distance::{PairedSample, ScoredResponse};
 use crate::reward::checked_rewards;
 use crate::rollout::sample_groups;
+use crate::statistics::t_quantile;
 use crate::{
     LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling, Sequence,
     Trajectory, largest,
@@ -44,6 +44,24 @@ impl Evaluator<'_> {
             samples.push(Sample { trajectory, reward: Some(rewards[index]), kl: token_kls.sum() });
         }
         Ok(samples)
+    }
+
+    /// Joins a policy's samples with the reference's to the same prompts, which the policy then scores too.
+    pub fn paired(
+        &self,
+        policy: &dyn LanguageModel,
+        of_policy: &[Sample],
+        of_reference: &[Sample],
+    ) -> Result<Vec<PairedSample>> {
+        let sequences = Vec::from_iter(of_reference.iter().map(|sample| sample.trajectory.sequence()));
+        let log_probs = policy.log_probs(&Vec::from_iter(&sequences), self.sampling.temperature)?;
+        let mut pairs = Vec::with_capacity(of_policy.len());
+        for ((ours, theirs), log_probs) in of_policy.iter().zip(of_reference).zip(log_probs) {
+            let log_ratio = log_probs.iter().sum::<f64>() - theirs.trajectory.log_probs().iter().sum::<f64>();
+            let reference = ScoredResponse { log_ratio, ..theirs.into() };
+            pairs.push(PairedSample { policy: ours.into(), reference });
+        }
+        Ok(pairs)
     }
 }
 
@@ -83,8 +101,7 @@ pub fn win_rate(ours: &[f64], theirs: &[f64]) -> f64 {
 
 /// The 95% confidence interval of the values' mean, by Student's t. It takes at least two values.
 pub fn interval(values: Moments) -> Option<[f64; 2]> {
-    let degrees_of_freedom = values.count() - 1.0;
-    let quantile = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?.inverse_cdf(0.975);
+    let quantile = t_quantile(0.975, values.count() - 1.0)?;
     let half_width = quantile * values.standard_deviation() / values.count().sqrt();
     Some([values.mean() - half_width, values.mean() + half_width])
 }

@@ -5,6 +5,7 @@
 //! lookup table, where the optimum is known exactly.
 
 pub mod advantage;
+pub mod distance;
 pub mod distill;
 pub mod dpo;
 pub mod evaluation;
@@ -46,7 +47,7 @@ pub use ranks::{Ranks, Solo};
 pub use reward::{Reward, Rewards};
 pub use schedule::{Decay, Schedule};
 pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
-pub use statistics::{Moments, largest};
+pub use statistics::{Moments, largest, t_quantile};
 pub use step::{Report, Sample, Step};
 pub use train::{Algorithm, Callbacks, RunState, evaluate, train};
 pub use trajectory::{Response, Trajectory, Turn};

@@ -14,6 +14,7 @@ pub enum Purpose {
     Acceptance = 4,
     Evaluation = 5,
     Initialisation = 6,
+    Bootstrap = 7,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 
 use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::{Ranks, Result};
 
@@ -70,6 +71,11 @@ impl FromIterator<f64> for Moments {
 /// The largest of the values, or −∞ if there are none.
 pub fn largest(values: impl IntoIterator<Item: Borrow<f64>>) -> f64 {
     values.into_iter().map(|value| *value.borrow()).fold(f64::NEG_INFINITY, f64::max)
+}
+
+/// The quantile of Student's t distribution at `level`. `None` if there are no degrees of freedom.
+pub fn t_quantile(level: f64, degrees_of_freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?.inverse_cdf(level))
 }
 
 /// Pearson's correlation; zero where either side is constant.

@@ -1,6 +1,7 @@
 //! The trainers, run on the table and checked against exact answers.
 
 mod audit;
+mod distance;
 mod evaluation;
 mod gradients;
 mod language;

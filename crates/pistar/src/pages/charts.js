@@ -29,7 +29,7 @@ function chart(title, lines, { x = "step", y, tall = false, caption, plain = fal
     ticks: { color: styled("--faint"), maxTicksLimit: 6, callback: figure, ...ticks },
     grid: { color: styled("--line") },
   });
-  const describe = ({ raw, dataset }) => `${dataset.label}: ${figure(raw.y)} at ${x === "step" ? `step ${raw.x}` : `KL ${figure(raw.x)}, step ${raw.step}`}`;
+  const describe = ({ raw, dataset }) => `${dataset.label}: ${figure(raw.y)} at ${x === "step" ? `step ${raw.x}` : `KL ${figure(raw.x)}`}` + ("step" in raw ? `, step ${raw.step}` : "");
   const options = {
     animation: false,
     maintainAspectRatio: false,

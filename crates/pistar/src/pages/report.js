@@ -21,6 +21,7 @@ const CURVES = {
 };
 const SHOWN_IF_CHANGING = ["beta", "learning_rate", "frac_reward_zero_std", "completions/clipped_ratio"];
 const HEADLINES = ["reward", "kl", "loss", "accuracy", "rewards/accuracies"];
+const GOOD_OUTCOMES = ["learnt", "still_improving"];
 
 const points = (run, metric) => (run.curves[metric] ?? []).map(([x, y]) => ({ x, y }));
 // A policy gradient's loss says nothing about how training goes.
@@ -43,6 +44,7 @@ function summary(run, index, isAlone) {
     element("p", !isAlone && name, element("b", method), ` of ${run.record.settings.model} · ${status} · ${progress}`),
     aim && element("p.faint.text", prose(`It ${aim}`)),
     element("div.figures", HEADLINES.filter((metric) => tells(run, metric)).map(headline)),
+    run.verdict && element(GOOD_OUTCOMES.includes(run.verdict.outcome) ? "p.verdict" : "p.verdict.concern", prose(run.verdict.text)),
     run.evaluation && element(["over_optimised", "worsened"].includes(run.evaluation.outcome) ? "p.warning" : "p", prose(run.evaluation.verdict)),
     run.warnings.map(({ step, text }) => element("p.warning", element("b", `Step ${step}. `), prose(text))),
   ];
@@ -81,17 +83,36 @@ function curves(runs) {
   });
 }
 
+// The best reward that each KL could buy, with its interval.
+function frontierLines({ frontier }) {
+  const along = (reward) => frontier.map((point) => ({ x: point.kl, y: reward(point) }));
+  const edge = (end) => line("", along((point) => point.interval[end]), styled("--faint"), { borderWidth: 1, borderDash: [3, 3] });
+  return frontier ? [line("the best possible", along((point) => point.reward), styled("--faint")), edge(0), edge(1)] : [];
+}
+
+function distances(all) {
+  const along = (distance) => all.map((point) => ({ x: point.step, y: distance(point) }));
+  const edge = (end) => line(end ? "95% interval" : "", along((point) => point.intervals.kl_to_optimum[end]), colourOf(3), { borderWidth: 1, borderDash: [3, 3] });
+  return chart("Distance to π*, nats", [line("estimate", along((point) => point.kl_to_optimum), colourOf(3), { pointRadius: 3.5 }), edge(0), edge(1)], { tall: true });
+}
+
 function checkpoints(run, isAlone) {
   const { checkpoints: all, best_step: best } = run.evaluation;
-  const against = (key, title, colour) => {
+  const against = (key, title, colour, further = []) => {
     const measured = all.map((point) => ({ x: point.kl, y: point[key], step: point.step }));
     const ring = { pointRadius: 9, backgroundColor: "transparent", borderWidth: 2.5 };
     const lines = [line("checkpoints", measured, colour, { pointRadius: 3.5 }), line(`the best, step ${best}`, measured.filter(({ step }) => step === best), styled("--ink"), ring)];
-    return key in all[0] && chart(title, lines, { x: KL, tall: true });
+    return key in all[0] && chart(title, [...lines, ...further], { x: KL, tall: true });
   };
   return [
     element("h4", isAlone ? "Checkpoints, on held-out prompts" : `Checkpoints of ${run.name}, on held-out prompts`),
-    element("div.grid", against("reward", "The reward that was trained on", colourOf(0)), against("judge", "The independent judge", colourOf(1)), against("fluency", "Fluency: log π_ref a token", colourOf(2))),
+    element(
+      "div.grid",
+      against("reward", "The reward that was trained on", colourOf(0), frontierLines(run.evaluation)),
+      "kl_to_optimum" in all[0] && distances(all),
+      against("judge", "The independent judge", colourOf(1)),
+      against("fluency", "Fluency: log π_ref a token", colourOf(2)),
+    ),
   ];
 }
 

@@ -29,6 +29,19 @@ fn the_reference_is_level_with_itself_and_training_narrows_the_gap() {
         "{trained}"
     );
     assert_eq!(trained["judge"], trained["length"]);
+    // KL(π ‖ π*) = log Z − J/β, and here the prompts have about the same Z = 1 − p + p·e^(1/β).
+    let chance = number(&trained["reference"]["reward"]);
+    let log_partition = (1.0 - chance + chance * 5_f64.exp()).ln();
+    for model in [trained, &trained["reference"]] {
+        let expected = log_partition - number(&model["objective"]) / 0.2;
+        let interval = numbers(&model["intervals"]["kl_to_optimum"]);
+        assert!(
+            interval[0] < expected && expected < interval[1] && interval[1] < interval[0] + 0.5,
+            "{model}"
+        );
+    }
+    assert!(number(&trained["kl_to_optimum"]) < number(&trained["reference"]["kl_to_optimum"]));
+    assert!(numbers(&trained["intervals"]["best_reward_at_kl"])[1] >= reward, "{trained}");
 
     // This judge wants the opposite of the reward.
     let line = format!("{EVAL} --model run --checkpoints --num-generations 64 --judge regex:^[^e]*$");
@@ -53,6 +66,34 @@ fn the_reference_is_level_with_itself_and_training_narrows_the_gap() {
         text.contains("← best") && text.contains("The best checkpoint is run/checkpoints/step-"),
         "{text}"
     );
+}
+
+#[test]
+fn a_bounded_reward_gives_the_distance_to_the_optimum() {
+    let sandbox = Sandbox::new();
+    let line = "eval --model base --reference base --data prompts.jsonl --max-completion-length 1 --beta 0.1";
+    let measure = |flags: &str| sandbox.succeed(&format!("{line} {flags} --json")).rows().remove(0);
+
+    // Every response has one token, so the reward is constant and the reference is π*.
+    let constant = measure("--reward length --reward-max 1 --num-generations 64");
+    let interval = numbers(&constant["intervals"]["kl_to_optimum"]);
+    assert!(interval[0] == 0.0 && interval[1] < 0.15, "{constant}");
+    assert!(measure("--reward length").get("kl_to_optimum").is_none());
+    assert_eq!(measure("--reward regex:e --reward-weights=-2")["reward_bounds"], json!([-2.0, 0.0]));
+
+    // 64 failures allow a chance of about 1 in 20, which would put π* 7 nats away.
+    let unearned = numbers(&measure("--reward regex:never")["intervals"]["kl_to_optimum"]);
+    assert!(unearned[0] < 1e-3 && unearned[1] > 6.5, "{unearned:?}");
+    assert!(sandbox.succeed(&format!("{line} --reward regex:never")).stdout.contains("can't be located"));
+    assert!(sandbox.succeed(&format!("{line} --reward regex:e")).stdout.contains("* the best possible"));
+
+    sandbox.refuse(
+        &format!("{line} --reward length --reward-max 0.5"),
+        &["prompts.jsonl", "outside its bounds"],
+    );
+    sandbox.refuse(&format!("{line} --reward length --reward-min 0"), &["give --reward-max too"]);
+    sandbox.refuse(&format!("{line} --reward regex:e --reward-min 1"), &["bounds are 1 and 1"]);
+    sandbox.refuse("eval --reward regex:e --data pairs.jsonl --reward-max 1", &["are for a policy"]);
 }
 
 #[test]

@@ -19,5 +19,5 @@ pub use self::classifier::RewardModel;
 pub use self::completion::{Completion, PolicyView};
 pub use self::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
 pub use self::function::{RewardFunction, SuppliedRewards};
-pub use self::set::{DeclaredRewards, RewardSet, Source, upper_bound};
+pub use self::set::{DeclaredRewards, RewardSet, Source, lower_bound, upper_bound};
 pub use self::sum::{Scores, Term, WeightedSum};

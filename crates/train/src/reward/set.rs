@@ -41,6 +41,12 @@ pub fn upper_bound(settings: &RewardSettings) -> Result<Option<f64>> {
     Ok(settings.reward.iter().all(is_zero_or_one).then_some(best))
 }
 
+/// A number that the sum is never below, if the rewards' names show one.
+pub fn lower_bound(settings: &RewardSettings) -> Result<Option<f64>> {
+    let worst = settings.weights()?.iter().map(|weight| weight.min(0.0)).sum();
+    Ok(upper_bound(settings)?.and(Some(worst)))
+}
+
 impl RewardSet {
     pub fn open(
         settings: &RewardSettings,

@@ -1,6 +1,9 @@
 //! `pistar eval`
 
+mod bounds;
+mod distance;
 mod measures;
+mod plot;
 mod policy;
 mod reward_model;
 mod settings;

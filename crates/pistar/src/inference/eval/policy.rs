@@ -4,8 +4,9 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use pistar_methods::distance::{DistanceEstimator, PairedSample, RewardBounds, ScoredResponse};
 use pistar_methods::evaluation::Evaluator;
-use pistar_methods::{LanguageModel, Reward, Sampling};
+use pistar_methods::{LanguageModel, Reward, Sample, Sampling};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::{LARGEST_BATCH, ModelVariant, Rollouts};
@@ -16,6 +17,7 @@ use pistar_train::session::{ModelPlan, Session};
 use pistar_train::source::{Prompts, Rows};
 use serde_json::{Value, json};
 
+use super::distance::Distances;
 use super::measures::{Group, Measures};
 use super::settings::Eval;
 use super::text;
@@ -32,6 +34,7 @@ struct Measurer<'a> {
     evaluator: Evaluator<'a>,
     judge: Option<&'a dyn Reward>,
     prompts: &'a Prompts,
+    bounds: Option<RewardBounds>,
 }
 
 impl Eval {
@@ -44,6 +47,7 @@ impl Eval {
         session: &Session,
         observers: &Observers,
     ) -> Result<(Value, String)> {
+        let bounds = self.reward_bounds()?;
         let (run, names) = self.run_and_models(name)?;
         let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, observers);
         let models = names.iter().map(open).collect::<Result<Vec<_>>>()?;
@@ -91,47 +95,75 @@ impl Eval {
             },
             judge: judge.as_ref().map(|judge| judge as _),
             prompts,
+            bounds,
         };
 
         let baseline = measurer.sample("reference", &reference)?;
         let mut points = vec![(0, Measures::of(&baseline, &baseline, beta))];
+        let mut responses = vec![scored_responses(&baseline)];
+        let mut distances = None;
         for (&(step, _), model) in names.iter().zip(&models) {
             let label = if names.len() == 1 { "policy".into() } else { format!("step {step}") };
-            let groups = measurer.sample(&label, &loader.load_from(model, &any_policy)?)?;
+            let policy = loader.load_from(model, &any_policy)?;
+            let groups = measurer.sample(&label, &policy)?;
+            responses.push(scored_responses(&groups));
+            // The last policy's samples help the reference's to estimate log Z.
+            if let Some(bounds) = bounds.filter(|_| responses.len() > models.len()) {
+                let samples = &measurer.paired(&policy, &groups, &baseline)?;
+                let estimator =
+                    DistanceEstimator { samples, group: self.num_generations, bounds, seed: self.seed };
+                distances = Some(Distances::of(&estimator, &responses, beta));
+            }
             points.push((step, Measures::of(&groups, &baseline, beta)));
         }
-        self.results(&points, &run, beta, prompts.training().len())
+        self.results(&points, distances.as_ref(), &run, beta, prompts.training().len())
     }
 
     fn results(
         &self,
         points: &[(u64, Measures)],
+        distances: Option<&Distances>,
         run: &Path,
         beta: f64,
         prompts: usize,
     ) -> Result<(Value, String)> {
         let (_, reference) = &points[0];
         let (_, policy) = &points[points.len() - 1];
-        let mut results = policy.json();
-        results["reference"] = reference.json();
+        let point_json = |index: usize| {
+            let (_, measures) = &points[index];
+            let mut json = measures.json();
+            if let Some(distances) = distances {
+                distances.add_to_point(&mut json, index, measures);
+            }
+            json
+        };
+        let mut results = point_json(points.len() - 1);
+        results["reference"] = point_json(0);
         results["beta"] = json!(beta);
         results["prompts"] = json!(prompts);
         results["num_generations"] = json!(self.num_generations);
         let mut text = text::comparison(policy, reference, beta, prompts, self.num_generations);
+        match distances {
+            Some(distances) => {
+                distances.add_to_results(&mut results, points);
+                text += &format!("\n\n{}", distances.describe(points));
+            }
+            None => text += &text::without_bounds(policy),
+        }
         if self.wants_checkpoints() {
             let Verdict { best_step: best, outcome, text: verdict } = Verdict::on(points);
-            let point = |(step, measures): &(u64, Measures)| {
-                let mut point = measures.json();
+            let point = |(index, (step, _)): (usize, &(u64, Measures))| {
+                let mut point = point_json(index);
                 point["step"] = json!(step);
                 point
             };
             let path = (best > 0).then(|| Checkpoints::of(run).path(Milestone::Step(best)));
-            results["checkpoints"] = points.iter().map(point).collect();
+            results["checkpoints"] = points.iter().enumerate().map(point).collect();
             results["best_step"] = json!(best);
             results["best_checkpoint"] = json!(path);
             results["verdict"] = json!(verdict);
             results["outcome"] = json!(outcome);
-            text += &format!("\n\n{}\n\n{verdict}", text::checkpoints(points, best));
+            text += &format!("\n\n{}\n\n{verdict}", text::checkpoints(points, distances, best));
             text.extend(path.map(|path| format!("\nThe best checkpoint is {}", path.display())));
             match report::add_evaluation(run, &results) {
                 Ok(page) => note("saved", page.display()),
@@ -200,6 +232,10 @@ impl Eval {
     }
 }
 
+fn scored_responses(groups: &[Group]) -> Vec<ScoredResponse> {
+    groups.iter().flat_map(|group| &group.samples).map(ScoredResponse::from).collect()
+}
+
 impl Measurer<'_> {
     /// A group for each prompt.
     fn sample(&self, label: &str, policy: &dyn LanguageModel) -> Result<Vec<Group>> {
@@ -208,6 +244,7 @@ impl Measurer<'_> {
         let mut groups = Vec::new();
         for part in self.prompts.training().chunks(RESPONSES_AT_A_TIME.div_ceil(size)) {
             let samples = self.evaluator.samples(policy, part)?;
+            samples.iter().try_for_each(|sample| self.check_bounds(sample))?;
             let trajectories = Vec::from_iter(samples.iter().map(|sample| sample.trajectory.clone()));
             let judged = self.judge.map(|judge| judge.rewards(&trajectories)).transpose()?;
             for (index, samples) in samples.chunks(size).enumerate() {
@@ -221,5 +258,38 @@ impl Measurer<'_> {
         }
         progress.finish();
         Ok(groups)
+    }
+
+    fn check_bounds(&self, sample: &Sample) -> Result<()> {
+        let Some((bounds, reward)) = self.bounds.zip(sample.reward) else { return Ok(()) };
+        ensure!(
+            bounds.contains(reward),
+            "{}: a response got a reward of {reward}, outside its bounds of {} and {}\n\
+             hint: give a --reward-min and a --reward-max that hold for every response, or leave both out",
+            self.prompts.row(&sample.trajectory.prompt).source(),
+            bounds.min,
+            bounds.max
+        );
+        Ok(())
+    }
+
+    /// Has the policy score the reference's responses too.
+    fn paired(
+        &self,
+        policy: &dyn LanguageModel,
+        ours: &[Group],
+        theirs: &[Group],
+    ) -> Result<Vec<PairedSample>> {
+        let at_a_time = RESPONSES_AT_A_TIME.div_ceil(self.evaluator.group);
+        let samples =
+            |groups: &[Group]| Vec::from_iter(groups.iter().flat_map(|group| group.samples.clone()));
+        let mut progress = Progress::new("weighting", ours.len() as u64);
+        let mut paired = Vec::new();
+        for (ours, theirs) in ours.chunks(at_a_time).zip(theirs.chunks(at_a_time)) {
+            paired.extend(self.evaluator.paired(policy, &samples(ours), &samples(theirs))?);
+            progress.advance_to((paired.len() / self.evaluator.group) as u64, "prompts");
+        }
+        progress.finish();
+        Ok(paired)
     }
 }

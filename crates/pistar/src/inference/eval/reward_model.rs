@@ -27,6 +27,10 @@ pub fn measure(
         "--judge and --checkpoints are for a policy\nhint: leave them out, or give --model, --reference and --reward"
     );
     ensure!(
+        !flags.has_given_bounds(),
+        "--reward-min and --reward-max are for a policy\nhint: leave them out, or give --model, --reference and --reward"
+    );
+    ensure!(
         !rewards.needs_policy(),
         "this reward reads a response as a policy's tokens\nhint: `pistar score --model M --reward R` scores pairs with it"
     );

@@ -23,10 +23,16 @@ settings! {
         /// The β of the objective and of π*
         #[setting(alias("kl_coef"), otherwise("the run's own, else 0.05"))]
         beta: Option<f64>,
+        /// A number that no reward exceeds; with one, the distance to π* is measured
+        #[setting(otherwise("the reward's own bound, if it has one"))]
+        reward_max: Option<f64>,
+        /// A number that no reward is below
+        #[setting(otherwise("the reward's own bound, else 0"))]
+        reward_min: Option<f64>,
         /// The most tokens in a response
         #[setting(otherwise("the run's own, else 512"))]
         max_completion_length: Option<NonZero<usize>>,
-        /// Responses to each prompt; more make the gap to π* a tighter bound
+        /// Responses to each prompt; more locate π* more closely
         num_generations: usize = 8,
         /// Use only so many prompts, the first
         #[setting(otherwise("all"))]
