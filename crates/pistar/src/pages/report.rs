@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use pistar_methods::Moments;
 use pistar_train::disk;
 use pistar_train::folder::layout::{CHECKPOINTS, RECORD, REPORT};
-use pistar_train::folder::{Comparison, HealthCheck, Log, LoggedSample, Logs, Record, evenly_spaced};
+use pistar_train::folder::{
+    Comparison, HealthCheck, Log, LoggedSample, Logs, Record, Verdict, evenly_spaced,
+};
 use serde_json::{Value, json};
 
 use super::html::report_page;
@@ -94,11 +96,14 @@ pub(super) fn describe(name: &str, home: &Path, record: &Record) -> Value {
     let evaluation = fs::read(home.join(CHECKPOINTS).join(EVALUATION))
         .ok()
         .and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    // Judged afresh, so that a run from before there were verdicts gets one too.
+    let verdict = record.is_finished().then(|| Verdict::read(record, &logs)).flatten();
     json!({
         "name": name,
         "record": record,
         "step": step,
         "curves": BTreeMap::from_iter(curves.iter().map(|(metric, points)| (metric, thinned(points)))),
+        "verdict": verdict.map(|verdict| json!({"outcome": verdict.outcome, "text": with_flags(&verdict.text)})),
         "warnings": warnings,
         "samples": samples,
         "evaluation": evaluation.as_ref().filter(|stored| stored["format_version"] == EVALUATION_FORMAT).map(|stored| &stored["results"]),

@@ -32,6 +32,27 @@ fn a_runs_report_has_its_curves_warnings_and_samples_whatever_they_hold() {
 }
 
 #[test]
+fn a_runs_verdict_is_printed_stored_and_reported() {
+    let sandbox = Sandbox::new();
+    let longer_wins =
+        json!({"prompt": "It", "chosen": " was good, and more than good.", "rejected": " was."});
+    sandbox.write_rows("longer.jsonl", vec![longer_wins; 8]);
+    for (line, outcome, phrase) in [
+        (SFT, "unclear", "not clear that it learnt"),
+        ("sft --model base --data demos.jsonl --max-steps 40 --learning-rate 1e-2", "learnt", "It learnt"),
+        ("reward --model base --data longer.jsonl --max-steps 4", "no_better_than_length", "than length"),
+    ] {
+        let printed = sandbox.succeed(&format!("{line} --output {outcome}")).stderr;
+        let results = &sandbox.json(&format!("{outcome}/run.json"))["results"];
+        let shown = &sections(&sandbox, &format!("{outcome}/report.html"))[0]["runs"][0]["verdict"];
+        assert!(results["outcome"] == outcome && shown["outcome"] == outcome, "{results}");
+        for text in [printed, results["verdict"].to_string(), shown["text"].to_string()] {
+            assert!(text.contains(phrase) && !text.contains("[["), "{text}");
+        }
+    }
+}
+
+#[test]
 fn runs_are_compared_also_with_a_half_written_line_or_no_steps() {
     let sandbox = Sandbox::new();
     for run in ["cut", "empty"] {

@@ -3,7 +3,9 @@
 pub mod card;
 pub mod layout;
 
+mod change;
 mod checkpoints;
+mod evidence;
 mod logs;
 
 mod migration;
@@ -11,6 +13,7 @@ mod output;
 mod record;
 mod samples;
 mod start;
+mod verdict;
 mod warnings;
 
 pub use self::checkpoints::{Checkpoints, Milestone, Retention, State};
@@ -19,4 +22,5 @@ pub use self::output::RunFolder;
 pub use self::record::{Derived, Record, Status};
 pub use self::samples::{Comparison, LoggedSample, Means, evenly_spaced};
 pub use self::start::{Start, StoredRun};
+pub use self::verdict::Verdict;
 pub use self::warnings::HealthCheck;

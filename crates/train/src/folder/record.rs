@@ -70,6 +70,8 @@ pub struct Derived {
     pub batch_size: Option<usize>,
     /// Known once training starts.
     pub steps: Option<u64>,
+    /// Known once training starts.
+    pub held_out_rows: Option<usize>,
     /// The size of the sampler's key-value cache.
     pub cache_tokens: Option<usize>,
 }

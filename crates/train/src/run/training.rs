@@ -18,7 +18,7 @@ use super::supervisor::{Supervisor, requests_of_all};
 use crate::config::{Common, Schema};
 use crate::events::{Event, Observers, Requests};
 use crate::folder::layout::{RECORD, REPORT};
-use crate::folder::{Comparison, Log, Milestone, Record, RunFolder, State, Status};
+use crate::folder::{Comparison, Log, Milestone, Record, RunFolder, State, Status, Verdict};
 use crate::ranks::{fail_together, require_same};
 use crate::reward::{DeclaredRewards, RewardChannel, RewardLog};
 use crate::session::{CausalHandle, Declared, Loader};
@@ -192,6 +192,7 @@ impl<'a> Run<'a> {
         });
         if let Some(folder) = &mut self.folder {
             folder.record.derived.steps = Some(steps);
+            folder.record.derived.held_out_rows = Some(algorithm.held_out_rows());
             folder.write_record()?;
             self.observers.emit(Event::TrainingBegan { folder, done: state.steps_done, steps });
         }
@@ -301,6 +302,10 @@ impl<'a> Run<'a> {
         self.checkpointer.prune(1)?;
         let commit = |mut folder: RunFolder| {
             folder.record.status = Status::Finished;
+            if let Some(verdict) = Verdict::read(&folder.record, &folder.logs()) {
+                self.observers.note("verdict", &verdict.text);
+                folder.record.results.extend(verdict.results());
+            }
             self.observers.emit(Event::Closing(&folder));
             let path = folder.path.clone();
             folder.commit(head != Head::Language)?;
