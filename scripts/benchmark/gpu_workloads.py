@@ -66,7 +66,7 @@ GPU_WORKLOADS = {
 }
 COLUMNS = {
     **LENGTHS,
-    # A spread so small that every row rounds to the median.
+    # A standard deviation so small that every row rounds to the median.
     LONG: {
         "prompt": (LONG_ROWS_PROMPT, 1e-9),
         "completion": (LONG_ROW - LONG_ROWS_PROMPT - TEMPLATE_TOKENS, 1e-9),
@@ -81,7 +81,7 @@ def tokens_in(row: Row) -> int:
 
 
 def made_up_rows(workload: Workload, shape: Shape) -> list[Row]:
-    """Every step has the same spread of lengths, so a few steps stand for many."""
+    """Every step has the same distribution of lengths, so a few steps stand for many."""
     rng = random.Random(workload.data)
     words = shape.words
     rng.shuffle(words)
@@ -94,7 +94,7 @@ def made_up_rows(workload: Workload, shape: Shape) -> list[Row]:
 
     rows = []
     for _ in range(workload.steps):
-        sizes = {key: lengths(*spread, count, rng) for key, spread in COLUMNS[workload.data].items()}
+        sizes = {key: lengths(*shape, count, rng) for key, shape in COLUMNS[workload.data].items()}
         step = [{key: turn(key, sizes[key][row]) for key in sizes} for row in range(count)]
         # The order within a step changes no gradient, and this one gives the peer the least padding.
         rows += sorted(step, key=tokens_in, reverse=True)

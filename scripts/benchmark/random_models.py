@@ -11,7 +11,7 @@ from shapes import END, PAD, ROLES, SHAPES, SPECIAL_TOKENS, START, UNKNOWN, Fold
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 CONTEXT = 32768
-SPREAD = 0.02
+WEIGHT_SIGMA = 0.02
 TEMPLATE = (
     "{% for message in messages %}"
     "{{ '" + START + "' + message['role'] + '\\n' + message['content'] + '" + END + "\\n' }}"
@@ -66,7 +66,7 @@ def write_weights(path: Path, sizes: dict[str, tuple[int, ...]], device: str) ->
     def draw(name: str, size: tuple[int, ...]) -> torch.Tensor:
         if name.endswith("norm.weight"):
             return torch.ones(size, dtype=torch.bfloat16)
-        return torch.empty(size, dtype=torch.bfloat16, device=device).normal_(std=SPREAD).cpu()
+        return torch.empty(size, dtype=torch.bfloat16, device=device).normal_(std=WEIGHT_SIGMA).cpu()
 
     save_file({name: draw(name, size) for name, size in sizes.items()}, str(path), metadata={"format": "pt"})
 

@@ -56,7 +56,7 @@ WORKLOADS = {
     )
 }
 
-# Each column's median length in tokens and the spread of its logarithm, roughly as in
+# Each column's median length in tokens and the standard deviation of its logarithm, roughly as in
 # databricks-dolly-15k, PandaLM's test set and GSM8K.
 LENGTHS = {
     DEMONSTRATIONS: {"prompt": (20, 1.1), "completion": (45, 0.85)},
@@ -68,9 +68,9 @@ LENGTHS = {
 WORDS = "river house morning garden letter window road market friend winter music stone bread island"
 
 
-def lengths(median: int, spread: float, count: int, rng: random.Random) -> list[int]:
+def lengths(median: int, sigma: float, count: int, rng: random.Random) -> list[int]:
     # Quantiles, since a few dozen draws from so long a tail would make the total a matter of luck.
-    logs = [NormalDist(math.log(median), spread).inv_cdf((row + 0.5) / count) for row in range(count)]
+    logs = [NormalDist(math.log(median), sigma).inv_cdf((row + 0.5) / count) for row in range(count)]
     rng.shuffle(logs)
     return [round(math.exp(x)) for x in logs]
 
@@ -78,9 +78,9 @@ def lengths(median: int, spread: float, count: int, rng: random.Random) -> list[
 def made_up_rows(name: str, count: int) -> list[dict[str, Any]]:
     rng = random.Random(name)
 
-    def column(key: str, median: int, spread: float) -> list[list[dict[str, str]]]:
+    def column(key: str, median: int, sigma: float) -> list[list[dict[str, str]]]:
         role, start = ("user", ["Write", "a", "story:"]) if key == "prompt" else ("assistant", [])
-        sizes = lengths(median, spread, count, rng)
+        sizes = lengths(median, sigma, count, rng)
         texts = [start + rng.choices(WORDS.split(), k=max(1, size - len(start))) for size in sizes]
         return [[{"role": role, "content": " ".join(words)}] for words in texts]
 

@@ -30,8 +30,8 @@ pub use answer::Answer;
 pub use error::{Error, Result};
 pub use exchange::Exchange;
 pub use file::{
-    Reader, Selection, Split, SplitFiles, data_files, files_of_split, is_data_file, matches_pattern,
-    read_rows, require_supported_format,
+    Reader, Selection, Split, SplitFiles, data_files, files_of_split, hide_caught_panics, is_data_file,
+    matches_pattern, read_rows, require_supported_format,
 };
 pub use message::{Content, Message};
 pub use notice::{Notice, Part};

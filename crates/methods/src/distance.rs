@@ -122,7 +122,7 @@ impl DistanceEstimator<'_> {
         Estimate { value: value.max(low).min(high), low, high }
     }
 
-    /// A bootstrap of few samples is too narrow, so its spread is widened to that of Student's t.
+    /// A bootstrap of few samples is too narrow, so it is widened to match Student's t.
     fn quantile(&self, mut draws: Vec<f64>, level: f64) -> f64 {
         let group = self.group as f64;
         let degrees_of_freedom = self.samples.len() as f64 * (1.0 - 1.0 / group);

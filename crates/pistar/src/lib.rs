@@ -60,6 +60,7 @@ const RANK_0S_HEAD_START: Duration = Duration::from_secs(3);
 
 /// Runs the `pistar` command with this process's arguments.
 pub fn main() -> ExitCode {
+    pistar_data::hide_caught_panics();
     match command::Command::from_arguments(std::env::args_os()).run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<terminal::ClosedPipe>() => ExitCode::SUCCESS,

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
-use std::sync::Once;
 
 use arrow_array::RecordBatchReader;
 use arrow_ipc::reader::{FileReader, StreamReader};
@@ -79,23 +78,26 @@ fn records(
     Ok(())
 }
 
-/// The libraries panic on some damaged files. That becomes an error, and is not printed; other panics still are.
+thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+
+/// Keeps the panics that become errors of a damaged file from being printed too. Other panics still are.
+///
+/// It replaces the process's panic hook, so it is for a program's `main` to call.
+pub fn hide_caught_panics() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if !IS_GUARDED.get() {
+            usual(panic)
+        }
+    }));
+}
+
+/// The libraries panic on some damaged files. That becomes an error.
 fn guarded<T, E: ToString>(
     path: &Path,
     format: &'static str,
     read: impl FnOnce() -> Result<T, E>,
 ) -> Result<T> {
-    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !IS_GUARDED.get() {
-                usual(panic)
-            }
-        }));
-    });
-
     IS_GUARDED.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(read));
     IS_GUARDED.set(false);

@@ -21,6 +21,7 @@ mod table;
 mod text;
 mod txt;
 
+pub use self::columnar::hide_caught_panics;
 pub use self::format::{is_data_file, require_supported_format};
 pub use self::reader::{Reader, read_rows};
 pub use self::search::matches_pattern;

@@ -77,7 +77,8 @@ impl Panel {
             .draw()?;
 
         for Mark { shape, colour, .. } in &self.marks {
-            let (stroke, fill) = (colour.stroke_width(4), colour.filled());
+            let stroke = colour.stroke_width(4);
+            let fill = colour.filled();
             let bar = |(span, height): &(Range<f64>, f64)| {
                 Rectangle::new([(span.start, 0.0), (span.end, *height)], fill)
             };

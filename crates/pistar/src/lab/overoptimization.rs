@@ -61,7 +61,8 @@ fn describe(sweep: &Sweep) -> String {
         let rewards = [point.proxy_reward, point.true_reward].map(|reward| format!("{reward:+.3}"));
         [&[format!("{:.3}", point.beta), nats(point.kl_to_reference)][..], &rewards].concat()
     });
-    let (peak, end) = (sweep.peak(), sweep.end());
+    let peak = sweep.peak();
+    let end = sweep.end();
     format!(
         "With {} comparisons a prompt, the true reward peaks at {:+.3} (β = {:.3}) and ends at {:+.3}.\n{}",
         sweep.comparisons,

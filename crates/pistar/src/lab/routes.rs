@@ -36,7 +36,8 @@ impl Experiment for Routes {
     const NAME: &str = "routes";
 
     fn run<S: Subject>(&self, lab: &Lab<S>) -> Result<Findings> {
-        let (problem, budget) = (&lab.problem.at_beta(self.beta), self.effort.applied_to(lab.budget));
+        let problem = &lab.problem.at_beta(self.beta);
+        let budget = self.effort.applied_to(lab.budget);
         let routes: Vec<Route> = Route::ALL
             .into_iter()
             .filter(|route| self.routes.is_empty() || self.routes.contains(route))

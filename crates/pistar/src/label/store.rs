@@ -95,7 +95,8 @@ impl Store {
 
     /// In place, since a new file would not have the lock.
     fn write_skips(&mut self) -> Result<()> {
-        let (text, file) = (lines(&self.skips), &mut self.skips_file);
+        let text = lines(&self.skips);
+        let file = &mut self.skips_file;
         let written = file
             .rewind()
             .and_then(|()| file.write_all(text.as_bytes()))

@@ -3,11 +3,8 @@
 pub mod card;
 pub mod layout;
 
-mod change;
 mod checkpoints;
-mod evidence;
 mod logs;
-
 mod migration;
 mod output;
 mod record;

@@ -55,6 +55,7 @@ impl RunFolder {
             Start::Resume(run) => {
                 let checkpoint = Checkpoints::of(&run.home).latest_whole(warnings)?;
                 if let Some(checkpoint) = checkpoint {
+                    record.derived.initial_eval_loss = run.record.derived.initial_eval_loss;
                     record.changes = changes_so_far(&record, &run.record, checkpoint, schema, warnings);
                 }
                 (run.home, checkpoint)

@@ -72,6 +72,8 @@ pub struct Derived {
     pub steps: Option<u64>,
     /// Known once training starts.
     pub held_out_rows: Option<usize>,
+    /// The starting model's loss on the held-out rows, where the method measures it.
+    pub initial_eval_loss: Option<f64>,
     /// The size of the sampler's key-value cache.
     pub cache_tokens: Option<usize>,
 }

@@ -142,6 +142,19 @@ impl<'a> Run<'a> {
         self.rewards.take_log(self.ranks)
     }
 
+    /// Measures the starting model on the held-out rows, so that the verdict can tell what training gained.
+    pub fn measure_initial_loss(&mut self, algorithm: &impl Algorithm) -> Result<()> {
+        if algorithm.held_out_rows() == 0 || self.has_taken_steps() {
+            return Ok(());
+        }
+        let report = pistar_methods::evaluate(algorithm, &self.plan, self.ranks)?;
+        Logger::new(self.folder.as_ref(), None, self.observers).evaluated(0, &report)?;
+        if let Some(folder) = &mut self.folder {
+            folder.record.derived.initial_eval_loss = report.metrics.get("eval_loss").copied();
+        }
+        Ok(())
+    }
+
     pub fn train(&mut self, algorithm: &mut impl Algorithm) -> Result<()> {
         self.supervise(algorithm, None).map(drop)
     }

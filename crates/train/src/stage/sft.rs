@@ -39,11 +39,9 @@ impl Stage for Config {
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
-            run.train(&mut Sft {
-                policy: &mut policy,
-                sequences: data.training(),
-                held_out: data.held_out(),
-            })?;
+            let mut sft = Sft { policy: &mut policy, sequences: data.training(), held_out: data.held_out() };
+            run.measure_initial_loss(&sft)?;
+            run.train(&mut sft)?;
             run.save_policy(&policy, &model.tokenizer)
         }))
     }

@@ -29,9 +29,9 @@ pub fn norm(norm: Norm, input: &Matrix, weight: &[f64]) -> Matrix {
     let normed = |row: &Vec<f64>| {
         let width = row.len() as f64;
         let mean = if norm.kind == NormKind::Layer { row.iter().sum::<f64>() / width } else { 0.0 };
-        let spread =
+        let standard_deviation =
             (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / width + f64::from(norm.epsilon)).sqrt();
-        row.iter().zip(weight).map(|(x, gain)| (x - mean) / spread * (gain + one)).collect()
+        row.iter().zip(weight).map(|(x, gain)| (x - mean) / standard_deviation * (gain + one)).collect()
     };
     input.iter().map(normed).collect()
 }

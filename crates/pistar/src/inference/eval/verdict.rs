@@ -40,7 +40,8 @@ impl Verdict {
         let (step, best) = fluent().find(|(_, point)| !top.1.exceeds(point, quality)).unwrap_or(top);
         let (last_step, last) = &points[points.len() - 1];
 
-        let (fell, reward_rose) = (best.exceeds(last, quality), last.exceeds(best, Measure::Reward));
+        let fell = best.exceeds(last, quality);
+        let reward_rose = last.exceeds(best, Measure::Reward);
         let fluency_fell = is_gibberish(last) || best.exceeds(last, Measure::Fluency);
         let outcome = match step == last_step {
             true => Outcome::StillImproving,
@@ -53,7 +54,9 @@ impl Verdict {
 
         let change =
             |measure| format!("from {} to {}", decimal(best.mean(measure)), decimal(last.mean(measure)));
-        let (reward, quality, kl) = (change(Measure::Reward), change(quality), change(Measure::Kl));
+        let reward = change(Measure::Reward);
+        let quality = change(quality);
+        let kl = change(Measure::Kl);
         let fluency = change(Measure::Fluency);
         let harm = match (is_gibberish(last), fell, fluency_fell) {
             (true, ..) => format!("the fluency collapsed, {fluency}, which no {name} makes up for"),
@@ -98,7 +101,8 @@ mod tests {
 
     #[test]
     fn the_judge_names_the_best_checkpoint() {
-        let (start, better) = ([0.0, 0.0, -2.0], [1.0, 2.0, -2.0]);
+        let start = [0.0, 0.0, -2.0];
+        let better = [1.0, 2.0, -2.0];
         assert_eq!(verdict(&[start, better]), (1, Outcome::StillImproving));
         assert_eq!(verdict(&[start, better, better]), (1, Outcome::Level));
         assert_eq!(verdict(&[start, better, [2.0, 1.0, -2.0]]), (1, Outcome::OverOptimised));
@@ -107,7 +111,8 @@ mod tests {
 
     #[test]
     fn gibberish_that_fools_the_judge_is_not_the_best() {
-        let (start, better) = ([4.0, -0.4, -2.3], [5.8, 8.4, -2.2]);
+        let start = [4.0, -0.4, -2.3];
+        let better = [5.8, 8.4, -2.2];
         assert_eq!(verdict(&[start, better, [9.8, 9.1, -10.6]]), (1, Outcome::OverOptimised));
         assert_eq!(verdict(&[start, better, [5.0, 9.1, -10.6]]), (1, Outcome::Worsened));
     }

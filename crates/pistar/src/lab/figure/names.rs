@@ -24,7 +24,8 @@ pub fn place<'a>(panel: &'a Panel, pixel: &dyn Fn(&(f64, f64)) -> Pixel) -> Vec<
         }
     }
 
-    let (mut placed, mut in_margin) = (Vec::new(), Vec::new());
+    let mut placed = Vec::new();
+    let mut in_margin = Vec::new();
     for mark in panel.marks.iter().filter(|mark| !mark.name.is_empty()) {
         match &mark.shape {
             Shape::Line(points) | Shape::Dashes(points) => {

@@ -1,6 +1,7 @@
 use pistar_methods::{Purpose, RandomKey, Uniforms};
 use serde_json::json;
 
+use super::outcome::Outcome;
 use super::*;
 use crate::config::{Machine, Schema};
 use crate::folder::samples::LoggedSample;
@@ -101,6 +102,18 @@ fn held_out_losses_show_overfitting() {
     assert_eq!(with_held_out("dpo", &[(90, 0.7)]).outcome, Outcome::Overfitted);
     assert_eq!(with_held_out("sft", &[(90, 0.9)]).outcome, Outcome::Overfitted);
     assert!(with_held_out("sft", &[]).text.contains("may have memorised"));
+}
+
+#[test]
+fn the_held_out_loss_before_training_shows_what_noisy_steps_do_not() {
+    let ending_at = |loss: f64| {
+        let mut record = record("sft", json!({}));
+        record.derived.initial_eval_loss = Some(3.0);
+        let mut metrics = supervised(10, 1.0, 0, 0.5, |_| 3.0);
+        metrics[9]["eval_loss"] = json!(loss);
+        Verdict::of(&record, &metrics, None).unwrap().outcome
+    };
+    assert_eq!([2.8, 2.999, 3.2].map(ending_at), [Outcome::Learnt, Outcome::BarelyMoved, Outcome::Worsened]);
 }
 
 #[test]

@@ -4,13 +4,13 @@ use pistar_methods::Moments;
 use serde_json::Value;
 
 use super::change::{Change, Direction, Scale, margin, noise_variance};
-use super::record::Record;
-use super::samples::{Comparison, LoggedSample};
+use crate::folder::record::Record;
+use crate::folder::samples::{Comparison, LoggedSample};
 
 /// A notable change in a loss, as a share of it.
 const NOTABLE_SHARE_OF_LOSS: f64 = 0.01;
 /// A notable change in a reward, as a share of its standard deviation among a step's responses.
-const NOTABLE_SHARE_OF_SPREAD: f64 = 0.1;
+const NOTABLE_SHARE_OF_DEVIATION: f64 = 0.1;
 /// A held-out loss has turned when it lies this share above its least.
 const TURNED_SHARE_OF_LOSS: f64 = 0.02;
 
@@ -44,10 +44,10 @@ impl Evidence {
         let has_reward = metrics.first()?.get("reward").is_some();
         let (metric, name) = if has_reward { ("reward", "reward") } else { ("loss", "training loss") };
         let curve = values(metrics, metric);
-        let spreads = values(metrics, "reward_std");
+        let deviations = values(metrics, "reward_std");
         let quarter = curve.len().div_ceil(4);
         let start = curve.get(..quarter).filter(|start| !start.is_empty())?;
-        let scale = if has_reward { reward_scale(mean(&spreads)) } else { loss_scale(mean(start)) };
+        let scale = if has_reward { reward_scale(mean(&deviations)) } else { loss_scale(mean(start)) };
 
         let (earlier, end) = curve.split_at(curve.len() - quarter);
         let to_end = |stretch| Change::between(&curve, stretch, end, scale);
@@ -83,7 +83,7 @@ impl Evidence {
             decline,
             held_out_has_stalled: matches!(held_out_losses[..], [.., (_, before), (_, last)] if last >= before),
             kl: (has_reward && !kls.is_empty()).then(|| mean(&kls)),
-            rewards_never_differed: has_reward && mean(&spreads) == 0.0 && noise_variance(&curve) == 0.0,
+            rewards_never_differed: has_reward && mean(&deviations) == 0.0 && noise_variance(&curve) == 0.0,
             is_on_policy: metrics[0].get("completions/mean_length").is_some(),
             epochs: metrics.last()?["epoch"].as_f64().unwrap_or(0.0),
         })
@@ -100,7 +100,7 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 fn reward_scale(standard_deviation: f64) -> Scale {
-    Scale { direction: Direction::HigherIsBetter, notable: NOTABLE_SHARE_OF_SPREAD * standard_deviation }
+    Scale { direction: Direction::HigherIsBetter, notable: NOTABLE_SHARE_OF_DEVIATION * standard_deviation }
 }
 
 fn loss_scale(loss: f64) -> Scale {
@@ -123,12 +123,14 @@ fn held_out_samples(samples: &Comparison) -> Figure {
     ("held-out reward", Change::paired(&rewards, reward_scale(before.standard_deviation())))
 }
 
-/// Held-out rows aren't measured before the first step. But DPO's loss starts the same on any rows, unless it has an
-/// SFT term. For other methods the first evaluation stands in, if there are several.
+/// Not every method measures held-out rows before the first step. DPO's loss starts the same on any rows, unless it
+/// has an SFT term. For the others the first evaluation stands in, if there are several.
 fn held_out_loss(record: &Record, curve: &[f64], losses: &[(u64, f64)]) -> Option<Figure> {
     let &(_, after) = losses.last()?;
     let starts_alike = record.method == "dpo" && record.settings.get("sft_weight")?.as_f64() == Some(0.0);
-    let change = if starts_alike {
+    let change = if let Some(before) = record.derived.initial_eval_loss {
+        Change { before, after, margin: 0.0, scale: loss_scale(before) }
+    } else if starts_alike {
         let rows_over_batch = record.derived.held_out_rows? as f64 / record.derived.batch_size? as f64;
         let standard_error = (noise_variance(curve) / rows_over_batch).sqrt();
         let margin = margin(standard_error, curve.len());
