@@ -1,14 +1,18 @@
 //! Do a user's settings reach π*, and if not, which of them is to blame?
 
 mod changes;
+mod magnification;
 
 use pistar_methods::{Error, Result, grpo, rft};
 use serde::Serialize;
 
+use self::magnification::kl_magnification;
 use crate::{Budget, Lab, Outcome, Problem, Subject, Trainer};
 
 /// Settings pass if they end within this many times default RLOO's distance from π*.
 pub const TOLERANCE: f64 = 5.0;
+/// Settings fail if they make the KL penalty this many times stronger where the rewards are equal.
+pub const LARGEST_MAGNIFICATION: f64 = 2.0;
 /// A KL below this is as good as zero.
 const ROUNDING: f64 = 1e-6;
 /// The pairs or proposals for each prompt that methods with stored data get.
@@ -19,6 +23,8 @@ pub struct Audit {
     pub passed: bool,
     /// The greatest KL to π* that passes.
     pub limit: f64,
+    /// How many times its true weight the KL penalty has where the rewards are equal.
+    pub kl_magnification: f64,
     /// The β of the π* that distances are measured to. If a run adapts β, this is its initial value.
     pub beta: f64,
     /// What the language's reward was multiplied by for training. Rewards are reported without it.
@@ -64,8 +70,10 @@ pub fn audit<S: Subject>(
     let rloo = unscaled(outcomes.remove(1), reward_scale);
     let outcome = unscaled(outcomes.remove(0), reward_scale);
     let limit = (TOLERANCE * rloo.end.kl_to_optimum).max(ROUNDING);
-    let passes = |outcome: &Outcome| outcome.end.kl_to_optimum <= limit;
-    let passed = passes(&outcome);
+    let passes = |trainer: &Trainer, outcome: &Outcome| -> Result<bool> {
+        Ok(outcome.end.kl_to_optimum <= limit && kl_magnification(&lab, trainer)? <= LARGEST_MAGNIFICATION)
+    };
+    let passed = passes(&settings, &outcome)?;
 
     let changes = if passed { Vec::new() } else { changes::changes(&settings, &defaults) };
     let variants: Vec<Trainer> = changes.iter().flat_map(|change| [change.without, change.alone]).collect();
@@ -76,11 +84,20 @@ pub fn audit<S: Subject>(
             setting: change.setting,
             kl_without: without.end.kl_to_optimum,
             kl_alone: alone.end.kl_to_optimum,
-            to_blame: passes(without) || !passes(alone),
+            to_blame: passes(&change.without, without)? || !passes(&change.alone, alone)?,
         });
     }
     suspects.sort_by(|a, b| b.to_blame.cmp(&a.to_blame).then(b.kl_alone.total_cmp(&a.kl_alone)));
-    Ok(Audit { passed, limit, beta: problem.beta, reward_scale, settings: outcome, rloo, suspects })
+    Ok(Audit {
+        passed,
+        limit,
+        kl_magnification: kl_magnification(&lab, &settings)?,
+        beta: problem.beta,
+        reward_scale,
+        settings: outcome,
+        rloo,
+        suspects,
+    })
 }
 
 /// The problem at the user's β, with the reward scaled by the same factor so that π* stays where it was.
@@ -118,7 +135,8 @@ fn unscaled(mut outcome: Outcome, reward_scale: f64) -> Outcome {
     outcome
 }
 
-/// Replaces what belongs to the user's task, not to their method: the length limit and the reward's bound.
+/// Replaces what belongs to the user's task, not to their method: the length limit, the reward's bound, and
+/// the learning rates.
 fn adapted(mut trainer: Trainer, problem: &Problem, beta: Option<f64>) -> Trainer {
     let length = problem.grammar().length;
     match &mut trainer {
@@ -126,10 +144,12 @@ fn adapted(mut trainer: Trainer, problem: &Problem, beta: Option<f64>) -> Traine
             settings.sampling.max_tokens = length;
             settings.beta = beta.unwrap_or(settings.beta);
             settings.critic_learning_rate = None;
+            settings.max_step_kl = None;
         }
         Trainer::Grpo(settings) => {
             settings.sampling.max_tokens = length;
             settings.beta = beta.unwrap_or(settings.beta);
+            settings.max_step_kl = None;
         }
         Trainer::Rft { settings, .. } => {
             settings.sampling.max_tokens = length;

@@ -22,6 +22,28 @@ pub fn whitened(advantage: f64, batch: Moments) -> f64 {
     (advantage - batch.mean()) / (batch.variance() + 1e-8).sqrt()
 }
 
+/// The standard deviations of the two parts of some responses' rewards.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Variation {
+    pub task: f64,
+    /// Of β × each response's KL.
+    pub penalty: f64,
+}
+
+impl Variation {
+    pub fn of(task_rewards: Moments, penalties: Moments) -> Self {
+        Self { task: task_rewards.standard_deviation(), penalty: penalties.standard_deviation() }
+    }
+
+    /// Whether the responses differ mostly in their KL. Normalising their advantages would then magnify a
+    /// slight pull towards the reference until it weighed as much as a success does.
+    ///
+    /// At π* the two parts vary equally, so the line is drawn well below that.
+    pub fn is_mostly_kl(self) -> bool {
+        self.task <= 0.5 * self.penalty
+    }
+}
+
 /// What a response's reward is compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Baseline {

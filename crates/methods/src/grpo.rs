@@ -4,17 +4,15 @@ mod settings;
 
 pub use settings::{Aggregation, KlEstimator, KlPenalty, KlPlace, Scale, Settings};
 
-use crate::advantage::within_group;
+use crate::advantage::{Variation, within_group};
 use crate::error::require_reference;
 use crate::loss::{Term, kl_k2, kl_k3};
-use crate::rollout::{Rollout, RolloutSampler};
+use crate::rollout::{LOG_PROB_ROUNDING, Rollout, RolloutSampler};
 use crate::surrogate::SurrogateLoss;
-use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Result, Reward, Step};
+use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward, Steering, Step};
 
 /// Added to a standard deviation before dividing by it.
 const STANDARD_DEVIATION_EPSILON: f64 = 1e-4;
-/// How far a token's log-probability can differ between two float32 passes over equal weights.
-const LOG_PROB_ROUNDING: f64 = 1e-5;
 
 pub struct Grpo<'a, P> {
     pub policy: &'a mut P,
@@ -27,16 +25,32 @@ pub struct Grpo<'a, P> {
 }
 
 impl<P: Policy> Algorithm for Grpo<'_, P> {
-    type State = ();
+    /// Format 1 stored no state.
+    type State = Option<Steering>;
     type Model = P;
 
-    fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
-        let Settings { beta, kl, sampling, group, .. } = self.settings;
-        let rollout = self.sampler().rollout(self.prompts, group, step)?;
-        let advantages = self.advantages(&rollout, step)?;
-        step.record_mean("frac_reward_zero_std", groups_with_equal_rewards(&rollout, group))?;
+    fn step(&mut self, state: &mut Self::State, step: &mut Step) -> Result<()> {
+        let Settings { kl, sampling, group, adaptive_kl, max_step_kl, .. } = self.settings;
+        let steering = state.get_or_insert_default();
+        let beta = steering.beta.unwrap_or(self.settings.beta);
+        let mut rollout = self.sampler().rollout(self.prompts, group, step)?;
+        let equal_groups =
+            step.record_mean("frac_reward_zero_std", groups_with_equal_rewards(&rollout, group))?;
+        if !self.settings.scale_with_kl {
+            steering.remove_rounding(
+                &mut rollout,
+                equal_groups < 1.0,
+                self.policy,
+                sampling.temperature,
+                step,
+            )?;
+        }
+        let advantages = self.advantages(&rollout, beta, step)?;
         let weights = self.token_weights(&rollout, step)?;
 
+        if max_step_kl.is_some() {
+            steering.limit_rate(step);
+        }
         let mut surrogate = SurrogateLoss::new(self.settings.clip_range);
         for _ in 0..self.settings.iterations {
             let mut loss_sum = 0.0;
@@ -56,6 +70,14 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
             let loss = step.sum(loss_sum)?;
             let gradient_norm = step.update(self.policy, loss)?;
             surrogate.add_update(loss, gradient_norm);
+        }
+
+        if let Some(limit) = max_step_kl {
+            steering.adapt_rate(limit, &rollout, self.policy, sampling.temperature, step)?;
+        }
+        if let Some(controller) = adaptive_kl {
+            steering.adapt_beta(controller, beta, &rollout, step)?;
+            step.record("beta", beta);
         }
         surrogate.record(step)
     }
@@ -97,12 +119,13 @@ impl<P: Policy> Grpo<'_, P> {
     }
 
     /// Each response's advantage over the others in its group.
-    fn advantages(&self, rollout: &Rollout, step: &Step) -> Result<Vec<f64>> {
+    fn advantages(&self, rollout: &Rollout, beta: f64, step: &Step) -> Result<Vec<f64>> {
         let settings = &self.settings;
-        let beta_in_reward = if settings.kl == KlPenalty::RewardK1 { settings.beta } else { 0.0 };
-        let rewards: Vec<f64> =
-            (0..rollout.len()).map(|i| rollout.reward(i) - beta_in_reward * rollout.kl(i)).collect();
-        let batch_moments = rewards.iter().copied().collect::<Moments>().over(step.ranks)?;
+        let beta_in_reward = if settings.kl == KlPenalty::RewardK1 { beta } else { 0.0 };
+        let rewards: Vec<PenalisedReward> = (0..rollout.len())
+            .map(|i| PenalisedReward { task: rollout.reward(i), penalty: beta_in_reward * rollout.kl(i) })
+            .collect();
+        let batch_moments = RewardMoments::of(&rewards).over(step.ranks)?;
 
         let mut advantages = Vec::with_capacity(rewards.len());
         for (group, sequences) in rewards.chunks(settings.group).zip(rollout.sequences.chunks(settings.group))
@@ -110,17 +133,28 @@ impl<P: Policy> Grpo<'_, P> {
             // The KL penalty carries each token's rounding error into the reward.
             let longest = sequences.iter().map(|sequence| sequence.trained_count()).max().unwrap_or(0);
             let resolution = beta_in_reward * LOG_PROB_ROUNDING * longest as f64;
-            let centred = within_group(group, settings.baseline, resolution);
+            let totals: Vec<f64> = group.iter().map(PenalisedReward::total).collect();
+            let centred = within_group(&totals, settings.baseline, resolution);
 
-            let group_moments: Moments = group.iter().copied().collect();
-            let divisor = match settings.scale {
-                Scale::Group => group_moments.standard_deviation() + STANDARD_DEVIATION_EPSILON,
-                Scale::Batch => batch_moments.standard_deviation() + STANDARD_DEVIATION_EPSILON,
-                Scale::None => 1.0,
-            };
+            let divisor = self.divisor(RewardMoments::of(group), batch_moments);
             advantages.extend(centred.iter().map(|advantage| advantage / divisor));
         }
         Ok(advantages)
+    }
+
+    /// What a group's advantages are divided by. Any positive number leaves π* a fixed point.
+    fn divisor(&self, group: RewardMoments, batch: RewardMoments) -> f64 {
+        let moments = match self.settings.scale {
+            Scale::Group => group,
+            Scale::Batch => batch,
+            Scale::None => return 1.0,
+        };
+        if self.settings.scale_with_kl {
+            return moments.total.standard_deviation() + STANDARD_DEVIATION_EPSILON;
+        }
+        let variation = moments.variation();
+        let divisor = variation.task.max(variation.penalty) + STANDARD_DEVIATION_EPSILON;
+        if group.variation().is_mostly_kl() { divisor.max(1.0) } else { divisor }
     }
 
     /// For each response, the weight of one of its tokens in the step's loss.
@@ -133,6 +167,47 @@ impl<P: Policy> Grpo<'_, P> {
             Aggregation::Constant => responses * self.settings.sampling.max_tokens as f64,
         };
         Ok(rollout.sequences.iter().map(|sequence| 1.0 / divisor(sequence.trained_count())).collect())
+    }
+}
+
+/// The two parts of a response's reward.
+struct PenalisedReward {
+    task: f64,
+    penalty: f64,
+}
+
+impl PenalisedReward {
+    fn total(&self) -> f64 {
+        self.task - self.penalty
+    }
+}
+
+#[derive(Clone, Copy)]
+struct RewardMoments {
+    task: Moments,
+    penalty: Moments,
+    total: Moments,
+}
+
+impl RewardMoments {
+    fn of(rewards: &[PenalisedReward]) -> Self {
+        Self {
+            task: rewards.iter().map(|reward| reward.task).collect(),
+            penalty: rewards.iter().map(|reward| reward.penalty).collect(),
+            total: rewards.iter().map(PenalisedReward::total).collect(),
+        }
+    }
+
+    fn over(self, ranks: &dyn Ranks) -> Result<Self> {
+        Ok(Self {
+            task: self.task.over(ranks)?,
+            penalty: self.penalty.over(ranks)?,
+            total: self.total.over(ranks)?,
+        })
+    }
+
+    fn variation(self) -> Variation {
+        Variation::of(self.task, self.penalty)
     }
 }
 

@@ -25,10 +25,12 @@ mod plan;
 mod random;
 mod ranks;
 mod reward;
+mod reward_scale;
 mod rollout;
 mod schedule;
 mod sequence;
 mod statistics;
+mod steering;
 mod step;
 mod surrogate;
 mod train;
@@ -36,7 +38,7 @@ mod trajectory;
 
 pub use aim::{Aim, Departure, Target};
 pub use error::{Error, External, Result};
-pub use kl_control::AdaptiveKl;
+pub use kl_control::{AdaptiveKl, KlHistory};
 pub use model::{
     Critic, LanguageModel, Learner, PairLoss, PerToken, Place, Policy, SampleRequest, Sampling, Scorer,
     Student, TokenLoss, TokenScore, TotalLoss, Update,
@@ -45,9 +47,11 @@ pub use plan::{Length, Plan};
 pub use random::{Purpose, RandomKey, Uniforms};
 pub use ranks::{Ranks, Solo};
 pub use reward::{Reward, Rewards};
+pub use reward_scale::RewardScale;
 pub use schedule::{Decay, Schedule};
 pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
 pub use statistics::{Moments, largest, t_quantile};
+pub use steering::Steering;
 pub use step::{Report, Sample, Step};
 pub use train::{Algorithm, Callbacks, RunState, evaluate, train};
 pub use trajectory::{Response, Trajectory, Turn};

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use settings::{PretrainingMix, Settings};
 
 use self::metrics::{Metrics, explained_variance};
-use crate::advantage::{generalised, whitened};
+use crate::advantage::{Variation, generalised, whitened};
 use crate::error::require_reference;
 use crate::loss::{ClipRange, clipped_value};
 use crate::order::RowStream;
@@ -25,7 +25,7 @@ use crate::sft::learn_next_tokens;
 use crate::surrogate::SurrogateLoss;
 use crate::{
     Algorithm, Critic, Error, LanguageModel, Moments, Plan, Policy, Prompt, Purpose, RandomKey, Result,
-    Reward, Sequence, Step,
+    Reward, Sequence, Steering, Step,
 };
 
 pub struct Ppo<'a, P, C> {
@@ -43,8 +43,8 @@ pub struct Ppo<'a, P, C> {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
-    /// Set once the adaptive KL controller has changed β.
-    pub beta: Option<f64>,
+    #[serde(flatten)]
+    pub steering: Steering,
     pub pretraining_rows_seen: u64,
 }
 
@@ -63,10 +63,18 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
 
     fn step(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
         let settings = self.settings;
-        let beta = state.beta.unwrap_or(settings.beta);
-        let rollout = self.sampler().rollout(self.prompts, settings.responses_per_prompt, step)?;
+        let temperature = settings.sampling.temperature;
+        let beta = state.steering.beta.unwrap_or(settings.beta);
+        let mut rollout = self.sampler().rollout(self.prompts, settings.responses_per_prompt, step)?;
+        if !settings.scale_with_kl {
+            let rewards_differ = rollout.rewards().over(step.ranks)?.variance() > 0.0;
+            state.steering.remove_rounding(&mut rollout, rewards_differ, self.policy, temperature, step)?;
+        }
         let batch = self.estimate_advantages(&rollout, beta, step)?;
 
+        if settings.max_step_kl.is_some() {
+            state.steering.limit_rate(step);
+        }
         let mut surrogate = SurrogateLoss::new(ClipRange::symmetric(settings.clip_range));
         let mut metrics = Metrics::default();
         for epoch in 0..settings.epochs {
@@ -76,9 +84,11 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
             }
         }
 
+        if let Some(limit) = settings.max_step_kl {
+            state.steering.adapt_rate(limit, &rollout, self.policy, temperature, step)?;
+        }
         if let Some(controller) = settings.adaptive_kl {
-            let kls = rollout.kls().over(step.ranks)?;
-            state.beta = Some(controller.next_beta(beta, kls.mean(), kls.count()));
+            state.steering.adapt_beta(controller, beta, &rollout, step)?;
         }
         step.record("beta", beta);
         surrogate.record(step)?;
@@ -138,9 +148,11 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let settings = &self.settings;
         let values = self.critic.values(&rollout.batch())?;
         let mut batch = Vec::with_capacity(rollout.len());
+        let mut task_rewards = Moments::default();
         for (i, old_values) in values.into_iter().enumerate() {
             let penalty = if rollout.trajectories[i].ended() { 0.0 } else { settings.missing_end_penalty };
             let reward = rollout.reward(i) - self.reward.center() - penalty;
+            task_rewards.add(reward);
             let rewards = token_rewards(rollout.token_kls(i), beta, reward);
             let advantages = generalised(&rewards, &old_values, settings.gamma, settings.lambda);
             let returns =
@@ -162,8 +174,17 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         step.record("val/explained_variance", explained_variance(advantages, returns));
 
         if settings.whiten_advantages {
+            // Where the rewards are equal, whitening would make the KL penalty as strong as any reward.
+            let penalties: Moments = (0..rollout.len()).map(|i| beta * rollout.kl(i)).collect();
+            let variation = Variation::of(task_rewards.over(step.ranks)?, penalties.over(step.ranks)?);
+            let magnifies_kl = variation.is_mostly_kl() && advantages.standard_deviation() < 1.0;
+            let only_centre = magnifies_kl && !settings.scale_with_kl;
             for advantage in batch.iter_mut().flat_map(|experience| &mut experience.advantages) {
-                *advantage = whitened(*advantage, advantages);
+                *advantage = if only_centre {
+                    *advantage - advantages.mean()
+                } else {
+                    whitened(*advantage, advantages)
+                };
             }
         }
         Ok(batch)

@@ -14,7 +14,8 @@ pub enum Purpose {
     Acceptance = 4,
     Evaluation = 5,
     Initialisation = 6,
-    Bootstrap = 7,
+    RewardScale = 7,
+    Bootstrap = 8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

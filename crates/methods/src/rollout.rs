@@ -7,6 +7,9 @@ use crate::{
     SampleRequest, Sampling, Sequence, Step, Trajectory,
 };
 
+/// How far a token's log-probability can differ between two float32 passes over equal weights.
+pub(crate) const LOG_PROB_ROUNDING: f64 = 1e-5;
+
 /// Trajectories sampled from π_old, with those of one prompt next to each other.
 ///
 /// Everything here that is per token counts the policy's tokens only.
@@ -133,6 +136,37 @@ impl Rollout {
 
     pub fn kls(&self) -> Moments {
         (0..self.len()).map(|index| self.kl(index)).collect()
+    }
+
+    /// For each token, ½·log²(π/π_old), whose mean estimates the KL between π_old and `policy`.
+    pub fn token_kls_to(&self, policy: &dyn LanguageModel, temperature: f64) -> Result<Moments> {
+        let log_probs = policy.log_probs(&self.batch(), temperature)?;
+        let tokens = log_probs.iter().flatten().zip(self.old_log_probs.iter().flatten());
+        Ok(tokens.map(|(new, old)| 0.5 * (new - old).powi(2)).collect())
+    }
+
+    /// Tests whether `policy` is the reference, by scoring the rollout just as the reference did. If it is, those
+    /// scores replace the sampler's, and so every KL becomes exactly zero.
+    pub fn zero_kl_if_at_reference(
+        &mut self,
+        policy: &dyn LanguageModel,
+        temperature: f64,
+        step: &mut Step,
+    ) -> Result<bool> {
+        let Some(reference_log_probs) = &self.reference_log_probs else { return Ok(false) };
+        let log_probs = policy.log_probs(&self.batch(), temperature)?;
+        let tokens = log_probs.iter().flatten().zip(reference_log_probs.iter().flatten());
+        let differing = tokens.filter(|(ours, theirs)| (*ours - *theirs).abs() > LOG_PROB_ROUNDING).count();
+        if step.total(differing)? > 0.0 {
+            return Ok(false);
+        }
+        self.old_log_probs = reference_log_probs.clone();
+        self.record(step)?;
+        Ok(true)
+    }
+
+    pub fn rewards(&self) -> Moments {
+        (0..self.len()).map(|index| self.reward(index)).collect()
     }
 
     /// A trajectory's reward, or zero if the method has none.

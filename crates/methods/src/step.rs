@@ -37,6 +37,10 @@ pub struct Step<'a> {
     pub ranks: &'a dyn Ranks,
     /// The share of the peak learning rate that applies.
     pub(crate) rate_factor: f64,
+    /// A further factor on the rate, which `update` applies and `update_at` doesn't.
+    pub(crate) policy_rate_share: f64,
+    /// Whether `update` has applied a gradient other than zero, at a rate other than zero.
+    pub(crate) has_moved_policy: bool,
     pub(crate) report: Report,
     /// For each update, whether it was finite and so applied.
     pub(crate) applied: Vec<bool>,
@@ -54,6 +58,8 @@ impl<'a> Step<'a> {
             plan,
             ranks,
             rate_factor: 0.0,
+            policy_rate_share: 1.0,
+            has_moved_policy: false,
             report: Report::default(),
             applied: Vec::new(),
             has_updated_model: false,
@@ -132,8 +138,11 @@ impl<'a> Step<'a> {
     /// Clips and applies the gradient that `learner` holds, unless it or the loss is not finite.
     /// Returns the gradient's norm before clipping.
     pub fn update(&mut self, learner: &mut dyn Learner, loss: f64) -> Result<f64> {
-        let norm = self.update_at(self.plan.schedule.peak, learner, loss)?;
-        self.has_updated_model |= self.applied.last() == Some(&true);
+        let peak_rate = self.plan.schedule.peak * self.policy_rate_share;
+        let norm = self.update_at(peak_rate, learner, loss)?;
+        let was_applied = self.applied.last() == Some(&true);
+        self.has_updated_model |= was_applied;
+        self.has_moved_policy |= was_applied && norm > 0.0 && peak_rate * self.rate_factor > 0.0;
         Ok(norm)
     }
 

@@ -123,7 +123,7 @@ pub fn train<M: Algorithm>(
         state.count_skipped(&step.applied);
         let has_skipped_all = step.applied.contains(&false) && !step.has_updated_model;
         state.idle_steps += u64::from(has_skipped_all || rate_factor == 0.0);
-        step.record("learning_rate", plan.schedule.peak * rate_factor);
+        step.record("learning_rate", plan.schedule.peak * step.policy_rate_share * rate_factor);
         step.record("epoch", state.rows_seen as f64 / rows as f64);
         if state.skipped_updates > 0 {
             step.record("skipped_updates", state.skipped_updates as f64);

@@ -135,6 +135,21 @@ fn audit_reads_a_runs_config_and_names_the_setting_to_blame() {
 }
 
 #[test]
+fn normalising_the_kl_penalty_keeps_a_transformer_from_learning_a_rare_reward() {
+    let sandbox = sandbox();
+    sandbox.write("run.yaml", "scale_with_kl: true");
+    let audit = json(
+        &sandbox,
+        "audit --method grpo --config run.yaml --policy transformer --rare-reward --steps 300",
+    );
+    let suspect = &audit["suspects"][0];
+    assert_eq!((&suspect["setting"], &suspect["to_blame"]), (&"--scale-with-kl".into(), &true.into()));
+    let start = number(&audit["settings"]["curve"][0]["kl_to_optimum"]);
+    let [magnified, mended] = [&suspect["kl_alone"], &suspect["kl_without"]].map(number);
+    assert!(magnified > 0.6 * start && mended < 0.35 * start, "from {start} to {magnified} and {mended}");
+}
+
+#[test]
 fn audit_covers_the_methods_that_train_on_stored_rows() {
     let sandbox = sandbox();
     for (method, config, blamed) in [
@@ -181,6 +196,7 @@ fn bad_input_is_refused_before_any_work() {
         ("audit --method grpo --config one.yaml", &["--num-generations is 1"]),
         ("audit --method dpo --config zero.yaml", &["--beta is 0"]),
         ("audit --method grpo --config typo.yaml", &["typo.yaml", "`kl_in`"]),
+        ("overoptimization --rare-reward", &["its own rewards"]),
         ("audit --method sft", &["nothing to audit"]),
     ] {
         sandbox.refuse(&format!("lab {line} --output out"), phrases);

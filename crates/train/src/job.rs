@@ -19,7 +19,6 @@ use crate::reward::SuppliedRewards;
 use crate::run::Run;
 use crate::session::{Loader, ModelPlan, Runtime, Session};
 use crate::source::{EarlierStage, Scope};
-use crate::spelling;
 use crate::stage::{DataCache, Definition, Findings, Inputs, Method, Resolved, Work, definition};
 
 /// One run of a method, as a client describes it.
@@ -75,7 +74,11 @@ impl Job {
                 // The stored settings may conflict with the new ones, and the user has allowed a new run.
                 _ if overwrites => {}
                 // The folder's own run has no checkpoint, so it starts again with its settings.
-                Ok(prepared) if position == stored.len() => return Ok(prepared),
+                Ok(_) if position == stored.len() => {
+                    let record = earlier.record.without_chosen_values(self.settings.schema());
+                    let restarted = StoredRun { home: earlier.home.clone(), record };
+                    return self.prepare_as(Some(&restarted), runtime, observers);
+                }
                 Ok(_) => {}
                 Err(error) => return Err(error),
             }
@@ -194,7 +197,9 @@ fn describe(resolved: &Resolved, findings: &Findings, session: &Session, schema:
     record.settings.insert("threads".into(), session.thread_count().into());
     record.fingerprints = findings.fingerprints.clone();
     record.results.extend(findings.adapter.clone().map(|adapter| ("adapter".into(), adapter)));
-    record.aim = findings.aim.as_ref().map(|aim| spelling::as_keys(&aim.to_string()));
+    if let Some(aim) = &findings.aim {
+        record.set_aim(aim);
+    }
     record.base_model = findings.base_model.clone();
     record.derived = Derived {
         ranks: Some(session.ranks().count()),

@@ -1,8 +1,7 @@
 //! Messages name a setting as `[[beta]]`, or with a value as `[[kl_in=loss]]`. Each client spells that its own way.
 
-use regex::{Captures, Regex};
-
 use crate::stage;
+use crate::wording::{as_key, replace_mentions};
 
 /// Replaces each mention of a setting with what `spell` makes of its name and its value.
 ///
@@ -11,30 +10,22 @@ pub fn respell(message: &str, spell: impl Fn(&str, Option<&str>) -> String) -> S
     if !message.contains("[[") {
         return message.into();
     }
-    let mention = Regex::new(r"\[\[([a-z_]+)(?:=([^\]]*))?\]\]").expect("the pattern is valid");
     let schemas: Vec<_> = stage::definitions().map(|definition| definition.schema()).collect();
-    let replacement = |found: &Captures| {
-        if schemas.iter().any(|schema| schema.find(&found[1]).is_some()) {
-            spell(&found[1], found.get(2).map(|value| value.as_str()))
-        } else {
-            found[0].to_owned()
-        }
-    };
-    mention.replace_all(message, replacement).into_owned()
+    let is_setting = |name: &str| schemas.iter().any(|schema| schema.find(name).is_some());
+    replace_mentions(message, |name, value| is_setting(name).then(|| spell(name, value)))
 }
 
 /// With settings as a config file has them.
 pub fn as_keys(message: &str) -> String {
-    respell(message, |name, value| match value {
-        Some(value) => format!("`{name}: {value}`"),
-        None => format!("`{name}`"),
-    })
+    respell(message, as_key)
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
     use std::path::Path;
+
+    use regex::Regex;
 
     use super::*;
 

@@ -21,10 +21,13 @@ const PPO: &[Setting<ppo::Settings>] = &[
     ("[[whiten_advantages]]", |to, from| to.whiten_advantages = from.whiten_advantages),
     ("[[missing_eos_penalty]]", |to, from| to.missing_end_penalty = from.missing_end_penalty),
     ("[[ptx_data]]", |to, from| to.pretraining = from.pretraining),
+    ("[[scale_with_kl]]", |to, from| to.scale_with_kl = from.scale_with_kl),
 ];
 
 const GRPO: &[Setting<grpo::Settings>] = &[
     ("[[beta]]", |to, from| to.beta = from.beta),
+    ("[[target_kl]]", |to, from| to.adaptive_kl = from.adaptive_kl),
+    ("[[scale_with_kl]]", |to, from| to.scale_with_kl = from.scale_with_kl),
     ("[[kl_in]]", |to, from| to.kl = from.kl),
     ("[[temperature]]", |to, from| to.sampling = from.sampling),
     ("[[num_generations]]", |to, from| to.group = from.group),

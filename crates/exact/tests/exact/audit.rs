@@ -23,6 +23,7 @@ fn defaults_pass_at_their_own_beta() {
         let audit = audited(defaults, defaults);
         assert!(audit.passed && audit.suspects.is_empty());
         assert_close(audit.beta, 0.05, 0.0);
+        assert_close(audit.kl_magnification, 1.0, 0.2);
         assert!(audit.rloo.end.kl_to_optimum < 0.014);
     }
 }
@@ -37,6 +38,21 @@ fn the_guilty_setting_is_told_from_the_harmless() {
 }
 
 #[test]
+fn normalising_the_kl_penalty_is_blamed_though_the_table_gets_near_the_optimum_with_it() {
+    let grpo = grpo::Settings::grpo(256);
+    let ppo = ppo::Settings::new(256);
+    for (settings, defaults) in [
+        (Trainer::Grpo(grpo::Settings { scale_with_kl: true, ..grpo }), Trainer::Grpo(grpo)),
+        (Trainer::Ppo(ppo::Settings { scale_with_kl: true, ..ppo }), Trainer::Ppo(ppo)),
+    ] {
+        let audit = audited(settings, defaults);
+        assert!(!audit.passed && audit.settings.end.kl_to_optimum < audit.limit);
+        assert!(audit.kl_magnification > 50.0, "{}", audit.kl_magnification);
+        assert_eq!(blamed(&audit), ["[[scale_with_kl]]"]);
+    }
+}
+
+#[test]
 fn two_faults_are_both_blamed_though_mending_one_is_not_enough() {
     let defaults = ppo::Settings::new(256);
     let audit =
@@ -47,7 +63,7 @@ fn two_faults_are_both_blamed_though_mending_one_is_not_enough() {
 #[test]
 fn a_run_that_steers_beta_is_measured_against_the_optimum_for_its_last() {
     let toy = Toy::variable();
-    let adaptive_kl = Some(AdaptiveKl { target: 0.05, horizon: 2000.0 });
+    let adaptive_kl = Some(AdaptiveKl { target: 0.05, horizon: Some(2000.0) });
     let settings = ppo::Settings { beta: BETA, adaptive_kl, ..ppo::Settings::new(toy.grammar.length) };
     let run = toy.lab().run(&Trainer::Ppo(settings), 0).unwrap();
     let to_the_first = toy.enumerate(&run.policy).kl(&toy.problem.optimum);

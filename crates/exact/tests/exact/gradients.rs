@@ -127,18 +127,30 @@ fn group_advantages(toy: &Toy, old: &Table, report: &Report, settings: grpo::Set
             s.reward.unwrap() - price * (total(old, &s.trajectory) - total(toy.reference(), &s.trajectory))
         })
         .collect();
+    let tasks: Vec<f64> = report.samples.iter().map(|sample| sample.reward.unwrap()).collect();
+    let penalties: Vec<f64> = tasks.iter().zip(&rewards).map(|(task, net)| task - net).collect();
     let advantage = |(i, reward): (usize, &f64)| {
         let group = rewards.chunks(settings.group).nth(i / settings.group).unwrap();
         let baseline = match settings.baseline {
             Baseline::GroupMean => mean(group),
             Baseline::LeaveOneOut => (group.iter().sum::<f64>() - reward) / (settings.group - 1) as f64,
         };
-        (reward - baseline)
-            / match settings.scale {
-                Scale::Group => standard_deviation(group) + 1e-4,
-                Scale::Batch => standard_deviation(&rewards) + 1e-4,
-                Scale::None => 1.0,
-            }
+        let in_group = i / settings.group * settings.group..(i / settings.group + 1) * settings.group;
+        let compared = match settings.scale {
+            Scale::Group => in_group.clone(),
+            Scale::Batch => 0..rewards.len(),
+            Scale::None => return reward - baseline,
+        };
+        let [task, penalty, net] =
+            [&tasks, &penalties, &rewards].map(|values| standard_deviation(&values[compared.clone()]));
+        let is_mostly_kl =
+            2.0 * standard_deviation(&tasks[in_group.clone()]) <= standard_deviation(&penalties[in_group]);
+        let divisor = match (settings.scale_with_kl, is_mostly_kl) {
+            (true, _) => net + 1e-4,
+            (false, true) => (task.max(penalty) + 1e-4).max(1.0),
+            (false, false) => task.max(penalty) + 1e-4,
+        };
+        (reward - baseline) / divisor
     };
     rewards.iter().enumerate().map(advantage).collect()
 }
@@ -183,12 +195,14 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
         ..grpo::Settings::rloo(0)
     };
     for kl in [KlPenalty::RewardK1, KlPenalty::LossK2, KlPenalty::LossK3] {
-        for (baseline, scale, aggregation) in [
-            (Baseline::LeaveOneOut, Scale::None, Aggregation::Constant),
-            (Baseline::GroupMean, Scale::Group, Aggregation::PerSequence),
-            (Baseline::GroupMean, Scale::Batch, Aggregation::PerToken),
+        for (baseline, scale, aggregation, scale_with_kl) in [
+            (Baseline::LeaveOneOut, Scale::None, Aggregation::Constant, false),
+            (Baseline::GroupMean, Scale::Group, Aggregation::PerSequence, false),
+            (Baseline::GroupMean, Scale::Batch, Aggregation::PerToken, false),
+            (Baseline::GroupMean, Scale::Group, Aggregation::PerSequence, true),
+            (Baseline::GroupMean, Scale::Batch, Aggregation::PerToken, true),
         ] {
-            let settings = grpo::Settings { kl, baseline, scale, aggregation, ..base };
+            let settings = grpo::Settings { kl, baseline, scale, aggregation, scale_with_kl, ..base };
             let mut policy = Watched::new(toy.random_policy(3));
             let method = Grpo {
                 policy: &mut policy,

@@ -8,6 +8,7 @@ mod language;
 mod ppo;
 mod rejection;
 mod routes;
+mod steering;
 mod studies;
 mod support;
 mod target;

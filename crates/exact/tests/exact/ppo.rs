@@ -230,7 +230,7 @@ fn adaptive_beta_settles_at_the_target_kl_and_that_betas_optimum() {
     let toy = Toy::variable();
     // At the first β, π* is 0.45 from the reference.
     for target in [0.15, 0.9] {
-        let adaptive_kl = Some(AdaptiveKl { target, horizon: 2000.0 });
+        let adaptive_kl = Some(AdaptiveKl { target, horizon: Some(2000.0) });
         let (policy, reports) = train_ppo(&toy, Settings { adaptive_kl, ..lab_settings(&toy) }, &[], 1000);
         let beta = reports.last().unwrap().metrics["beta"];
         let end = toy.problem.at_beta(beta).locate(&toy.enumerate(&policy));

@@ -93,18 +93,21 @@ pub struct Watched {
     pub updates: Vec<(Table, Update)>,
     /// Whether the nth backward pass gives a gradient that isn't a number.
     pub spoiled: fn(usize) -> bool,
+    /// Makes the sampler round the logits to multiples of this, so that it disagrees with the scorer.
+    pub sampler_resolution: Option<f64>,
     passes: usize,
 }
 
 impl Watched {
     pub fn new(table: Table) -> Self {
-        Self { table, updates: Vec::new(), spoiled: |_| false, passes: 0 }
+        Self { table, updates: Vec::new(), spoiled: |_| false, sampler_resolution: None, passes: 0 }
     }
 }
 
 impl LanguageModel for Watched {
     fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>> {
-        self.table.sample(requests, sampling)
+        let Some(unit) = self.sampler_resolution else { return self.table.sample(requests, sampling) };
+        self.table.map_logits(|_, logit| (logit / unit).round() * unit).sample(requests, sampling)
     }
 
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken> {

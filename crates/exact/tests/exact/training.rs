@@ -3,14 +3,14 @@
 use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use pistar_exact::{RewardTable, Table, TableCritic};
+use pistar_exact::{Problem, RewardTable, Table, TableCritic};
 use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::ppo::{self, Ppo, PretrainingMix};
 use pistar_methods::sft::Sft;
 use pistar_methods::{
-    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Report, Result, Reward, Rewards, RunState,
-    Sequence, Solo, Trajectory, evaluate, rft, train,
+    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Report, Result, Reward, RewardScale,
+    Rewards, RunState, Sequence, Solo, Trajectory, evaluate, rft, train,
 };
 
 use crate::support::{BETA, Toy, Watched, assert_close, plan, run, try_run};
@@ -27,7 +27,7 @@ fn ppo<'a, P: Policy>(
     text: &'a [Sequence],
 ) -> Ppo<'a, P, TableCritic> {
     let settings = ppo::Settings {
-        adaptive_kl: Some(AdaptiveKl { target: 0.1, horizon: 100.0 }),
+        adaptive_kl: Some(AdaptiveKl { target: 0.1, horizon: Some(100.0) }),
         pretraining: Some(PretrainingMix { coefficient: 0.1, rows: 5 }),
         ..ppo::Settings::new(4)
     };
@@ -56,6 +56,49 @@ fn equal_rewards_move_nothing() {
     let reports = run(grpo(&toy, &mut policy, &reward), plan(5, 32));
     assert_eq!(policy.logits(), toy.reference().logits());
     assert!(reports.iter().all(|report| report.metrics["frac_reward_zero_std"] == 1.0));
+}
+
+#[test]
+fn equal_rewards_move_nothing_though_the_sampler_rounds_differently() {
+    let toy = Toy::variable();
+    let reward = RewardTable::from_fn(toy.grammar, |_, _| 0.0);
+    let problem = Problem::new(toy.problem.reference.clone(), reward.clone(), BETA);
+    let rounding = || {
+        let mut policy = Watched::new(toy.reference().clone());
+        policy.sampler_resolution = Some(1.0 / 64.0);
+        policy
+    };
+    for scale_with_kl in [false, true] {
+        let mut grpo_policy = rounding();
+        let mut method = grpo(&toy, &mut grpo_policy, &reward);
+        method.settings.scale_with_kl = scale_with_kl;
+        run(method, plan(5, 32));
+
+        let mut ppo_policy = rounding();
+        let critic = &mut TableCritic::new(&problem, 4);
+        let settings = ppo::Settings { scale_with_kl, ..ppo::Settings::new(4) };
+        run(Ppo { reward: &reward, settings, ..ppo(&toy, &mut ppo_policy, critic, &[]) }, plan(5, 32));
+
+        for policy in [grpo_policy, ppo_policy] {
+            assert_eq!(policy.table.logits() != toy.reference().logits(), scale_with_kl);
+        }
+    }
+}
+
+#[test]
+fn a_group_with_equal_rewards_carries_the_kl_penalty_at_its_true_weight() {
+    let toy = Toy::variable();
+    let reward = RewardTable::from_fn(toy.grammar, |_, _| 1.0);
+    let gradient = |scale| {
+        let mut policy = Watched::new(toy.random_policy(0));
+        let mut method = grpo(&toy, &mut policy, &reward);
+        method.settings = grpo::Settings { scale, beta: 0.05, ..method.settings };
+        run(method, plan(1, 32));
+        policy.updates[0].0.gradient().to_vec()
+    };
+    let unscaled = gradient(grpo::Scale::None);
+    assert!(unscaled.iter().any(|&slope| slope != 0.0));
+    assert!(gradient(grpo::Scale::Group) == unscaled && gradient(grpo::Scale::Batch) == unscaled);
 }
 
 #[test]
@@ -226,9 +269,12 @@ fn stopping_and_going_on_gives_the_same_bits() {
         let [mut first, mut second, mut third] = [(); 3].map(|()| toy.reference().clone());
         let mut critic = TableCritic::new(&toy.problem, 4);
         let settings = dpo::Settings::default();
+        let mut steered = grpo(&toy, &mut second, &toy.problem.reward);
+        steered.settings.adaptive_kl = Some(AdaptiveKl { target: 0.1, horizon: None });
+        steered.settings.max_step_kl = Some(1e-4);
         let states = [
             run_in_pieces(ppo(&toy, &mut first, &mut critic, &text(&toy)), interval),
-            run_in_pieces(grpo(&toy, &mut second, &toy.problem.reward), interval),
+            run_in_pieces(steered, interval),
             run_in_pieces(
                 Dpo { policy: &mut third, reference: toy.reference(), pairs, held_out: &[], settings },
                 interval,
@@ -263,6 +309,29 @@ impl Ranks for Rank {
     }
 }
 
+fn on_two_ranks<T: Send>(work: impl Fn(&dyn Ranks) -> T + Sync) -> [T; 2] {
+    let [(to_first, for_first), (to_second, for_second)] = [channel(), channel()];
+    let ranks = [
+        Rank { index: 0, to_other: to_second, from_other: for_first },
+        Rank { index: 1, to_other: to_first, from_other: for_second },
+    ];
+    let work = &work;
+    std::thread::scope(|scope| {
+        ranks.map(|rank| scope.spawn(move || work(&rank))).map(|thread| thread.join().unwrap())
+    })
+}
+
+#[test]
+fn every_rank_measures_the_reward_scale_that_one_process_does() {
+    let toy = Toy::variable();
+    let reward = toy.random_reward(0);
+    let sampling = toy.grammar.sampling();
+    let measure = |ranks: &dyn Ranks| {
+        RewardScale::measure(toy.reference(), &reward, &toy.prompts, sampling, 36, 0, ranks).unwrap()
+    };
+    assert_eq!(on_two_ranks(measure), [measure(&Solo), measure(&Solo)]);
+}
+
 #[test]
 fn ranks_share_a_step_by_its_tokens() {
     let costs = [10, 100, 20, 30, 40, 5];
@@ -290,14 +359,7 @@ fn the_ranks_gradients_add_up_to_the_whole() {
         step(Sft { policy: fourth, sequences: &text(&toy), held_out: &[] }, ranks);
         policies.map(|policy| policy.updates[0].0.gradient().to_vec()).concat()
     };
-    let [(to_first, for_first), (to_second, for_second)] = [channel(), channel()];
-    let ranks = [
-        Rank { index: 0, to_other: to_second, from_other: for_first },
-        Rank { index: 1, to_other: to_first, from_other: for_second },
-    ];
-    let [first, second] = std::thread::scope(|scope| {
-        ranks.map(|rank| scope.spawn(move || first_gradients(&rank))).map(|thread| thread.join().unwrap())
-    });
+    let [first, second] = on_two_ranks(first_gradients);
     for (index, whole) in first_gradients(&Solo).into_iter().enumerate() {
         assert_close(first[index] + second[index], whole, 1e-12);
     }

@@ -3,12 +3,13 @@
 use crate::advantage::Baseline;
 use crate::error::{require, require_not_negative, require_positive};
 use crate::loss::ClipRange;
-use crate::{Aim, Departure, Error, Plan, Result, Sampling, Target};
+use crate::{AdaptiveKl, Aim, Departure, Error, Plan, Result, Sampling, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
-    /// The coefficient of the KL penalty.
+    /// The coefficient of the KL penalty. With `adaptive_kl`, this is its initial value.
     pub beta: f64,
+    pub adaptive_kl: Option<AdaptiveKl>,
     pub kl: KlPenalty,
     pub sampling: Sampling,
     /// The number of responses to each prompt.
@@ -19,6 +20,10 @@ pub struct Settings {
     pub clip_range: ClipRange,
     /// The number of updates on each rollout.
     pub iterations: usize,
+    /// Lets the KL penalty be normalised along with the task's reward, even where only it varies.
+    pub scale_with_kl: bool,
+    /// The learning rate is lowered while a step moves the policy by more than this, in nats per token.
+    pub max_step_kl: Option<f64>,
 }
 
 /// Where the KL penalty is applied, and with which estimator. `new` says why there are no other combinations.
@@ -86,6 +91,7 @@ impl Settings {
     pub fn rloo(max_tokens: usize) -> Self {
         Self {
             beta: 0.05,
+            adaptive_kl: None,
             kl: KlPenalty::RewardK1,
             sampling: Sampling { temperature: 1.0, max_tokens },
             group: 8,
@@ -94,6 +100,8 @@ impl Settings {
             aggregation: Aggregation::Constant,
             clip_range: ClipRange::symmetric(0.2),
             iterations: 1,
+            scale_with_kl: false,
+            max_step_kl: None,
         }
     }
 
@@ -119,11 +127,18 @@ impl Settings {
         require_not_negative("[[beta]]", self.beta)?;
         require_positive("[[epsilon]]", self.clip_range.low)?;
         require_positive("[[epsilon_high]]", self.clip_range.high)?;
+        if let Some(controller) = self.adaptive_kl {
+            controller.check(self.beta, plan)?;
+        }
+        if let Some(kl) = self.max_step_kl {
+            require_positive("[[max_step_kl]]", kl)?;
+        }
         require_positive("[[num_iterations]]", self.iterations as f64)
     }
 
     pub fn aim(&self) -> Aim {
-        Aim::at(Target::Optimum { beta: self.beta })
+        let fixed = Target::Optimum { beta: self.beta };
+        Aim::at(self.adaptive_kl.map_or(fixed, |controller| Target::OptimumAtKl { kl: controller.target }))
             .departs_if(self.beta == 0.0, Departure::NoKl)
             .departs_if(self.beta > 0.0 && self.kl == KlPenalty::LossK2, Departure::KlInLossK2)
             .departs_if(self.beta > 0.0 && self.kl == KlPenalty::LossK3, Departure::KlInLossK3)

@@ -28,6 +28,10 @@ pub struct Settings {
     /// The critic's peak learning rate, if it differs from the policy's.
     pub critic_learning_rate: Option<f64>,
     pub pretraining: Option<PretrainingMix>,
+    /// Lets the KL penalty be normalised along with the task's reward, even where only it varies.
+    pub scale_with_kl: bool,
+    /// The learning rate is lowered while a step moves the policy by more than this, in nats per token.
+    pub max_step_kl: Option<f64>,
 }
 
 /// Each policy update adds `coefficient` × the next-token loss on `rows` rows of pretraining text.
@@ -55,6 +59,8 @@ impl Settings {
             missing_end_penalty: 0.0,
             critic_learning_rate: None,
             pretraining: None,
+            scale_with_kl: false,
+            max_step_kl: None,
         }
     }
 
@@ -86,20 +92,10 @@ impl Settings {
             require_positive("[[ptx_batch_size]]", mix.rows as f64)?;
         }
         if let Some(controller) = self.adaptive_kl {
-            require_positive("[[target_kl]]", controller.target)?;
-            require(
-                self.beta > 0.0,
-                "[[target_kl]] steers β by multiplying it, and β is 0",
-                "give a [[beta]] above 0",
-            )?;
-            require(
-                controller.horizon > AdaptiveKl::LARGEST_ERROR * plan.batch_size as f64,
-                format!(
-                    "[[kl_horizon={}]] is so short that one step could make β negative",
-                    controller.horizon
-                ),
-                "give a horizon of at least one step's responses",
-            )?;
+            controller.check(self.beta, plan)?;
+        }
+        if let Some(kl) = self.max_step_kl {
+            require_positive("[[max_step_kl]]", kl)?;
         }
         Ok(())
     }

@@ -55,8 +55,8 @@ fn whitening_gives_mean_0_and_standard_deviation_1_even_far_from_zero() {
 
 #[test]
 fn beta_moves_with_the_kls_excess_up_to_a_fifth() {
-    let control = AdaptiveKl { target: 4.0, horizon: 1000.0 };
+    let control = AdaptiveKl { target: 4.0, horizon: Some(1000.0) };
     for (kl, factor) in [(4.0, 1.0), (4.4, 1.01), (40.0, 1.02), (0.0, 0.98), (f64::NAN, 1.0)] {
-        assert_close(control.next_beta(0.3, kl, 100.0), 0.3 * factor, 1e-12);
+        assert_close(control.next_beta(0.3, kl, 100.0, &mut None), 0.3 * factor, 1e-12);
     }
 }

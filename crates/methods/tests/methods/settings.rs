@@ -88,7 +88,7 @@ fn methods_that_cannot_work_are_refused() {
     assert_refused(KlPenalty::new(KlPlace::Loss, Some(KlEstimator::K1)), "penalises nothing");
     assert_refused(KlPenalty::new(KlPlace::Reward, Some(KlEstimator::K3)), "k3 in the reward");
 
-    let adaptive = |horizon| Some(AdaptiveKl { target: 6.0, horizon });
+    let adaptive = |horizon| Some(AdaptiveKl { target: 6.0, horizon: Some(horizon) });
     assert_refused(ppo::Settings { minibatches: 17, ..ppo }.check(&plan), "17 minibatches");
     assert_refused(ppo::Settings { gamma: 1.1, ..ppo }.check(&plan), "[[gamma]]");
     assert_refused(ppo::Settings { beta: 0.0, adaptive_kl: adaptive(1e4), ..ppo }.check(&plan), "β is 0");

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use pistar_exact::audit::{self, STORED_ROWS, Suspect, TOLERANCE};
+use pistar_exact::audit::{self, LARGEST_MAGNIFICATION, STORED_ROWS, Suspect, TOLERANCE};
 use pistar_exact::{Lab, Outcome, Subject, Trainer};
 use pistar_methods::{Aim, distill, dpo, grpo, ppo, rft};
 use pistar_train::config::{Given, LARGEST_BATCH, Values};
@@ -140,15 +140,22 @@ fn suspect_row(suspect: &Suspect) -> Vec<String> {
 
 fn verdict(audit: &audit::Audit) -> String {
     let [kl, limit] = [audit.settings.end.kl_to_optimum, audit.limit].map(nats);
-    let distance = format!(
+    let mut finding = format!(
         "your settings end {kl} from π*, and the limit is {limit}, {TOLERANCE} times RLOO's distance."
     );
+    if audit.kl_magnification > LARGEST_MAGNIFICATION {
+        finding += &format!(
+            "\nWhere rewards are equal, they give the KL penalty {:.0} times its true weight, which can unlearn a \
+             rare success.",
+            audit.kl_magnification
+        );
+    }
     let blamed: Vec<&str> =
         audit.suspects.iter().filter(|suspect| suspect.to_blame).map(|suspect| suspect.setting).collect();
     match (audit.passed, blamed.is_empty()) {
-        (true, _) => format!("Passed: {distance}"),
-        (false, true) => format!("Failed: {distance}\nNo one setting is to blame."),
-        (false, false) => format!("Failed: {distance}\nTo blame: {}.", blamed.join(" and ")),
+        (true, _) => format!("Passed: {finding}"),
+        (false, true) => format!("Failed: {finding}\nNo one setting is to blame."),
+        (false, false) => format!("Failed: {finding}\nTo blame: {}.", blamed.join(" and ")),
     }
 }
 

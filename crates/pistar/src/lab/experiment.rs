@@ -24,6 +24,9 @@ pub struct Setup {
     /// Whether the built-in language's responses all have one length, or may stop early with an end token
     #[arg(long, default_value = "fixed", conflicts_with = "language")]
     pub lengths: BuiltIn,
+    /// Reward only one response to each prompt, which π_ref gives about once in a thousand samples
+    #[arg(long)]
+    pub rare_reward: bool,
     /// A lookup table, or a two-layer transformer that is first fitted to the corpus
     #[arg(long, default_value = "table")]
     pub policy: PolicyKind,

@@ -11,7 +11,7 @@ mod start;
 mod text;
 mod transformer;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Subcommand;
 
 use self::start::start;
@@ -34,6 +34,9 @@ impl Experiments {
         match self {
             Self::Routes(routes) => start(routes.setup.clone(), routes),
             Self::Frontier(frontier) => start(frontier.setup.clone(), frontier),
+            Self::Overoptimization(study) if study.setup.rare_reward => {
+                bail!("this experiment draws its own rewards\nhint: leave out --rare-reward")
+            }
             Self::Overoptimization(study) => start(study.setup.clone(), study),
             Self::Audit(audit) => start(audit.setup.clone(), audit.read()?),
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use pistar_exact::{Lab, Outcome, Position, Problem, Route, Subject};
+use pistar_exact::{Lab, Outcome, Position, Route, Subject};
 use serde_json::{Value, json};
 
 use super::experiment::{Effort, Experiment, Findings, Setup, beta_within};
@@ -17,9 +17,9 @@ pub struct Routes {
     /// The routes to take, separated by commas [default: all]
     #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = route_names())]
     routes: Vec<Route>,
-    /// The price of a nat of KL; a correct response earns 1
-    #[arg(long, default_value = Problem::DEFAULT_BETA.to_string(), value_parser = beta_within(0.01..=10.0))]
-    beta: f64,
+    /// The price of a nat of KL; a correct response earns 1 [default: 0.5, or 0.1 with --rare-reward]
+    #[arg(long, value_parser = beta_within(0.01..=10.0))]
+    beta: Option<f64>,
     #[command(flatten)]
     effort: Effort,
     #[command(flatten)]
@@ -36,7 +36,7 @@ impl Experiment for Routes {
     const NAME: &str = "routes";
 
     fn run<S: Subject>(&self, lab: &Lab<S>) -> Result<Findings> {
-        let problem = &lab.problem.at_beta(self.beta);
+        let problem = &lab.problem.at_beta(self.beta.unwrap_or(lab.problem.beta));
         let budget = self.effort.applied_to(lab.budget);
         let routes: Vec<Route> = Route::ALL
             .into_iter()
@@ -54,7 +54,7 @@ impl Experiment for Routes {
         };
         let landmarks = [
             row("π_ref", problem.locate(&problem.reference), "where every route starts"),
-            row("π*", problem.locate(&problem.optimum), &format!("the optimum at β = {}", self.beta)),
+            row("π*", problem.locate(&problem.optimum), &format!("the optimum at β = {}", problem.beta)),
         ];
         let rows = results().map(|(route, outcome)| row(route.name(), outcome.end, route.description()));
         let mut text =

@@ -87,7 +87,8 @@ impl<E: Experiment> Task for ExperimentTask<'_, E> {
 impl<E: Experiment> ExperimentTask<'_, E> {
     fn on(&self, subject: &impl Subject, budget: Budget) -> Result<Findings> {
         let reference = Distribution::of(&subject.reference()?, self.language.grammar())?;
-        let problem = &Problem::new(reference, self.language.reward(), Problem::DEFAULT_BETA);
+        let usual = Problem::new(reference, self.language.reward(), Problem::DEFAULT_BETA);
+        let problem = &if self.setup.rare_reward { usual.with_rare_reward() } else { usual };
         self.experiment.run(&Lab {
             subject,
             problem,

@@ -2,6 +2,7 @@
 
 mod adapter_bases;
 mod adapters;
+mod defaults;
 mod devices;
 mod end_tokens;
 mod eval;

@@ -126,7 +126,7 @@ def reward(completions, **_):
         let sandbox = sandbox();
         sandbox.write("stop.py", SIGNALLER);
         let line = "ppo --model base --data prompts.jsonl --reward stop.py:reward --max-steps 5 --max-completion-length 5 \
-                    --num-ppo-epochs 2 --learning-rate 3e-3 --per-device-train-batch-size 2 --save-steps 2 --resume --output";
+                    --beta 0.05 --num-ppo-epochs 2 --learning-rate 3e-3 --per-device-train-batch-size 2 --save-steps 2 --resume --output";
         sandbox.succeed(&mpirun(2, &format!("{line} whole")));
         for (run, signal, checkpoint, ranks) in
             [("a", "SIGKILL", "step-2", 2), ("b", "SIGTERM", "step-3", 3), ("c", "SIGINT", "step-3", 1)]

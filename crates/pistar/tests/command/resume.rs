@@ -24,7 +24,7 @@ fn every_method(sandbox: &Sandbox) -> Vec<String> {
         format!(
             "ppo {SAMPLING} --reward regex:e --num-ppo-epochs 2 --num-mini-batches 2 --target-kl 0.01 --kl-horizon 9 --ptx-data demos.jsonl"
         ),
-        format!("rloo {groups}"),
+        format!("rloo {groups} --target-kl 0.05 --max-step-kl 0.001"),
         format!("grpo {groups} --num-iterations 2"),
         format!("rft {SAMPLING} --reward length --best-of-n --num-generations 90 --save-minutes 0"),
         format!("distill {SAMPLING} --teacher teacher"),
@@ -152,8 +152,7 @@ def reward(completions, **_):
             time.sleep(0.3)
     return [float('e' in text) for text in completions]
 ";
-const SIGNALLED: &str =
-    "--model base --data prompts.jsonl --reward stop.py:reward --max-steps 5 --max-completion-length 5";
+const SIGNALLED: &str = "--model base --data prompts.jsonl --reward stop.py:reward --beta 0.05 --max-steps 5 --max-completion-length 5";
 
 #[test]
 fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
@@ -383,7 +382,13 @@ fn a_run_folder_of_format_1_is_resumed() {
     let sandbox = Sandbox::new();
     fs::remove_dir_all(sandbox.path("base")).unwrap();
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), &sandbox.path(""));
-    sandbox.succeed("run recipe.yaml --output whole");
+    // A new run behaves as those did only if it is given the defaults of their time.
+    let recipe = String::from_utf8(sandbox.read("recipe.yaml")).unwrap();
+    sandbox.write(
+        "then.yaml",
+        recipe.replace("kl_horizon: 20,", "kl_horizon: 20, beta: 0.05, scale_with_kl: true,"),
+    );
+    sandbox.succeed("run then.yaml --output whole");
     let resumed = sandbox.succeed("run recipe.yaml --output run");
     for stage in ["dpo", "rft", "ppo"] {
         resumed.says(&[&format!("run/{stage}/checkpoints/step-2")]);

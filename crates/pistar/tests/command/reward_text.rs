@@ -7,7 +7,7 @@ use crate::server::serve;
 
 /// Enough random tokens for some responses to end, and for some to hold `<|im_start|>`.
 const GRPO: &str = "grpo --model chat --data chats.jsonl --max-steps 1 --per-device-train-batch-size 64 \
-                    --max-completion-length 40 --output out";
+                    --max-completion-length 40 --beta 0.05 --output out";
 const SPECIAL_ID: u64 = 1;
 
 const SHOWS: &str = r#"

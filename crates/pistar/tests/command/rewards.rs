@@ -131,7 +131,8 @@ fn one_worker_serves_a_whole_run_of_chats() {
     ));
     assert_eq!(
         Vec::from_iter(sandbox.rows("out/metrics.jsonl").iter().map(|step| number(&step["reward"]))),
-        [1.0, 2.0]
+        // The first call measures the reward's scale.
+        [2.0, 3.0]
     );
 }
 
@@ -143,7 +144,7 @@ fn a_python_function_that_goes_wrong_stops_the_run_with_its_own_error() {
         ("hangs --reward-timeout 3", "no answer in 3 seconds"),
         ("dies", "exit status: 3"),
         ("nan", "it gave NaN"),
-        ("short", "1 values for 8 responses"),
+        ("short", "1 values for 128 responses"),
         ("text", "'1', which is not a number"),
         ("scalar", "not a list"),
         ("absent", "no function `absent`; it has: noisy, counting"),

@@ -64,7 +64,7 @@ fn ppo_is_paid_what_score_gives_and_starts_its_critic_from_a_matching_reward_mod
         sandbox.succeed(&format!("{REWARD} --model {backbone} --output judge --overwrite"));
         let ppo =
             format!("ppo {SAMPLING} --reward judge --eval-data held-out.jsonl --output out --overwrite");
-        sandbox.succeed(&ppo).says(&[critic, "aims at π* at β = 0.05", "before", "after"]);
+        sandbox.succeed(&ppo).says(&[critic, "aims at π* at β = ", "before", "after"]);
 
         let samples = sandbox.rows("out/samples.jsonl");
         assert_eq!(samples.len(), 1 + 2 * 8 + 1);
@@ -81,7 +81,7 @@ fn ppo_takes_its_options() {
     let sandbox = Sandbox::new();
     sandbox.write("text.txt", "The cat sat.\nThe dog ran.\n");
     let output = sandbox.succeed(&format!(
-        "ppo {SAMPLING} --reward length --output out --ptx-data text.txt --target-kl 5 --kl-horizon 16 \
+        "ppo {SAMPLING} --reward length --output out --ptx-data text.txt --beta 0.05 --target-kl 5 --kl-horizon 16 \
          --missing-eos-penalty 1 --num-mini-batches 2 --cliprange-value 0 --max-grad-norm 0 --gamma 0.9"
     ));
     output.says(&[

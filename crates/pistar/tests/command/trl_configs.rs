@@ -66,7 +66,12 @@ fn grpos_rewards_keep_trls_order() {
          repetition_penalty: 1.0\nmax_steps: 1\nmax_completion_length: 4\n",
     );
     let output = sandbox.succeed("grpo --config grpo.yaml --kl-in loss --output out");
-    output.says(&["0.5 × judge", "reward math", "2 × my/own.py:one", "beta is 0.05 here, and 0 in TRL"]);
+    output.says(&[
+        "0.5 × judge",
+        "reward math",
+        "2 × my/own.py:one",
+        "beta is chosen from the reward's scale here, and 0 in TRL",
+    ]);
     assert!(!output.stderr.contains("kl_in is"));
 }
 

@@ -28,5 +28,5 @@ pub use self::objective::{Kl, Objective, RewardSettings, Rollouts};
 pub use self::saving::{SaveStrategy, Saving};
 pub use self::schema::{Schema, Settings, unknown_key};
 pub use self::setting::{OnResume, Setting};
-pub use self::training::{LARGEST_BATCH, Training, unless_zero};
+pub use self::training::{LARGEST_BATCH, RateSteering, Training, unless_zero};
 pub use self::value::{Arity, Choice, Kind, SettingType, ToValue, Values};

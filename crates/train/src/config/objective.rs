@@ -4,9 +4,10 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use pistar_methods::Sampling;
 use pistar_methods::grpo::{KlEstimator, KlPenalty, KlPlace};
+use pistar_methods::{AdaptiveKl, Sampling};
 
+use super::condition::Condition::On;
 use super::setting::OnResume::MayChange;
 use super::training::LARGEST_BATCH;
 use crate::{choices, settings};
@@ -15,8 +16,8 @@ settings! {
     /// What a policy is paid, and what it pays to leave its reference.
     pub struct Objective under "Objective" {
         /// The price of a nat of KL from the starting model
-        #[setting(alias("kl_coef"))]
-        beta: f64,
+        #[setting(alias("kl_coef"), otherwise("chosen from the reward's scale"))]
+        beta: Option<f64>,
     }
     includes {
         rewards: RewardSettings,
@@ -70,6 +71,16 @@ settings! {
         /// How the KL is estimated
         #[setting(placeholder("K"), otherwise("k1 in the reward, k3 in the loss"))]
         kl_estimator: Option<KlEstimator>,
+        /// Adjust β until the KL is this many nats per response
+        #[setting(otherwise("β stays fixed"), before(None::<f64>))]
+        target_kl: Option<f64>,
+        /// Makes [[target_kl]] use Ziegler et al.'s controller, which changes β by at most about a fifth over this
+        /// many responses
+        #[setting(otherwise("a faster controller"), needs(On("target_kl")), before(None::<f64>))]
+        kl_horizon: Option<f64>,
+        /// Normalise the advantages even where only the KL penalty varies, which can unlearn a rare success
+        #[setting(before(true))]
+        scale_with_kl: bool,
     }
 }
 
@@ -85,6 +96,10 @@ impl Kl {
             KlPenalty::LossK3 => KlEstimator::K3,
         });
         Ok(penalty)
+    }
+
+    pub fn controller(&self) -> Option<AdaptiveKl> {
+        self.target_kl.map(|target| AdaptiveKl { target, horizon: self.kl_horizon })
     }
 }
 

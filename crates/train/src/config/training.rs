@@ -57,6 +57,15 @@ settings! {
     }
 }
 
+settings! {
+    /// For the methods that learn from a reward on their own samples.
+    pub struct RateSteering under "Training" {
+        /// Lower the learning rate while a step moves the policy by more than this KL, in nats per token
+        #[setting(otherwise("the rate is not steered"), before(None::<f64>))]
+        max_step_kl: Option<f64>,
+    }
+}
+
 choices!(for Decay {
     Linear = "linear",
     Cosine = "cosine" | "cosine_with_min_lr",

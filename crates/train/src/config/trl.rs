@@ -223,7 +223,9 @@ impl Translation {
             if !self.is_for_trl || method != schema.owner || is_given {
                 continue;
             }
-            let default = schema.find(key).and_then(Setting::default_as_typed);
+            let in_words = |setting: &Setting| setting.default_in_words.map(String::from);
+            let default =
+                schema.find(key).and_then(|setting| in_words(setting).or(setting.default_as_typed()));
             let ours = default.or(neutral_values(key).next().map(String::from)).unwrap_or_default();
             differences.push(format!("{key} is {ours} here, and {theirs} in TRL"));
         }

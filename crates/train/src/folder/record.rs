@@ -7,6 +7,7 @@ use std::ops::Not;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use pistar_methods::Aim;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -14,6 +15,7 @@ use super::layout::{CARD, LOCK, RECORD, progress_files};
 use super::migration::migrate;
 use crate::config::{Given, OnResume, Schema, Values};
 use crate::disk::{self, DRAFT};
+use crate::wording::{as_key, replace_mentions};
 
 const FORMAT_VERSION: u64 = 1;
 /// Only their product with the number of ranks matters.
@@ -147,6 +149,10 @@ impl Record {
         disk::replace(&folder.join(RECORD), serde_json::to_string_pretty(self)? + "\n")
     }
 
+    pub(crate) fn set_aim(&mut self, aim: &Aim) {
+        self.aim = Some(replace_mentions(&aim.to_string(), |name, value| Some(as_key(name, value))));
+    }
+
     pub fn trains_an_adapter(&self) -> bool {
         self.results.contains_key("adapter")
     }
@@ -213,6 +219,18 @@ impl Record {
             }
         }
         values
+    }
+
+    /// Without what pistar chose to suit the run's inputs, such as β, for a run whose inputs have changed.
+    pub fn without_chosen_values(&self, schema: &Schema) -> Self {
+        let mut record = self.clone();
+        // The first release's records don't say which values were given.
+        if !self.given.is_empty() {
+            let is_optional =
+                |name: &str| schema.find(name).is_some_and(|setting| setting.default == Some(Value::Null));
+            record.settings.retain(|name, _| self.given.contains(name) || !is_optional(name));
+        }
+        record
     }
 
     /// The ways in which this run would give another model than `earlier` did. Taking further steps is not one.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use pistar_data::Tokenizer;
 use pistar_kernels::DType;
-use pistar_methods::{Algorithm, Plan, Ranks, Reward, RunState, Sample};
+use pistar_methods::{Aim, Algorithm, Plan, Ranks, Reward, RunState, Sample};
 use pistar_model::{Head, Resumable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -29,6 +29,7 @@ pub struct Run<'a> {
     pub loader: Loader,
     pub ranks: &'a dyn Ranks,
     pub observers: &'a Observers,
+    method: &'static str,
     /// Only rank 0 has one.
     folder: Option<RunFolder>,
     checkpointer: Checkpointer<'a>,
@@ -84,6 +85,7 @@ impl<'a> Run<'a> {
             loader,
             ranks,
             observers,
+            method: schema.owner,
             folder,
             checkpointer,
             resumed,
@@ -101,6 +103,27 @@ impl<'a> Run<'a> {
             let checkpoint = self.checkpointer.checkpoints.path(milestone);
             self.observers.note("resuming", format_args!("from {}", checkpoint.display()));
         }
+    }
+
+    /// Says what the run converges to, and stores that.
+    pub fn state_aim(&mut self, aim: &Aim) -> Result<()> {
+        self.observers.note(self.method, aim);
+        self.amend_record(|record| record.set_aim(aim))
+    }
+
+    /// Stores the value that has been chosen for a setting, so that the run keeps it if it is resumed.
+    pub fn store_setting(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
+        self.amend_record(|record| drop(record.settings.insert(name.into(), value.into())))
+    }
+
+    fn amend_record(&mut self, amend: impl FnOnce(&mut Record)) -> Result<()> {
+        let Some(folder) = &mut self.folder else { return Ok(()) };
+        amend(&mut folder.record);
+        folder.write_record()
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.plan.seed
     }
 
     pub fn has_taken_steps(&self) -> bool {

@@ -8,9 +8,10 @@ use pistar_methods::loss::ClipRange;
 use pistar_model::Role;
 use pistar_model::memory::Output;
 
+use super::beta::{BetaChoice, USUAL_BETA};
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
-use crate::config::{Common, Kl, Objective, Rollouts};
+use crate::config::{Common, Kl, Objective, RateSteering, Rollouts};
 use crate::{choices, settings};
 
 fn rloo() -> Settings {
@@ -42,9 +43,9 @@ settings! {
         kl: Kl,
         rollouts: Rollouts,
         common: Common,
+        rate_steering: RateSteering,
     }
     adjusts {
-        beta.default(grpo().beta),
         num_generations.default(grpo().group),
         learning_rate.default(1e-6),
     }
@@ -72,7 +73,8 @@ impl Stage for GrpoConfig {
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         let settings = Settings {
-            beta: self.objective.beta,
+            beta: self.objective.beta.unwrap_or(USUAL_BETA),
+            adaptive_kl: self.kl.controller(),
             kl: self.kl.resolve()?,
             sampling: self.rollouts.sampling()?,
             group: self.rollouts.num_generations,
@@ -81,6 +83,8 @@ impl Stage for GrpoConfig {
             aggregation: self.loss_type,
             clip_range: ClipRange { low: self.epsilon, high: *self.epsilon_high.get_or_insert(self.epsilon) },
             iterations: self.num_iterations,
+            scale_with_kl: self.kl.scale_with_kl,
+            max_step_kl: self.rate_steering.max_step_kl,
         };
         settings.check(plan)?;
         Ok(settings)
@@ -92,14 +96,18 @@ impl Stage for GrpoConfig {
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
-        inputs.findings.aim = Some(settings.aim());
+        let beta = BetaChoice::new(&self.objective, self.kl.target_kl, &rewards)?;
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
+            let reward = &run.load_rewards(&reward, &prompts)?;
+            let beta = beta.settle(run, &policy, reward, prompts.training(), settings.sampling)?;
+            let settings = Settings { beta, ..settings };
+            run.state_aim(&settings.aim())?;
             let mut grpo = Grpo {
                 policy: &mut policy,
                 reference: Some(&run.loader.load(&reference)?),
-                reward: &run.load_rewards(&reward, &prompts)?,
+                reward,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),
                 settings,

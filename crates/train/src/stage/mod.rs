@@ -1,5 +1,6 @@
 //! The methods as stages. Each one's file has its settings, the checks of its inputs, its models and its work.
 
+mod beta;
 mod cache;
 mod definition;
 mod distill;

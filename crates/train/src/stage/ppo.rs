@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use pistar_methods::Plan;
 use pistar_methods::grpo::KlPenalty;
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
-use pistar_methods::{AdaptiveKl, Plan};
 use pistar_model::memory::Output;
 use pistar_model::{Role, ScoreHead};
 
+use super::beta::{BetaChoice, USUAL_BETA};
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
 use crate::config::Condition::On;
-use crate::config::{Common, Kl, LARGEST_BATCH, Objective, Rollouts, unless_zero};
+use crate::config::{Common, Kl, LARGEST_BATCH, Objective, RateSteering, Rollouts, unless_zero};
 use crate::reward::{RewardSet, Source, Term};
 use crate::session::{Declared, ScalarHandle};
 use crate::settings;
@@ -42,12 +43,6 @@ settings! {
         /// The critic's peak learning rate
         #[setting(otherwise("[[learning_rate]]"))]
         critic_learning_rate: Option<f64>,
-        /// Steer β towards this KL, in nats per response
-        #[setting(otherwise("β stays fixed"))]
-        target_kl: Option<f64>,
-        /// The responses over which [[target_kl]] changes β by about a fifth at most
-        #[setting(needs(On("target_kl")))]
-        kl_horizon: f64 = AdaptiveKl::DEFAULT_HORIZON,
         /// Taken from the reward of a response that has no end token
         missing_eos_penalty: f64 = usual().missing_end_penalty,
         /// Pretraining text, whose next-token loss is added to each update
@@ -65,9 +60,9 @@ settings! {
         kl: Kl,
         rollouts: Rollouts,
         common: Common,
+        rate_steering: RateSteering,
     }
     adjusts {
-        beta.default(usual().beta),
         num_generations.default(usual().responses_per_prompt),
         max_completion_length.default(usual().sampling.max_tokens),
         learning_rate.default(3e-6),
@@ -90,8 +85,8 @@ impl Stage for Config {
         ensure!(rows <= LARGEST_BATCH, "[[ptx_batch_size]] is {rows}\nhint: give at most {LARGEST_BATCH}");
         let critic_rate = *self.critic_learning_rate.get_or_insert(plan.schedule.peak);
         let settings = Settings {
-            beta: self.objective.beta,
-            adaptive_kl: self.target_kl.map(|target| AdaptiveKl { target, horizon: self.kl_horizon }),
+            beta: self.objective.beta.unwrap_or(USUAL_BETA),
+            adaptive_kl: self.kl.controller(),
             sampling: self.rollouts.sampling()?,
             responses_per_prompt: self.rollouts.num_generations,
             epochs: self.num_ppo_epochs,
@@ -108,6 +103,8 @@ impl Stage for Config {
                 .ptx_data
                 .is_some()
                 .then_some(PretrainingMix { coefficient: self.ptx_coef, rows }),
+            scale_with_kl: self.kl.scale_with_kl,
+            max_step_kl: self.rate_steering.max_step_kl,
         };
         settings.check(plan)?;
         Ok(settings)
@@ -127,14 +124,18 @@ impl Stage for Config {
         let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let critic = declare_critic(inputs, &rewards, &model, prompts.longest)?;
-        inputs.findings.aim = Some(settings.aim());
+        let beta = BetaChoice::new(&self.objective, self.kl.target_kl, &rewards)?;
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
+            let reward = &run.load_rewards(&reward, &prompts)?;
+            let beta = beta.settle(run, &policy, reward, prompts.training(), settings.sampling)?;
+            let settings = Settings { beta, ..settings };
+            run.state_aim(&settings.aim())?;
             let mut ppo = Ppo {
                 policy: &mut policy,
                 reference: Some(&run.loader.load(&reference)?),
-                reward: &run.load_rewards(&reward, &prompts)?,
+                reward,
                 critic: &mut run.load_trained_into("critic", &critic)?,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),

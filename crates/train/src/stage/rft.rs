@@ -8,6 +8,7 @@ use pistar_model::memory::Output;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::beta::{BetaChoice, USUAL_BETA};
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
 use crate::config::Condition::Off;
@@ -33,7 +34,6 @@ settings! {
         common: Common,
     }
     adjusts {
-        beta.default(0.05),
         beta.needs(Off("best_of_n")),
         num_generations.default(8),
         learning_rate.default(2e-5),
@@ -51,9 +51,13 @@ impl Stage for Config {
             "[[best_of_n]] keeps each prompt's best response, and has no use for [[reward_max]]\n\
              hint: leave out one of them"
         );
+        if self.best_of_n {
+            // It has no use for β, so the reward's scale need not be measured.
+            self.objective.beta.get_or_insert(USUAL_BETA);
+        }
         let rejection = Rule::rejection(self.reward_max, upper_bound(&self.objective.rewards)?);
         let settings = Settings {
-            beta: self.objective.beta,
+            beta: self.objective.beta.unwrap_or(USUAL_BETA),
             sampling: self.rollouts.sampling()?,
             proposals_per_prompt: self.rollouts.num_generations,
             rule: if self.best_of_n { Rule::BestOfN } else { rejection },
@@ -69,12 +73,16 @@ impl Stage for Config {
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let reference = inputs.models.causal(&model, Role::Frozen, Output::Samples, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
-        inputs.findings.aim = Some(settings.aim());
+        // Samples of the reference stay where a reward model can be trusted, whatever β is.
+        let beta = BetaChoice::new(&self.objective, None, &rewards)?.unchecked();
         let seed = self.common.training.seed;
 
         Ok(Box::new(move |run| {
             let reference = &run.loader.load(&reference)?;
             let reward = &run.load_rewards(&reward, &prompts)?;
+            let beta = beta.settle(run, reference, reward, prompts.training(), settings.sampling)?;
+            let settings = Settings { beta, ..settings };
+            run.state_aim(&settings.aim())?;
             let Preparation { collection, reward_log } =
                 collect(run, &Collector { reference, reward, prompts: prompts.training(), settings, seed })?;
             report(run, &collection);

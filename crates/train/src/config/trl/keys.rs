@@ -74,11 +74,13 @@ const OTHERS: &str = "
     test_split_size use_bias_correction_kl";
 
 /// Where TRL's default is not pistar's: the method, the key, and TRL's value.
-pub const TRL_DEFAULTS: [(&str, &str, &str); 5] = [
+pub const TRL_DEFAULTS: [(&str, &str, &str); 7] = [
     ("sft", "assistant_only_loss", "false"),
     ("grpo", "beta", "0"),
     ("grpo", "kl_in", "loss"),
+    ("rloo", "beta", "0.05"),
     ("rloo", "num_generations", "2"),
+    ("ppo", "beta", "0.05"),
     ("ppo", "temperature", "0.7"),
 ];
 

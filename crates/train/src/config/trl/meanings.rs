@@ -42,7 +42,9 @@ pub fn differing_meanings(given: &Given, values: &Values) -> Vec<String> {
     }
 
     let has_usual_estimator = is("kl_estimator", "k3") && given.get("kl_estimator").is_none();
-    if given.schema().owner == "grpo" && has_usual_estimator && number("beta") > 0.0 {
+    // A β that is yet to be chosen will be above 0.
+    let charges_kl = values.get("beta").and_then(Value::as_f64) != Some(0.0);
+    if given.schema().owner == "grpo" && has_usual_estimator && charges_kl {
         sentences.push(
             "k3 is used as GRPO was published; TRL's `use_bias_correction_kl`, which is on by default, \
              gives it the gradient of [[kl_estimator=k2]]"

@@ -1,0 +1,103 @@
+//! What a run chooses when the user doesn't, and how it says and keeps that.
+
+use crate::sandbox::{SAMPLING, Sandbox, number};
+
+const REWARDS: &str = "
+def coin(completions, **_): return [len(text) % 2 for text in completions]
+def dice(prompts, completions, **_): return [sum(text.encode()) % 6 + 100 * len(prompt) for prompt, text in zip(prompts, completions)]
+def flat(completions, **_): return [7.0] * len(completions)
+";
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new().inheriting(&["PATH"]);
+    sandbox.write("r.py", REWARDS);
+    sandbox
+}
+
+fn setting(sandbox: &Sandbox, run: &str, name: &str) -> f64 {
+    number(&sandbox.json(&format!("{run}/run.json"))["settings"][name])
+}
+
+#[test]
+fn beta_is_a_quarter_of_the_rewards_standard_deviation_within_a_prompt() {
+    let sandbox = sandbox();
+    // That of a fair die.
+    let deviation = (35.0_f64 / 12.0).sqrt();
+    for (method, weight) in [("ppo", 1.0), ("rloo", 100.0), ("grpo", 0.01), ("rft", 1.0)] {
+        let line =
+            format!("{method} {SAMPLING} --reward r.py:dice --reward-weights {weight} --output {method}");
+        let output = sandbox.succeed(&line);
+        let beta = setting(&sandbox, method, "beta");
+        assert!((4.0 * beta / (weight * deviation) - 1.0).abs() < 0.2, "{method}: {beta}");
+        output.says(&["1/4 of the reward's standard deviation", &format!("π* at β = {beta}")]);
+        let aim = &sandbox.json(&format!("{method}/run.json"))["aim"];
+        assert!(aim.as_str().unwrap().contains(&format!("β = {beta}")));
+    }
+}
+
+#[test]
+fn a_reward_of_0_or_1_or_with_no_scale_gets_the_usual_beta() {
+    let sandbox = sandbox();
+    for (reward, reason) in
+        [("regex:e", "0 or 1"), ("r.py:coin", "0 or 1, as it was"), ("r.py:flat", "a guess")]
+    {
+        sandbox
+            .succeed(&format!("rloo {SAMPLING} --reward {reward} --output out --overwrite"))
+            .says(&[reason]);
+        assert_eq!(setting(&sandbox, "out", "beta"), 0.05);
+    }
+}
+
+#[test]
+fn a_chosen_beta_trains_as_a_given_one_and_is_kept_on_resuming() {
+    let sandbox = sandbox();
+    let line =
+        format!("rloo {SAMPLING} --reward length --learning-rate 1e-2 --lr-scheduler-type constant --resume");
+    sandbox.succeed(&format!("{line} --output chosen"));
+    let resumed = sandbox.succeed(&format!("{line} --max-steps 4 --output chosen"));
+    assert!(!resumed.stderr.contains("samples of the starting model"));
+    let beta = setting(&sandbox, "chosen", "beta");
+    sandbox.succeed(&format!("{line} --max-steps 4 --beta {beta} --output given"));
+    assert!(sandbox.weights("chosen") == sandbox.weights("given"));
+}
+
+#[test]
+fn beta_is_chosen_again_for_a_run_that_starts_again_with_another_reward() {
+    let sandbox = sandbox();
+    sandbox.succeed(&format!("rloo {SAMPLING} --reward r.py:dice --save-strategy no --output out"));
+    let first = setting(&sandbox, "out", "beta");
+    sandbox.edit_json("out/run.json", |record| record["status"] = "running".into());
+    sandbox.succeed("rloo --reward-weights 10 --resume --output out");
+    assert!((setting(&sandbox, "out", "beta") / first - 10.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_beta_that_is_too_small_for_a_reward_model_is_kept_with_a_warning() {
+    let sandbox = sandbox();
+    sandbox
+        .succeed("reward --model base --data pairs.jsonl --learning-rate 1e-2 --max-steps 12 --output judge");
+    for (reward, beta, is_warned) in
+        [("judge", 0.001, true), ("judge", 10.0, false), ("regex:e", 0.001, false)]
+    {
+        let output = sandbox
+            .succeed(&format!("ppo {SAMPLING} --reward {reward} --beta {beta} --output out --overwrite"));
+        assert_eq!(output.stderr.contains("is small for this reward"), is_warned, "{}", output.stderr);
+        assert_eq!(setting(&sandbox, "out", "beta"), beta);
+    }
+}
+
+#[test]
+fn every_on_policy_method_holds_a_target_kl() {
+    let sandbox = sandbox();
+    for method in ["ppo", "rloo", "grpo"] {
+        let output = sandbox.succeed(&format!(
+            "{method} {SAMPLING} --reward regex:^[a-z] --max-completion-length 1 --target-kl 0.3 --output {method} \
+             --per-device-train-batch-size 128 --learning-rate 1e-2 --max-steps 80"
+        ));
+        output.says(&["to start with", "a KL of 0.3 nats"]);
+        let steps = sandbox.metrics(method);
+        assert_eq!(number(&steps[0]["beta"]), setting(&sandbox, method, "beta"));
+        let kl = steps[50..].iter().map(|step| number(&step["kl"])).sum::<f64>() / 30.0;
+        assert!((0.24..0.36).contains(&kl), "{method}: {kl}");
+    }
+}

@@ -1,0 +1,133 @@
+//! Chooses β from the reward's scale, or checks the user's β against it.
+
+use anyhow::Result;
+use pistar_methods::{LanguageModel, Prompt, Reward, RewardScale, Sampling};
+
+use crate::config::{Objective, Setting, ToValue};
+use crate::events::Event;
+use crate::reward::{RewardSet, upper_bound};
+use crate::run::Run;
+use crate::wording::rounded;
+
+/// For a reward of 0 or 1. π* then nearly always earns it, and is no further from the reference than that takes.
+pub const USUAL_BETA: f64 = 0.05;
+/// The reward's standard deviation, divided by the β that is chosen for it.
+const CHOSEN_RATIO: f64 = 4.0;
+/// Above this ratio, π* is taken to lie where a reward model's scores mean little.
+const TRUSTED_RATIO: f64 = 10.0;
+const SAMPLES_TO_CHOOSE: usize = 128;
+const SAMPLES_TO_CHECK: usize = 32;
+
+#[derive(Clone, Copy)]
+pub enum BetaChoice {
+    /// Given by the user, or kept from the run's start.
+    Given(f64),
+    /// The same, where the reward is learnt and so can be optimised too hard.
+    ToCheck(f64),
+    /// The rewards are rules that give 0 or 1.
+    Usual,
+    ToMeasure {
+        target_kl: Option<f64>,
+    },
+}
+
+impl BetaChoice {
+    pub fn new(objective: &Objective, target_kl: Option<f64>, rewards: &RewardSet) -> Result<Self> {
+        let is_learnt = rewards.models().next().is_some();
+        let is_weighted = objective.rewards.weights()?.iter().any(|&weight| weight != 1.0);
+        let is_zero_or_one = upper_bound(&objective.rewards)?.is_some() && !is_weighted;
+        Ok(match (objective.beta, target_kl) {
+            (Some(beta), None) if is_learnt && beta > 0.0 => Self::ToCheck(beta),
+            (Some(beta), _) => Self::Given(beta),
+            (None, None) if is_zero_or_one => Self::Usual,
+            (None, _) => Self::ToMeasure { target_kl },
+        })
+    }
+
+    pub fn unchecked(self) -> Self {
+        if let Self::ToCheck(beta) = self { Self::Given(beta) } else { self }
+    }
+
+    /// The run's β, which is the same on every rank. `model` is sampled only before the first step, when the policy
+    /// is still the reference.
+    pub fn settle(
+        self,
+        run: &mut Run,
+        model: &dyn LanguageModel,
+        reward: &dyn Reward,
+        prompts: &[Prompt],
+        sampling: Sampling,
+    ) -> Result<f64> {
+        let measure = |samples: usize| -> Result<RewardScale> {
+            let text = "measuring the reward's scale";
+            run.observers.emit(Event::Progress { unit: "samples", done: 0, total: samples as u64, text });
+            let scale =
+                RewardScale::measure(model, reward, prompts, sampling, samples, run.seed(), run.ranks);
+            run.observers.emit(Event::ProgressEnded);
+            let scale = scale?;
+            // What the rewards logged of these samples belongs to no step.
+            run.take_reward_log()?;
+            Ok(scale)
+        };
+        let (beta, reason) = match self {
+            Self::Given(beta) => return Ok(beta),
+            Self::ToCheck(beta) => {
+                if !run.has_taken_steps()
+                    && let Some(warning) = distrust(beta, measure(SAMPLES_TO_CHECK)?.standard_deviation())
+                {
+                    run.observers.warn(warning);
+                }
+                return Ok(beta);
+            }
+            Self::Usual => (USUAL_BETA, "which suits a reward of 0 or 1".into()),
+            Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl),
+        };
+        run.observers.note("beta", format_args!("{}, {reason}", typed(beta)));
+        run.store_setting("beta", beta)?;
+        Ok(beta)
+    }
+}
+
+/// β, and the reason for it.
+fn choose(scale: &RewardScale, target_kl: Option<f64>) -> (f64, String) {
+    let samples = format!("{SAMPLES_TO_CHOOSE} samples of the starting model");
+    let deviation = scale.standard_deviation();
+    match target_kl {
+        _ if deviation == 0.0 => (
+            USUAL_BETA,
+            format!("a guess, because in {samples} the responses to a prompt all got the same reward"),
+        ),
+        Some(kl) => (
+            rounded(scale.beta_for(kl)),
+            format!("to start with: by the rewards of {samples}, π* is then near the [[target_kl]]"),
+        ),
+        None if scale.is_zero_or_one() => {
+            (USUAL_BETA, format!("which suits a reward of 0 or 1, as it was in {samples}"))
+        }
+        None => (
+            rounded(deviation / CHOSEN_RATIO),
+            format!(
+                "which is 1/{CHOSEN_RATIO} of the reward's standard deviation among the responses to a prompt \
+                 ({} in {samples})",
+                typed(deviation)
+            ),
+        ),
+    }
+}
+
+/// A warning, if `beta` is too small for a learnt reward with this standard deviation.
+fn distrust(beta: f64, deviation: f64) -> Option<String> {
+    (deviation > TRUSTED_RATIO * beta).then(|| {
+        format!(
+            "[[beta={beta}]] is small for this reward, whose standard deviation is {}. π* lies far from any text \
+             that the reward model knows, so the policy may collapse if it trains for long. Give a β near {}, \
+             leave out [[beta]], or give [[target_kl]].",
+            typed(deviation),
+            typed(deviation / CHOSEN_RATIO)
+        )
+    })
+}
+
+fn typed(value: f64) -> String {
+    Setting::as_typed(&rounded(value).to_value())
+}
