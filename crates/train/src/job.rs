@@ -133,7 +133,7 @@ impl Job {
         };
         let mut values = self.settings.complete(&kept)?;
         let length_warning = set_steps_from_episodes(&mut values, &self.settings, batch_size)?;
-        let resolved = self.definition.resolve(&values, batch_size)?;
+        let mut resolved = self.definition.resolve(&values, batch_size)?;
         let common = &resolved.common;
         Start::check_permitted(&common.files)?;
 
@@ -151,6 +151,13 @@ impl Job {
         };
         let work = session.install(|| resolved.prepare(&mut inputs)).map_err(with_origin)?;
         let Inputs { models, mut findings, .. } = inputs;
+        if common.training.learning_rate.is_none() {
+            let (rate, text) =
+                self.definition.learning_rates.choose(findings.parameters, common.peft.use_peft);
+            findings.notes.push(("rate", text));
+            values.insert("learning_rate".into(), rate.into());
+            resolved = self.definition.resolve(&values, batch_size)?;
+        }
         let differences = trl::differing_meanings(&self.settings, &resolved.values);
         findings.notes.extend(differences.into_iter().map(|sentence| ("TRL", sentence)));
 
@@ -168,7 +175,7 @@ impl Job {
         findings.warnings.extend(length_warning);
         findings.warnings.extend(self.settings.without_effect(&resolved.values));
 
-        let start = Start::decide(&common.files, &record, &schema)?;
+        let start = Start::decide(&resolved.common.files, &record, &schema)?;
         // This also keeps rank 0 from changing the folder while another still reads it.
         require_same(
             session.ranks(),

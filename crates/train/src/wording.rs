@@ -20,6 +20,12 @@ pub fn rounded(value: f64) -> f64 {
     format!("{value:.1e}").parse().unwrap_or(value)
 }
 
+/// To two significant digits, such as "0.52" or "3.1e-5".
+pub fn two_digits(value: f64) -> String {
+    let value = rounded(value);
+    if value != 0.0 && value.abs() < 1e-3 { format!("{value:e}") } else { value.to_string() }
+}
+
 /// In decimal units, such as "2.34 GB".
 pub fn size(bytes: u64) -> impl Display {
     format!("{:.2}", ByteSize(bytes).display().si())

@@ -1,6 +1,6 @@
 //! What a run chooses when the user doesn't, and how it says and keeps that.
 
-use crate::sandbox::{SAMPLING, Sandbox, number};
+use crate::sandbox::{SAMPLING, SFT, Sandbox, number};
 
 const REWARDS: &str = "
 def coin(completions, **_): return [len(text) % 2 for text in completions]
@@ -100,4 +100,40 @@ fn every_on_policy_method_holds_a_target_kl() {
         let kl = steps[50..].iter().map(|step| number(&step["kl"])).sum::<f64>() / 30.0;
         assert!((0.24..0.36).contains(&kl), "{method}: {kl}");
     }
+}
+
+#[test]
+fn the_learning_rate_is_chosen_said_and_stored_unless_it_is_given() {
+    let sandbox = sandbox();
+    let ppo = format!("ppo {SAMPLING} --reward regex:e");
+    for (line, rate, phrase) in [
+        (SFT.to_owned(), 1e-4, Some("1e-4 at its peak, for all the weights")),
+        (format!("{SFT} --use-peft"), 1e-3, Some("0.001 at its peak, for LoRA")),
+        (format!("{SFT} --use-peft --learning-rate 3e-4"), 3e-4, None),
+        (ppo.clone(), 5e-5, Some("5e-5 at its peak")),
+    ] {
+        let output = sandbox.succeed(&format!("{line} --output out --overwrite"));
+        assert_eq!(
+            output.stderr.contains(phrase.unwrap_or("at its peak")),
+            phrase.is_some(),
+            "{}",
+            output.stderr
+        );
+        assert_eq!(setting(&sandbox, "out", "learning_rate"), rate);
+        assert_eq!(sandbox.metrics("out")[0]["learning_rate"], rate);
+    }
+    assert_eq!(setting(&sandbox, "out", "critic_learning_rate"), 5e-5);
+
+    sandbox.succeed(&format!("{ppo} --learning-rate 5e-5 --output given"));
+    assert!(sandbox.weights("given") == sandbox.weights("out"));
+    sandbox.succeed(&format!("{ppo} --critic-learning-rate 0 --output still"));
+    assert!(sandbox.weights("still") != sandbox.weights("out"));
+}
+
+#[test]
+fn a_new_adapter_is_on_every_linear_module() {
+    let sandbox = sandbox();
+    sandbox.succeed(&format!("{SFT} --use-peft --output out"));
+    let modules = &sandbox.json("out/adapter_config.json")["target_modules"];
+    assert_eq!(modules.as_array().unwrap().len(), 7, "{modules}");
 }

@@ -42,7 +42,9 @@ fn with_file(name: &str, source: &str) -> Sandbox {
 fn a_function_sees_the_runs_state_and_its_logs_are_kept_across_a_resumption() {
     let sandbox = with_file("own.py", LOGGING);
     let rewards = "--reward own.py:logs --reward ./own.py:again";
-    let grpo = format!("grpo {SAMPLING} {rewards} --eval-data prompts.jsonl --output out");
+    let grpo = format!(
+        "grpo {SAMPLING} {rewards} --per-device-train-batch-size 8 --eval-data prompts.jsonl --output out"
+    );
     sandbox.succeed(&grpo);
     assert_eq!(sandbox.read("imports"), b"x");
     sandbox.succeed(&format!("{grpo} --resume --max-steps 3"));

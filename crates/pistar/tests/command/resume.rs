@@ -29,8 +29,8 @@ fn every_method(sandbox: &Sandbox) -> Vec<String> {
         format!("rft {SAMPLING} --reward length --best-of-n --num-generations 90 --save-minutes 0"),
         format!("distill {SAMPLING} --teacher teacher"),
     ];
-    let shared =
-        "--model base --learning-rate 1e-2 --per-device-train-batch-size 3 --eval-steps 2 --threads 2";
+    let shared = "--model base --learning-rate 1e-2 --per-device-train-batch-size 3 --num-train-epochs 3 \
+                  --eval-steps 2 --threads 2";
     let both = |line: String| {
         let (method, own) = line.split_once(' ').unwrap();
         ["", "--use-peft"].map(|lora| format!("{method} {shared} {own} {lora}"))
@@ -384,6 +384,7 @@ fn a_run_folder_of_format_1_is_resumed() {
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), &sandbox.path(""));
     // A new run behaves as those did only if it is given the defaults of their time.
     let recipe = String::from_utf8(sandbox.read("recipe.yaml")).unwrap();
+    let recipe = recipe.replace("lora_r: 2", "lora_r: 2, lora_target_modules: [q_proj, v_proj]");
     sandbox.write(
         "then.yaml",
         recipe.replace("kl_horizon: 20,", "kl_horizon: 20, beta: 0.05, scale_with_kl: true,"),

@@ -9,7 +9,7 @@ fn the_record_has_settings_and_fingerprints() {
     let record = sandbox.json("out/run.json");
     assert_eq!((&record["format_version"], &record["method"]), (&1.into(), &"sft".into()));
     assert_eq!(record["status"], "finished");
-    assert_eq!(record["settings"]["learning_rate"], 2e-5);
+    assert_eq!(record["settings"]["learning_rate"], 1e-4);
     assert_eq!(record["settings"]["max_length"], crate::sandbox::CONTEXT);
     assert_ne!(
         record["fingerprints"]["model"].as_str().unwrap(),

@@ -67,8 +67,10 @@ fn an_unknown_flag_suggests_the_nearest() {
 #[test]
 fn help_gives_each_method_its_own_defaults() {
     let sandbox = Sandbox::new();
-    for (method, rate) in [("sft", "2e-5"), ("reward", "1e-4"), ("ppo", "3e-6"), ("dpo", "1e-6")] {
-        assert!(sandbox.succeed(&format!("{method} --help")).stdout.contains(&format!("[default: {rate}]")));
+    for (method, batch) in [("sft", 8), ("reward", 8), ("ppo", 32), ("grpo", 32)] {
+        let help = sandbox.succeed(&format!("{method} --help")).stdout;
+        let words = Vec::from_iter(help.split_whitespace()).join(" ");
+        assert!(words.contains(&format!("on each rank [default: {batch}]")), "{help}");
     }
 }
 

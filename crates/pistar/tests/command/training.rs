@@ -67,7 +67,7 @@ fn ppo_is_paid_what_score_gives_and_starts_its_critic_from_a_matching_reward_mod
         sandbox.succeed(&ppo).says(&[critic, "aims at π* at β = ", "before", "after"]);
 
         let samples = sandbox.rows("out/samples.jsonl");
-        assert_eq!(samples.len(), 1 + 2 * 8 + 1);
+        assert_eq!(samples.len(), 1 + 2 * 32 + 1);
         assert!(samples.iter().all(|row| row["held_out"] == (row["prompt"] == "the end")));
         let scores = sandbox.succeed("score --reward judge --data out/samples.jsonl").rows();
         for (sample, score) in samples.iter().zip(scores) {
@@ -81,7 +81,7 @@ fn ppo_takes_its_options() {
     let sandbox = Sandbox::new();
     sandbox.write("text.txt", "The cat sat.\nThe dog ran.\n");
     let output = sandbox.succeed(&format!(
-        "ppo {SAMPLING} --reward length --output out --ptx-data text.txt --beta 0.05 --target-kl 5 --kl-horizon 16 \
+        "ppo {SAMPLING} --reward length --output out --ptx-data text.txt --beta 0.05 --target-kl 5 --kl-horizon 64 \
          --missing-eos-penalty 1 --num-mini-batches 2 --cliprange-value 0 --max-grad-norm 0 --gamma 0.9"
     ));
     output.says(&[
@@ -95,9 +95,9 @@ fn ppo_takes_its_options() {
     assert!(number(&metrics[0]["loss/ptx_avg"]) > 0.0);
     assert_eq!(metrics[0]["val/clipfrac_avg"], 0.0);
     assert_eq!(metrics[0]["reward"], metrics[0]["completions/mean_length"]);
-    // The KL is far below its target, so β falls by 0.2 × 8/16.
+    // The KL is far below its target, so β falls by 0.2 × 32/64.
     assert!((number(&metrics[1]["beta"]) - 0.045).abs() < 1e-9);
-    assert_eq!(sandbox.json("out/run.json")["settings"]["ptx_batch_size"], 1);
+    assert_eq!(sandbox.json("out/run.json")["settings"]["ptx_batch_size"], 4);
 }
 
 #[test]
@@ -136,7 +136,8 @@ fn dpo_widens_the_margin_and_counts_identical_sides() {
     let sandbox = Sandbox::new();
     let same = json!({"prompt": "The film", "chosen": " was.", "rejected": " was."});
     sandbox.write_rows("pairs.jsonl", sandbox.rows("pairs.jsonl").into_iter().chain([same]));
-    let output = sandbox.succeed("dpo --model base --data pairs.jsonl --learning-rate 1e-2 --output out");
+    let output = sandbox
+        .succeed("dpo --model base --data pairs.jsonl --learning-rate 1e-2 --max-steps 3 --output out");
     output.says(&["dropped 1 (identical sides)", "aims at π* at β = 0.1"]);
     let metrics = sandbox.rows("out/metrics.jsonl");
     assert!((number(&metrics[0]["loss"]) - 2f64.ln()).abs() < 1e-4);

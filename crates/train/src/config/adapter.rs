@@ -20,8 +20,8 @@ settings! {
         #[setting(needs(On("use_peft")))]
         lora_alpha: NonZero<u32> = 32,
         /// The modules that a new adapter changes, or all-linear
-        #[setting(needs(On("use_peft")), comma_separated(), placeholder("NAME"), otherwise("PEFT's for the architecture"))]
-        lora_target_modules: Vec<String>,
+        #[setting(needs(On("use_peft")), comma_separated(), placeholder("NAME"))]
+        lora_target_modules: Vec<String> = vec![ALL_LINEAR],
         /// Also train the rows of the token that ends a turn, if the base model doesn't end at that token
         #[setting(needs(On("use_peft")), before(false))]
         train_end_token: bool = true,
@@ -31,6 +31,7 @@ settings! {
 impl Peft {
     pub fn lora(&self, seed: u64) -> Option<Lora> {
         let targets = match &self.lora_target_modules[..] {
+            // Only runs of the first release have none, which then meant PEFT's choice.
             [] => LoraTargets::Usual,
             [only] if only == ALL_LINEAR => LoraTargets::AllLinear,
             names => LoraTargets::Named(names.to_vec()),

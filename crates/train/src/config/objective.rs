@@ -122,6 +122,8 @@ settings! {
 
 impl Rollouts {
     pub const USUAL_LENGTH: usize = 512;
+    /// The responses in a step, on each rank.
+    pub const USUAL_BATCH: u32 = 32;
 
     pub fn sampling(&self) -> Result<Sampling> {
         for (setting, is_off) in [("[[top_k]]", self.top_k <= 0), ("[[top_p]]", self.top_p == 1.0)] {

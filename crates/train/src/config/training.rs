@@ -13,7 +13,8 @@ pub const LARGEST_BATCH: usize = 1 << 20;
 settings! {
     pub struct Training under "Training" {
         /// AdamW's peak learning rate
-        learning_rate: f64,
+        #[setting(otherwise("chosen by the method and the model's size, and ten times higher with LoRA"))]
+        learning_rate: Option<f64>,
         /// How the rate falls after the warm-up
         #[setting(placeholder("TYPE"))]
         lr_scheduler_type: Decay = Decay::Linear,
@@ -93,7 +94,8 @@ impl Training {
             length: self.max_steps.try_into().map_or(Length::Epochs(self.num_train_epochs), Length::Steps),
             batch_size,
             schedule: Schedule {
-                peak: self.learning_rate,
+                // The job chooses a rate once it knows the model, and then makes the plan again.
+                peak: self.learning_rate.unwrap_or(0.0),
                 warmup_steps: self.warmup_steps,
                 decay: self.lr_scheduler_type,
                 floor: self.min_lr_rate,

@@ -218,9 +218,14 @@ impl Translation {
     pub fn differing_defaults(&self, given: &Given) -> Vec<String> {
         let schema = given.schema();
         let mut differences = Vec::new();
-        for (method, key, theirs) in TRL_DEFAULTS {
+        for &(methods, key, theirs) in TRL_DEFAULTS {
             let is_given = given.get(key).is_some() || self.original.0.iter().any(|(named, _)| named == key);
-            if !self.is_for_trl || method != schema.owner || is_given {
+            let is_unused = match key {
+                "lora_target_modules" => given.get("use_peft") != Some(&Value::Bool(true)),
+                "num_train_epochs" => given.get("max_steps").is_some_and(Value::is_u64),
+                _ => false,
+            };
+            if !self.is_for_trl || !methods.contains(&schema.owner) || is_given || is_unused {
                 continue;
             }
             let in_words = |setting: &Setting| setting.default_in_words.map(String::from);

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use pistar_methods::{LanguageModel, Prompt, Reward, RewardScale, Sampling};
 
-use crate::config::{Objective, Setting, ToValue};
+use crate::config::Objective;
 use crate::events::Event;
 use crate::reward::{RewardSet, upper_bound};
 use crate::run::Run;
-use crate::wording::rounded;
+use crate::wording::{rounded, two_digits};
 
 /// For a reward of 0 or 1. π* then nearly always earns it, and is no further from the reference than that takes.
 pub const USUAL_BETA: f64 = 0.05;
@@ -82,7 +82,7 @@ impl BetaChoice {
             Self::Usual => (USUAL_BETA, "which suits a reward of 0 or 1".into()),
             Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl),
         };
-        run.observers.note("beta", format_args!("{}, {reason}", typed(beta)));
+        run.observers.note("beta", format_args!("{}, {reason}", two_digits(beta)));
         run.store_setting("beta", beta)?;
         Ok(beta)
     }
@@ -109,7 +109,7 @@ fn choose(scale: &RewardScale, target_kl: Option<f64>) -> (f64, String) {
             format!(
                 "which is 1/{CHOSEN_RATIO} of the reward's standard deviation among the responses to a prompt \
                  ({} in {samples})",
-                typed(deviation)
+                two_digits(deviation)
             ),
         ),
     }
@@ -122,12 +122,8 @@ fn distrust(beta: f64, deviation: f64) -> Option<String> {
             "[[beta={beta}]] is small for this reward, whose standard deviation is {}. π* lies far from any text \
              that the reward model knows, so the policy may collapse if it trains for long. Give a β near {}, \
              leave out [[beta]], or give [[target_kl]].",
-            typed(deviation),
-            typed(deviation / CHOSEN_RATIO)
+            two_digits(deviation),
+            two_digits(deviation / CHOSEN_RATIO)
         )
     })
-}
-
-fn typed(value: f64) -> String {
-    Setting::as_typed(&rounded(value).to_value())
 }

@@ -7,6 +7,7 @@ use pistar_methods::Plan;
 use pistar_model::Head;
 
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::{Common, Schema, Setting, Settings, Values};
 use crate::run::Run;
 
@@ -20,6 +21,7 @@ pub(crate) trait Stage: Settings + Send + Sync + 'static {
     const SUMMARY: &str;
     /// The head of the model that this method produces.
     const HEAD: Head = Head::Language;
+    const LEARNING_RATES: LearningRates;
 
     /// The settings of its algorithm.
     type Algorithm: Copy + Send + Sync + 'static;
@@ -35,6 +37,7 @@ pub struct Definition {
     pub name: &'static str,
     pub summary: &'static str,
     pub head: Head,
+    pub(crate) learning_rates: LearningRates,
     declarations: fn() -> Vec<Setting>,
     resolve: fn(&Values, &BatchSize) -> Result<Resolved>,
 }
@@ -60,6 +63,7 @@ impl Definition {
             name: S::NAME,
             summary: S::SUMMARY,
             head: S::HEAD,
+            learning_rates: S::LEARNING_RATES,
             declarations: S::declarations,
             resolve: resolve::<S>,
         }

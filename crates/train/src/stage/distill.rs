@@ -10,6 +10,7 @@ use pistar_model::memory::Output;
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::{Common, Rollouts};
 use crate::source::ModelFiles;
 use crate::{choices, settings};
@@ -29,7 +30,7 @@ settings! {
     }
     adjusts {
         num_generations.default(1),
-        learning_rate.default(1e-6),
+        per_device_train_batch_size.default(Rollouts::USUAL_BATCH),
     }
 }
 
@@ -38,6 +39,7 @@ choices!(for Estimate { Vocabulary = "vocabulary", Sampled = "sampled" });
 impl Stage for Config {
     const NAME: &str = "distill";
     const SUMMARY: &str = "Move a model towards a teacher, on the model's own samples";
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 1e-6 };
     type Algorithm = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

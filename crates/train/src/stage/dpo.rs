@@ -9,6 +9,7 @@ use pistar_model::memory::Output;
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::Common;
 use crate::source::ModelFiles;
 use crate::{choices, settings};
@@ -30,7 +31,7 @@ settings! {
         common: Common,
     }
     adjusts {
-        learning_rate.default(1e-6),
+        num_train_epochs.default(1.0),
     }
 }
 
@@ -44,6 +45,7 @@ choices!(
 impl Stage for Config {
     const NAME: &str = "dpo";
     const SUMMARY: &str = "Learn from preference pairs directly, with no reward model";
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 2e-5, large_model: 1e-6 };
     type Algorithm = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

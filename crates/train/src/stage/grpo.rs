@@ -11,6 +11,7 @@ use pistar_model::memory::Output;
 use super::beta::{BetaChoice, USUAL_BETA};
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::{Common, Kl, Objective, RateSteering, Rollouts};
 use crate::{choices, settings};
 
@@ -47,7 +48,7 @@ settings! {
     }
     adjusts {
         num_generations.default(grpo().group),
-        learning_rate.default(1e-6),
+        per_device_train_batch_size.default(Rollouts::USUAL_BATCH),
     }
 }
 
@@ -69,6 +70,7 @@ impl Stage for GrpoConfig {
     const NAME: &str = "grpo";
     const SUMMARY: &str =
         "Optimise a reward, comparing each response with its group's mean and standard deviation";
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 1e-6 };
     type Algorithm = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
@@ -121,6 +123,7 @@ impl Stage for GrpoConfig {
 impl Stage for RlooConfig {
     const NAME: &str = "rloo";
     const SUMMARY: &str = "Optimise a reward, comparing each response with the others to its prompt";
+    const LEARNING_RATES: LearningRates = GrpoConfig::LEARNING_RATES;
     type Algorithm = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

@@ -39,6 +39,8 @@ pub struct Findings {
     /// The setting of that name, within the model's context.
     pub max_length: usize,
     pub origin: Origin,
+    /// The size of the starting model.
+    pub parameters: usize,
     /// By the setting that names the input. A model that is yet to be trained has none.
     pub fingerprints: BTreeMap<String, String>,
     /// The rank, alpha and modules of the adapter that is trained, which may be the model's own.
@@ -165,6 +167,7 @@ impl Inputs<'_> {
         model.checkpoint.require_decoder()?;
         self.admit("model", &model)?;
         let findings = &mut self.findings;
+        findings.parameters = model.checkpoint.config.architecture.parameters();
         findings.base_model = model.hub_name().map(String::from);
         findings.max_length = self.files.max_length.get().min(model.context());
         findings.origin =

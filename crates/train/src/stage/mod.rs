@@ -8,6 +8,7 @@ mod dpo;
 mod end_tokens;
 mod grpo;
 mod inputs;
+mod learning_rate;
 mod list;
 mod ppo;
 mod reward;

@@ -13,6 +13,7 @@ use pistar_model::{Role, ScoreHead};
 use super::beta::{BetaChoice, USUAL_BETA};
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::Condition::On;
 use crate::config::{Common, Kl, LARGEST_BATCH, Objective, RateSteering, Rollouts, unless_zero};
 use crate::reward::{RewardSet, Source, Term};
@@ -21,7 +22,7 @@ use crate::settings;
 use crate::source::ModelFiles;
 
 fn usual() -> Settings {
-    Settings::new(53)
+    Settings { epochs: 2, ..Settings::new(Rollouts::USUAL_LENGTH) }
 }
 
 settings! {
@@ -64,14 +65,14 @@ settings! {
     }
     adjusts {
         num_generations.default(usual().responses_per_prompt),
-        max_completion_length.default(usual().sampling.max_tokens),
-        learning_rate.default(3e-6),
+        per_device_train_batch_size.default(Rollouts::USUAL_BATCH),
     }
 }
 
 impl Stage for Config {
     const NAME: &str = "ppo";
     const SUMMARY: &str = "Optimise a reward by PPO, with a critic";
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 3e-6 };
     type Algorithm = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
@@ -83,7 +84,8 @@ impl Stage for Config {
         let minibatch = plan.batch_size / self.num_mini_batches.max(1);
         let rows = *self.ptx_batch_size.get_or_insert((minibatch / 4).max(1));
         ensure!(rows <= LARGEST_BATCH, "[[ptx_batch_size]] is {rows}\nhint: give at most {LARGEST_BATCH}");
-        let critic_rate = *self.critic_learning_rate.get_or_insert(plan.schedule.peak);
+        let policy_rate = self.common.training.learning_rate;
+        self.critic_learning_rate = self.critic_learning_rate.or(policy_rate);
         let settings = Settings {
             beta: self.objective.beta.unwrap_or(USUAL_BETA),
             adaptive_kl: self.kl.controller(),
@@ -98,7 +100,7 @@ impl Stage for Config {
             whiten_advantages: self.whiten_advantages,
             missing_end_penalty: self.missing_eos_penalty,
             // Left out where it is the policy's, so that the critic follows when the lab uses another rate.
-            critic_learning_rate: (critic_rate != plan.schedule.peak).then_some(critic_rate),
+            critic_learning_rate: self.critic_learning_rate.filter(|&rate| Some(rate) != policy_rate),
             pretraining: self
                 .ptx_data
                 .is_some()

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::Common;
 use crate::reward::assessment_json;
 use crate::run::{Run, check_outputs};
@@ -20,7 +21,7 @@ settings! {
         common: Common,
     }
     adjusts {
-        learning_rate.default(1e-4),
+        num_train_epochs.default(1.0),
     }
 }
 
@@ -28,6 +29,7 @@ impl Stage for Config {
     const NAME: &str = "reward";
     const SUMMARY: &str = "Fit a Bradley–Terry reward model to preference pairs";
     const HEAD: Head = Head::SCORE;
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 1e-4 };
     type Algorithm = ();
 
     fn resolve(&mut self, plan: &Plan) -> Result<()> {

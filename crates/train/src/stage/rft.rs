@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::beta::{BetaChoice, USUAL_BETA};
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::Condition::Off;
 use crate::config::{Common, Objective, Rollouts};
 use crate::events::Event;
@@ -36,13 +37,13 @@ settings! {
     adjusts {
         beta.needs(Off("best_of_n")),
         num_generations.default(8),
-        learning_rate.default(2e-5),
     }
 }
 
 impl Stage for Config {
     const NAME: &str = "rft";
     const SUMMARY: &str = "Fine-tune on the model's own samples, filtered by a reward";
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 2e-5 };
     type Algorithm = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

@@ -8,6 +8,7 @@ use pistar_model::memory::Output;
 
 use super::definition::{Stage, Work};
 use super::inputs::Inputs;
+use super::learning_rate::LearningRates;
 use crate::config::Common;
 use crate::settings;
 use crate::source::ModelFiles;
@@ -18,13 +19,14 @@ settings! {
         common: Common,
     }
     adjusts {
-        learning_rate.default(2e-5),
+        num_train_epochs.default(1.0),
     }
 }
 
 impl Stage for Config {
     const NAME: &str = "sft";
     const SUMMARY: &str = "Fine-tune on demonstrations";
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 2e-5 };
     type Algorithm = ();
 
     fn resolve(&mut self, plan: &Plan) -> Result<()> {

@@ -73,15 +73,23 @@ const OTHERS: &str = "
     reward_funcs reward_model_name_or_path reward_model_path sft_model_path steps_per_generation stop_token_id
     test_split_size use_bias_correction_kl";
 
-/// Where TRL's default is not pistar's: the method, the key, and TRL's value.
-pub const TRL_DEFAULTS: [(&str, &str, &str); 7] = [
-    ("sft", "assistant_only_loss", "false"),
-    ("grpo", "beta", "0"),
-    ("grpo", "kl_in", "loss"),
-    ("rloo", "beta", "0.05"),
-    ("rloo", "num_generations", "2"),
-    ("ppo", "beta", "0.05"),
-    ("ppo", "temperature", "0.7"),
+/// Where TRL's default is not pistar's: the methods, the key, and TRL's value.
+pub const TRL_DEFAULTS: &[(&[&str], &str, &str)] = &[
+    (&["sft"], "assistant_only_loss", "false"),
+    (&["sft"], "learning_rate", "2e-5"),
+    (&["reward"], "learning_rate", "1e-4"),
+    (&["dpo", "rloo", "grpo"], "learning_rate", "1e-6"),
+    (&["ppo"], "learning_rate", "3e-6"),
+    (&["sft", "reward", "dpo"], "num_train_epochs", "3"),
+    (&["ppo", "rloo", "grpo"], "per_device_train_batch_size", "8"),
+    (&["sft", "reward", "dpo", "ppo", "rloo", "grpo"], "lora_target_modules", "PEFT's for the architecture"),
+    (&["grpo"], "beta", "0"),
+    (&["ppo", "rloo"], "beta", "0.05"),
+    (&["grpo"], "kl_in", "loss"),
+    (&["rloo"], "num_generations", "2"),
+    (&["ppo"], "temperature", "0.7"),
+    (&["ppo"], "num_ppo_epochs", "4"),
+    (&["ppo"], "max_completion_length", "53"),
 ];
 
 pub fn is_irrelevant(key: &str) -> bool {
