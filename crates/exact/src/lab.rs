@@ -6,7 +6,7 @@ use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::ppo::{self, Ppo};
 use pistar_methods::sft::Sft;
 use pistar_methods::{
-    Algorithm, Callbacks, LanguageModel, Plan, Report, Result, RunState, Sequence, Solo, rft, train,
+    Algorithm, Callbacks, LanguageModel, Plan, Result, RunState, Sequence, Solo, StepReport, rft, train,
 };
 use rayon::prelude::*;
 use serde::Serialize;
@@ -196,7 +196,7 @@ struct CurveRecorder<'a> {
 }
 
 impl<M: Algorithm<Model: LanguageModel>> Callbacks<M> for CurveRecorder<'_> {
-    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: StepReport) -> Result<()> {
         let step = state.steps_done;
         if step.is_multiple_of(self.steps.div_ceil(MEASUREMENTS)) || step == self.steps {
             let policy =

@@ -28,7 +28,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     /// A host that can't be found or refuses to connect is more likely misnamed, and is reported at once.
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         match self {
             Self::Status { status, .. } => matches!(status, 408 | 429 | 500..=599),
             Self::Request(ureq::Error::Timeout(phase)) => {
@@ -56,7 +56,7 @@ pub(crate) fn with_retries<T>(
     let mut retries = 0;
     loop {
         let failure = match attempt() {
-            Err(failure) if failure.may_pass() && retries < MOST_RETRIES => failure,
+            Err(failure) if failure.is_transient() && retries < MOST_RETRIES => failure,
             outcome => return outcome,
         };
         let wait = match failure {

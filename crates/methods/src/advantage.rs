@@ -4,7 +4,7 @@ use crate::Moments;
 
 /// Generalised advantage estimation (GAE) over one response. `values[t]` is read before token t is chosen,
 /// and the value after the last token is zero.
-pub fn generalised(rewards: &[f64], values: &[f64], gamma: f64, lambda: f64) -> Vec<f64> {
+pub fn gae(rewards: &[f64], values: &[f64], gamma: f64, lambda: f64) -> Vec<f64> {
     let mut advantages = vec![0.0; rewards.len()];
     let mut next_value = 0.0;
     let mut next_advantage = 0.0;

@@ -81,15 +81,15 @@ impl<P: Student<T>, T: LanguageModel> Algorithm for Distill<'_, P, T> {
         self.prompts.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
-        self.settings.sampling.cost(&self.prompts[row], self.group())
+    fn estimated_tokens(&self, row: usize) -> usize {
+        self.settings.sampling.estimated_tokens(&self.prompts[row], self.group_size())
     }
 
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }
 
-    fn group(&self) -> usize {
+    fn group_size(&self) -> usize {
         self.settings.responses_per_prompt
     }
 }

@@ -134,7 +134,7 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
         self.pairs.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
+    fn estimated_tokens(&self, row: usize) -> usize {
         self.pairs[row].distinct_tokens()
     }
 

@@ -99,15 +99,15 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
         self.prompts.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
-        self.settings.sampling.cost(&self.prompts[row], self.group())
+    fn estimated_tokens(&self, row: usize) -> usize {
+        self.settings.sampling.estimated_tokens(&self.prompts[row], self.group_size())
     }
 
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }
 
-    fn group(&self) -> usize {
+    fn group_size(&self) -> usize {
         self.settings.group
     }
 }
@@ -125,7 +125,7 @@ impl<P: Policy> Grpo<'_, P> {
         let rewards: Vec<PenalisedReward> = (0..rollout.len())
             .map(|i| PenalisedReward { task: rollout.reward(i), penalty: beta_in_reward * rollout.kl(i) })
             .collect();
-        let batch_moments = RewardMoments::of(&rewards).over(step.ranks)?;
+        let batch_moments = RewardMoments::of(&rewards).across_ranks(step.ranks)?;
 
         let mut advantages = Vec::with_capacity(rewards.len());
         for (group, sequences) in rewards.chunks(settings.group).zip(rollout.sequences.chunks(settings.group))
@@ -198,11 +198,11 @@ impl RewardMoments {
         }
     }
 
-    fn over(self, ranks: &dyn Ranks) -> Result<Self> {
+    fn across_ranks(self, ranks: &dyn Ranks) -> Result<Self> {
         Ok(Self {
-            task: self.task.over(ranks)?,
-            penalty: self.penalty.over(ranks)?,
-            total: self.total.over(ranks)?,
+            task: self.task.across_ranks(ranks)?,
+            penalty: self.penalty.across_ranks(ranks)?,
+            total: self.total.across_ranks(ranks)?,
         })
     }
 

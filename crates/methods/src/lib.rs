@@ -52,6 +52,6 @@ pub use schedule::{Decay, Schedule};
 pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
 pub use statistics::{Moments, largest, t_quantile};
 pub use steering::Steering;
-pub use step::{Report, Sample, Step};
+pub use step::{Sample, Step, StepReport};
 pub use train::{Algorithm, Callbacks, RunState, evaluate, train};
 pub use trajectory::{Response, Trajectory, Turn};

@@ -40,6 +40,9 @@ pub struct Sampling {
 }
 
 impl Sampling {
+    /// At any other, a run converges to the optimum for the tempered reference.
+    pub const DEFAULT_TEMPERATURE: f64 = 1.0;
+
     pub fn check(&self) -> Result<()> {
         require(
             self.temperature > 0.0 && self.temperature.is_finite(),
@@ -50,7 +53,7 @@ impl Sampling {
     }
 
     /// The largest number of tokens that a prompt and its group of responses can hold.
-    pub(crate) fn cost(&self, prompt: &Prompt, group: usize) -> usize {
+    pub(crate) fn estimated_tokens(&self, prompt: &Prompt, group: usize) -> usize {
         self.max_tokens.saturating_mul(group).saturating_add(prompt.tokens.len())
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use settings::{PretrainingMix, Settings};
 
 use self::metrics::{Metrics, explained_variance};
-use crate::advantage::{Variation, generalised, whitened};
+use crate::advantage::{Variation, gae, whitened};
 use crate::error::require_reference;
 use crate::loss::{ClipRange, clipped_value};
 use crate::order::RowStream;
@@ -67,7 +67,7 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
         let beta = state.steering.beta.unwrap_or(settings.beta);
         let mut rollout = self.sampler().rollout(self.prompts, settings.responses_per_prompt, step)?;
         if !settings.scale_with_kl {
-            let rewards_differ = rollout.rewards().over(step.ranks)?.variance() > 0.0;
+            let rewards_differ = rollout.rewards().across_ranks(step.ranks)?.variance() > 0.0;
             state.steering.remove_rounding(&mut rollout, rewards_differ, self.policy, temperature, step)?;
         }
         let batch = self.estimate_advantages(&rollout, beta, step)?;
@@ -78,7 +78,7 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
         let mut surrogate = SurrogateLoss::new(ClipRange::symmetric(settings.clip_range));
         let mut metrics = Metrics::default();
         for epoch in 0..settings.epochs {
-            for minibatch in step.minibatches(&batch, self.group(), settings.minibatches, epoch)? {
+            for minibatch in step.minibatches(&batch, self.group_size(), settings.minibatches, epoch)? {
                 self.update_policy(&minibatch, &mut surrogate, &mut metrics, state, step)?;
                 self.update_critic(&minibatch, &mut metrics, step)?;
             }
@@ -115,15 +115,15 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
         self.prompts.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
-        self.settings.sampling.cost(&self.prompts[row], self.group())
+    fn estimated_tokens(&self, row: usize) -> usize {
+        self.settings.sampling.estimated_tokens(&self.prompts[row], self.group_size())
     }
 
     fn held_out_rows(&self) -> usize {
         self.held_out.len()
     }
 
-    fn group(&self) -> usize {
+    fn group_size(&self) -> usize {
         self.settings.responses_per_prompt
     }
 }
@@ -151,10 +151,11 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let mut task_rewards = Moments::default();
         for (i, old_values) in values.into_iter().enumerate() {
             let penalty = if rollout.trajectories[i].ended() { 0.0 } else { settings.missing_end_penalty };
+            // Subtracting the reward model's mean score leaves the optimum as it is, and keeps the returns near 0.
             let reward = rollout.reward(i) - self.reward.center() - penalty;
             task_rewards.add(reward);
             let rewards = token_rewards(rollout.token_kls(i), beta, reward);
-            let advantages = generalised(&rewards, &old_values, settings.gamma, settings.lambda);
+            let advantages = gae(&rewards, &old_values, settings.gamma, settings.lambda);
             let returns =
                 advantages.iter().zip(&old_values).map(|(advantage, value)| advantage + value).collect();
             batch.push(Experience {
@@ -168,22 +169,23 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
 
         // These statistics are over every token of the step, on all ranks.
         let advantages = batch.iter().flat_map(|experience| &experience.advantages);
-        let advantages = advantages.copied().collect::<Moments>().over(step.ranks)?;
+        let advantage_moments = advantages.copied().collect::<Moments>().across_ranks(step.ranks)?;
         let returns = batch.iter().flat_map(|experience| &experience.returns);
-        let returns = returns.copied().collect::<Moments>().over(step.ranks)?;
-        step.record("val/explained_variance", explained_variance(advantages, returns));
+        let return_moments = returns.copied().collect::<Moments>().across_ranks(step.ranks)?;
+        step.record("val/explained_variance", explained_variance(advantage_moments, return_moments));
 
         if settings.whiten_advantages {
             // Where the rewards are equal, whitening would make the KL penalty as strong as any reward.
             let penalties: Moments = (0..rollout.len()).map(|i| beta * rollout.kl(i)).collect();
-            let variation = Variation::of(task_rewards.over(step.ranks)?, penalties.over(step.ranks)?);
-            let magnifies_kl = variation.is_mostly_kl() && advantages.standard_deviation() < 1.0;
+            let variation =
+                Variation::of(task_rewards.across_ranks(step.ranks)?, penalties.across_ranks(step.ranks)?);
+            let magnifies_kl = variation.is_mostly_kl() && advantage_moments.standard_deviation() < 1.0;
             let only_centre = magnifies_kl && !settings.scale_with_kl;
             for advantage in batch.iter_mut().flat_map(|experience| &mut experience.advantages) {
                 *advantage = if only_centre {
-                    *advantage - advantages.mean()
+                    *advantage - advantage_moments.mean()
                 } else {
-                    whitened(*advantage, advantages)
+                    whitened(*advantage, advantage_moments)
                 };
             }
         }
@@ -202,6 +204,7 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let sequences: Vec<&Sequence> = minibatch.iter().map(|experience| experience.sequence).collect();
         let token_count = step.trained_tokens(&sequences)?;
         let mut loss_sum = 0.0;
+        // The closure returns ∂loss/∂log π for one token, and the model backpropagates it.
         self.policy.learn_tokens(&sequences, self.settings.sampling.temperature, &mut |at, score| {
             let Experience { old_log_probs, advantages, .. } = minibatch[at.sequence];
             let loss = surrogate.token_loss(score, old_log_probs[at.token], advantages[at.token]);
@@ -259,7 +262,7 @@ impl<P: Policy, C: Critic> Ppo<'_, P, C> {
         let places = step.ranks.share(rows.iter().map(|&row| text[row].tokens().len()));
         let batch: Vec<&Sequence> = places.iter().map(|&place| &text[rows[place]]).collect();
         let (loss, _entropy) = learn_next_tokens(self.policy, &batch, mix.coefficient, step)?;
-        Ok(loss.over(step.ranks)?.mean())
+        Ok(loss.across_ranks(step.ranks)?.mean())
     }
 }
 

@@ -42,7 +42,7 @@ impl<S: Scorer> Algorithm for RewardModel<'_, S> {
         self.pairs.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
+    fn estimated_tokens(&self, row: usize) -> usize {
         self.pairs[row].distinct_tokens()
     }
 

@@ -28,7 +28,8 @@ impl RewardScale {
         let order = key.permutation(prompts.len());
         let rows = order.iter().cycle().take(samples.div_ceil(RESPONSES_PER_PROMPT));
         let chosen: Vec<&Prompt> = rows.map(|&row| &prompts[row]).collect();
-        let places = ranks.share(chosen.iter().map(|prompt| sampling.cost(prompt, RESPONSES_PER_PROMPT)));
+        let places =
+            ranks.share(chosen.iter().map(|prompt| sampling.estimated_tokens(prompt, RESPONSES_PER_PROMPT)));
         let own: Vec<&Prompt> = places.iter().map(|&place| chosen[place]).collect();
 
         let trajectories =

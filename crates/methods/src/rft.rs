@@ -160,7 +160,9 @@ impl Collector<'_> {
         let group = self.settings.proposals_per_prompt;
         let first = collection.prompts_done;
         let end = self.prompts.len().min(first + RESPONSES_AT_A_TIME.div_ceil(group) * ranks.count());
-        let costs = self.prompts[first..end].iter().map(|prompt| self.settings.sampling.cost(prompt, group));
+        let costs = self.prompts[first..end]
+            .iter()
+            .map(|prompt| self.settings.sampling.estimated_tokens(prompt, group));
         let places: Vec<usize> = ranks.share(costs).iter().map(|place| first + place).collect();
 
         for Proposal { reward, is_over_bound, kept } in ranks.reunite(self.propose(&places, ranks)?)? {
@@ -238,7 +240,7 @@ impl<P: Policy> Algorithm for FineTuning<'_, P> {
         self.kept.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
+    fn estimated_tokens(&self, row: usize) -> usize {
         self.kept[row].tokens().len()
     }
 

@@ -201,13 +201,13 @@ impl Rollout {
 
 fn record_rewards(rewards: &Rewards, step: &mut Step) -> Result<()> {
     for (name, values) in &rewards.parts {
-        let values = values.over(step.ranks)?;
+        let values = values.across_ranks(step.ranks)?;
         if values.count() > 0.0 {
             step.record(&format!("rewards/{name}/mean"), values.mean());
             step.record(&format!("rewards/{name}/std"), values.standard_deviation());
         }
     }
-    let totals = rewards.totals.iter().copied().collect::<Moments>().over(step.ranks)?;
+    let totals = rewards.totals.iter().copied().collect::<Moments>().across_ranks(step.ranks)?;
     step.record("reward", totals.mean());
     step.record("reward_std", totals.standard_deviation());
     Ok(())

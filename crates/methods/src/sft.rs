@@ -24,7 +24,7 @@ impl<P: Policy> Algorithm for Sft<'_, P> {
         self.sequences.len()
     }
 
-    fn cost(&self, row: usize) -> usize {
+    fn estimated_tokens(&self, row: usize) -> usize {
         self.sequences[row].tokens().len()
     }
 

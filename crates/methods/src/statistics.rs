@@ -49,7 +49,7 @@ impl Moments {
     }
 
     /// The moments of all ranks' values together.
-    pub fn over(self, ranks: &dyn Ranks) -> Result<Self> {
+    pub fn across_ranks(self, ranks: &dyn Ranks) -> Result<Self> {
         let parts = ranks.gather(self)?;
         let count: f64 = parts.iter().map(|part| part.count).sum();
         let mean = parts.iter().map(|part| part.count * part.mean).sum::<f64>() / count.max(1.0);

@@ -54,7 +54,7 @@ impl Steering {
         rollout: &Rollout,
         step: &Step,
     ) -> Result<()> {
-        let kls = rollout.kls().over(step.ranks)?;
+        let kls = rollout.kls().across_ranks(step.ranks)?;
         self.beta = Some(controller.next_beta(beta, kls.mean(), kls.count(), &mut self.kl_history));
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::{Learner, Moments, Plan, Purpose, RandomKey, Ranks, Result, Sequence,
 
 /// What a step or an evaluation measured.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
+pub struct StepReport {
     pub metrics: BTreeMap<String, f64>,
     /// Empty unless the method samples.
     pub samples: Vec<Sample>,
@@ -41,7 +41,7 @@ pub struct Step<'a> {
     pub(crate) policy_rate_share: f64,
     /// Whether `update` has applied a gradient other than zero, at a rate other than zero.
     pub(crate) has_moved_policy: bool,
-    pub(crate) report: Report,
+    pub(crate) report: StepReport,
     /// For each update, whether it was finite and so applied.
     pub(crate) applied: Vec<bool>,
     /// Whether one of the main model's updates was.
@@ -60,7 +60,7 @@ impl<'a> Step<'a> {
             rate_factor: 0.0,
             policy_rate_share: 1.0,
             has_moved_policy: false,
-            report: Report::default(),
+            report: StepReport::default(),
             applied: Vec::new(),
             has_updated_model: false,
         }
@@ -114,7 +114,7 @@ impl<'a> Step<'a> {
 
     /// Records the mean over all ranks, and returns it.
     pub fn record_mean(&mut self, name: &'static str, local: Moments) -> Result<f64> {
-        let mean = local.over(self.ranks)?.mean();
+        let mean = local.across_ranks(self.ranks)?.mean();
         self.record(name, mean);
         Ok(mean)
     }

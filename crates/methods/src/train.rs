@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::error::require;
 use crate::order::RowStream;
 use crate::ranks::in_groups;
-use crate::{Error, Plan, Purpose, RandomKey, Ranks, Report, Result, Step};
+use crate::{Error, Plan, Purpose, RandomKey, Ranks, Result, Step, StepReport};
 
 const MAX_SKIPPED_IN_A_ROW: u32 = 5;
 
@@ -24,18 +24,18 @@ pub trait Algorithm {
     fn rows(&self) -> usize;
 
     /// How many of a batch's items come from one row.
-    fn group(&self) -> usize {
+    fn group_size(&self) -> usize {
         1
     }
 
     /// About how many tokens a training row brings, for sharing a step between ranks.
-    fn cost(&self, _row: usize) -> usize {
+    fn estimated_tokens(&self, _row: usize) -> usize {
         1
     }
 
     /// Refuses settings that can't work.
     fn check(&self, plan: &Plan) -> Result<()> {
-        plan.check(self.group())
+        plan.check(self.group_size())
     }
 
     /// Trains on `step.rows`.
@@ -66,10 +66,10 @@ pub struct RunState<S> {
 /// How the loop's caller follows a run: to log it, save it, or stop it.
 pub trait Callbacks<M: Algorithm> {
     /// Called after each step.
-    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()>;
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: StepReport) -> Result<()>;
 
     /// Called next, for the steps that end with an evaluation.
-    fn evaluated(&mut self, _state: &RunState<M::State>, _report: Report) -> Result<()> {
+    fn evaluated(&mut self, _state: &RunState<M::State>, _report: StepReport) -> Result<()> {
         Ok(())
     }
 
@@ -79,8 +79,8 @@ pub trait Callbacks<M: Algorithm> {
     }
 }
 
-impl<M: Algorithm, F: FnMut(&M, &RunState<M::State>, Report)> Callbacks<M> for F {
-    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: Report) -> Result<()> {
+impl<M: Algorithm, F: FnMut(&M, &RunState<M::State>, StepReport)> Callbacks<M> for F {
+    fn stepped(&mut self, method: &M, state: &RunState<M::State>, report: StepReport) -> Result<()> {
         self(method, state, report);
         Ok(())
     }
@@ -95,7 +95,7 @@ pub fn train<M: Algorithm>(
     callbacks: &mut impl Callbacks<M>,
 ) -> Result<()> {
     let rows = method.rows();
-    let group = method.group();
+    let group = method.group_size();
     method.check(plan)?;
     if rows == 0 {
         return Err(Error::NoRows);
@@ -112,7 +112,7 @@ pub fn train<M: Algorithm>(
     while state.steps_done < total && !state.has_diverged() {
         let batch = stream.take(state.rows_seen, plan.rows_in_step(state.rows_seen, rows, group));
         let rate_factor = plan.schedule.factor(state.steps_done, total);
-        let places = ranks.share(batch.iter().map(|&row| method.cost(row)));
+        let places = ranks.share(batch.iter().map(|&row| method.estimated_tokens(row)));
         let own_rows: Vec<usize> = places.iter().map(|&place| batch[place]).collect();
         let mut step =
             Step { done: state.steps_done, rate_factor, ..Step::new(&own_rows, &places, plan, ranks) };
@@ -151,7 +151,7 @@ pub fn train<M: Algorithm>(
 
 /// Measures the model on all held-out rows. Every evaluation of a run uses the same random numbers, so
 /// differences between two of them come from the model.
-pub fn evaluate<M: Algorithm>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<Report> {
+pub fn evaluate<M: Algorithm>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Result<StepReport> {
     let rows = ranks.share(std::iter::repeat_n(1, method.held_out_rows()));
     let mut step = Step::new(&rows, &rows, plan, ranks);
     method.evaluate(&mut step)?;
@@ -161,10 +161,10 @@ pub fn evaluate<M: Algorithm>(method: &M, plan: &Plan, ranks: &dyn Ranks) -> Res
 }
 
 /// The step's report, with all ranks' samples in it. Each row has `group` samples.
-fn gather_report(mut step: Step, group: usize) -> Result<Report> {
+fn gather_report(mut step: Step, group: usize) -> Result<StepReport> {
     let own = std::mem::take(&mut step.report.samples);
     let samples = step.ranks.reunite(in_groups(step.places, group).zip(own).collect())?;
-    Ok(Report { samples, ..step.report })
+    Ok(StepReport { samples, ..step.report })
 }
 
 impl<S> RunState<S> {

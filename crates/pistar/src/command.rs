@@ -18,7 +18,7 @@ use crate::merge::Merge;
 use crate::pages::WriteReport;
 use crate::recipe::RunRecipe;
 use crate::terminal::print;
-use crate::training::Training;
+use crate::training::TrainCommand;
 
 /// RLHF for language models in one binary.
 #[derive(Parser)]
@@ -29,7 +29,7 @@ pub enum Command {
     /// Run a recipe's stages in order, going on from where it was interrupted
     Run(RunRecipe),
     #[command(flatten)]
-    Train(Training),
+    Train(TrainCommand),
     /// Show rows as a model will see them, and what is dropped
     Inspect(Flags<Inspect>),
     /// Sample completions of prompts, as one JSON line each

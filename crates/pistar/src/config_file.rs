@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use pistar_train::config::trl::{self, Translation};
-use pistar_train::config::{Arity, Given, Keys};
+use pistar_train::config::{Arity, Given, Keys, normalised};
 use pistar_train::stage::definitions;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
@@ -75,8 +75,8 @@ impl<'de> Visitor<'de> for FlatKeys {
         let mut keys = Vec::new();
         while let Some(key) = map.next_key::<String>()? {
             let mut settings = schemas.iter().filter_map(|schema| schema.find(&key));
-            let may_be_nested = settings.any(|setting| setting.arity == Arity::List)
-                || trl::is_known(&key.to_lowercase().replace('-', "_"));
+            let may_be_nested =
+                settings.any(|setting| setting.arity == Arity::List) || trl::is_known(&normalised(&key));
             // One value is taken as it was typed, so that a folder called 1.10 keeps its name.
             let values = if may_be_nested {
                 flattened(map.next_value()?)

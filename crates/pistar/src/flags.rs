@@ -11,7 +11,7 @@ use clap::builder::{
     TypedValueParser,
 };
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
-use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, Settings, Values, with_home};
+use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, SettingGroup, Values, with_home};
 
 use crate::config_file;
 use crate::terminal::{note, with_flags};
@@ -20,14 +20,14 @@ const CONFIG: &str = "config";
 
 /// The settings that a command line gave, as flags and in a `--config` file.
 #[derive(Clone)]
-pub struct Typed {
+pub struct CommandLineSettings {
     config: Option<PathBuf>,
     flags: Keys,
     /// A warning for each value that a later use of its flag replaced.
     replaced: Vec<String>,
 }
 
-impl Typed {
+impl CommandLineSettings {
     /// Adds a flag for each setting, and `--config`.
     pub fn declare(command: Command, settings: &[Setting]) -> Command {
         let config = Arg::new(CONFIG)
@@ -95,9 +95,9 @@ fn uses_of(name: &str, matches: &ArgMatches) -> Vec<Vec<String>> {
 }
 
 /// A command whose settings are all declared.
-pub struct Flags<T>(Typed, PhantomData<T>);
+pub struct Flags<T>(CommandLineSettings, PhantomData<T>);
 
-impl<T: Settings> Flags<T> {
+impl<T: SettingGroup> Flags<T> {
     /// `command` is what messages call it.
     pub fn resolve(&self, command: &'static str) -> Result<T> {
         let mut given = Given::new(Schema::of::<T>(command));
@@ -114,9 +114,9 @@ impl<T: Settings> Flags<T> {
 #[derive(Clone)]
 pub struct Group<T>(pub T);
 
-impl<T: Settings> Args for Flags<T> {
+impl<T: SettingGroup> Args for Flags<T> {
     fn augment_args(command: Command) -> Command {
-        Typed::declare(command, &T::declarations())
+        CommandLineSettings::declare(command, &T::declarations())
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -124,7 +124,7 @@ impl<T: Settings> Args for Flags<T> {
     }
 }
 
-impl<T: Settings> Args for Group<T> {
+impl<T: SettingGroup> Args for Group<T> {
     fn augment_args(command: Command) -> Command {
         command.args(T::declarations().iter().map(flag))
     }
@@ -134,9 +134,9 @@ impl<T: Settings> Args for Group<T> {
     }
 }
 
-impl<T: Settings> FromArgMatches for Flags<T> {
+impl<T: SettingGroup> FromArgMatches for Flags<T> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(Typed::read(matches, &T::declarations()), PhantomData))
+        Ok(Self(CommandLineSettings::read(matches, &T::declarations()), PhantomData))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -144,7 +144,7 @@ impl<T: Settings> FromArgMatches for Flags<T> {
     }
 }
 
-impl<T: Settings> FromArgMatches for Group<T> {
+impl<T: SettingGroup> FromArgMatches for Group<T> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let settings = Flags::<T>::from_arg_matches(matches)?.resolve("this command");
         settings.map(Self).map_err(|error| clap::Error::raw(clap::error::ErrorKind::InvalidValue, error))

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use pistar_data::{Encoder, Error, LongPairs, Prepared, Report, Row, Tokenizer};
 use pistar_methods::{Sequence, Token};
-use pistar_train::config::{ModelVariant, Reading};
+use pistar_train::config::{DatasetSettings, ModelVariant};
 use pistar_train::source::{Dataset, Scope, Usage};
 use pistar_train::{choices, settings};
 use serde_json::{Value, json};
@@ -38,7 +38,7 @@ settings! {
     }
     includes {
         variant: ModelVariant,
-        reading: Reading,
+        reading: DatasetSettings,
     }
 }
 

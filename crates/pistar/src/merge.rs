@@ -83,10 +83,10 @@ fn save_merged(model: &Arc<ModelFiles>, folder: &Path, dtype: DType, session: &S
     let mut plan = ModelPlan::default();
     if model.head == Head::Language {
         let merged = plan.causal(model, Role::Merged, Output::LogProbs, 0)?;
-        return session.loader(&plan, session.usual_limits())?.load(&merged)?.save(folder, dtype);
+        return session.loader(&plan, session.default_limits())?.load(&merged)?.save(folder, dtype);
     }
     let merged = plan.scalar(model, Role::Merged, ScoreHead::Stored, 0.0, 0)?;
-    let scorer = session.loader(&plan, session.usual_limits())?.load(&merged)?;
+    let scorer = session.loader(&plan, session.default_limits())?.load(&merged)?;
     let config = &model.checkpoint.config;
     scorer.save(folder, dtype, config.reward_statistics, config.pad_token)
 }

@@ -1,7 +1,7 @@
 //! Meeting the other processes of a run, or starting them.
 //!
 //! With `--gpus`, this process becomes rank 0, and starts a copy of itself for each further GPU. A copy reads its
-//! invitation from its stdin, and ends when that closes. Rank 0 ends when a copy fails. So the death of any one ends
+//! rendezvous id from its stdin, and ends when that closes. Rank 0 ends when a copy fails. So the death of any one ends
 //! them all.
 
 use std::io::{self, Read, Write};
@@ -12,7 +12,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail, ensure};
 use pistar_kernels::Shard;
 use pistar_train::Stopped;
-use pistar_train::session::gpu::{self, GpuLink, Invitation};
+use pistar_train::session::gpu::{self, GpuLink, RendezvousId};
 use pistar_train::session::{Runtime, World};
 
 use crate::launcher::{LAUNCH, Launcher, OWN_RANK, OWN_RANKS};
@@ -53,19 +53,19 @@ fn lead(ranks: usize) -> Result<GpuLink> {
         ranks <= found,
         "--gpus is {ranks}, and the driver finds {found}\nhint: ask for fewer, or check CUDA_VISIBLE_DEVICES"
     );
-    let invitation = Invitation::new()?;
+    let rendezvous = RendezvousId::new()?;
     for rank in 1..ranks {
-        start(Shard { rank, ranks }, invitation).context("can't start a process for each GPU")?;
+        start(Shard { rank, ranks }, rendezvous).context("can't start a process for each GPU")?;
     }
-    GpuLink::join(invitation, Shard { rank: 0, ranks })
+    GpuLink::join(rendezvous, Shard { rank: 0, ranks })
 }
 
-fn start(Shard { rank, ranks }: Shard, invitation: Invitation) -> io::Result<()> {
+fn start(Shard { rank, ranks }: Shard, rendezvous: RendezvousId) -> io::Result<()> {
     let mut command = Command::new(env::current_exe()?);
     command.args(env::args_os().skip(1)).env(OWN_RANK, rank.to_string()).env(OWN_RANKS, ranks.to_string());
     let mut copy = command.stdin(Stdio::piped()).spawn()?;
     let mut stdin = copy.stdin.take().expect("it is piped");
-    stdin.write_all(&invitation.0)?;
+    stdin.write_all(&rendezvous.0)?;
     thread::spawn(move || {
         let _kept_open = stdin;
         if let Ok(status) = copy.wait()
@@ -81,13 +81,13 @@ fn start(Shard { rank, ranks }: Shard, invitation: Invitation) -> io::Result<()>
 }
 
 fn follow(shard: Shard) -> Result<GpuLink> {
-    let mut invitation = Invitation([0; 128]);
+    let mut rendezvous = RendezvousId([0; 128]);
     io::stdin()
-        .read_exact(&mut invitation.0)
+        .read_exact(&mut rendezvous.0)
         .with_context(|| format!("{OWN_RANK} is set, and no pistar started this one"))?;
     thread::spawn(|| {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();
         process::exit(1);
     });
-    GpuLink::join(invitation, shard)
+    GpuLink::join(rendezvous, shard)
 }

@@ -8,16 +8,16 @@ use pistar_train::events::Observers;
 use pistar_train::stage::{Method, definition, definitions, method_named};
 use pistar_train::{Job, PreparedJob};
 
-use crate::flags::Typed;
+use crate::flags::CommandLineSettings;
 use crate::observers::{self, Reports, TensorBoard, signals};
 use crate::{profile, ranks};
 
-pub struct Training {
+pub struct TrainCommand {
     method: Method,
-    settings: Typed,
+    settings: CommandLineSettings,
 }
 
-impl Training {
+impl TrainCommand {
     pub fn run(self) -> Result<()> {
         let mut job = Job::new(self.method);
         self.settings.apply_to(&mut job.settings)?;
@@ -42,10 +42,13 @@ pub fn train(job: PreparedJob, observers: &Observers, reports: Reports) -> Resul
     profile::show(&session)
 }
 
-impl Subcommand for Training {
+impl Subcommand for TrainCommand {
     fn augment_subcommands(command: Command) -> Command {
         command.subcommands(definitions().map(|method| {
-            Typed::declare(Command::new(method.name).about(method.summary), &method.schema().settings)
+            CommandLineSettings::declare(
+                Command::new(method.name).about(method.summary),
+                &method.schema().settings,
+            )
         }))
     }
 
@@ -58,12 +61,12 @@ impl Subcommand for Training {
     }
 }
 
-impl FromArgMatches for Training {
+impl FromArgMatches for TrainCommand {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let (name, flags) = matches.subcommand().ok_or(clap::Error::new(ErrorKind::MissingSubcommand))?;
         let method =
             method_named(name).map_err(|error| clap::Error::raw(ErrorKind::InvalidSubcommand, error))?;
-        Ok(Self { method, settings: Typed::read(flags, &definition(method).schema().settings) })
+        Ok(Self { method, settings: CommandLineSettings::read(flags, &definition(method).schema().settings) })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

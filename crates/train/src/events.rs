@@ -83,10 +83,10 @@ impl<F: FnMut(&Event, &mut Requests) -> Result<()> + Send> Observer for F {
 
 /// One run's observers. Its clones reach the same ones, and with none it is silent.
 #[derive(Clone, Default)]
-pub struct Observers(Arc<Mutex<Audience>>);
+pub struct Observers(Arc<Mutex<ObserverState>>);
 
 #[derive(Default)]
-struct Audience {
+struct ObserverState {
     observers: Vec<Box<dyn Observer>>,
     requests: Requests,
     first_error: Option<anyhow::Error>,
@@ -98,7 +98,7 @@ impl Observers {
     }
 
     pub fn emit(&self, event: Event) {
-        let Audience { observers, requests, first_error } = &mut *self.lock();
+        let ObserverState { observers, requests, first_error } = &mut *self.lock();
         for observer in observers {
             if let Err(error) = observer.observe(&event, requests) {
                 first_error.get_or_insert(error);
@@ -120,14 +120,14 @@ impl Observers {
 
     /// What has been asked since the last call, unless an observer has failed since.
     pub(crate) fn take_requests(&self) -> Result<Requests> {
-        let mut audience = self.lock();
-        match audience.first_error.take() {
+        let mut state = self.lock();
+        match state.first_error.take() {
             Some(error) => Err(error),
-            None => Ok(std::mem::take(&mut audience.requests)),
+            None => Ok(std::mem::take(&mut state.requests)),
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Audience> {
+    fn lock(&self) -> MutexGuard<'_, ObserverState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -14,7 +14,7 @@
 //! | [`reward`] | one trait for rewards, and its kinds |
 //! | `run` | trains a method, logs it, and saves checkpoints |
 //! | [`stage`] | a file for each method |
-//! | `episodes`, `job`, [`spelling`] | take a stage from its settings to a finished folder |
+//! | `job`, [`spelling`] | take a stage from its settings to a finished folder |
 
 pub mod config;
 pub mod disk;
@@ -28,7 +28,6 @@ pub mod spelling;
 pub mod stage;
 pub mod wording;
 
-mod episodes;
 mod job;
 mod run;
 

@@ -5,7 +5,7 @@
 
 use pistar_methods::grpo::{self, Grpo, Scale};
 use pistar_methods::ppo::{self, Ppo};
-use pistar_methods::{Algorithm, Report, Result, RunState, Solo, train};
+use pistar_methods::{Algorithm, Result, RunState, Solo, StepReport, train};
 
 use crate::{Budget, Lab, Problem, RewardTable, Subject, Trainer};
 
@@ -55,9 +55,9 @@ pub fn kl_magnification<S: Subject>(lab: &Lab<S>, trainer: &Trainer) -> Result<f
 
 /// Takes one step at a learning rate of zero, which leaves the policy as it is.
 fn gradient_norm(mut method: impl Algorithm, responses: usize) -> Result<f64> {
-    let plan = Budget::plan(1, responses.next_multiple_of(method.group()), 0.0, 0);
+    let plan = Budget::plan(1, responses.next_multiple_of(method.group_size()), 0.0, 0);
     let mut norm = 0.0;
-    train(&mut method, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, report: Report| {
+    train(&mut method, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, report: StepReport| {
         norm = report.metrics["grad_norm"];
     })?;
     Ok(norm)

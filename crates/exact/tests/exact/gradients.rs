@@ -8,7 +8,7 @@ use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Aggregation, Grpo, KlPenalty, Scale};
 use pistar_methods::loss::ClipRange;
 use pistar_methods::sft::Sft;
-use pistar_methods::{Pair, Plan, Policy, Preference, Report, Sampling, Sequence, Trajectory};
+use pistar_methods::{Pair, Plan, Policy, Preference, Sampling, Sequence, StepReport, Trajectory};
 
 use crate::support::{
     BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, standard_deviation, surrogate,
@@ -30,7 +30,7 @@ fn sampled_log_probs(model: &Table, trajectory: &Trajectory) -> Vec<f64> {
     token_log_probs(model, &trajectory.prompt.tokens, &trajectory.tokens(), TEMPERATURE)
 }
 
-fn trajectories(report: &Report) -> Vec<&Trajectory> {
+fn trajectories(report: &StepReport) -> Vec<&Trajectory> {
     let trajectories: Vec<&Trajectory> = report.samples.iter().map(|sample| &sample.trajectory).collect();
     assert!(trajectories.iter().any(|e| e.ended()) && trajectories.iter().any(|e| !e.ended()));
     trajectories
@@ -119,7 +119,7 @@ fn dpo_follows_its_loss_with_every_option() {
     }
 }
 
-fn group_advantages(toy: &Toy, old: &Table, report: &Report, settings: grpo::Settings) -> Vec<f64> {
+fn group_advantages(toy: &Toy, old: &Table, report: &StepReport, settings: grpo::Settings) -> Vec<f64> {
     let price = if settings.kl == KlPenalty::RewardK1 { settings.beta } else { 0.0 };
     let total = |model, trajectory| sampled_log_probs(model, trajectory).iter().sum::<f64>();
     let rewards: Vec<f64> = (report.samples.iter())
@@ -155,7 +155,7 @@ fn group_advantages(toy: &Toy, old: &Table, report: &Report, settings: grpo::Set
     rewards.iter().enumerate().map(advantage).collect()
 }
 
-fn grpo_loss(toy: &Toy, table: &Table, old: &Table, report: &Report, settings: grpo::Settings) -> f64 {
+fn grpo_loss(toy: &Toy, table: &Table, old: &Table, report: &StepReport, settings: grpo::Settings) -> f64 {
     let ClipRange { low, high } = settings.clip_range;
     let of_response = |(trajectory, advantage): (&Trajectory, f64)| -> Vec<f64> {
         let [now, old, reference] =
@@ -227,7 +227,7 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
     }
 }
 
-fn distil(toy: &Toy, estimate: Estimate) -> (Table, Report) {
+fn distil(toy: &Toy, estimate: Estimate) -> (Table, StepReport) {
     let sampling = Sampling { temperature: TEMPERATURE, ..toy.grammar.sampling() };
     let settings = distill::Settings { sampling, responses_per_prompt: 4, estimate };
     let mut policy = Watched::new(toy.random_policy(4));

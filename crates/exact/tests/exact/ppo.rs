@@ -3,8 +3,8 @@
 use pistar_exact::{Problem, RewardTable, Route, Table, TableCritic, Trainer};
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
 use pistar_methods::{
-    AdaptiveKl, Critic, Learner, PerToken, Place, Plan, Report, Result, Reward, Rewards, Sampling, Sequence,
-    TokenLoss, Trajectory, Update,
+    AdaptiveKl, Critic, Learner, PerToken, Place, Plan, Result, Reward, Rewards, Sampling, Sequence,
+    StepReport, TokenLoss, Trajectory, Update,
 };
 
 use crate::support::{
@@ -70,7 +70,7 @@ impl Reward for Centred {
     }
 }
 
-fn sampled_log_probs(model: &Table, report: &Report, settings: &Settings) -> PerToken {
+fn sampled_log_probs(model: &Table, report: &StepReport, settings: &Settings) -> PerToken {
     let of =
         |e: &Trajectory| token_log_probs(model, &e.prompt.tokens, &e.tokens(), settings.sampling.temperature);
     report.samples.iter().map(|sample| of(&sample.trajectory)).collect()
@@ -80,7 +80,7 @@ fn sampled_log_probs(model: &Table, report: &Report, settings: &Settings) -> Per
 fn advantages(
     toy: &Toy,
     old: &Table,
-    report: &Report,
+    report: &StepReport,
     settings: &Settings,
     centre: f64,
 ) -> Vec<(Vec<u32>, f64)> {
@@ -179,7 +179,7 @@ fn lab_settings(toy: &Toy) -> Settings {
     settings
 }
 
-fn train_ppo(toy: &Toy, settings: Settings, text: &[Sequence], steps: u64) -> (Table, Vec<Report>) {
+fn train_ppo(toy: &Toy, settings: Settings, text: &[Sequence], steps: u64) -> (Table, Vec<StepReport>) {
     let mut policy = toy.reference().clone();
     let method = Ppo {
         policy: &mut policy,

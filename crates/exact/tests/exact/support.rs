@@ -5,7 +5,7 @@ use pistar_exact::{
 };
 use pistar_methods::{
     Algorithm, LanguageModel, Learner, Pair, PairLoss, PerToken, Plan, Policy, Prompt, Purpose, RandomKey,
-    Report, Response, Result, RunState, SampleRequest, Sampling, Sequence, Solo, Student, TokenLoss,
+    Response, Result, RunState, SampleRequest, Sampling, Sequence, Solo, StepReport, Student, TokenLoss,
     TokenScore, TotalLoss, Update, train,
 };
 
@@ -69,7 +69,7 @@ pub fn plan(steps: u64, batch_size: usize) -> Plan {
     Budget::plan(steps, batch_size, 0.05, 0)
 }
 
-pub fn try_run(mut method: impl Algorithm, plan: Plan) -> Result<Vec<Report>> {
+pub fn try_run(mut method: impl Algorithm, plan: Plan) -> Result<Vec<StepReport>> {
     let mut reports = Vec::new();
     train(&mut method, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, report| {
         reports.push(report)
@@ -77,7 +77,7 @@ pub fn try_run(mut method: impl Algorithm, plan: Plan) -> Result<Vec<Report>> {
     Ok(reports)
 }
 
-pub fn run(method: impl Algorithm, plan: Plan) -> Vec<Report> {
+pub fn run(method: impl Algorithm, plan: Plan) -> Vec<StepReport> {
     try_run(method, plan).unwrap()
 }
 

@@ -9,8 +9,8 @@ use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::ppo::{self, Ppo, PretrainingMix};
 use pistar_methods::sft::Sft;
 use pistar_methods::{
-    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Report, Result, Reward, RewardScale,
-    Rewards, RunState, Sequence, Solo, Trajectory, evaluate, rft, train,
+    AdaptiveKl, Algorithm, Callbacks, Error, Plan, Policy, Ranks, Result, Reward, RewardScale, Rewards,
+    RunState, Sequence, Solo, StepReport, Trajectory, evaluate, rft, train,
 };
 
 use crate::support::{BETA, Toy, Watched, assert_close, plan, run, try_run};
@@ -160,7 +160,7 @@ fn a_rewards_error_keeps_its_type() {
 }
 
 /// Trains with PPO, and with GRPO and each kind of KL penalty. Returns each run's policy and reports.
-fn on_policy_runs(toy: &Toy, beta: f64, has_reference: bool) -> Vec<(Table, Result<Vec<Report>>)> {
+fn on_policy_runs(toy: &Toy, beta: f64, has_reference: bool) -> Vec<(Table, Result<Vec<StepReport>>)> {
     let mut runs = Vec::new();
     for kl in [grpo::KlPenalty::RewardK1, grpo::KlPenalty::LossK2, grpo::KlPenalty::LossK3] {
         let mut policy = toy.random_policy(0);
@@ -236,7 +236,7 @@ fn clipping_scales_the_gradient_to_the_limit() {
 struct StopEvery(u64);
 
 impl<M: Algorithm> Callbacks<M> for StopEvery {
-    fn stepped(&mut self, _: &M, _: &RunState<M::State>, _: Report) -> Result<()> {
+    fn stepped(&mut self, _: &M, _: &RunState<M::State>, _: StepReport) -> Result<()> {
         Ok(())
     }
 

@@ -93,7 +93,7 @@ impl Settings {
             beta: 0.05,
             adaptive_kl: None,
             kl: KlPenalty::RewardK1,
-            sampling: Sampling { temperature: 1.0, max_tokens },
+            sampling: Sampling { temperature: Sampling::DEFAULT_TEMPERATURE, max_tokens },
             group: 8,
             baseline: Baseline::LeaveOneOut,
             scale: Scale::None,

@@ -47,7 +47,7 @@ impl Settings {
         Self {
             beta: 0.05,
             adaptive_kl: None,
-            sampling: Sampling { temperature: 1.0, max_tokens },
+            sampling: Sampling { temperature: Sampling::DEFAULT_TEMPERATURE, max_tokens },
             responses_per_prompt: 1,
             epochs: 4,
             minibatches: 1,

@@ -1,4 +1,4 @@
-use pistar_methods::advantage::{Baseline, generalised, whitened, within_group};
+use pistar_methods::advantage::{Baseline, gae, whitened, within_group};
 use pistar_methods::ppo::token_rewards;
 use pistar_methods::{AdaptiveKl, Moments};
 
@@ -14,7 +14,7 @@ fn gae_is_the_weighted_mean_of_the_n_step_advantages() {
             let paid: f64 = (0..n).map(|k| f64::powi(gamma, k as i32) * REWARDS[t + k]).sum();
             paid + f64::powi(gamma, n as i32) * VALUES.get(t + n).unwrap_or(&0.0) - VALUES[t]
         };
-        for (t, advantage) in generalised(&REWARDS, &VALUES, gamma, lambda).into_iter().enumerate() {
+        for (t, advantage) in gae(&REWARDS, &VALUES, gamma, lambda).into_iter().enumerate() {
             let left = REWARDS.len() - t;
             let shorter: f64 =
                 (1..left).map(|n| (1.0 - lambda) * lambda.powi(n as i32 - 1) * n_step(t, n)).sum();

@@ -135,7 +135,7 @@ fn policy_and_reference(batch: &Value) -> (Replay<CausalModel<Cpu>>, CausalModel
 }
 
 #[track_caller]
-fn assert_metric(report: &Report, name: &str, expected: &Value) {
+fn assert_metric(report: &StepReport, name: &str, expected: &Value) {
     assert_close(name, &[report.metrics[name]], &[number(expected)], 1e-5);
 }
 
@@ -219,7 +219,7 @@ fn a_ppo_update_matches_pytorch() {
         assert_close("rewards", &rewards, &numbers(&episode["token_rewards"]), 1e-5);
 
         let values = numbers(&episode["old_values"]);
-        let raw = advantage::generalised(&rewards, &values, settings.gamma, settings.lambda);
+        let raw = advantage::gae(&rewards, &values, settings.gamma, settings.lambda);
         let returns: Vec<f64> = raw.iter().zip(values).map(|(advantage, value)| advantage + value).collect();
         assert_close("returns", &returns, &numbers(&episode["returns"]), 1e-5);
         advantages.extend(raw);

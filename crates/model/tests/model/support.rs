@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use pistar_kernels::{Backend, Cpu, Instructions};
-use pistar_methods::{Algorithm, Length, Plan, Report, RunState, Schedule, Sequence, Solo, Token, train};
+use pistar_methods::{Algorithm, Length, Plan, RunState, Schedule, Sequence, Solo, StepReport, Token, train};
 use pistar_model::{CausalModel, Checkpoint, Limits, Loader, NamedTensors, Role, ScalarModel, ScoreHead};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
@@ -105,7 +105,7 @@ pub fn plan(steps: u64, batch_size: usize) -> Plan {
 }
 
 /// Returns the first step's report.
-pub fn run<M: Algorithm>(mut method: M, plan: Plan) -> Report {
+pub fn run<M: Algorithm>(mut method: M, plan: Plan) -> StepReport {
     let mut reports = Vec::new();
     let mut host = |_: &M, _: &RunState<M::State>, report| reports.push(report);
     train(&mut method, &plan, &mut RunState::default(), &Solo, &mut host).unwrap();

@@ -55,7 +55,7 @@ impl Task for Chat {
         let mut plan = ModelPlan::default();
         let policy = plan.causal(&model, Role::Frozen, Output::Samples, longest)?;
         let policy =
-            session.loader(&plan, Limits { decode_batch: 1, ..session.usual_limits() })?.load(&policy)?;
+            session.loader(&plan, Limits { decode_batch: 1, ..session.default_limits() })?.load(&policy)?;
         let mut history = History {
             model: &model,
             system: self.system.as_deref().map(Message::system),

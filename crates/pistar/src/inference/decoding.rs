@@ -12,7 +12,7 @@ settings! {
     pub struct Decoding under "Sampling" {
         /// The most tokens in a response
         #[setting(hidden_alias("max_new_tokens"))]
-        max_completion_length: NonZero<usize> = Rollouts::USUAL_LENGTH,
+        max_completion_length: NonZero<usize> = Rollouts::DEFAULT_LENGTH,
         /// Lower is more predictable, and 0 always takes the likeliest token
         temperature: f64 = 1.0,
         /// Sample among only this many likeliest tokens; 0 is off

@@ -10,7 +10,7 @@ use pistar_data::{Content, Message, Row, Source};
 use pistar_methods::{SampleRequest, Trajectory};
 use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
-use pistar_train::config::{Machine, ModelVariant, Reading};
+use pistar_train::config::{DatasetSettings, Machine, ModelVariant};
 use pistar_train::events::Observers;
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::settings;
@@ -48,7 +48,7 @@ settings! {
     includes {
         decoding: Decoding,
         variant: ModelVariant,
-        reading: Reading,
+        reading: DatasetSettings,
         machine: Machine,
     }
 }
@@ -96,7 +96,7 @@ impl Task for Generate {
         let mut plan = ModelPlan::default();
         let policy = plan.causal(&model, Role::Frozen, Output::Samples, all.longest)?;
         let policy =
-            session.loader(&plan, Limits { decode_batch, ..session.usual_limits() })?.load(&policy)?;
+            session.loader(&plan, Limits { decode_batch, ..session.default_limits() })?.load(&policy)?;
 
         let mut progress = Progress::new("samples", total as u64);
         let began = Instant::now();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use pistar_data::Report;
 use pistar_methods::Sampling;
-use pistar_train::config::{ModelVariant, Reading, RewardSettings};
+use pistar_train::config::{DatasetSettings, ModelVariant, RewardSettings};
 use pistar_train::events::Observers;
 use pistar_train::reward::{RewardSet, SuppliedRewards};
 use pistar_train::source::{Dataset, ModelFiles, Prompts, Rows, Scope, Usage};
@@ -15,7 +15,12 @@ use pistar_train::source::{Dataset, ModelFiles, Prompts, Rows, Scope, Usage};
 use crate::observers::on_terminal;
 use crate::terminal::note;
 
-pub fn dataset(name: &Path, usage: Usage, reading: &Reading, observers: &Observers) -> Result<Dataset> {
+pub fn dataset(
+    name: &Path,
+    usage: Usage,
+    reading: &DatasetSettings,
+    observers: &Observers,
+) -> Result<Dataset> {
     Dataset::find(name, usage, reading, &Scope::default(), observers)
 }
 

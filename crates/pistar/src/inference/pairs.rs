@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use pistar_methods::{Prompt, Reward, SampleRequest, Trajectory};
 use pistar_model::memory::Output;
 use pistar_model::{Generation, Role};
-use pistar_train::config::{Machine, ModelVariant, Reading, RewardSettings};
+use pistar_train::config::{DatasetSettings, Machine, ModelVariant, RewardSettings};
 use pistar_train::events::Observers;
 use pistar_train::session::{CausalHandle, ModelPlan, Session};
 use pistar_train::source::{Prompts, Usage};
@@ -46,7 +46,7 @@ settings! {
         judge: RewardSettings,
         decoding: Decoding,
         variant: ModelVariant,
-        reading: Reading,
+        reading: DatasetSettings,
         machine: Machine,
     }
     adjusts {
@@ -86,7 +86,7 @@ impl Task for Pairs {
         let mut plan = ModelPlan::default();
         let policy = plan.causal(&model, Role::Frozen, Output::Samples, prompts.longest)?;
         let judge = judges.declare(&mut plan, prompts.longest)?;
-        let loader = session.loader(&plan, session.usual_limits())?;
+        let loader = session.loader(&plan, session.default_limits())?;
         disk::check_writable(&self.output)?;
         let policy = loader.load(&policy)?;
         let judge = judge.load(&loader)?.for_responses_to(&prompts);

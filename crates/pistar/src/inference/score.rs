@@ -9,7 +9,7 @@ use pistar_data::{Encoder, Row};
 use pistar_methods::{LanguageModel, Sequence};
 use pistar_model::Role;
 use pistar_model::memory::Output;
-use pistar_train::config::{Machine, ModelVariant, Reading, RewardSettings};
+use pistar_train::config::{DatasetSettings, Machine, ModelVariant, RewardSettings};
 use pistar_train::events::Observers;
 use pistar_train::reward::{Completion, Extra, LoggedMetrics, RewardSet, Scores, TrainerState};
 use pistar_train::session::{ModelPlan, Session};
@@ -39,7 +39,7 @@ settings! {
     includes {
         rewards: RewardSettings,
         variant: ModelVariant,
-        reading: Reading,
+        reading: DatasetSettings,
         machine: Machine,
     }
     adjusts {
@@ -83,7 +83,7 @@ impl Score {
         let limit = length_limit(self.max_length, model);
         let encoder = Encoder::new(&model.tokenizer, limit);
         rows.adapt_to(&model.tokenizer);
-        let (sequences, report) = rows.retain_sound(|row| {
+        let (sequences, report) = rows.retain_valid(|row| {
             let sequence = encoder.sequence(row)?;
             model.check_tokens(sequence.tokens(), row)?;
             Ok(sequence)
@@ -93,7 +93,7 @@ impl Score {
         let longest = sequences.iter().filter(fits).map(|sequence| sequence.tokens().len()).max();
         let mut plan = ModelPlan::default();
         let policy = plan.causal(model, Role::Frozen, Output::LogProbs, longest.unwrap_or(0))?;
-        let policy = session.loader(&plan, session.usual_limits())?.load(&policy)?;
+        let policy = session.loader(&plan, session.default_limits())?.load(&policy)?;
 
         print_in_parts(&sequences, |part| {
             let scorable = part.iter().filter(fits).filter(|sequence| sequence.trained_count() > 0);

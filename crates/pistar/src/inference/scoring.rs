@@ -23,7 +23,7 @@ pub fn check_and_load(
         rows.adapt_to(&reader.tokenizer);
     }
     // For each row, the most tokens that each reward model would read of it.
-    let (lengths, report) = rows.retain_sound(|row| {
+    let (lengths, report) = rows.retain_valid(|row| {
         let mut longest = vec![0; rewards.models().count()];
         for completion in Completion::written(row, policy.map(|policy| &*policy.tokenizer))? {
             rewards.check(row, &completion.exchange)?;
@@ -36,7 +36,7 @@ pub fn check_and_load(
     note_losses(&report);
     let mut plan = ModelPlan::default();
     let declared = rewards.declare(&mut plan, lengths.iter().flatten().copied().max().unwrap_or(0))?;
-    let loader = session.loader(&plan, session.usual_limits())?;
+    let loader = session.loader(&plan, session.default_limits())?;
     for (index, model) in rewards.models().enumerate() {
         let long = lengths.iter().filter(|row| row[index] > model.limit).count();
         warn_of_long(long, model.limit, "so the reward model reads only their ends");

@@ -12,7 +12,7 @@ use pistar_train::stage::{Resolved, definition, method_named};
 use serde_json::json;
 
 use super::experiment::{Effort, Experiment, Findings, Setup};
-use super::figure::{GREY, PURPLE, SKY, Shape};
+use super::figure::{GREY, Geometry, PURPLE, SKY};
 use super::journeys::{self, Journey};
 use super::text::{RunCounter, nats};
 use crate::config_file;
@@ -89,8 +89,8 @@ impl Experiment for Case {
     const NAME: &str = "audit";
 
     fn run<S: Subject>(&self, lab: &Lab<S>) -> Result<Findings> {
-        let (lab, counter) =
-            (Lab { budget: self.effort.applied_to(lab.budget), ..*lab }, RunCounter::default());
+        let lab = Lab { budget: self.effort.applied_to(lab.budget), ..*lab };
+        let counter = RunCounter::default();
         let audit = audit::audit(&lab, self.settings, self.defaults, &|total| counter.one_more_of(total))?;
         if audit.limit > audit.rloo.curve[0].position.kl_to_optimum {
             note(
@@ -105,7 +105,7 @@ impl Experiment for Case {
         ];
         let mut distances = journeys::distances(&journeys);
         let limit = [0.0, lab.budget.steps as f64].map(|step| (step, audit.limit));
-        distances.marks.push(Shape::Dashes(limit.to_vec()).named("passes below", GREY));
+        distances.marks.push(Geometry::Dashes(limit.to_vec()).named("passes below", GREY));
         let row = |&Journey { name, outcome: Outcome { end, .. }, .. }: &Journey| {
             vec![
                 name.into(),

@@ -12,7 +12,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 pub use self::panel::{
-    Axis, BLUE, BROWN, Colour, GREEN, GREY, INK, Mark, ORANGE, PURPLE, Panel, RED, SKY, Scale, Shape,
+    Axis, BLUE, BROWN, Colour, GREEN, GREY, Geometry, INK, Mark, ORANGE, PURPLE, Panel, RED, SKY, Scale,
 };
 
 const GRID: Colour = RGBColor(0xea, 0xea, 0xea);
@@ -52,7 +52,7 @@ impl Panel {
     where
         Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
     {
-        let in_margin = |mark: &Mark| !mark.name.is_empty() && !matches!(mark.shape, Shape::Dot(..));
+        let in_margin = |mark: &Mark| !mark.name.is_empty() && !matches!(mark.geometry, Geometry::Dot(..));
         let mut chart = ChartBuilder::on(area)
             .caption(&self.title, (FONT, TEXT_SIZE + 8).into_font().color(&INK))
             .margin(30)
@@ -76,19 +76,19 @@ impl Panel {
             .y_label_formatter(&|&value| self.y.tick(value))
             .draw()?;
 
-        for Mark { shape, colour, .. } in &self.marks {
+        for Mark { geometry, colour, .. } in &self.marks {
             let stroke = colour.stroke_width(4);
             let fill = colour.filled();
             let bar = |(span, height): &(Range<f64>, f64)| {
                 Rectangle::new([(span.start, 0.0), (span.end, *height)], fill)
             };
-            match shape {
-                Shape::Line(points) => chart.draw_series(LineSeries::new(points.clone(), stroke))?,
-                Shape::Dashes(points) => {
+            match geometry {
+                Geometry::Line(points) => chart.draw_series(LineSeries::new(points.clone(), stroke))?,
+                Geometry::Dashes(points) => {
                     chart.draw_series(DashedLineSeries::new(points.clone(), 14, 9, stroke))?
                 }
-                Shape::Bars(bars) => chart.draw_series(bars.iter().map(bar))?,
-                Shape::Dot(at) => chart.draw_series([Circle::new(*at, 10, fill)])?,
+                Geometry::Bars(bars) => chart.draw_series(bars.iter().map(bar))?,
+                Geometry::Dot(at) => chart.draw_series([Circle::new(*at, 10, fill)])?,
             };
         }
         for (mark, at) in names::place(self, &|point| chart.backend_coord(point)) {

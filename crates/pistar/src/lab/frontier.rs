@@ -7,7 +7,7 @@ use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
 use super::experiment::{Experiment, Findings, Setup, beta_within};
-use super::figure::{Axis, BLUE, Colour, GREEN, GREY, INK, ORANGE, PURPLE, Panel, RED, Scale, Shape};
+use super::figure::{Axis, BLUE, Colour, GREEN, GREY, Geometry, INK, ORANGE, PURPLE, Panel, RED, Scale};
 use super::text::nats;
 use crate::terminal::table;
 
@@ -77,7 +77,7 @@ impl Frontier {
         let width = 0.8 / (1 + self.beta.len()) as f64;
         let bars = |slot: usize, height: &dyn Fn(&ResponseOdds) -> f64| {
             let left = |place: usize| place as f64 - 0.4 + slot as f64 * width;
-            Shape::Bars(
+            Geometry::Bars(
                 shown
                     .iter()
                     .enumerate()
@@ -109,11 +109,11 @@ impl Frontier {
 fn frontier_panel(curve: &[FrontierPoint], optima: &[FrontierPoint], start: f64) -> Panel {
     let at = |point: &FrontierPoint| (point.kl_to_reference, point.reward);
     let mut marks = vec![
-        Shape::Line(curve.iter().map(at).collect()).named("", GREY),
-        Shape::Dot((0.0, start)).named("π_ref", INK),
+        Geometry::Line(curve.iter().map(at).collect()).named("", GREY),
+        Geometry::Dot((0.0, start)).named("π_ref", INK),
     ];
     for (point, &colour) in optima.iter().zip(COLOURS.iter().cycle()) {
-        marks.push(Shape::Dot(at(point)).named(format!("β = {}", point.beta), colour));
+        marks.push(Geometry::Dot(at(point)).named(format!("β = {}", point.beta), colour));
     }
     Panel {
         title: "The most reward that each KL can buy".into(),

@@ -2,7 +2,7 @@
 
 use pistar_exact::{Outcome, Position, Problem, frontier};
 
-use super::figure::{Axis, Colour, GREY, INK, Panel, Scale, Shape};
+use super::figure::{Axis, Colour, GREY, Geometry, INK, Panel, Scale};
 
 /// The bottom of the axis. Only the enumerated routes go lower.
 const LEAST_KL: f64 = 4e-4;
@@ -33,8 +33,8 @@ pub fn distances(journeys: &[Journey]) -> Panel {
             .map(|p| (p.step as f64, p.position.kl_to_optimum.max(LEAST_KL)))
             .collect();
         let leaves = if journey.outcome.end.kl_to_optimum < LEAST_KL { " ↓" } else { "" };
-        let shape = if journey.dashed { Shape::Dashes(points) } else { Shape::Line(points) };
-        shape.named(format!("{}{leaves}", journey.name), journey.colour)
+        let geometry = if journey.dashed { Geometry::Dashes(points) } else { Geometry::Line(points) };
+        geometry.named(format!("{}{leaves}", journey.name), journey.colour)
     };
     Panel {
         title: "Distance from π* during training".into(),
@@ -57,11 +57,11 @@ pub fn ends(problem: &Problem, journeys: &[Journey]) -> Panel {
         .collect();
     let y = Axis::around("reward", dots().chain(frontier.clone()).map(|(_, reward)| reward));
 
-    let mut marks = vec![Shape::Line(frontier).named("", GREY)];
+    let mut marks = vec![Geometry::Line(frontier).named("", GREY)];
     for &Journey { name, colour, outcome, .. } in journeys {
         let arrived = outcome.end.kl_to_optimum < ARRIVED * outcome.curve[0].position.kl_to_optimum;
-        marks.push(Shape::Dot(at(outcome.end)).named(if arrived { "" } else { name }, colour));
+        marks.push(Geometry::Dot(at(outcome.end)).named(if arrived { "" } else { name }, colour));
     }
-    marks.extend([Shape::Dot(start).named("π_ref", INK), Shape::Dot(optimum).named("π*", INK)]);
+    marks.extend([Geometry::Dot(start).named("π_ref", INK), Geometry::Dot(optimum).named("π*", INK)]);
     Panel { title: "Where they end; the line is π* at every β".into(), x, y, marks }
 }

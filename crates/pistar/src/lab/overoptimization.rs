@@ -7,7 +7,7 @@ use pistar_exact::{Lab, Subject};
 use serde_json::json;
 
 use super::experiment::{Experiment, Findings, Setup};
-use super::figure::{Axis, BLUE, Colour, GREEN, ORANGE, PURPLE, Panel, Shape};
+use super::figure::{Axis, BLUE, Colour, GREEN, Geometry, ORANGE, PURPLE, Panel};
 use super::text::nats;
 use crate::terminal::table;
 
@@ -40,7 +40,7 @@ impl Experiment for Overoptimization {
         let mut truth = panel("What is true", "true reward", &sweeps, |point| point.true_reward);
         for (sweep, colour) in sweeps.iter().zip(COLOURS.into_iter().cycle()) {
             let SweepPoint { beta, kl_to_reference, true_reward, .. } = sweep.peak();
-            let peak = Shape::Dot((kl_to_reference, true_reward));
+            let peak = Geometry::Dot((kl_to_reference, true_reward));
             truth.marks.push(peak.named(format!("β = {beta:.2}"), colour));
         }
         let entry = |sweep: &Sweep| json!({"comparisons": sweep.comparisons, "peak": sweep.peak(), "points": sweep.points});
@@ -77,7 +77,7 @@ fn panel(title: &str, label: &'static str, sweeps: &[Sweep], reward: fn(&SweepPo
     let points = || sweeps.iter().flat_map(|sweep| &sweep.points);
     let line = |(sweep, colour): (&Sweep, _)| {
         let points = sweep.points.iter().map(|point| (point.kl_to_reference, reward(point)));
-        Shape::Line(points.collect()).named(format!("{} pairs", sweep.comparisons), colour)
+        Geometry::Line(points.collect()).named(format!("{} pairs", sweep.comparisons), colour)
     };
     Panel {
         title: title.into(),

@@ -43,7 +43,7 @@ impl Transformer {
             grammar.prompt_length() + grammar.length,
         );
         let end_tokens = Vec::from_iter(grammar.end_token());
-        let loader = session.loader(&ModelPlan::default(), session.usual_limits())?;
+        let loader = session.loader(&ModelPlan::default(), session.default_limits())?;
         let mut fitted = loader.random(architecture, end_tokens, seed)?;
 
         let mut sft =

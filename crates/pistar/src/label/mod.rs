@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_data::Row;
-use pistar_train::config::Reading;
+use pistar_train::config::DatasetSettings;
 use pistar_train::source::{Dataset, Scope, Usage};
 use pistar_train::wording::counted;
 
@@ -34,7 +34,7 @@ pub struct Label {
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     #[command(flatten)]
-    reading: Group<Reading>,
+    reading: Group<DatasetSettings>,
 }
 
 impl Label {
@@ -44,7 +44,7 @@ impl Label {
         dataset.refuse_as_output(&self.output)?;
         let mut rows = dataset.read()?;
         rows.rows.iter_mut().for_each(Row::keep_as_text);
-        let (mut candidates, report) = rows.retain_sound(Candidate::of)?;
+        let (mut candidates, report) = rows.retain_valid(Candidate::of)?;
         report.warnings().iter().for_each(|warning| note("warning", warning));
         let mut seen = std::collections::HashSet::new();
         candidates.retain(|pair| pair.sides[0] != pair.sides[1] && seen.insert(pair.id.clone()));

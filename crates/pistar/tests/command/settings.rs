@@ -100,6 +100,20 @@ fn a_setting_that_the_others_leave_with_no_effect_is_named() {
 }
 
 #[test]
+fn a_split_that_a_command_does_not_read_is_named() {
+    let sandbox = Sandbox::new();
+    let eval = "eval --model base --reference base --data prompts.jsonl --reward length --beta 1 --max-completion-length 2";
+    sandbox
+        .succeed(&format!("{eval} --dataset-train-split train[50%:]"))
+        .says(&["which reads --dataset-test-split"]);
+    assert!(
+        !sandbox.succeed(&format!("{eval} --dataset-test-split train[50%:]")).stderr.contains("no effect")
+    );
+    let score = "score --model base --data demos.jsonl --dataset-test-split train[50%:]";
+    sandbox.succeed(score).says(&["--dataset-test-split has no effect in this command"]);
+}
+
+#[test]
 fn a_flag_that_is_given_twice_says_which_value_is_not_used() {
     let sandbox = Sandbox::new();
     sandbox.write_rows("more.jsonl", [json!({"text": "Another row."})]);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use pistar_kernels::DType;
 
 use super::adapter::Peft;
-use super::data::{ModelVariant, Reading};
+use super::data::{DatasetSettings, ModelVariant};
 use super::machine::Machine;
 use super::saving::Saving;
 use super::setting::OnResume::{MayChange, NotStored};
@@ -37,6 +37,7 @@ settings! {
         #[setting(placeholder("DATA"), otherwise("none"))]
         eval_data: Option<PathBuf>,
         /// The most tokens in a row (in a prompt, for methods that sample), within the model's context
+        #[setting(derived())]
         max_length: NonZero<usize> = 1024,
         /// The run's folder, which becomes a Hugging Face model
         #[setting(alias("output_dir"), placeholder("DIR"), on_resume(MayChange))]
@@ -56,7 +57,7 @@ settings! {
     }
     includes {
         variant: ModelVariant,
-        reading: Reading,
+        reading: DatasetSettings,
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::value::Values;
 
-/// Each variant starts with the name of another setting.
+/// Each variant but `Never` starts with the name of another setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     /// It is true, above zero, or names something.
@@ -13,12 +13,16 @@ pub enum Condition {
     /// It has this choice.
     Is(&'static str, &'static str),
     IsNot(&'static str, &'static str),
+    /// The command takes it only because it comes with a group. These words say what the command does instead.
+    Never(&'static str),
 }
 
 impl Condition {
-    /// Why it doesn't hold, as words that can follow "has no effect". A command that lacks the other setting meets it.
+    /// Why it doesn't hold, as words that can follow "has no effect".
     pub(super) fn unmet_in(self, values: &Values) -> Option<String> {
         match self {
+            Self::Never(words) => Some(format!("in this command, {words}")),
+            Self::On(name) if !values.contains_key(name) => Some("in this command".into()),
             Self::On(name) if !is_on(values.get(name)?) => Some(format!("without [[{name}]]")),
             Self::Off(name) if is_on(values.get(name)?) => Some(format!("together with [[{name}]]")),
             Self::Is(name, choice) if values.get(name)? != choice => {

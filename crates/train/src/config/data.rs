@@ -8,7 +8,7 @@ use crate::settings;
 
 settings! {
     #[derive(PartialEq)]
-    pub struct Reading under "Data" {
+    pub struct DatasetSettings under "Data" {
         /// Read a column under one of pistar's names, as in prompt=question
         #[setting(comma_separated(), placeholder("NAME=YOURS"), otherwise("none"))]
         column: Vec<ColumnName>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::schema::{Schema, Settings, unknown_key};
+use super::schema::{Schema, SettingGroup, unknown_key};
 use super::setting::Setting;
 use super::value::{Arity, Kind, Values};
 
@@ -114,7 +114,7 @@ impl Given {
     }
 
     /// As typed settings, with the defaults for what wasn't given.
-    pub fn resolve<T: Settings>(&self) -> Result<T> {
+    pub fn resolve<T: SettingGroup>(&self) -> Result<T> {
         T::from_values(&self.complete(&Values::new())?)
     }
 }

@@ -12,6 +12,7 @@ settings! {
         #[setting(on_resume(MayChange))]
         device: Device = Device::Auto,
         /// The precision to compute in; auto is bfloat16 on a GPU and float32 on a CPU
+        #[setting(derived())]
         dtype: Precision = Precision::Auto,
         /// CPU threads; results don't depend on their number
         #[setting(otherwise("every core, or this rank's share"), on_resume(FollowsMachine))]

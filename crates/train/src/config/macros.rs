@@ -42,7 +42,7 @@ macro_rules! settings {
             $($(pub $part: $part_type,)+)?
         }
 
-        impl $crate::config::Settings for $group {
+        impl $crate::config::SettingGroup for $group {
             #[allow(unused_mut, unused_variables, clippy::vec_init_then_push)]
             fn declarations() -> Vec<$crate::config::Setting> {
                 let heading: Option<&str> = None$(.or(Some($heading)))?;
@@ -53,7 +53,7 @@ macro_rules! settings {
                     $($(setting.$option($($argument)?);)+)?
                     all.push(setting);
                 )*
-                $($(all.extend(<$part_type as $crate::config::Settings>::declarations());)+)?
+                $($(all.extend(<$part_type as $crate::config::SettingGroup>::declarations());)+)?
                 $($(
                     let setting = all.iter_mut().find(|setting| setting.name == stringify!($adjusted));
                     setting.expect("an included group has the setting").$change($($new)?);
@@ -68,13 +68,13 @@ macro_rules! settings {
                         let value = $crate::config::SettingType::from_value(&values[name]);
                         value.ok_or_else(|| anyhow::anyhow!("`{name}` can't be {}", values[name]))?
                     },)*
-                    $($($part: $crate::config::Settings::from_values(values)?,)+)?
+                    $($($part: $crate::config::SettingGroup::from_values(values)?,)+)?
                 })
             }
 
             fn write_values(&self, values: &mut $crate::config::Values) {
                 $(values.insert(stringify!($field).into(), $crate::config::ToValue::to_value(&self.$field));)*
-                $($($crate::config::Settings::write_values(&self.$part, values);)+)?
+                $($($crate::config::SettingGroup::write_values(&self.$part, values);)+)?
             }
         }
     };

@@ -13,9 +13,9 @@ use super::training::LARGEST_BATCH;
 use crate::{choices, settings};
 
 settings! {
-    /// What a policy is paid, and what it pays to leave its reference.
+    /// The rewards, and the coefficient of the KL penalty.
     pub struct Objective under "Objective" {
-        /// The price of a nat of KL from the starting model
+        /// The coefficient β of the KL penalty against the starting model
         #[setting(alias("kl_coef"), otherwise("chosen from the reward's scale"))]
         beta: Option<f64>,
     }
@@ -69,7 +69,7 @@ settings! {
         #[setting(placeholder("PLACE"))]
         kl_in: KlPlace = KlPlace::Reward,
         /// How the KL is estimated
-        #[setting(placeholder("K"), otherwise("k1 in the reward, k3 in the loss"))]
+        #[setting(placeholder("K"), otherwise("k1 in the reward, k3 in the loss"), derived())]
         kl_estimator: Option<KlEstimator>,
         /// Adjust β until the KL is this many nats per response
         #[setting(otherwise("β stays fixed"), before(None::<f64>))]
@@ -108,11 +108,11 @@ settings! {
     pub struct Rollouts under "Sampling" {
         /// The most tokens in a response
         #[setting(hidden_alias("response_length"))]
-        max_completion_length: usize = Rollouts::USUAL_LENGTH,
+        max_completion_length: usize = Rollouts::DEFAULT_LENGTH,
         /// Responses to each prompt
         num_generations: usize,
         /// The temperature at which models are both sampled and scored
-        temperature: f64 = 1.0,
+        temperature: f64 = Sampling::DEFAULT_TEMPERATURE,
         /// Only 0, for off: training needs samples of the whole distribution
         top_k: i64 = 0,
         /// Only 1, for off: training needs samples of the whole distribution
@@ -121,9 +121,9 @@ settings! {
 }
 
 impl Rollouts {
-    pub const USUAL_LENGTH: usize = 512;
+    pub const DEFAULT_LENGTH: usize = 512;
     /// The responses in a step, on each rank.
-    pub const USUAL_BATCH: u32 = 32;
+    pub const DEFAULT_BATCH: u32 = 32;
 
     pub fn sampling(&self) -> Result<Sampling> {
         for (setting, is_off) in [("[[top_k]]", self.top_k <= 0), ("[[top_p]]", self.top_p == 1.0)] {

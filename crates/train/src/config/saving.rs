@@ -9,7 +9,7 @@ use crate::{choices, settings};
 settings! {
     #[derive(Copy)]
     pub struct Saving under "Checkpoints" {
-        /// Whether checkpoints come by [[save_steps]] or after each epoch; with `no`, a run saves one only if it is stopped
+        /// Whether checkpoints come by [[save_steps]] or after each epoch; with `no`, a run saves one only if it is stopped or its reward fails
         #[setting(placeholder("WHEN"), on_resume(MayChange))]
         save_strategy: SaveStrategy = SaveStrategy::Steps,
         /// Save a checkpoint every so many steps

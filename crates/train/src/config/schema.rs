@@ -6,7 +6,7 @@ use super::setting::Setting;
 use super::value::Values;
 
 /// A typed group of settings. [`settings!`](crate::settings) implements it.
-pub trait Settings: Sized {
+pub trait SettingGroup: Sized {
     fn declarations() -> Vec<Setting>;
 
     /// `values` has every setting.
@@ -23,7 +23,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn of<T: Settings>(owner: &'static str) -> Self {
+    pub fn of<T: SettingGroup>(owner: &'static str) -> Self {
         Self { owner, settings: T::declarations() }
     }
 
@@ -46,6 +46,7 @@ pub fn unknown_key(key: &str, owner: &str, schemas: &[Schema]) -> anyhow::Error 
     }
 }
 
-fn normalised(key: &str) -> String {
+/// A key as it is declared: in lower case, with underscores.
+pub fn normalised(key: &str) -> String {
     key.to_lowercase().replace('-', "_")
 }

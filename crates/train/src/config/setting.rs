@@ -34,6 +34,8 @@ pub struct Setting {
     pub is_prose: bool,
     /// Unless all of these hold it has no effect, and a user who gives it is told so.
     pub conditions: Vec<Condition>,
+    /// Whether the stored value may follow from other settings, the model or the device, as any run would derive it.
+    pub is_derived: bool,
     pub on_resume: OnResume,
     /// The value that behaves as pistar did before it had this setting. Runs from that time resume with it.
     pub value_before: Option<Value>,
@@ -83,6 +85,7 @@ impl Setting {
             is_replaced_when_repeated: false,
             is_prose: false,
             conditions: Vec::new(),
+            is_derived: false,
             on_resume: OnResume::Fixed,
             value_before: None,
             parse: T::parse,
@@ -143,8 +146,16 @@ impl Setting {
         self.value_before = Some(value.to_value());
     }
 
+    pub fn derived(&mut self) {
+        self.is_derived = true;
+    }
+
     pub fn needs(&mut self, condition: Condition) {
         self.conditions.push(condition);
+    }
+
+    pub fn without_conditions(&mut self) {
+        self.conditions.clear();
     }
 
     pub fn on_resume(&mut self, rule: OnResume) {

@@ -17,7 +17,7 @@ use super::schema::Schema;
 use super::setting::Setting;
 
 /// Keys that pistar has too, but that only a config for TRL is likely to use.
-const HALLMARKS: [&str; 4] =
+const TRL_SPELLINGS: [&str; 4] =
     ["model_name_or_path", "dataset_name", "total_episodes", "activation_checkpointing"];
 const STRATEGY_KEYS: [&str; 2] = ["eval_strategy", "evaluation_strategy"];
 /// TRL's default, which is also how often it evaluates if `eval_steps` is not given.
@@ -40,7 +40,7 @@ impl Translation {
         let trains = schema.find("learning_rate").is_some();
         let is_trls_own = |key: &str| schema.find(key).is_none() && is_known(key);
         let is_for_trl =
-            original.0.iter().any(|(key, _)| HALLMARKS.contains(&key.as_str()) || is_trls_own(key));
+            original.0.iter().any(|(key, _)| TRL_SPELLINGS.contains(&key.as_str()) || is_trls_own(key));
         if !(trains && is_for_trl) {
             return Ok(Self { keys: original.clone(), ..Self::default() });
         }

@@ -7,11 +7,11 @@ use super::record::Record;
 
 /// Whether the card is as pistar wrote it. One that a user has written or edited is kept.
 pub fn is_pistars(card: &[u8]) -> bool {
-    let body = card.len().checked_sub(seal(b"").len()).map(|length| &card[..length]);
-    body.is_some_and(|body| card.ends_with(seal(body).as_bytes()))
+    let body = card.len().checked_sub(checksum_comment(b"").len()).map(|length| &card[..length]);
+    body.is_some_and(|body| card.ends_with(checksum_comment(body).as_bytes()))
 }
 
-fn seal(body: &[u8]) -> String {
+fn checksum_comment(body: &[u8]) -> String {
     format!(
         "\n<!-- pistar replaces this card with the model, unless it has been edited: {:016x} -->\n",
         xxh3_64(body)
@@ -21,7 +21,7 @@ fn seal(body: &[u8]) -> String {
 /// `is_scorer` says that the run made a reward model.
 pub fn of_run(record: &Record, is_scorer: bool) -> String {
     let body = describe(record, is_scorer);
-    format!("{body}{}", seal(body.as_bytes()))
+    format!("{body}{}", checksum_comment(body.as_bytes()))
 }
 
 fn describe(record: &Record, is_scorer: bool) -> String {

@@ -40,7 +40,7 @@ struct Manifest {
 
 /// All of a run's state that is not in its models.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct State {
+pub struct CheckpointState {
     /// The training loop's `RunState`, as JSON.
     pub training: Value,
     /// What the stage prepared before its first step. Format 1 calls this `collection`.
@@ -52,7 +52,7 @@ pub struct State {
     pub unfinished_line: Option<Value>,
 }
 
-impl State {
+impl CheckpointState {
     /// Before the first step.
     pub fn preparing(preparation: &impl Serialize) -> Result<Self> {
         Ok(Self { preparation: serde_json::to_value(preparation)?, ..Self::default() })
@@ -95,7 +95,7 @@ impl Checkpoints {
         !self.list().is_empty()
     }
 
-    pub fn state(&self, milestone: Milestone) -> Result<State> {
+    pub fn state(&self, milestone: Milestone) -> Result<CheckpointState> {
         let path = self.path(milestone).join(STATE);
         let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
         read().with_context(|| format!("can't read {}", path.display()))
@@ -153,7 +153,7 @@ impl Checkpoints {
         ranks: &dyn Ranks,
         milestone: Milestone,
         scheduled: bool,
-        state: State,
+        state: CheckpointState,
         store: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let partial = self.folder.join(PARTIAL);
@@ -162,7 +162,7 @@ impl Checkpoints {
             disk::remove(&partial)?;
             disk::create_folder(&partial)?;
             let logs = self.logs.sync()?;
-            disk::replace(&partial.join(STATE), serde_json::to_vec(&State { logs, ..state })?)
+            disk::replace(&partial.join(STATE), serde_json::to_vec(&CheckpointState { logs, ..state })?)
         };
         let end = |checksums| {
             let manifest = Manifest { format_version: FORMAT_VERSION, scheduled, checksums };

@@ -13,7 +13,7 @@ mod start;
 mod verdict;
 mod warnings;
 
-pub use self::checkpoints::{Checkpoints, Milestone, Retention, State};
+pub use self::checkpoints::{CheckpointState, Checkpoints, Milestone, Retention};
 pub use self::logs::{Log, Logs};
 pub use self::output::RunFolder;
 pub use self::record::{Derived, Record, Status};

@@ -13,7 +13,7 @@ use super::card;
 use super::checkpoints::{Checkpoints, Milestone};
 use super::layout::{CARD, INCOMING, LOCK, RECORD, progress_files};
 use super::logs::{Log, Logs};
-use super::record::{Change, Difference, Record, Status};
+use super::record::{Difference, Record, ResumeChange, Status};
 use super::start::Start;
 use crate::config::{Files, Schema};
 use crate::disk::{self, Lock, cannot_write, names_in, remove};
@@ -143,13 +143,13 @@ fn changes_so_far(
     checkpoint: Milestone,
     schema: &Schema,
     warnings: &mut Vec<String>,
-) -> Vec<Change> {
+) -> Vec<ResumeChange> {
     let mut changes = earlier.changes.clone();
     for Difference { description, .. } in asked.differences_from(earlier, schema) {
         warnings.push(format!(
             "{description}. The work up to {checkpoint} is kept, and {RECORD} records the change"
         ));
-        changes.push(Change { after: checkpoint.to_string(), description });
+        changes.push(ResumeChange { after: checkpoint.to_string(), description });
     }
     changes
 }

@@ -45,13 +45,13 @@ pub struct Record {
     pub has_reward_failed: bool,
     /// What was changed when the run was resumed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub changes: Vec<Change>,
+    pub changes: Vec<ResumeChange>,
     /// What pistar wrote in the folder. Nothing else there is ever removed.
     pub files: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Change {
+pub struct ResumeChange {
     /// The checkpoint that the run went on from.
     pub after: String,
     pub description: String,

@@ -97,10 +97,10 @@ impl HealthCheck {
                 (kl > 5.0 && price > gain.max(0.0) + noise)
                     || kl > RUNAWAY_NATS_A_TOKEN * now("completions/mean_length")?
             }
-            Warning::EntropyCollapses => {
-                now("reward").and(now("entropy"))? < COLLAPSED_SHARE_OF_ENTROPY * first("entropy")?
-            }
-            Warning::ResponsesAreCut => now("reward").and(now("completions/clipped_ratio"))? > 0.5,
+            // These two are only for the methods that have a reward.
+            Warning::EntropyCollapses | Warning::ResponsesAreCut if now("reward").is_none() => false,
+            Warning::EntropyCollapses => now("entropy")? < COLLAPSED_SHARE_OF_ENTROPY * first("entropy")?,
+            Warning::ResponsesAreCut => now("completions/clipped_ratio")? > 0.5,
             Warning::RewardsAreEqual => now("frac_reward_zero_std")? == 1.0,
         })
     }

@@ -17,7 +17,7 @@ use crate::source::{ModelFiles, Scope};
 use crate::wording::counted;
 
 #[derive(Clone)]
-pub struct RewardModel {
+pub struct RewardClassifier {
     pub files: Arc<ModelFiles>,
     /// The output that is read.
     pub class: usize,
@@ -25,7 +25,7 @@ pub struct RewardModel {
     pub limit: usize,
 }
 
-impl RewardModel {
+impl RewardClassifier {
     /// `NAME`, or `NAME#LABEL` with a label's name or number.
     pub(super) fn open(name: &str, scope: &Scope, observers: &Observers) -> Result<Self> {
         let (name, wanted) = match name.rsplit_once('#').filter(|_| !scope.base.join(name).is_dir()) {
@@ -117,7 +117,7 @@ impl RewardModel {
 }
 
 pub(super) struct LoadedRewardModel {
-    pub model: RewardModel,
+    pub model: RewardClassifier,
     pub classifier: ClassifierHandle,
 }
 

@@ -15,9 +15,9 @@ mod sum;
 
 pub use self::assessment::assessment_json;
 pub use self::channel::{RewardChannel, RewardLog};
-pub use self::classifier::RewardModel;
+pub use self::classifier::RewardClassifier;
 pub use self::completion::{Completion, PolicyView};
 pub use self::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
 pub use self::function::{RewardFunction, SuppliedRewards};
-pub use self::set::{DeclaredRewards, RewardSet, Source, lower_bound, upper_bound};
-pub use self::sum::{Scores, Term, WeightedSum};
+pub use self::set::{DeclaredRewards, RewardKind, RewardSet, lower_bound, upper_bound};
+pub use self::sum::{Scores, WeightedReward, WeightedSum};

@@ -34,7 +34,7 @@ struct Reply {
 /// A failure, and whether it might not happen again.
 struct Failure {
     cause: String,
-    may_pass: bool,
+    is_transient: bool,
 }
 
 impl Server {
@@ -50,7 +50,7 @@ impl Server {
         loop {
             match (self.post(request), pauses.next()) {
                 (Ok(text), _) => return Ok(text),
-                (Err(Failure { cause, may_pass: true }), Some(pause)) => {
+                (Err(Failure { cause, is_transient: true }), Some(pause)) => {
                     self.observers.warn(format_args!("{}: {cause}; trying again", self.url));
                     std::thread::sleep(pause);
                 }
@@ -62,7 +62,7 @@ impl Server {
     }
 
     fn post(&self, request: &str) -> Result<String, Failure> {
-        let broken = |cause: ureq::Error| Failure { cause: cause.to_string(), may_pass: true };
+        let broken = |cause: ureq::Error| Failure { cause: cause.to_string(), is_transient: true };
         let post = self
             .agent
             .post(&self.url)
@@ -75,8 +75,8 @@ impl Server {
         if status.is_success() {
             return Ok(text);
         }
-        let may_pass = status.is_server_error() || [408, 429].contains(&status.as_u16());
-        Err(Failure { cause: format!("it answered {status}: {}", start_of(&text)), may_pass })
+        let is_transient = status.is_server_error() || [408, 429].contains(&status.as_u16());
+        Err(Failure { cause: format!("it answered {status}: {}", start_of(&text)), is_transient })
     }
 }
 

@@ -10,28 +10,28 @@ use rayon::prelude::*;
 use regex::Regex;
 
 use super::answer::AnswerCheck;
-use super::classifier::{LoadedRewardModel, RewardModel};
+use super::classifier::{LoadedRewardModel, RewardClassifier};
 use super::function::{RewardFunction, SuppliedRewards};
 use super::python::PythonFiles;
 use super::remote::Server;
 use super::rules::{Length, Pattern};
-use super::sum::{Term, WeightedSum};
+use super::sum::{WeightedReward, WeightedSum};
 use crate::config::RewardSettings;
 use crate::events::Observers;
-use crate::session::{ClassifierHandle, Declared, Loader, ModelPlan};
+use crate::session::{ClassifierHandle, Declared, ModelPlan, PlanLoader};
 use crate::source::{Prompts, Scope};
 
 const REGEX: &str = "regex:";
 
-pub enum Source {
+pub enum RewardKind {
     Function(Arc<dyn RewardFunction>),
     /// It becomes a function once its weights are loaded.
-    Model(RewardModel),
+    Model(RewardClassifier),
 }
 
 /// No model's weights have been read.
 pub struct RewardSet {
-    pub terms: Vec<Term<Source>>,
+    pub terms: Vec<WeightedReward<RewardKind>>,
 }
 
 /// A number that the sum never exceeds, if the rewards' names show one.
@@ -54,16 +54,16 @@ impl RewardSet {
         scope: &Scope,
         observers: &Observers,
     ) -> Result<Self> {
-        let mut terms: Vec<Term<Source>> = Vec::new();
+        let mut terms: Vec<WeightedReward<RewardKind>> = Vec::new();
         let mut python_files = PythonFiles::default();
         for (name, weight) in settings.reward.iter().zip(settings.weights()?) {
             let source = match supplied.get(name) {
-                Some(function) => Source::Function(function.clone()),
+                Some(function) => RewardKind::Function(function.clone()),
                 None => open_source(name, settings, &mut python_files, scope, observers)?,
             };
             let usual = match &source {
-                Source::Function(function) => function.label(),
-                Source::Model(model) => model.label(),
+                RewardKind::Function(function) => function.label(),
+                RewardKind::Model(model) => model.label(),
             };
             let mut label = usual.clone();
             for copy in 2.. {
@@ -72,22 +72,22 @@ impl RewardSet {
                 }
                 label = format!("{usual}_{copy}");
             }
-            terms.push(Term { name: name.clone(), label, weight, source });
+            terms.push(WeightedReward { name: name.clone(), label, weight, source });
         }
         Ok(Self { terms })
     }
 
-    pub fn models(&self) -> impl Iterator<Item = &RewardModel> {
+    pub fn models(&self) -> impl Iterator<Item = &RewardClassifier> {
         self.terms.iter().filter_map(|term| match &term.source {
-            Source::Model(model) => Some(model),
-            Source::Function(_) => None,
+            RewardKind::Model(model) => Some(model),
+            RewardKind::Function(_) => None,
         })
     }
 
     /// Reward models then read only so many tokens, from a text's end.
     pub fn limit_models_to(&mut self, max_length: usize) {
         for term in &mut self.terms {
-            if let Source::Model(model) = &mut term.source {
+            if let RewardKind::Model(model) = &mut term.source {
                 model.limit = model.limit.min(max_length);
             }
         }
@@ -97,14 +97,14 @@ impl RewardSet {
     pub fn needs_policy(&self) -> bool {
         self.terms
             .iter()
-            .any(|term| matches!(&term.source, Source::Function(function) if function.needs_policy()))
+            .any(|term| matches!(&term.source, RewardKind::Function(function) if function.needs_policy()))
     }
 
     /// The sum for a typical response, as far as the terms know theirs.
     pub fn center(&self) -> f64 {
-        let center = |term: &Term<Source>| match &term.source {
-            Source::Model(model) => term.weight * model.mean(),
-            Source::Function(_) => 0.0,
+        let center = |term: &WeightedReward<RewardKind>| match &term.source {
+            RewardKind::Model(model) => term.weight * model.mean(),
+            RewardKind::Function(_) => 0.0,
         };
         self.terms.iter().map(center).sum()
     }
@@ -113,8 +113,8 @@ impl RewardSet {
     pub fn check(&self, row: &Row, exchange: &Exchange) -> Result<()> {
         for term in &self.terms {
             match &term.source {
-                Source::Function(function) => function.check(row)?,
-                Source::Model(model) => {
+                RewardKind::Function(function) => function.check(row)?,
+                RewardKind::Model(model) => {
                     model
                         .tokens(row, exchange)
                         .with_context(|| format!("the reward model {} can't read", term.name))?;
@@ -139,8 +139,8 @@ impl RewardSet {
         let mut terms = Vec::new();
         for term in &self.terms {
             terms.push(term.with_source(match &term.source {
-                Source::Function(function) => DeclaredSource::Function(function.clone()),
-                Source::Model(model) => DeclaredSource::Model(
+                RewardKind::Function(function) => DeclaredSource::Function(function.clone()),
+                RewardKind::Model(model) => DeclaredSource::Model(
                     model.clone(),
                     plan.classifier(&model.files, longest.min(model.limit))?,
                 ),
@@ -156,7 +156,7 @@ fn open_source(
     python_files: &mut PythonFiles,
     scope: &Scope,
     observers: &Observers,
-) -> Result<Source> {
+) -> Result<RewardKind> {
     let timeout = Duration::from_secs(settings.reward_timeout.get().into());
     let function: Arc<dyn RewardFunction> = if name == "length" {
         Arc::new(Length)
@@ -176,27 +176,27 @@ fn open_source(
         bail!("the reward `{name}` names no function\nhint: write it as {name}:FUNCTION")
     } else {
         let kinds = "`math`, `exact`, `length`, `regex:PATTERN`, `file.py:function`, a URL";
-        let model = RewardModel::open(name, scope, observers);
+        let model = RewardClassifier::open(name, scope, observers);
         return model
-            .map(Source::Model)
+            .map(RewardKind::Model)
             .with_context(|| format!("the reward `{name}` is not {kinds} or a usable model"));
     };
-    Ok(Source::Function(function))
+    Ok(RewardKind::Function(function))
 }
 
 /// Rewards whose models have been counted in a plan.
 pub struct DeclaredRewards {
-    terms: Vec<Term<DeclaredSource>>,
+    terms: Vec<WeightedReward<DeclaredSource>>,
     center: f64,
 }
 
 enum DeclaredSource {
     Function(Arc<dyn RewardFunction>),
-    Model(RewardModel, Declared<ClassifierHandle>),
+    Model(RewardClassifier, Declared<ClassifierHandle>),
 }
 
 impl DeclaredRewards {
-    pub fn load(&self, loader: &Loader) -> Result<WeightedSum> {
+    pub fn load(&self, loader: &PlanLoader) -> Result<WeightedSum> {
         let mut terms = Vec::new();
         for term in &self.terms {
             terms.push(term.with_source(match &term.source {

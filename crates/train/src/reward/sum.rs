@@ -13,7 +13,7 @@ use crate::source::Prompts;
 
 /// One of a run's rewards.
 #[derive(Clone)]
-pub struct Term<S> {
+pub struct WeightedReward<S> {
     /// As it was given.
     pub name: String,
     /// In the names of its metrics. No two terms have the same.
@@ -22,15 +22,15 @@ pub struct Term<S> {
     pub source: S,
 }
 
-impl<S> Term<S> {
-    pub(super) fn with_source<T>(&self, source: T) -> Term<T> {
-        Term { name: self.name.clone(), label: self.label.clone(), weight: self.weight, source }
+impl<S> WeightedReward<S> {
+    pub(super) fn with_source<T>(&self, source: T) -> WeightedReward<T> {
+        WeightedReward { name: self.name.clone(), label: self.label.clone(), weight: self.weight, source }
     }
 }
 
 /// Rewards that are ready to be called.
 pub struct WeightedSum {
-    pub(super) terms: Vec<Term<Arc<dyn RewardFunction>>>,
+    pub(super) terms: Vec<WeightedReward<Arc<dyn RewardFunction>>>,
     /// The sum for a typical response, as far as the terms know theirs.
     pub(super) center: f64,
 }

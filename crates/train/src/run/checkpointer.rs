@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::config::{SaveStrategy, Saving};
 use crate::disk;
 use crate::events::Requests;
-use crate::folder::{Checkpoints, Milestone, Retention, State};
+use crate::folder::{CheckpointState, Checkpoints, Milestone, Retention};
 use crate::ranks::fail_together;
 
 /// The error of a run that an observer asked to stop. It has saved a checkpoint.
@@ -33,7 +33,7 @@ pub struct Boundary {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StepStatus {
-    Sound,
+    Applied,
     /// The step skipped an update that was not finite. Checkpoints of such steps would push out better ones.
     Skipped,
     /// Too many steps in a row skipped their update. A checkpoint is saved, and older ones are not pruned.
@@ -79,20 +79,24 @@ impl<'a> Checkpointer<'a> {
     }
 
     /// Saves a checkpoint if one is due. Fails with `Stopped` if the run has been asked to stop, and isn't over anyway.
-    pub fn reach(&mut self, boundary: Boundary, state: impl FnOnce(&Value) -> Result<State>) -> Result<()> {
+    pub fn save_if_due(
+        &mut self,
+        boundary: Boundary,
+        state: impl FnOnce(&Value) -> Result<CheckpointState>,
+    ) -> Result<()> {
         let Boundary { milestone, status, requests, .. } = boundary;
         let interval = Duration::from_secs(60 * u64::from(self.settings.save_minutes));
         let is_late = self.ranks.gather(self.last_saved.elapsed() >= interval)?.contains(&true);
         let is_scheduled = self.is_scheduled(boundary);
         let is_due = match status {
-            StepStatus::Sound => is_scheduled || is_late,
+            StepStatus::Applied => is_scheduled || is_late,
             StepStatus::Skipped => false,
             StepStatus::Diverged | StepStatus::Last => true,
         };
-        let stops = requests.stop && matches!(status, StepStatus::Sound | StepStatus::Skipped);
+        let stops = requests.stop && matches!(status, StepStatus::Applied | StepStatus::Skipped);
         if stops || requests.save || (is_due && self.settings.save_strategy != SaveStrategy::No) {
             self.save(milestone, is_scheduled || requests.save, state)?;
-            if matches!(status, StepStatus::Sound | StepStatus::Last) {
+            if matches!(status, StepStatus::Applied | StepStatus::Last) {
                 self.prune(2)?;
             }
         }
@@ -105,7 +109,7 @@ impl<'a> Checkpointer<'a> {
         &mut self,
         error: pistar_methods::Error,
         milestone: Milestone,
-        state: impl FnOnce(&Value) -> Result<State>,
+        state: impl FnOnce(&Value) -> Result<CheckpointState>,
     ) -> anyhow::Error {
         let has_work = !matches!(milestone, Milestone::Prompts(0) | Milestone::Step(0));
         if has_work
@@ -122,10 +126,11 @@ impl<'a> Checkpointer<'a> {
         &mut self,
         milestone: Milestone,
         is_kept: bool,
-        state: impl FnOnce(&Value) -> Result<State>,
+        state: impl FnOnce(&Value) -> Result<CheckpointState>,
     ) -> Result<()> {
         if self.latest != Some(milestone) {
-            let state = if self.ranks.rank() == 0 { state(&self.preparation)? } else { State::default() };
+            let state =
+                if self.ranks.rank() == 0 { state(&self.preparation)? } else { CheckpointState::default() };
             self.checkpoints
                 .write(self.ranks, milestone, is_kept, state, |folder| self.store_models(folder))?;
             self.latest = Some(milestone);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
-use pistar_methods::{Ranks, Report};
+use pistar_methods::{Ranks, StepReport};
 use serde_json::{Value, json};
 
 use crate::events::{Event, Measurement, Observers};
@@ -64,7 +64,7 @@ impl<'a> Logger<'a> {
         self.step_began = Instant::now();
     }
 
-    pub fn stepped(&mut self, step: u64, report: &Report) -> Result<()> {
+    pub fn stepped(&mut self, step: u64, report: &StepReport) -> Result<()> {
         self.line = json!({"step": step, "step_time": self.step_began.elapsed().as_secs_f64()});
         if let Some(source) = &self.source {
             source.rewards.update(|trainer| {
@@ -77,7 +77,7 @@ impl<'a> Logger<'a> {
         Ok(())
     }
 
-    pub fn evaluated(&mut self, step: u64, report: &Report) -> Result<()> {
+    pub fn evaluated(&mut self, step: u64, report: &StepReport) -> Result<()> {
         let (metrics, samples) = self.add(report, step, true)?;
         self.observers.emit(Event::Evaluated(Measurement { step, metrics: &metrics, samples: &samples }));
         Ok(())
@@ -98,7 +98,12 @@ impl<'a> Logger<'a> {
     }
 
     /// Adds the method's and the rewards' metrics to the step's line, and logs the samples. Returns both.
-    fn add(&mut self, report: &Report, step: u64, held_out: bool) -> Result<(Metrics, Vec<LoggedSample>)> {
+    fn add(
+        &mut self,
+        report: &StepReport,
+        step: u64,
+        held_out: bool,
+    ) -> Result<(Metrics, Vec<LoggedSample>)> {
         let mut log = match &self.source {
             Some(source) => source.rewards.take_log(source.ranks)?,
             None => RewardLog::default(),

@@ -3,14 +3,14 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use pistar_methods::{Algorithm, Callbacks, Error, Plan, Ranks, Report, RunState};
+use pistar_methods::{Algorithm, Callbacks, Error, Plan, Ranks, RunState, StepReport};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::checkpointer::{Boundary, Checkpointer, StepStatus};
 use super::logger::Logger;
 use crate::events::{Observers, Requests};
-use crate::folder::{Milestone, State};
+use crate::folder::{CheckpointState, Milestone};
 
 pub struct Supervisor<'a, 'run> {
     pub logger: Logger<'a>,
@@ -58,7 +58,8 @@ impl Supervisor<'_, '_> {
 
     fn rescue<S: Serialize>(&mut self, error: Error, state: &RunState<S>) -> anyhow::Error {
         let unfinished_line = Some(self.logger.line.take()).filter(|line| !line.is_null());
-        let stored = |preparation: &Value| Ok(State { unfinished_line, ..stored(state, preparation)? });
+        let stored =
+            |preparation: &Value| Ok(CheckpointState { unfinished_line, ..stored(state, preparation)? });
         self.checkpointer.rescue(error, Milestone::Step(state.steps_done), stored)
     }
 
@@ -81,28 +82,38 @@ impl Supervisor<'_, '_> {
         let status = match state.skipped_in_a_row {
             _ if state.has_diverged() => StepStatus::Diverged,
             _ if state.steps_done == self.steps => StepStatus::Last,
-            0 => StepStatus::Sound,
+            0 => StepStatus::Applied,
             _ => StepStatus::Skipped,
         };
         let milestone = Milestone::Step(state.steps_done);
-        self.checkpointer.reach(Boundary { milestone, ends_epoch, status, requests }, |preparation| {
-            stored(state, preparation)
-        })?;
+        self.checkpointer
+            .save_if_due(Boundary { milestone, ends_epoch, status, requests }, |preparation| {
+                stored(state, preparation)
+            })?;
         self.logger.begin_step();
         Ok(())
     }
 }
 
-fn stored<S: Serialize>(state: &RunState<S>, preparation: &Value) -> Result<State> {
-    Ok(State { training: serde_json::to_value(state)?, preparation: preparation.clone(), ..State::default() })
+fn stored<S: Serialize>(state: &RunState<S>, preparation: &Value) -> Result<CheckpointState> {
+    Ok(CheckpointState {
+        training: serde_json::to_value(state)?,
+        preparation: preparation.clone(),
+        ..CheckpointState::default()
+    })
 }
 
 impl<A: Algorithm> Callbacks<A> for Supervisor<'_, '_> {
-    fn stepped(&mut self, _: &A, state: &RunState<A::State>, report: Report) -> pistar_methods::Result<()> {
+    fn stepped(
+        &mut self,
+        _: &A,
+        state: &RunState<A::State>,
+        report: StepReport,
+    ) -> pistar_methods::Result<()> {
         self.logger.stepped(state.steps_done, &report).map_err(Error::external)
     }
 
-    fn evaluated(&mut self, state: &RunState<A::State>, report: Report) -> pistar_methods::Result<()> {
+    fn evaluated(&mut self, state: &RunState<A::State>, report: StepReport) -> pistar_methods::Result<()> {
         self.logger.evaluated(state.steps_done, &report).map_err(Error::external)
     }
 

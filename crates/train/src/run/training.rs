@@ -18,15 +18,15 @@ use super::supervisor::{Supervisor, requests_of_all};
 use crate::config::{Common, Schema};
 use crate::events::{Event, Observers, Requests};
 use crate::folder::layout::{RECORD, REPORT};
-use crate::folder::{Comparison, Log, Milestone, Record, RunFolder, State, Status, Verdict};
+use crate::folder::{CheckpointState, Comparison, Log, Milestone, Record, RunFolder, Status, Verdict};
 use crate::ranks::{fail_together, require_same};
 use crate::reward::{DeclaredRewards, RewardChannel, RewardLog};
-use crate::session::{CausalHandle, Declared, Loader};
+use crate::session::{CausalHandle, Declared, PlanLoader};
 use crate::source::Prompts;
 
 pub struct Run<'a> {
     /// For the models that are not trained.
-    pub loader: Loader,
+    pub loader: PlanLoader,
     pub ranks: &'a dyn Ranks,
     pub observers: &'a Observers,
     method: &'static str,
@@ -36,7 +36,7 @@ pub struct Run<'a> {
     /// The checkpoint that the run goes on from.
     resumed: Option<Milestone>,
     /// The state in that checkpoint.
-    stored: State,
+    stored: CheckpointState,
     plan: Plan,
     warmup_ratio: f64,
     eval_every_epoch: bool,
@@ -51,7 +51,7 @@ impl<'a> Run<'a> {
         plan: Plan,
         record: Record,
         schema: &Schema,
-        loader: Loader,
+        loader: PlanLoader,
         ranks: &'a dyn Ranks,
         observers: &'a Observers,
     ) -> Result<Option<Self>> {
@@ -205,8 +205,8 @@ impl<'a> Run<'a> {
         let lines = self.folder.iter().flat_map(|folder| folder.logs().read::<Value>(Log::Metrics));
         let history = self.ranks.gather(Value::from_iter(lines).to_string())?.swap_remove(0);
         let history = serde_json::from_str(&history)?;
-        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group());
-        let steps_in_epoch = algorithm.rows().div_ceil(self.plan.batch_size / algorithm.group());
+        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group_size());
+        let steps_in_epoch = algorithm.rows().div_ceil(self.plan.batch_size / algorithm.group_size());
         self.rewards.update(|trainer| {
             trainer.max_steps = steps;
             trainer.num_train_epochs = steps.div_ceil(steps_in_epoch.max(1) as u64);
@@ -217,7 +217,7 @@ impl<'a> Run<'a> {
 
     /// Returns the number of steps.
     fn supervise<A: Algorithm>(&mut self, algorithm: &mut A, source: Option<SampleSource>) -> Result<u64> {
-        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group());
+        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group_size());
         if self.plan.schedule.warmup_steps == 0 {
             self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
         }
@@ -264,7 +264,7 @@ impl<'a> Run<'a> {
 
     /// Saves what has been made of the first `prompts_done` prompts if a checkpoint is due, and stops if asked to.
     pub fn preparation_advanced(&mut self, prompts_done: usize, preparation: &impl Serialize) -> Result<()> {
-        self.reach_in_preparation(prompts_done, StepStatus::Sound, preparation)
+        self.reach_in_preparation(prompts_done, StepStatus::Applied, preparation)
     }
 
     /// Saves it if that can be done, and gives back the error.
@@ -274,8 +274,9 @@ impl<'a> Run<'a> {
         prompts_done: usize,
         preparation: &impl Serialize,
     ) -> anyhow::Error {
-        self.checkpointer
-            .rescue(error, Milestone::Prompts(prompts_done as u64), |_| State::preparing(preparation))
+        self.checkpointer.rescue(error, Milestone::Prompts(prompts_done as u64), |_| {
+            CheckpointState::preparing(preparation)
+        })
     }
 
     /// Saves it. Every later checkpoint holds it too.
@@ -299,7 +300,7 @@ impl<'a> Run<'a> {
         let requests =
             if is_last { Requests::default() } else { requests_of_all(self.observers, self.ranks)? };
         let boundary = Boundary { milestone, ends_epoch: false, status, requests };
-        self.checkpointer.reach(boundary, |_| State::preparing(preparation))
+        self.checkpointer.save_if_due(boundary, |_| CheckpointState::preparing(preparation))
     }
 
     pub fn log(&self, log: Log, lines: &[impl Serialize]) -> Result<()> {

@@ -71,8 +71,8 @@ impl OpenGpu {
         Ok(Capacity { sizes, gpu_memory: Some((self.0.free_memory()? as f64 * USABLE_MEMORY) as u64) })
     }
 
-    pub fn join(&self, invitation: Invitation, shard: Shard) -> Result<GpuLink> {
-        GpuLink::join_on(self.0.device(), invitation, shard)
+    pub fn join(&self, rendezvous: RendezvousId, shard: Shard) -> Result<GpuLink> {
+        GpuLink::join_on(self.0.device(), rendezvous, shard)
     }
 
     pub fn into_engine(self, link: Option<GpuLink>) -> Box<dyn Engine> {
@@ -83,9 +83,9 @@ impl OpenGpu {
 
 /// What rank 0 makes, and every rank needs, to join a [`GpuLink`].
 #[derive(Clone, Copy)]
-pub struct Invitation(pub [u8; 128]);
+pub struct RendezvousId(pub [u8; 128]);
 
-impl Invitation {
+impl RendezvousId {
     pub fn new() -> Result<Self> {
         Ok(Self(NcclId::new()?.0))
     }
@@ -97,13 +97,13 @@ pub struct GpuLink(Arc<Nccl>);
 
 impl GpuLink {
     /// For ranks that are all on this machine. Waits for the others.
-    pub fn join(invitation: Invitation, shard: Shard) -> Result<Self> {
+    pub fn join(rendezvous: RendezvousId, shard: Shard) -> Result<Self> {
         let all = cuda::Device::all()?;
-        Self::join_on(&all[shard.rank % all.len()], invitation, shard)
+        Self::join_on(&all[shard.rank % all.len()], rendezvous, shard)
     }
 
-    fn join_on(device: &cuda::Device, invitation: Invitation, shard: Shard) -> Result<Self> {
-        Ok(Self(Arc::new(Nccl::join(device, NcclId(invitation.0), shard)?)))
+    fn join_on(device: &cuda::Device, rendezvous: RendezvousId, shard: Shard) -> Result<Self> {
+        Ok(Self(Arc::new(Nccl::join(device, NcclId(rendezvous.0), shard)?)))
     }
 
     pub(super) fn shard(&self) -> Shard {

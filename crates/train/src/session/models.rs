@@ -26,7 +26,7 @@ pub struct Declared<H> {
     load: Box<Load<H>>,
 }
 
-type Load<H> = dyn Fn(&ModelFiles, &Loader) -> Result<H> + Send + Sync;
+type Load<H> = dyn Fn(&ModelFiles, &PlanLoader) -> Result<H> + Send + Sync;
 
 /// In each declaration, `longest` is the most tokens that the model will read at once, with both sides of a pair.
 impl ModelPlan {
@@ -85,7 +85,7 @@ impl ModelPlan {
         role: Role,
         output: Output,
         longest: usize,
-        load: impl Fn(&ModelFiles, &Loader) -> Result<H> + Send + Sync + 'static,
+        load: impl Fn(&ModelFiles, &PlanLoader) -> Result<H> + Send + Sync + 'static,
     ) -> Result<Declared<H>> {
         self.footprint.add(&files.checkpoint, role, self.lora.as_ref(), output, longest)?;
         Ok(Declared { files: files.clone(), load: Box::new(load) })
@@ -93,7 +93,7 @@ impl ModelPlan {
 }
 
 /// Loads a plan's models, at limits with which they fit. Frozen weights that several have in common are held once.
-pub struct Loader {
+pub struct PlanLoader {
     pub limits: Limits,
     /// How well the models fit, in words.
     pub memory: String,
@@ -101,7 +101,7 @@ pub struct Loader {
     pub(super) threads: Arc<ThreadPool>,
 }
 
-impl Loader {
+impl PlanLoader {
     pub fn load<H: Send>(&self, model: &Declared<H>) -> Result<H> {
         self.load_from(&model.files, model)
     }

@@ -13,7 +13,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::engine::{BackendEngine, Engine};
 use super::gpu::OpenGpu;
 use super::memory::{Capacity, Demand, available_memory};
-use super::models::{Loader, ModelPlan};
+use super::models::{ModelPlan, PlanLoader};
 use super::world::World;
 use crate::config::{InstructionSet, Machine, Precision};
 use crate::events::Observers;
@@ -36,7 +36,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(machine: Machine, world: Arc<World>, observers: &Observers) -> Result<Self> {
-        let count = machine.threads.map_or_else(|| usual_threads(&world), |threads| threads.get().into());
+        let count = machine.threads.map_or_else(|| default_threads(&world), |threads| threads.get().into());
         let mut builder = ThreadPoolBuilder::new().num_threads(count);
         let profile = machine.profile.then(Profile::default);
         if let Some(profile) = profile.clone() {
@@ -81,13 +81,13 @@ impl Session {
     }
 
     /// The limits that suit the device, with the user's token budget if there is one.
-    pub fn usual_limits(&self) -> Limits {
+    pub fn default_limits(&self) -> Limits {
         let usual = if self.capacity.gpu_memory.is_some() { Limits::GPU } else { Limits::default() };
         Limits { token_budget: self.machine.token_budget.map_or(usual.token_budget, NonZero::get), ..usual }
     }
 
     /// Lowers `limits` until the plan's models fit on every rank, and refuses them if they can't.
-    pub fn loader(&self, plan: &ModelPlan, limits: Limits) -> Result<Loader> {
+    pub fn loader(&self, plan: &ModelPlan, limits: Limits) -> Result<PlanLoader> {
         let share_of_machine = || available_memory() / self.world.local.ranks as u64;
         let own = self.capacity.gpu_memory.unwrap_or_else(share_of_machine);
         let available = self.ranks().gather(own)?.into_iter().fold(own, u64::min);
@@ -99,7 +99,7 @@ impl Session {
             has_adapter: plan.lora.is_some(),
         };
         let (limits, peak) = capacity.fit(demand, available)?;
-        Ok(Loader {
+        Ok(PlanLoader {
             limits,
             memory: format!(
                 "about {} at {} tokens a micro-batch, of {} available",
@@ -133,7 +133,7 @@ fn open_cpu(set: InstructionSet) -> Result<Cpu> {
 
 /// The default number of threads: 0 for one process, which lets rayon choose, or else this rank's share of the cores.
 /// A launcher may or may not have bound each rank to cores of its own.
-fn usual_threads(world: &World) -> usize {
+fn default_threads(world: &World) -> usize {
     let neighbours = world.local.ranks;
     if neighbours == 1 {
         return 0;

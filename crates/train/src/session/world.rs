@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use pistar_kernels::{Collectives, Cpu, Shard};
 use pistar_methods::{Error, Ranks};
 
-use super::gpu::{GpuLink, Invitation, OpenGpu};
+use super::gpu::{GpuLink, OpenGpu, RendezvousId};
 #[cfg(feature = "mpi")]
 use super::mpi::Mpi;
 use crate::ranks::fail_together;
@@ -83,11 +83,14 @@ impl World {
             return Ok(Some(link.clone()));
         }
         if self.count() > 1 && self.gpu_link.get().is_none() {
-            let own =
-                if self.rank() == 0 { Invitation::new().map(|made| made.0.to_vec()) } else { Ok(Vec::new()) };
+            let own = if self.rank() == 0 {
+                RendezvousId::new().map(|made| made.0.to_vec())
+            } else {
+                Ok(Vec::new())
+            };
             let ranks: &dyn Ranks = self;
-            let invitation = Invitation(ranks.gather(fail_together(ranks, own)?)?[0][..].try_into()?);
-            let link = gpu.join(invitation, self.shard)?;
+            let rendezvous = RendezvousId(ranks.gather(fail_together(ranks, own)?)?[0][..].try_into()?);
+            let link = gpu.join(rendezvous, self.shard)?;
             self.gpu_link.get_or_init(|| link);
         }
         Ok(self.gpu_link.get().cloned())

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::rows::Rows;
 use super::scope::Scope;
-use crate::config::Reading;
+use crate::config::DatasetSettings;
 use crate::disk;
 use crate::events::Observers;
 
@@ -43,7 +43,7 @@ impl Dataset {
     pub fn find(
         name: &Path,
         usage: Usage,
-        reading: &Reading,
+        reading: &DatasetSettings,
         scope: &Scope,
         observers: &Observers,
     ) -> Result<Self> {

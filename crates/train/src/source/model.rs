@@ -58,11 +58,7 @@ impl ModelFiles {
             }
         };
         let head = future_head.unwrap_or(checkpoint.config.head);
-        let source = if has_tokenizer(&folder) { &folder } else { &base_folder };
-        let tokenizer = Arc::new(match given_template.clone() {
-            Some(template) => Tokenizer::load_with_template(source, template)?,
-            None => Tokenizer::load(source)?,
-        });
+        let tokenizer = Arc::new(load_tokenizer(&folder, &base_folder, given_template.clone())?);
         let model = Self {
             name: name.into(),
             folder,
@@ -115,10 +111,6 @@ impl ModelFiles {
             self.name
         );
         Ok(())
-    }
-
-    pub fn tokenizer_folder(&self) -> &Path {
-        if has_tokenizer(&self.folder) { &self.folder } else { &self.base_folder }
     }
 
     pub fn vocabulary(&self) -> usize {
@@ -176,6 +168,19 @@ impl fmt::Display for ModelFiles {
     }
 }
 
-pub(super) fn has_tokenizer(folder: &Path) -> bool {
+/// The folder's own tokenizer, or else its base model's. `template` is the source of one to use in place of its own.
+pub(super) fn load_tokenizer(
+    folder: &Path,
+    base_folder: &Path,
+    template: Option<String>,
+) -> Result<Tokenizer> {
+    let source = if has_tokenizer(folder) { folder } else { base_folder };
+    Ok(match template {
+        Some(template) => Tokenizer::load_with_template(source, template)?,
+        None => Tokenizer::load(source)?,
+    })
+}
+
+fn has_tokenizer(folder: &Path) -> bool {
     Tokenizer::VOCABULARY_FILES.iter().any(|file| folder.join(file).exists())
 }

@@ -29,7 +29,7 @@ impl Rows {
 
     /// Keeps the rows that `check` passes, and skips or refuses the rest. Gives what `check` made of those that are
     /// kept, and a report that also counts the rows that couldn't be read.
-    pub fn retain_sound<T: Send>(
+    pub fn retain_valid<T: Send>(
         &mut self,
         check: impl Fn(&Row) -> Result<T> + Sync,
     ) -> Result<(Vec<T>, Report)> {

@@ -10,7 +10,7 @@ use pistar_model::{AdapterConfig, Config};
 
 use super::adapter_base::locate_base;
 use super::locate::locate;
-use super::model::{ModelFiles, has_tokenizer};
+use super::model::{ModelFiles, load_tokenizer};
 use super::scope::Scope;
 use crate::config::ModelVariant;
 use crate::events::Observers;
@@ -20,7 +20,7 @@ impl ModelVariant {
         let mut model = ModelFiles::open(&self.revised(name, scope), scope, observers)?;
         if let Some(source) = self.template_source(scope, observers)? {
             model.tokenizer =
-                Arc::new(Tokenizer::load_with_template(model.tokenizer_folder(), source.clone())?);
+                Arc::new(load_tokenizer(&model.folder, &model.base_folder, Some(source.clone()))?);
             model.given_template = Some(source);
         }
         Ok(model)
@@ -37,11 +37,7 @@ impl ModelVariant {
         let base = AdapterConfig::read(&folder)?
             .map(|adapter| locate_base(&adapter, &folder, Needs::TokenizerOnly, observers));
         let base = base.transpose()?.unwrap_or_else(|| folder.clone());
-        let own = if has_tokenizer(&folder) { &folder } else { &base };
-        let tokenizer = match self.template_source(scope, observers)? {
-            Some(source) => Tokenizer::load_with_template(own, source)?,
-            None => Tokenizer::load(own)?,
-        };
+        let tokenizer = load_tokenizer(&folder, &base, self.template_source(scope, observers)?)?;
         Ok((tokenizer, Config::read(&base).ok().map(|config| config.architecture.context)))
     }
 

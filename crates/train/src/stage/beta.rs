@@ -10,7 +10,7 @@ use crate::run::Run;
 use crate::wording::{rounded, two_digits};
 
 /// For a reward of 0 or 1. π* then nearly always earns it, and is no further from the reference than that takes.
-pub const USUAL_BETA: f64 = 0.05;
+pub const DEFAULT_BETA: f64 = 0.05;
 /// The reward's standard deviation, divided by the β that is chosen for it.
 const CHOSEN_RATIO: f64 = 4.0;
 /// Above this ratio, π* is taken to lie where a reward model's scores mean little.
@@ -79,7 +79,7 @@ impl BetaChoice {
                 }
                 return Ok(beta);
             }
-            Self::Usual => (USUAL_BETA, "which suits a reward of 0 or 1".into()),
+            Self::Usual => (DEFAULT_BETA, "which suits a reward of 0 or 1".into()),
             Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl),
         };
         run.observers.note("beta", format_args!("{}, {reason}", two_digits(beta)));
@@ -94,7 +94,7 @@ fn choose(scale: &RewardScale, target_kl: Option<f64>) -> (f64, String) {
     let deviation = scale.standard_deviation();
     match target_kl {
         _ if deviation == 0.0 => (
-            USUAL_BETA,
+            DEFAULT_BETA,
             format!("a guess, because in {samples} the responses to a prompt all got the same reward"),
         ),
         Some(kl) => (
@@ -102,7 +102,7 @@ fn choose(scale: &RewardScale, target_kl: Option<f64>) -> (f64, String) {
             format!("to start with: by the rewards of {samples}, π* is then near the [[target_kl]]"),
         ),
         None if scale.is_zero_or_one() => {
-            (USUAL_BETA, format!("which suits a reward of 0 or 1, as it was in {samples}"))
+            (DEFAULT_BETA, format!("which suits a reward of 0 or 1, as it was in {samples}"))
         }
         None => (
             rounded(deviation / CHOSEN_RATIO),

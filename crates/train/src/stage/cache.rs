@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pistar_data::Tokenizer;
 
-use crate::config::Reading;
+use crate::config::DatasetSettings;
 use crate::source::{Example, Examples};
 
 /// By the setting that names the data.
@@ -17,7 +17,7 @@ pub struct DataCache(BTreeMap<&'static str, Entry>);
 
 pub(super) struct Entry {
     pub name: PathBuf,
-    pub reading: Reading,
+    pub reading: DatasetSettings,
     pub fingerprint: String,
     pub tokenizer: Arc<Tokenizer>,
     pub max_length: usize,
@@ -25,7 +25,7 @@ pub(super) struct Entry {
 }
 
 impl DataCache {
-    pub(super) fn get(&self, setting: &str, name: &Path, reading: &Reading) -> Option<&Entry> {
+    pub(super) fn get(&self, setting: &str, name: &Path, reading: &DatasetSettings) -> Option<&Entry> {
         self.0.get(setting).filter(|entry| entry.name == name && entry.reading == *reading)
     }
 

@@ -8,14 +8,14 @@ use pistar_model::Head;
 
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::{Common, Schema, Setting, Settings, Values};
+use crate::config::{Common, Schema, Setting, SettingGroup, Values};
 use crate::run::Run;
 
 /// The training itself, which runs once all the inputs have been checked.
 pub type Work = Box<dyn FnOnce(&mut Run) -> Result<()> + Send>;
 
 /// Implemented by a method's config, which includes [`Common`].
-pub(crate) trait Stage: Settings + Send + Sync + 'static {
+pub(crate) trait MethodConfig: SettingGroup + Send + Sync + 'static {
     const NAME: &str;
     /// One line for the help.
     const SUMMARY: &str;
@@ -24,13 +24,13 @@ pub(crate) trait Stage: Settings + Send + Sync + 'static {
     const LEARNING_RATES: LearningRates;
 
     /// The settings of its algorithm.
-    type Algorithm: Copy + Send + Sync + 'static;
+    type Settings: Copy + Send + Sync + 'static;
 
     /// Fills in the defaults that follow from other settings, and refuses settings that can't work.
-    fn resolve(&mut self, plan: &Plan) -> Result<Self::Algorithm>;
+    fn resolve(&mut self, plan: &Plan) -> Result<Self::Settings>;
 
     /// Finds and checks its inputs, and declares its models. It reads no weights and writes nothing.
-    fn prepare(&self, settings: Self::Algorithm, inputs: &mut Inputs) -> Result<Work>;
+    fn prepare(&self, settings: Self::Settings, inputs: &mut Inputs) -> Result<Work>;
 }
 
 pub struct Definition {
@@ -58,7 +58,7 @@ pub struct Resolved {
 type Prepare = dyn Fn(&mut Inputs) -> Result<Work> + Send + Sync;
 
 impl Definition {
-    pub(super) const fn of<S: Stage>() -> Self {
+    pub(super) const fn of<S: MethodConfig>() -> Self {
         Self {
             name: S::NAME,
             summary: S::SUMMARY,
@@ -79,7 +79,7 @@ impl Definition {
     }
 }
 
-fn resolve<S: Stage>(values: &Values, batch_size: &BatchSize) -> Result<Resolved> {
+fn resolve<S: MethodConfig>(values: &Values, batch_size: &BatchSize) -> Result<Resolved> {
     let common = Common::from_values(values)?;
     let plan = common.training.plan(batch_size(common.training.batch_on_a_rank()))?;
     let mut stage = S::from_values(values)?;

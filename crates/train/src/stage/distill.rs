@@ -8,7 +8,7 @@ use pistar_methods::distill::{Distill, Estimate, Settings};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 
-use super::definition::{Stage, Work};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::{Common, Rollouts};
@@ -30,17 +30,17 @@ settings! {
     }
     adjusts {
         num_generations.default(1),
-        per_device_train_batch_size.default(Rollouts::USUAL_BATCH),
+        per_device_train_batch_size.default(Rollouts::DEFAULT_BATCH),
     }
 }
 
 choices!(for Estimate { Vocabulary = "vocabulary", Sampled = "sampled" });
 
-impl Stage for Config {
+impl MethodConfig for Config {
     const NAME: &str = "distill";
     const SUMMARY: &str = "Move a model towards a teacher, on the model's own samples";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 1e-6 };
-    type Algorithm = Settings;
+    type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         let settings = Settings {
@@ -69,7 +69,7 @@ impl Stage for Config {
         let teacher = Arc::new(teacher);
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let teacher = inputs.models.causal(&teacher, Role::Frozen, Output::LogProbs, prompts.longest)?;
-        inputs.findings.aim = Some(settings.aim());
+        inputs.summary.aim = Some(settings.aim());
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;

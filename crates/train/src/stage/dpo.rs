@@ -7,7 +7,7 @@ use pistar_methods::dpo::{Dpo, Loss, Settings};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 
-use super::definition::{Stage, Work};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::Common;
@@ -16,7 +16,7 @@ use crate::{choices, settings};
 
 settings! {
     pub struct Config under "Objective" {
-        /// The price of a nat of KL from the starting model
+        /// The coefficient β of the KL penalty against the starting model
         #[setting(alias("kl_coef"))]
         beta: f64 = Settings::default().beta,
         /// DPO's own loss, or IPO's
@@ -42,11 +42,11 @@ choices!(
     }
 );
 
-impl Stage for Config {
+impl MethodConfig for Config {
     const NAME: &str = "dpo";
     const SUMMARY: &str = "Learn from preference pairs directly, with no reward model";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 2e-5, large_model: 1e-6 };
-    type Algorithm = Settings;
+    type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         let loss = match self.loss_type {
@@ -67,7 +67,7 @@ impl Stage for Config {
         })?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, 2 * data.longest())?;
         let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, 2 * data.longest())?;
-        inputs.findings.aim = Some(settings.aim());
+        inputs.summary.aim = Some(settings.aim());
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;

@@ -8,19 +8,19 @@ use pistar_methods::loss::ClipRange;
 use pistar_model::Role;
 use pistar_model::memory::Output;
 
-use super::beta::{BetaChoice, USUAL_BETA};
-use super::definition::{Stage, Work};
+use super::beta::{BetaChoice, DEFAULT_BETA};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::{Common, Kl, Objective, RateSteering, Rollouts};
 use crate::{choices, settings};
 
 fn rloo() -> Settings {
-    Settings::rloo(Rollouts::USUAL_LENGTH)
+    Settings::rloo(Rollouts::DEFAULT_LENGTH)
 }
 
 fn grpo() -> Settings {
-    Settings::grpo(Rollouts::USUAL_LENGTH)
+    Settings::grpo(Rollouts::DEFAULT_LENGTH)
 }
 
 settings! {
@@ -36,7 +36,7 @@ settings! {
         /// How far a token's probability ratio may fall below 1 before it is clipped
         epsilon: f64 = grpo().clip_range.low,
         /// How far it may rise above 1
-        #[setting(otherwise("[[epsilon]]"))]
+        #[setting(otherwise("[[epsilon]]"), derived())]
         epsilon_high: Option<f64>,
     }
     includes {
@@ -48,7 +48,7 @@ settings! {
     }
     adjusts {
         num_generations.default(grpo().group),
-        per_device_train_batch_size.default(Rollouts::USUAL_BATCH),
+        per_device_train_batch_size.default(Rollouts::DEFAULT_BATCH),
     }
 }
 
@@ -66,16 +66,16 @@ settings! {
 choices!(for Scale { Group = "group" | "true", Batch = "batch", None = "none" | "false" });
 choices!(for Aggregation { PerSequence = "grpo", PerToken = "dapo", Constant = "dr_grpo" | "dr-grpo" });
 
-impl Stage for GrpoConfig {
+impl MethodConfig for GrpoConfig {
     const NAME: &str = "grpo";
     const SUMMARY: &str =
         "Optimise a reward, comparing each response with its group's mean and standard deviation";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 1e-6 };
-    type Algorithm = Settings;
+    type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         let settings = Settings {
-            beta: self.objective.beta.unwrap_or(USUAL_BETA),
+            beta: self.objective.beta.unwrap_or(DEFAULT_BETA),
             adaptive_kl: self.kl.controller(),
             kl: self.kl.resolve()?,
             sampling: self.rollouts.sampling()?,
@@ -120,11 +120,11 @@ impl Stage for GrpoConfig {
     }
 }
 
-impl Stage for RlooConfig {
+impl MethodConfig for RlooConfig {
     const NAME: &str = "rloo";
     const SUMMARY: &str = "Optimise a reward, comparing each response with the others to its prompt";
     const LEARNING_RATES: LearningRates = GrpoConfig::LEARNING_RATES;
-    type Algorithm = Settings;
+    type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         Ok(Settings { baseline: Baseline::LeaveOneOut, ..self.grpo.resolve(plan)? })

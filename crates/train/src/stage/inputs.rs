@@ -15,7 +15,7 @@ use super::end_tokens::NewEndTokens;
 use crate::config::{Files, Peft, RewardSettings};
 use crate::disk::fingerprint;
 use crate::events::Observers;
-use crate::reward::{RewardSet, Source, SuppliedRewards, Term};
+use crate::reward::{RewardKind, RewardSet, SuppliedRewards, WeightedReward};
 use crate::session::ModelPlan;
 use crate::source::{Dataset, Encode, Example, Examples, ModelFiles, Origin, Prompts, Rows, Scope, Usage};
 
@@ -30,13 +30,13 @@ pub struct Inputs<'a> {
     pub cache: &'a mut DataCache,
     /// Where the stage declares its models.
     pub models: ModelPlan,
-    pub findings: Findings,
+    pub summary: InputSummary,
 }
 
 /// What has been learnt of the inputs.
 #[derive(Default)]
-pub struct Findings {
-    /// The setting of that name, within the model's context.
+pub struct InputSummary {
+    /// `max_length`, capped at the model's context.
     pub max_length: usize,
     pub origin: Origin,
     /// The size of the starting model.
@@ -129,7 +129,7 @@ impl Inputs<'_> {
     /// A further model, which `setting` names.
     pub fn model(&mut self, setting: &'static str, name: &str) -> Result<ModelFiles> {
         let model = ModelFiles::open(name, self.scope, self.observers)?;
-        self.admit(setting, &model)?;
+        self.record_model(setting, &model)?;
         Ok(model)
     }
 
@@ -139,11 +139,11 @@ impl Inputs<'_> {
         for term in &rewards.terms {
             let weight = if term.weight == 1.0 { String::new() } else { format!("{} × ", term.weight) };
             match &term.source {
-                Source::Model(model) => {
+                RewardKind::Model(model) => {
                     self.note("reward", format!("{weight}{}", model.files));
                     files.extend(self.files_of("reward", &model.files)?);
                 }
-                Source::Function(function) => {
+                RewardKind::Function(function) => {
                     self.note("reward", format!("{weight}{}", term.name));
                     files.extend(function.file().map(PathBuf::from));
                 }
@@ -152,28 +152,28 @@ impl Inputs<'_> {
         rewards.check_prompts(prompts)?;
         if !files.is_empty() && !rewards.models().any(|model| model.files.is_stand_in) {
             let names = Vec::from_iter(rewards.terms.iter().map(name_beyond_contents)).join(" ");
-            self.findings.fingerprints.insert("reward".into(), fingerprint(&files)? + names.trim_end());
+            self.summary.fingerprints.insert("reward".into(), fingerprint(&files)? + names.trim_end());
         }
         Ok(rewards)
     }
 
     /// Adds to the run's first lines.
     pub fn note(&mut self, label: &'static str, text: String) {
-        self.findings.notes.push((label, text));
+        self.summary.notes.push((label, text));
     }
 
     fn starting_model(&mut self) -> Result<Arc<ModelFiles>> {
         let model = self.files.variant.open(&self.files.model, self.scope, self.observers)?;
         model.checkpoint.require_decoder()?;
-        self.admit("model", &model)?;
-        let findings = &mut self.findings;
-        findings.parameters = model.checkpoint.config.architecture.parameters();
-        findings.base_model = model.hub_name().map(String::from);
-        findings.max_length = self.files.max_length.get().min(model.context());
-        findings.origin =
+        self.record_model("model", &model)?;
+        let summary = &mut self.summary;
+        summary.parameters = model.checkpoint.config.architecture.parameters();
+        summary.base_model = model.hub_name().map(String::from);
+        summary.max_length = self.files.max_length.get().min(model.context());
+        summary.origin =
             Origin { folder: model.folder.clone(), given_template: model.given_template.clone() };
         if let Some(source) = &model.given_template {
-            findings
+            summary
                 .fingerprints
                 .insert("chat_template".into(), format!("xxh3:{:032x}", xxh3_128(source.as_bytes())));
         }
@@ -182,7 +182,7 @@ impl Inputs<'_> {
             let [rank, alpha, modules] = ["r", "lora_alpha", "target_modules"].map(|key| &config[key]);
             let whose =
                 if model.checkpoint.has_adapter() { "the model's own adapter" } else { "a new adapter" };
-            findings.adapter = Some(json!({"r": rank, "lora_alpha": alpha, "target_modules": modules}));
+            summary.adapter = Some(json!({"r": rank, "lora_alpha": alpha, "target_modules": modules}));
             self.note("LoRA", format!("{whose}, of rank {rank} and alpha {alpha}, on {modules}"));
         }
         Ok(Arc::new(model))
@@ -192,15 +192,15 @@ impl Inputs<'_> {
         let Some(lora) = self.models.lora.as_mut().filter(|_| self.head == Head::Language) else { return };
         let new = NewEndTokens::find(model, examples, self.peft.train_end_token);
         lora.tokens.clone_from(&new.added);
-        self.findings.notes.extend(new.note(model).map(|note| ("end token", note)));
-        self.findings.warnings.extend(new.warnings(model));
+        self.summary.notes.extend(new.note(model).map(|note| ("end token", note)));
+        self.summary.warnings.extend(new.warnings(model));
     }
 
-    fn admit(&mut self, setting: &'static str, model: &ModelFiles) -> Result<()> {
+    fn record_model(&mut self, setting: &'static str, model: &ModelFiles) -> Result<()> {
         self.note(setting, model.to_string());
         if !model.is_stand_in {
             let files = self.files_of(setting, model)?;
-            self.findings.fingerprints.insert(setting.into(), fingerprint(&files)?);
+            self.summary.fingerprints.insert(setting.into(), fingerprint(&files)?);
         }
         Ok(())
     }
@@ -218,7 +218,7 @@ impl Inputs<'_> {
     fn read(&mut self, setting: &'static str, name: &Path, usage: Usage) -> Result<Pending> {
         let mut pending = Pending { setting, name: name.into(), usage, rows: None };
         match self.cache.get(setting, name, &self.files.reading) {
-            Some(entry) => drop(self.findings.fingerprints.insert(setting.into(), entry.fingerprint.clone())),
+            Some(entry) => drop(self.summary.fingerprints.insert(setting.into(), entry.fingerprint.clone())),
             None => pending.rows = Some(self.read_rows(&pending)?),
         }
         Ok(pending)
@@ -229,7 +229,7 @@ impl Inputs<'_> {
             Dataset::find(&pending.name, pending.usage, &self.files.reading, self.scope, self.observers)?;
         let rows = dataset.read()?;
         dataset.files.iter().try_for_each(|file| self.keep_out_of_output(pending.setting, file))?;
-        self.findings.fingerprints.insert(pending.setting.into(), dataset.fingerprint(&rows)?);
+        self.summary.fingerprints.insert(pending.setting.into(), dataset.fingerprint(&rows)?);
         Ok(rows)
     }
 
@@ -240,7 +240,7 @@ impl Inputs<'_> {
         model: &ModelFiles,
         encode: Encode<T>,
     ) -> Result<Arc<Examples<T>>> {
-        let max_length = self.findings.max_length;
+        let max_length = self.summary.max_length;
         let cached = self.cache.get(pending.setting, &pending.name, &self.files.reading);
         let examples = match cached.and_then(|entry| entry.examples_for(&model.tokenizer, max_length)) {
             Some(examples) => examples,
@@ -250,7 +250,7 @@ impl Inputs<'_> {
                 let entry = Entry {
                     name: pending.name,
                     reading: self.files.reading.clone(),
-                    fingerprint: self.findings.fingerprints[pending.setting].clone(),
+                    fingerprint: self.summary.fingerprints[pending.setting].clone(),
                     tokenizer: model.tokenizer.clone(),
                     max_length,
                     examples: examples.clone(),
@@ -260,7 +260,7 @@ impl Inputs<'_> {
             }
         };
         self.note(label, format!("{}: {}", examples.name, examples.report));
-        self.findings.warnings.extend(examples.report.warnings());
+        self.summary.warnings.extend(examples.report.warnings());
         Ok(examples)
     }
 
@@ -268,7 +268,7 @@ impl Inputs<'_> {
     /// file that is named twice is what the user asked for.
     fn refuse_one_split_as_both(&self) -> Result<()> {
         let Some(name) = &self.files.eval_data else { return Ok(()) };
-        let fingerprints = &self.findings.fingerprints;
+        let fingerprints = &self.summary.fingerprints;
         let is_named_itself = self.scope.base.join(name).is_file() || self.scope.datasets.contains_key(name);
         ensure!(
             is_named_itself || fingerprints["data"] != fingerprints["eval_data"],
@@ -281,7 +281,7 @@ impl Inputs<'_> {
     fn warn_of_overlap<T: Example>(&mut self, training: &Examples<T>, held_out: &Examples<T>) {
         let shared = held_out.count_among(training);
         if shared > 0 {
-            self.findings.warnings.push(format!(
+            self.summary.warnings.push(format!(
                 "held-out rows that are also training rows: {shared} of {}; they make the held-out figures look better \
                  than they are",
                 held_out.items.len()
@@ -302,12 +302,13 @@ impl Inputs<'_> {
     }
 }
 
-/// What the contents of a reward's files don't say of it. Stored fingerprints hold this, so it must not change.
-fn name_beyond_contents(term: &Term<Source>) -> String {
+/// The part of a reward's identity that its files' hash misses: the class, the function's name or the pattern.
+/// Stored fingerprints hold this, so it must not change.
+fn name_beyond_contents(term: &WeightedReward<RewardKind>) -> String {
     match &term.source {
-        Source::Model(model) if model.class == 0 => String::new(),
-        Source::Model(model) => format!("#{}", model.class),
-        Source::Function(function) if function.file().is_some() => format!(":{}", function.label()),
-        Source::Function(_) => term.name.clone(),
+        RewardKind::Model(model) if model.class == 0 => String::new(),
+        RewardKind::Model(model) => format!("#{}", model.class),
+        RewardKind::Function(function) if function.file().is_some() => format!(":{}", function.label()),
+        RewardKind::Function(_) => term.name.clone(),
     }
 }

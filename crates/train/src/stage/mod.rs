@@ -18,5 +18,5 @@ mod sft;
 pub(crate) use self::cache::DataCache;
 pub(crate) use self::definition::Work;
 pub use self::definition::{Definition, Resolved};
-pub(crate) use self::inputs::{Findings, Inputs};
+pub(crate) use self::inputs::{InputSummary, Inputs};
 pub use self::list::{Method, definition, definitions, method_named};

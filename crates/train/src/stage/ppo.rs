@@ -10,42 +10,42 @@ use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
 use pistar_model::memory::Output;
 use pistar_model::{Role, ScoreHead};
 
-use super::beta::{BetaChoice, USUAL_BETA};
-use super::definition::{Stage, Work};
+use super::beta::{BetaChoice, DEFAULT_BETA};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::Condition::On;
 use crate::config::{Common, Kl, LARGEST_BATCH, Objective, RateSteering, Rollouts, unless_zero};
-use crate::reward::{RewardSet, Source, Term};
+use crate::reward::{RewardKind, RewardSet, WeightedReward};
 use crate::session::{Declared, ScalarHandle};
 use crate::settings;
 use crate::source::ModelFiles;
 
-fn usual() -> Settings {
-    Settings { epochs: 2, ..Settings::new(Rollouts::USUAL_LENGTH) }
+fn defaults() -> Settings {
+    Settings { epochs: 2, ..Settings::new(Rollouts::DEFAULT_LENGTH) }
 }
 
 settings! {
     pub struct Config under "PPO" {
         /// Passes over each step's samples
-        num_ppo_epochs: usize = usual().epochs,
+        num_ppo_epochs: usize = defaults().epochs,
         /// Updates in each pass
-        num_mini_batches: usize = usual().minibatches,
+        num_mini_batches: usize = defaults().minibatches,
         /// How far a token's probability ratio may move from 1 before it is clipped
-        cliprange: f64 = usual().clip_range,
+        cliprange: f64 = defaults().clip_range,
         /// How far a value may move before it is clipped; 0 turns clipping off
-        cliprange_value: f64 = usual().value_clip_range.unwrap_or(0.0),
+        cliprange_value: f64 = defaults().value_clip_range.unwrap_or(0.0),
         /// The discount on later tokens' rewards
-        gamma: f64 = usual().gamma,
+        gamma: f64 = defaults().gamma,
         /// λ of generalised advantage estimation
-        lam: f64 = usual().lambda,
+        lam: f64 = defaults().lambda,
         /// Give each step's advantages mean 0 and variance 1
-        whiten_advantages: bool = usual().whiten_advantages,
+        whiten_advantages: bool = defaults().whiten_advantages,
         /// The critic's peak learning rate
-        #[setting(otherwise("[[learning_rate]]"))]
+        #[setting(otherwise("[[learning_rate]]"), derived())]
         critic_learning_rate: Option<f64>,
         /// Taken from the reward of a response that has no end token
-        missing_eos_penalty: f64 = usual().missing_end_penalty,
+        missing_eos_penalty: f64 = defaults().missing_end_penalty,
         /// Pretraining text, whose next-token loss is added to each update
         #[setting(placeholder("DATA"), otherwise("none"))]
         ptx_data: Option<PathBuf>,
@@ -53,7 +53,7 @@ settings! {
         #[setting(needs(On("ptx_data")))]
         ptx_coef: f64 = 1.0,
         /// Rows of that text in each update
-        #[setting(otherwise("a quarter of a minibatch"), needs(On("ptx_data")))]
+        #[setting(otherwise("a quarter of a minibatch"), derived(), needs(On("ptx_data")))]
         ptx_batch_size: Option<usize>,
     }
     includes {
@@ -64,16 +64,16 @@ settings! {
         rate_steering: RateSteering,
     }
     adjusts {
-        num_generations.default(usual().responses_per_prompt),
-        per_device_train_batch_size.default(Rollouts::USUAL_BATCH),
+        num_generations.default(defaults().responses_per_prompt),
+        per_device_train_batch_size.default(Rollouts::DEFAULT_BATCH),
     }
 }
 
-impl Stage for Config {
+impl MethodConfig for Config {
     const NAME: &str = "ppo";
     const SUMMARY: &str = "Optimise a reward by PPO, with a critic";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 3e-6 };
-    type Algorithm = Settings;
+    type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         ensure!(
@@ -87,7 +87,7 @@ impl Stage for Config {
         let policy_rate = self.common.training.learning_rate;
         self.critic_learning_rate = self.critic_learning_rate.or(policy_rate);
         let settings = Settings {
-            beta: self.objective.beta.unwrap_or(USUAL_BETA),
+            beta: self.objective.beta.unwrap_or(DEFAULT_BETA),
             adaptive_kl: self.kl.controller(),
             sampling: self.rollouts.sampling()?,
             responses_per_prompt: self.rollouts.num_generations,
@@ -158,7 +158,7 @@ fn declare_critic(
     policy: &Arc<ModelFiles>,
     longest: usize,
 ) -> Result<Declared<ScalarHandle>> {
-    if let [Term { source: Source::Model(reward), weight: 1.0, .. }] = &rewards.terms[..]
+    if let [WeightedReward { source: RewardKind::Model(reward), weight: 1.0, .. }] = &rewards.terms[..]
         && reward.is_trainable()
         && reward.files.vocabulary() >= policy.vocabulary()
         && reward.files.context() >= longest

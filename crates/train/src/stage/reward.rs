@@ -7,7 +7,7 @@ use pistar_methods::reward_model::{self, Assessment, RewardModel, assess, assess
 use pistar_model::{Head, RewardStatistics, Role, ScoreHead};
 use serde_json::json;
 
-use super::definition::{Stage, Work};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::Common;
@@ -25,12 +25,12 @@ settings! {
     }
 }
 
-impl Stage for Config {
+impl MethodConfig for Config {
     const NAME: &str = "reward";
     const SUMMARY: &str = "Fit a Bradley–Terry reward model to preference pairs";
     const HEAD: Head = Head::SCORE;
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 1e-4 };
-    type Algorithm = ();
+    type Settings = ();
 
     fn resolve(&mut self, plan: &Plan) -> Result<()> {
         Ok(plan.check(1)?)
@@ -44,7 +44,7 @@ impl Stage for Config {
         let seed = self.common.training.seed;
         let head = if model.head == Head::SCORE { ScoreHead::Stored } else { ScoreHead::Random { seed } };
         let scorer = inputs.models.scalar(&model, Role::Trained, head, 0.0, 2 * data.longest())?;
-        inputs.findings.aim = Some(reward_model::aim());
+        inputs.summary.aim = Some(reward_model::aim());
 
         Ok(Box::new(move |run| {
             let mut scorer = run.load_trained(&scorer)?;

@@ -8,8 +8,8 @@ use pistar_model::memory::Output;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::beta::{BetaChoice, USUAL_BETA};
-use super::definition::{Stage, Work};
+use super::beta::{BetaChoice, DEFAULT_BETA};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::Condition::Off;
@@ -40,11 +40,11 @@ settings! {
     }
 }
 
-impl Stage for Config {
+impl MethodConfig for Config {
     const NAME: &str = "rft";
     const SUMMARY: &str = "Fine-tune on the model's own samples, filtered by a reward";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 2e-5 };
-    type Algorithm = Settings;
+    type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         ensure!(
@@ -54,11 +54,11 @@ impl Stage for Config {
         );
         if self.best_of_n {
             // It has no use for β, so the reward's scale need not be measured.
-            self.objective.beta.get_or_insert(USUAL_BETA);
+            self.objective.beta.get_or_insert(DEFAULT_BETA);
         }
         let rejection = Rule::rejection(self.reward_max, upper_bound(&self.objective.rewards)?);
         let settings = Settings {
-            beta: self.objective.beta.unwrap_or(USUAL_BETA),
+            beta: self.objective.beta.unwrap_or(DEFAULT_BETA),
             sampling: self.rollouts.sampling()?,
             proposals_per_prompt: self.rollouts.num_generations,
             rule: if self.best_of_n { Rule::BestOfN } else { rejection },

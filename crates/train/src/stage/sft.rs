@@ -6,7 +6,7 @@ use pistar_methods::sft::{self, Sft};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 
-use super::definition::{Stage, Work};
+use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
 use crate::config::Common;
@@ -23,11 +23,11 @@ settings! {
     }
 }
 
-impl Stage for Config {
+impl MethodConfig for Config {
     const NAME: &str = "sft";
     const SUMMARY: &str = "Fine-tune on demonstrations";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 2e-5 };
-    type Algorithm = ();
+    type Settings = ();
 
     fn resolve(&mut self, plan: &Plan) -> Result<()> {
         Ok(plan.check(1)?)
@@ -37,7 +37,7 @@ impl Stage for Config {
         let (model, data) = inputs
             .model_and_data(ModelFiles::require_language_model, |encoder, rows| encoder.sequences(rows))?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, data.longest())?;
-        inputs.findings.aim = Some(sft::aim());
+        inputs.summary.aim = Some(sft::aim());
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;

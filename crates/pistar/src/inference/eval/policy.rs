@@ -27,7 +27,7 @@ use crate::pages::report;
 use crate::terminal::{Progress, note};
 
 const RESPONSES_AT_A_TIME: usize = 256;
-const USUAL_BETA: f64 = 0.05;
+const DEFAULT_BETA: f64 = 0.05;
 
 /// What every policy is measured with.
 struct Measurer<'a> {
@@ -80,7 +80,7 @@ impl Eval {
         // The checkpoints are alike, and loaded one at a time.
         let any_policy = plan.causal(policy, Role::Frozen, Output::Samples, longest)?;
 
-        let loader = session.loader(&plan, session.usual_limits())?;
+        let loader = session.loader(&plan, session.default_limits())?;
         let reward = reward.load(&loader)?.for_responses_to(prompts);
         let judge =
             judge.map(|judge| judge.load(&loader)).transpose()?.map(|judge| judge.for_responses_to(prompts));
@@ -218,7 +218,7 @@ impl Eval {
             .beta
             .or_else(steered)
             .or(record.as_ref().and_then(Record::beta).filter(|&beta| beta > 0.0))
-            .unwrap_or(USUAL_BETA);
+            .unwrap_or(DEFAULT_BETA);
         ensure!(beta > 0.0, "--beta is {beta}, and π* is π_ref·exp(r/β)\nhint: give a β above 0");
         ensure!(
             (2..=LARGEST_BATCH).contains(&self.num_generations),
@@ -227,7 +227,7 @@ impl Eval {
         );
         let own = record.as_ref().and_then(Record::max_completion_length);
         let max_tokens =
-            self.max_completion_length.map(NonZero::get).or(own).unwrap_or(Rollouts::USUAL_LENGTH);
+            self.max_completion_length.map(NonZero::get).or(own).unwrap_or(Rollouts::DEFAULT_LENGTH);
         Ok((beta, Sampling { temperature: 1.0, max_tokens }))
     }
 }

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use pistar_train::config::{Machine, ModelVariant, Reading, RewardSettings};
+use pistar_train::config::{Condition, DatasetSettings, Machine, ModelVariant, RewardSettings};
 use pistar_train::settings;
 
 settings! {
@@ -48,12 +48,16 @@ settings! {
     includes {
         rewards: RewardSettings,
         variant: ModelVariant,
-        reading: Reading,
+        reading: DatasetSettings,
         machine: Machine,
     }
     adjusts {
         reward.optional(),
         dataset_train_split.without_aliases(),
+        dataset_train_split.help("Not used: this command reads [[dataset_test_split]]"),
+        dataset_train_split.needs(Condition::Never("which reads [[dataset_test_split]]")),
         dataset_test_split.hidden_alias("split"),
+        dataset_test_split.help("The split that [[data]] takes, which may be a slice such as train[90%:]"),
+        dataset_test_split.without_conditions(),
     }
 }

@@ -1,6 +1,6 @@
 //! Where marks' names go, so that they cover neither each other nor the data.
 
-use super::panel::{Mark, Panel, Shape};
+use super::panel::{Geometry, Mark, Panel};
 
 type Pixel = (i32, i32);
 
@@ -15,24 +15,24 @@ pub fn place<'a>(panel: &'a Panel, pixel: &dyn Fn(&(f64, f64)) -> Pixel) -> Vec<
     let (right, top) = pixel(&(panel.x.range.end, panel.y.range.end));
     let mut taken: Vec<Pixel> = Vec::new();
     for mark in &panel.marks {
-        match &mark.shape {
-            Shape::Dot(at) => taken.push(pixel(at)),
-            Shape::Line(points) | Shape::Dashes(points) => {
+        match &mark.geometry {
+            Geometry::Dot(at) => taken.push(pixel(at)),
+            Geometry::Line(points) | Geometry::Dashes(points) => {
                 taken.extend(points.windows(2).flat_map(|ends| between(pixel(&ends[0]), pixel(&ends[1]))));
             }
-            Shape::Bars(_) => {}
+            Geometry::Bars(_) => {}
         }
     }
 
     let mut placed = Vec::new();
     let mut in_margin = Vec::new();
     for mark in panel.marks.iter().filter(|mark| !mark.name.is_empty()) {
-        match &mark.shape {
-            Shape::Line(points) | Shape::Dashes(points) => {
+        match &mark.geometry {
+            Geometry::Line(points) | Geometry::Dashes(points) => {
                 in_margin.extend(points.last().map(|end| (mark, pixel(end).1)))
             }
-            Shape::Bars(_) => in_margin.push((mark, top + LINE_HEIGHT)),
-            Shape::Dot(at) => {
+            Geometry::Bars(_) => in_margin.push((mark, top + LINE_HEIGHT)),
+            Geometry::Dot(at) => {
                 let ((x, y), width) = (pixel(at), CHARACTER_WIDTH * mark.name.chars().count() as i32);
                 let clutter = |&(start, level): &Pixel| {
                     let covers = |&&(x, y): &&Pixel| {

@@ -38,13 +38,13 @@ pub enum Scale {
 }
 
 pub struct Mark {
-    pub shape: Shape,
+    pub geometry: Geometry,
     pub colour: Colour,
     /// May be empty.
     pub name: String,
 }
 
-pub enum Shape {
+pub enum Geometry {
     /// Named in the margin, level with its end.
     Line(Vec<(f64, f64)>),
     Dashes(Vec<(f64, f64)>),
@@ -54,9 +54,9 @@ pub enum Shape {
     Bars(Vec<(Range<f64>, f64)>),
 }
 
-impl Shape {
+impl Geometry {
     pub fn named(self, name: impl ToString, colour: Colour) -> Mark {
-        Mark { shape: self, colour, name: name.to_string() }
+        Mark { geometry: self, colour, name: name.to_string() }
     }
 }
 

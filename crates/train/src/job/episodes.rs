@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::config::{Given, Settings, Training, Values};
+use crate::config::{Given, SettingGroup, Training, Values};
 
 /// `batch_size` turns a step's batch on one rank into that over all. Returns a warning, if one is due.
 pub fn set_steps_from_episodes(
