@@ -1,7 +1,7 @@
 //! How much a reward varies on the reference's own samples, and the β that suits that.
 
 use crate::advantage::{Baseline, within_group};
-use crate::reward::checked_rewards;
+use crate::reward::rewards_on_all_ranks;
 use crate::rollout::sample_groups;
 use crate::{LanguageModel, Moments, Prompt, Purpose, RandomKey, Ranks, Result, Reward, Sampling, largest};
 
@@ -34,7 +34,7 @@ impl RewardScale {
 
         let trajectories =
             sample_groups(reference, &own, &places, RESPONSES_PER_PROMPT, sampling, key.at_step(1))?;
-        let rewards = checked_rewards(reward, &trajectories)?.totals;
+        let rewards = rewards_on_all_ranks(reward, &trajectories, ranks)?.totals;
         let groups = rewards.chunks(RESPONSES_PER_PROMPT).map(<[f64]>::to_vec);
         Ok(Self { groups: ranks.reunite(places.into_iter().zip(groups).collect())? })
     }
