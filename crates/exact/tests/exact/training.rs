@@ -140,7 +140,9 @@ fn a_reward_that_is_not_finite_is_an_error() {
     let toy = Toy::variable();
     let reward = RewardTable::from_fn(toy.grammar, |_, _| f64::NAN);
     let mut policy = toy.reference().clone();
-    assert!(matches!(try_run(grpo(&toy, &mut policy, &reward), plan(1, 32)), Err(Error::RewardNotFinite(_))));
+    let error = try_run(grpo(&toy, &mut policy, &reward), plan(1, 32)).unwrap_err();
+    let Error::RewardFailed(cause) = error else { panic!("{error}") };
+    assert!(matches!(*cause, Error::RewardNotFinite(_)));
 }
 
 #[test]
@@ -155,7 +157,8 @@ fn a_rewards_error_keeps_its_type() {
 
     let toy = Toy::variable();
     let error = try_run(grpo(&toy, &mut toy.reference().clone(), &Failing), plan(1, 32)).unwrap_err();
-    let Error::External(cause) = error else { panic!("{error}") };
+    let Error::RewardFailed(error) = error else { panic!("{error}") };
+    let Error::External(cause) = *error else { panic!("{error}") };
     assert_eq!(cause.downcast::<std::io::Error>().unwrap().kind(), std::io::ErrorKind::TimedOut);
 }
 
