@@ -10,7 +10,7 @@
 ///         temperature: f64 = 0.7,
 ///     }
 ///     includes {
-///         reading: pistar_train::config::Reading,
+///         reading: pistar_train::config::DatasetSettings,
 ///     }
 ///     adjusts {
 ///         dataset_train_split.default("test"),
