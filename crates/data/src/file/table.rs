@@ -170,8 +170,14 @@ fn row(
         .collect()
 }
 
-fn has_decimal_comma(cell: &str) -> bool {
+/// Where the comma is the decimal mark, a spreadsheet separates with semicolons. It may use tabs anywhere, so there
+/// a comma before three digits is taken to group thousands.
+fn may_have_decimal_comma(cell: &str, delimiter: u8) -> bool {
     let Some((whole, fraction)) = cell.split_once(',') else { return false };
+    let groups_thousands = fraction.len() == 3 && whole.trim_start_matches('-') != "0";
+    if delimiter == b',' || (delimiter == b'\t' && groups_thousands) {
+        return false;
+    }
     let is_whole = whole.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || "-.".contains(c));
     is_whole && !fraction.is_empty() && fraction.bytes().all(|digit| digit.is_ascii_digit())
 }
@@ -184,8 +190,7 @@ fn value(column: &str, cell: &str, delimiter: u8) -> Result<Value, RowProblem> {
     Ok(match (column, bare.to_lowercase().as_str()) {
         ("margin" | "tie", "") => Value::Null,
         ("margin", number) => number.replace(',', ".").parse::<f64>().map_or(cell.into(), Value::from),
-        // A spreadsheet separates with semicolons where the comma is the decimal mark.
-        ("answer", number) if delimiter == b';' && has_decimal_comma(number) => {
+        ("answer", number) if may_have_decimal_comma(number, delimiter) => {
             return Err(RowProblem::DecimalComma { cell: bare.into() });
         }
         ("tie", "true" | "yes" | "1") => true.into(),

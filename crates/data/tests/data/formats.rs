@@ -154,6 +154,17 @@ fn unsupported_formats_are_refused_by_their_name() {
 }
 
 #[test]
+fn an_answer_that_may_have_a_decimal_comma_is_refused_in_a_table_with_tabs() {
+    for answer in ["0,5", "-12,75", "0,125"] {
+        assert_error(read("a.tsv", format!("prompt\tanswer\nQ\t{answer}").as_str()), &["decimal comma"]);
+    }
+    for answer in ["1,200", "1, 2"] {
+        let rows = read("a.tsv", format!("prompt\tanswer\nQ\t{answer}").as_str()).unwrap();
+        assert_eq!(rows[0].column("answer"), Some(&json!(answer)));
+    }
+}
+
+#[test]
 fn a_tables_cells_take_the_types_that_their_columns_need() {
     let text = "prompt;chosen;rejected;margin;tie\n\"[{\"\"role\"\": \"\"user\"\", \"\"content\"\": \"\"a\"\"}]\";[{1}];c;0,5;FALSE";
     let expected = row(json!({"prompt": [user("a")], "chosen": "[{1}]", "rejected": "c", "margin": 0.5}));

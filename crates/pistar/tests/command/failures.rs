@@ -2,8 +2,11 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use crate::resume::assert_identical;
-use crate::sandbox::{SFT, Sandbox};
+use crate::sandbox::{SAMPLING, SFT, Sandbox};
+use crate::server::serve;
 
 #[test]
 fn a_last_model_that_gives_nan_is_not_saved() {
@@ -108,6 +111,27 @@ fn a_reward_that_has_failed_may_be_mended_and_the_change_is_recorded() {
 
     sandbox.write("fragile.py", FRAGILE);
     sandbox.refuse(&format!("{line} run --max-steps 5"), &["the contents of reward"]);
+}
+
+#[test]
+fn a_run_whose_server_dies_goes_on_with_another() {
+    let sandbox = Sandbox::new();
+    let dying_after = |mut answers: usize| {
+        serve(move |request| {
+            let Some(left) = answers.checked_sub(1) else { return (503, Vec::new()) };
+            answers = left;
+            let asked: Value = serde_json::from_slice(&request.body).unwrap();
+            let lengths =
+                asked["query"].as_array().unwrap().iter().map(|query| query.as_str().unwrap().len());
+            (200, json!({"rewards": Vec::from_iter(lengths)}).to_string().into())
+        })
+        .0
+    };
+    let line = format!("rloo {SAMPLING} --max-steps 4 --beta 0.1 --resume --reward");
+    sandbox.succeed(&format!("{line} {} --output whole", dying_after(4)));
+    sandbox.refuse(&format!("{line} {} --output run", dying_after(3)), &["step-3 is whole"]);
+    sandbox.succeed(&format!("{line} {} --output run", dying_after(1))).says(&["records the change"]);
+    assert!(sandbox.weights("run") == sandbox.weights("whole"));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! A run: it trains a method, logs each step, saves checkpoints, and leaves a model in its folder.
 
 mod checkpointer;
+mod ending;
 mod logger;
+mod preparation;
 mod soundness;
 mod supervisor;
 mod training;

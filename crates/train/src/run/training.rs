@@ -1,27 +1,23 @@
-//! What a stage's work can ask of its run: models, the training loop, logs, and a place for the result.
-
-use std::path::Path;
+//! What a stage's work can ask of its run: models, rewards, the training loop and logs.
 
 use anyhow::Result;
-use pistar_data::Tokenizer;
 use pistar_kernels::DType;
 use pistar_methods::{Aim, Algorithm, Plan, Ranks, Reward, RunState, Sample};
-use pistar_model::{Head, Resumable};
+use pistar_model::Resumable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::checkpointer::{Boundary, Checkpointer, StepStatus, Stopped};
+use super::checkpointer::Checkpointer;
 use super::logger::{Logger, SampleSource};
-use super::soundness::{self, BrokenModel};
-use super::supervisor::{Supervisor, requests_of_all};
+use super::supervisor::Supervisor;
 use crate::config::{Common, Schema};
-use crate::events::{Event, Observers, Requests};
-use crate::folder::layout::{RECORD, REPORT};
-use crate::folder::{CheckpointState, Comparison, Log, Milestone, Record, RunFolder, Status, Verdict};
+use crate::events::{Event, Observers};
+use crate::folder::layout::RECORD;
+use crate::folder::{CheckpointState, Comparison, Log, Milestone, Record, RunFolder};
 use crate::ranks::{fail_together, require_same};
 use crate::reward::{DeclaredRewards, RewardChannel, RewardLog};
-use crate::session::{CausalHandle, Declared, PlanLoader};
+use crate::session::{Declared, PlanLoader};
 use crate::source::Prompts;
 
 pub struct Run<'a> {
@@ -31,8 +27,8 @@ pub struct Run<'a> {
     pub observers: &'a Observers,
     method: &'static str,
     /// Only rank 0 has one.
-    folder: Option<RunFolder>,
-    checkpointer: Checkpointer<'a>,
+    pub(super) folder: Option<RunFolder>,
+    pub(super) checkpointer: Checkpointer<'a>,
     /// The checkpoint that the run goes on from.
     resumed: Option<Milestone>,
     /// The state in that checkpoint.
@@ -40,7 +36,7 @@ pub struct Run<'a> {
     plan: Plan,
     warmup_ratio: f64,
     eval_every_epoch: bool,
-    save_dtype: DType,
+    pub(super) save_dtype: DType,
     rewards: RewardChannel,
 }
 
@@ -113,7 +109,9 @@ impl<'a> Run<'a> {
 
     /// Stores the value that has been chosen for a setting, so that the run keeps it if it is resumed.
     pub fn store_setting(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
-        self.amend_record(|record| drop(record.settings.insert(name.into(), value.into())))
+        self.amend_record(|record| {
+            record.settings.insert(name.into(), value.into());
+        })
     }
 
     fn amend_record(&mut self, amend: impl FnOnce(&mut Record)) -> Result<()> {
@@ -257,52 +255,6 @@ impl<'a> Run<'a> {
         Ok(steps)
     }
 
-    /// For a stage that makes its own training rows first: what it had made when the run was interrupted.
-    pub fn resumed_preparation<T: Default + DeserializeOwned>(&mut self) -> Result<T> {
-        stored_or_default(self.checkpointer.preparation.take())
-    }
-
-    /// Saves what has been made of the first `prompts_done` prompts if a checkpoint is due, and stops if asked to.
-    pub fn preparation_advanced(&mut self, prompts_done: usize, preparation: &impl Serialize) -> Result<()> {
-        self.reach_in_preparation(prompts_done, StepStatus::Applied, preparation)
-    }
-
-    /// Saves it if that can be done, and gives back the error.
-    pub fn preparation_failed(
-        &mut self,
-        error: pistar_methods::Error,
-        prompts_done: usize,
-        preparation: &impl Serialize,
-    ) -> anyhow::Error {
-        self.checkpointer.rescue(error, Milestone::Prompts(prompts_done as u64), |_| {
-            CheckpointState::preparing(preparation)
-        })
-    }
-
-    /// Saves it. Every later checkpoint holds it too.
-    pub fn preparation_ended(&mut self, prompts_done: usize, preparation: &impl Serialize) -> Result<()> {
-        if !self.has_taken_steps() {
-            self.reach_in_preparation(prompts_done, StepStatus::Last, preparation)?;
-        }
-        self.checkpointer.preparation = serde_json::to_value(preparation)?;
-        Ok(())
-    }
-
-    fn reach_in_preparation(
-        &mut self,
-        prompts_done: usize,
-        status: StepStatus,
-        preparation: &impl Serialize,
-    ) -> Result<()> {
-        let milestone = Milestone::Prompts(prompts_done as u64);
-        // After the last prompts, requests are left for the first step.
-        let is_last = status == StepStatus::Last;
-        let requests =
-            if is_last { Requests::default() } else { requests_of_all(self.observers, self.ranks)? };
-        let boundary = Boundary { milestone, ends_epoch: false, status, requests };
-        self.checkpointer.save_if_due(boundary, |_| CheckpointState::preparing(preparation))
-    }
-
     pub fn log(&self, log: Log, lines: &[impl Serialize]) -> Result<()> {
         self.folder.as_ref().map_or(Ok(()), |folder| folder.logs().append(log, lines))
     }
@@ -320,68 +272,8 @@ impl<'a> Run<'a> {
             folder.record.results.extend(results);
         }
     }
-
-    pub fn save_policy(&self, policy: &CausalHandle, tokenizer: &Tokenizer) -> Result<()> {
-        soundness::check_policy(policy, tokenizer)?;
-        self.save(|folder, dtype| {
-            tokenizer.save(folder)?;
-            policy.save(folder, dtype)
-        })
-    }
-
-    /// On rank 0, `write` gets an empty place for the model's files, which `finish` moves into the run's folder.
-    pub fn save(&self, write: impl FnOnce(&Path, DType) -> Result<()>) -> Result<()> {
-        self.folder.as_ref().map_or(Ok(()), |folder| write(&folder.incoming, self.save_dtype))
-    }
-
-    /// `head` is that of the model that has been saved.
-    pub fn finish(self, head: Head) -> Result<()> {
-        self.checkpointer.prune(1)?;
-        let commit = |mut folder: RunFolder| {
-            folder.record.status = Status::Finished;
-            if let Some(verdict) = Verdict::read(&folder.record, &folder.logs()) {
-                self.observers.note("verdict", &verdict.text);
-                folder.record.results.extend(verdict.results());
-            }
-            self.observers.emit(Event::Closing(&folder));
-            let path = folder.path.clone();
-            folder.commit(head != Head::Language)?;
-            let report =
-                if path.join(REPORT).exists() { format!(", with its {REPORT}") } else { String::new() };
-            self.observers.note("saved", format_args!("{}{report}", path.display()));
-            self.observers.take_requests().map(drop)
-        };
-        fail_together(self.ranks, self.folder.map_or(Ok(()), commit))
-    }
-
-    /// Leaves the folder in order after `error`, and says what can be resumed.
-    pub fn abandon(self, error: &anyhow::Error) {
-        let (label, status) =
-            if error.is::<Stopped>() { ("stopped", Status::Stopped) } else { ("checkpoint", Status::Failed) };
-        let cause = error.downcast_ref();
-        let has_reward_failed = matches!(cause, Some(pistar_methods::Error::RewardFailed(_)));
-        let use_of_it = match cause {
-            Some(pistar_methods::Error::Diverged { .. }) => {
-                "it or an earlier one can be a new run's [[model]]"
-            }
-            _ if has_reward_failed => "[[resume]] goes on from it, even if the reward has been changed",
-            _ => "[[resume]] goes on from it",
-        };
-        let is_of_no_use =
-            error.is::<BrokenModel>() || matches!(cause, Some(pistar_methods::Error::NeverUpdated));
-        if let Some(&milestone) = self.checkpointer.checkpoints.list().first().filter(|_| !is_of_no_use) {
-            let checkpoint = self.checkpointer.checkpoints.path(milestone);
-            self.observers.note(label, format_args!("{} is whole, and {use_of_it}", checkpoint.display()));
-        }
-        // A failure here is dropped, since the run's own error is the one to report.
-        let Some(mut folder) = self.folder else { return };
-        folder.record.has_reward_failed = has_reward_failed;
-        if folder.abandon(status).is_ok_and(|is_kept| is_kept) {
-            self.observers.emit(Event::Closing(&folder));
-        }
-    }
 }
 
-fn stored_or_default<T: Default + DeserializeOwned>(stored: Value) -> Result<T> {
+pub(super) fn stored_or_default<T: Default + DeserializeOwned>(stored: Value) -> Result<T> {
     Ok(serde_json::from_value::<Option<T>>(stored)?.unwrap_or_default())
 }

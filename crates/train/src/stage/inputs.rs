@@ -22,7 +22,7 @@ use crate::source::{Dataset, Encode, Example, Examples, ModelFiles, Origin, Prom
 pub struct Inputs<'a> {
     pub files: &'a Files,
     pub peft: &'a Peft,
-    /// Of the model that the stage makes.
+    /// The head of the model that the stage makes.
     pub head: Head,
     pub scope: &'a Scope,
     pub supplied_rewards: &'a SuppliedRewards,
@@ -218,7 +218,9 @@ impl Inputs<'_> {
     fn read(&mut self, setting: &'static str, name: &Path, usage: Usage) -> Result<Pending> {
         let mut pending = Pending { setting, name: name.into(), usage, rows: None };
         match self.cache.get(setting, name, &self.files.reading) {
-            Some(entry) => drop(self.summary.fingerprints.insert(setting.into(), entry.fingerprint.clone())),
+            Some(entry) => {
+                self.summary.fingerprints.insert(setting.into(), entry.fingerprint.clone());
+            }
             None => pending.rows = Some(self.read_rows(&pending)?),
         }
         Ok(pending)
