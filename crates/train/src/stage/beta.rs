@@ -60,9 +60,12 @@ impl BetaChoice {
     ) -> Result<f64> {
         let measure = |samples: usize| -> Result<RewardScale> {
             let text = "measuring the reward's scale";
-            run.observers.emit(Event::Progress { unit: "samples", done: 0, total: samples as u64, text });
+            let total = samples as u64;
+            let report = |done| run.observers.emit(Event::Progress { unit: "samples", done, total, text });
+            report(0);
             let scale =
                 RewardScale::measure(model, reward, prompts, sampling, samples, run.seed(), run.ranks);
+            report(if scale.is_ok() { total } else { 0 });
             run.observers.emit(Event::ProgressEnded);
             let scale = scale?;
             // What the rewards logged of these samples belongs to no step.
