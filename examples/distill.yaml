@@ -1,11 +1,6 @@
 # Teaches distilgpt2 to write kinder reviews by on-policy distillation. PPO first trains a teacher. The SFT model
 # then samples its own responses, and learns to match the teacher's next-token distribution on them.
 # Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
-defaults:
-  num_train_epochs: 1
-  learning_rate: 1e-4
-  per_device_train_batch_size: 16
-
 stages:
   - method: sft
     model: distilbert/distilgpt2
@@ -21,11 +16,7 @@ stages:
     reward: stage:reward
     data: sentiment/prompts.jsonl
     eval_data: sentiment/prompts-test.jsonl
-    beta: 0.1
-    learning_rate: 5e-5
-    per_device_train_batch_size: 32
     max_steps: 24
-    num_ppo_epochs: 2
     max_completion_length: 24
 
   - method: distill
@@ -33,7 +24,5 @@ stages:
     teacher: stage:ppo
     data: sentiment/prompts.jsonl
     eval_data: sentiment/prompts-test.jsonl
-    per_device_train_batch_size: 32
     max_steps: 24
     max_completion_length: 24
-    learning_rate: 5e-5

@@ -7,8 +7,5 @@ stages:
     eval_data: format/sums-test.csv
     reward: [format/rewards.py:answer_format, math]
     reward_weights: [1, 0.25]
-    per_device_train_batch_size: 32
     max_completion_length: 12
-    learning_rate: 2e-5
-    beta: 0.02
     max_steps: 20

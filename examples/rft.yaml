@@ -1,11 +1,6 @@
 # Teaches distilgpt2 to write kinder reviews by rejection sampling. It samples responses, keeps each with a
 # probability that rises exponentially with its reward, and fine-tunes on those that it kept.
 # Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
-defaults:
-  num_train_epochs: 1
-  learning_rate: 1e-4
-  per_device_train_batch_size: 16
-
 stages:
   - method: sft
     model: distilbert/distilgpt2
@@ -21,6 +16,5 @@ stages:
     reward: stage:reward
     data: sentiment/prompts.jsonl
     eval_data: sentiment/prompts-test.jsonl
-    beta: 0.1
     num_generations: 4
     max_completion_length: 24

@@ -1,11 +1,6 @@
 # Teaches distilgpt2 to write kinder reviews by RLOO. A response's baseline is the mean reward of the other
 # responses to the same prompt, so no critic is needed.
 # Run it with --output runs/sentiment to reuse the stages that it shares with sentiment.yaml.
-defaults:
-  num_train_epochs: 1
-  learning_rate: 1e-4
-  per_device_train_batch_size: 16
-
 stages:
   - method: sft
     model: distilbert/distilgpt2
@@ -21,9 +16,5 @@ stages:
     reward: stage:reward
     data: sentiment/prompts.jsonl
     eval_data: sentiment/prompts-test.jsonl
-    beta: 0.1
-    learning_rate: 5e-5
-    per_device_train_batch_size: 32
-    num_generations: 8
     max_steps: 24
     max_completion_length: 24

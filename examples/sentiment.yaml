@@ -1,10 +1,5 @@
 # RLHF from start to finish. distilgpt2 is fine-tuned to write reviews, a reward model learns which of two reviews
 # is kinder, and PPO optimises that reward. The data is model-written and model-labelled.
-defaults:
-  num_train_epochs: 1
-  learning_rate: 1e-4
-  per_device_train_batch_size: 16
-
 stages:
   - method: sft
     model: distilbert/distilgpt2
@@ -20,9 +15,5 @@ stages:
     reward: stage:reward
     data: sentiment/prompts.jsonl
     eval_data: sentiment/prompts-test.jsonl
-    beta: 0.1
-    learning_rate: 5e-5
-    per_device_train_batch_size: 32
     max_steps: 24
-    num_ppo_epochs: 2
     max_completion_length: 24
