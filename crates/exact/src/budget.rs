@@ -34,6 +34,7 @@ impl Budget {
             length: Length::Steps(steps),
             batch_size,
             schedule: Schedule { peak, warmup_steps: 0, decay: Decay::Cosine, floor: 0.02 },
+            optimizer: pistar_methods::Optimizer::ADAMW,
             weight_decay: 0.0,
             max_grad_norm: None,
             seed,

@@ -31,16 +31,18 @@ impl Parameters {
     /// Takes one AdamW step, and clears the gradient.
     pub fn step(&mut self, update: Update) {
         self.steps += 1;
-        let step_size = update.learning_rate / (1.0 - Update::BETA1.powi(self.steps));
-        let bias_correction = 1.0 / (1.0 - Update::BETA2.powi(self.steps));
+        let [beta1, beta2] = update.optimizer.betas;
+        let steps = update.optimizer.step_for_bias(self.steps as u64) as i32;
+        let step_size = update.learning_rate / (1.0 - beta1.powi(steps));
+        let bias_correction = 1.0 / (1.0 - beta2.powi(steps));
         let decay = 1.0 - update.learning_rate * update.weight_decay;
         let moments = self.first_moments.iter_mut().zip(&mut self.second_moments);
         for ((value, gradient), (first, second)) in self.values.iter_mut().zip(&self.gradient).zip(moments) {
             let gradient = gradient * update.gradient_scale;
-            *first += (1.0 - Update::BETA1) * (gradient - *first);
-            *second += (1.0 - Update::BETA2) * (gradient * gradient - *second);
-            *value =
-                decay * *value - step_size * *first / ((*second * bias_correction).sqrt() + Update::EPSILON);
+            *first += (1.0 - beta1) * (gradient - *first);
+            *second += (1.0 - beta2) * (gradient * gradient - *second);
+            *value = decay * *value
+                - step_size * *first / ((*second * bias_correction).sqrt() + update.optimizer.epsilon);
         }
         self.discard_gradient();
     }

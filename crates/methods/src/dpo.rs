@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_not_negative};
-use crate::loss::{logistic, squared_error};
+use crate::loss::{logistic, sigmoid, squared_error};
 use crate::reward_model::agreement;
 use crate::{
     Aim, Algorithm, Departure, LanguageModel, Moments, Pair, Plan, Policy, Result, Sequence, Step, Target,
@@ -34,6 +34,8 @@ pub enum Loss {
     Sigmoid { label_smoothing: f64 },
     /// Pulls the gap between the sides' log-ratios per token to 1/(2β).
     Ipo,
+    /// Raises the chosen side above the reference and lowers the rejected side below it, each on its own.
+    ApoZero,
 }
 
 impl Default for Settings {
@@ -70,6 +72,7 @@ impl Settings {
         let smoothed = matches!(self.loss, Loss::Sigmoid { label_smoothing } if label_smoothing > 0.0);
         Aim::at(Target::Optimum { beta: self.beta })
             .departs_if(self.loss == Loss::Ipo, Departure::Ipo)
+            .departs_if(self.loss == Loss::ApoZero, Departure::ApoZero)
             .departs_if(smoothed, Departure::LabelSmoothing)
             .departs_if(self.sft_weight > 0.0, Departure::SftTerm)
     }
@@ -77,8 +80,9 @@ impl Settings {
     /// A pair's loss, and its derivative with respect to each side's log(π/π_ref).
     fn pair_loss(&self, pair: &Pair, [chosen, rejected]: [f64; 2]) -> (f64, [f64; 2]) {
         let target = pair.preference.target();
-        // Each loss is a function of chosen_scale·chosen − rejected_scale·rejected.
+        // The sigmoid loss and IPO's are functions of chosen_scale·chosen − rejected_scale·rejected.
         let (loss, [chosen_scale, rejected_scale]) = match self.loss {
+            Loss::ApoZero => return self.anchored_loss(target, [chosen, rejected]),
             Loss::Sigmoid { label_smoothing } => {
                 let smoothed_target = target + label_smoothing * (1.0 - 2.0 * target);
                 (logistic(self.beta * (chosen - rejected), smoothed_target), [self.beta; 2])
@@ -90,6 +94,14 @@ impl Settings {
             }
         };
         (loss.value, [loss.derivative * chosen_scale, -loss.derivative * rejected_scale])
+    }
+
+    /// 1 − σ(β·chosen) + σ(β·rejected). A tie counts both ways round, which leaves a constant.
+    fn anchored_loss(&self, target: f64, log_ratios: [f64; 2]) -> (f64, [f64; 2]) {
+        let direction = 2.0 * target - 1.0;
+        let [chosen, rejected] = log_ratios.map(|log_ratio| sigmoid(self.beta * log_ratio));
+        let slope = |side: f64| direction * self.beta * side * (1.0 - side);
+        (1.0 + direction * (rejected - chosen), [-slope(chosen), slope(rejected)])
     }
 }
 

@@ -30,6 +30,11 @@ impl Evaluator<'_> {
         let key = RandomKey::new(self.seed, Purpose::Evaluation);
         let trajectories = sample_groups(policy, &prompts, &ids, self.group, self.sampling, key)?;
         let rewards = checked_rewards(self.reward, &trajectories)?.totals;
+        if self.sampling.temperature == 0.0 {
+            // Greedy responses have no probabilities.
+            let greedy = |(trajectory, reward)| Sample { trajectory, reward: Some(reward), kl: f64::NAN };
+            return Ok(trajectories.into_iter().zip(rewards).map(greedy).collect());
+        }
         let sequences: Vec<Sequence> = trajectories.iter().map(Trajectory::sequence).collect();
         let reference_log_probs =
             self.reference.log_probs(&Vec::from_iter(&sequences), self.sampling.temperature)?;
@@ -86,17 +91,26 @@ pub fn gap(group: &[Sample], beta: f64) -> Gap {
 }
 
 /// How often one of `ours` beats one of `theirs`, where a tie counts as half. Rewards at the same index are
-/// not compared, because their responses were drawn with the same random numbers.
+/// not compared, because their responses were drawn with the same random numbers. A lone one is, since it
+/// is a greedy response.
 pub fn win_rate(ours: &[f64], theirs: &[f64]) -> f64 {
     let mut wins = Moments::default();
     for (i, our_reward) in ours.iter().enumerate() {
         for (j, their_reward) in theirs.iter().enumerate() {
-            if i != j {
+            if i != j || ours.len() == 1 {
                 wins.add(if our_reward == their_reward { 0.5 } else { f64::from(our_reward > their_reward) });
             }
         }
     }
     wins.mean()
+}
+
+/// The chance that `k` of the `responses`, drawn without replacement, include one of those that passed. It is the
+/// unbiased estimate of pass@k of Chen et al. (2021).
+pub fn pass_at_k(responses: usize, passed: usize, k: usize) -> f64 {
+    let fails_too =
+        |drawn: usize| (responses - passed).saturating_sub(drawn) as f64 / (responses - drawn) as f64;
+    1.0 - (0..k).map(fails_too).product::<f64>()
 }
 
 /// The 95% confidence interval of the values' mean, by Student's t. It takes at least two values.

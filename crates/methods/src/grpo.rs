@@ -9,7 +9,9 @@ use crate::error::require_reference;
 use crate::loss::{Term, kl_k2, kl_k3};
 use crate::rollout::{LOG_PROB_ROUNDING, Rollout, RolloutSampler};
 use crate::surrogate::SurrogateLoss;
-use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward, Steering, Step};
+use crate::{
+    Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward, Sequence, Steering, Step,
+};
 
 /// Added to a standard deviation before dividing by it.
 const STANDARD_DEVIATION_EPSILON: f64 = 1e-4;
@@ -46,30 +48,33 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
             )?;
         }
         let advantages = self.advantages(&rollout, beta, step)?;
-        let weights = self.token_weights(&rollout, step)?;
 
         if max_step_kl.is_some() {
             steering.limit_rate(step);
         }
         let mut surrogate = SurrogateLoss::new(self.settings.clip_range);
-        for _ in 0..self.settings.iterations {
-            let mut loss_sum = 0.0;
-            self.policy.learn_tokens(&rollout.batch(), sampling.temperature, &mut |at, score| {
-                let i = at.sequence;
-                let policy_loss =
-                    surrogate.token_loss(score, rollout.old_log_probs(i)[at.token], advantages[i]);
-                let reference_log_prob = rollout.reference_log_probs(i)[at.token];
-                let kl_loss = match kl {
-                    KlPenalty::RewardK1 => Term::default(),
-                    KlPenalty::LossK2 => kl_k2(score.log_prob, reference_log_prob),
-                    KlPenalty::LossK3 => kl_k3(score.log_prob, reference_log_prob),
-                };
-                loss_sum += weights[i] * (policy_loss.value + beta * kl_loss.value);
-                weights[i] * (policy_loss.derivative + beta * kl_loss.derivative)
-            })?;
-            let loss = step.sum(loss_sum)?;
-            let gradient_norm = step.update(self.policy, loss)?;
-            surrogate.add_update(loss, gradient_norm);
+        let responses = Vec::from_iter(0..rollout.len());
+        for pass in 0..self.settings.iterations {
+            let minibatches = match self.settings.minibatches {
+                1 => vec![Vec::from_iter(&responses)],
+                count => step.minibatches(&responses, group, count, pass)?,
+            };
+            for minibatch in minibatches {
+                let batch = Vec::from_iter(minibatch.iter().map(|&&i| &rollout.sequences[i]));
+                let weights = self.token_weights(&batch, step)?;
+                let mut loss_sum = 0.0;
+                self.policy.learn_tokens(&batch, sampling.temperature, &mut |at, score| {
+                    let i = *minibatch[at.sequence];
+                    let policy_loss =
+                        surrogate.token_loss(score, rollout.old_log_probs(i)[at.token], advantages[i]);
+                    let kl_loss = kl_term(kl, score.log_prob, rollout.reference_log_probs(i)[at.token]);
+                    loss_sum += weights[at.sequence] * (policy_loss.value + beta * kl_loss.value);
+                    weights[at.sequence] * (policy_loss.derivative + beta * kl_loss.derivative)
+                })?;
+                let loss = step.sum(loss_sum)?;
+                let gradient_norm = step.update(self.policy, loss)?;
+                surrogate.add_update(loss, gradient_norm);
+            }
         }
 
         if let Some(limit) = max_step_kl {
@@ -157,16 +162,25 @@ impl<P: Policy> Grpo<'_, P> {
         if group.variation().is_mostly_kl() { divisor.max(1.0) } else { divisor }
     }
 
-    /// For each response, the weight of one of its tokens in the step's loss.
-    fn token_weights(&self, rollout: &Rollout, step: &Step) -> Result<Vec<f64>> {
-        let responses = step.total(rollout.len())?;
-        let tokens = step.trained_tokens(&rollout.batch())?;
+    /// For each response, the weight of one of its tokens in the update's loss.
+    fn token_weights(&self, batch: &[&Sequence], step: &Step) -> Result<Vec<f64>> {
+        let responses = step.total(batch.len())?;
+        let tokens = step.trained_tokens(batch)?;
         let divisor = |length: usize| match self.settings.aggregation {
             Aggregation::PerSequence => responses * length as f64,
             Aggregation::PerToken => tokens,
             Aggregation::Constant => responses * self.settings.sampling.max_tokens as f64,
         };
-        Ok(rollout.sequences.iter().map(|sequence| 1.0 / divisor(sequence.trained_count())).collect())
+        Ok(batch.iter().map(|sequence| 1.0 / divisor(sequence.trained_count())).collect())
+    }
+}
+
+/// A token's KL penalty in the loss, which is none where the reward has it.
+fn kl_term(penalty: KlPenalty, log_prob: f64, reference_log_prob: f64) -> Term {
+    match penalty {
+        KlPenalty::RewardK1 => Term::default(),
+        KlPenalty::LossK2 => kl_k2(log_prob, reference_log_prob),
+        KlPenalty::LossK3 => kl_k3(log_prob, reference_log_prob),
     }
 }
 

@@ -11,6 +11,7 @@ pub mod dpo;
 pub mod evaluation;
 pub mod grpo;
 pub mod loss;
+pub mod packing;
 pub mod ppo;
 pub mod reward_model;
 pub mod rft;
@@ -20,6 +21,7 @@ mod aim;
 mod error;
 mod kl_control;
 mod model;
+mod optimizer;
 mod order;
 mod plan;
 mod random;
@@ -41,8 +43,9 @@ pub use error::{Error, External, Result};
 pub use kl_control::{AdaptiveKl, KlHistory};
 pub use model::{
     Critic, LanguageModel, Learner, PairLoss, PerToken, Place, Policy, SampleRequest, Sampling, Scorer,
-    Student, TokenLoss, TokenScore, TotalLoss, Update,
+    Student, TokenLoss, TokenScore, TotalLoss,
 };
+pub use optimizer::{Optimizer, Update};
 pub use plan::{Length, Plan};
 pub use random::{Purpose, RandomKey, Uniforms};
 pub use ranks::{Ranks, Solo};

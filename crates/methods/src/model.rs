@@ -5,7 +5,7 @@
 //! for each output, in an order of their own choosing.
 
 use crate::error::{require, require_positive};
-use crate::{Pair, Prompt, RandomKey, Response, Result, Sequence, Token};
+use crate::{Pair, Prompt, RandomKey, Response, Result, Sequence, Token, Update};
 
 /// For each sequence, one number for each trained token.
 pub type PerToken = Vec<Vec<f64>>;
@@ -70,21 +70,6 @@ pub trait LanguageModel {
 
     /// The log-probability of each trained token.
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken>;
-}
-
-/// One AdamW step, with β₁ = 0.9, β₂ = 0.999 and ε = 1e-8.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Update {
-    pub learning_rate: f64,
-    pub weight_decay: f64,
-    /// What the gradient is multiplied by first, to clip it.
-    pub gradient_scale: f64,
-}
-
-impl Update {
-    pub const BETA1: f64 = 0.9;
-    pub const BETA2: f64 = 0.999;
-    pub const EPSILON: f64 = 1e-8;
 }
 
 /// A model that holds a gradient and an optimiser.

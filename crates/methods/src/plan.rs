@@ -1,7 +1,7 @@
 //! The settings of the training loop, which every method shares.
 
 use crate::error::{require, require_fraction, require_not_negative, require_positive};
-use crate::{Result, Schedule};
+use crate::{Optimizer, Result, Schedule};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Length {
@@ -17,6 +17,7 @@ pub struct Plan {
     /// The number of sequences, pairs or sampled responses in a step, over all ranks.
     pub batch_size: usize,
     pub schedule: Schedule,
+    pub optimizer: Optimizer,
     pub weight_decay: f64,
     pub max_grad_norm: Option<f64>,
     pub seed: u64,
@@ -45,6 +46,7 @@ impl Plan {
         )?;
         require_not_negative("[[learning_rate]]", self.schedule.peak)?;
         require_fraction("[[min_lr_rate]]", self.schedule.floor)?;
+        self.optimizer.check()?;
         require_not_negative("[[weight_decay]]", self.weight_decay)?;
         if let Some(norm) = self.max_grad_norm {
             require_positive("[[max_grad_norm]]", norm)?;

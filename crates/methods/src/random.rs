@@ -16,6 +16,8 @@ pub enum Purpose {
     Initialisation = 6,
     RewardScale = 7,
     Bootstrap = 8,
+    Mixing = 9,
+    HoldingOut = 10,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -51,6 +51,12 @@ impl Sequence {
         mask
     }
 
+    /// Removes the first `count` tokens.
+    pub fn without_first(self, count: usize) -> Self {
+        let shifted = |span: &Range<usize>| span.start.saturating_sub(count)..span.end.saturating_sub(count);
+        Self::new(self.tokens[count..].into(), self.trained.iter().map(shifted))
+    }
+
     /// Keeps the first `length` tokens.
     pub fn truncated(mut self, length: usize) -> Self {
         self.tokens.truncate(length);

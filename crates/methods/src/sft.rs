@@ -29,13 +29,7 @@ impl<P: Policy> Algorithm for Sft<'_, P> {
     }
 
     fn step(&mut self, _: &mut (), step: &mut Step) -> Result<()> {
-        let batch = step.select(self.sequences);
-        let (loss, entropy) = learn_next_tokens(self.policy, &batch, 1.0, step)?;
-        let loss = step.record_mean("loss", loss)?;
-        let norm = step.update(self.policy, loss)?;
-        step.record("grad_norm", norm);
-        step.record_mean("entropy", entropy)?;
-        step.record_tokens("num_tokens", batch)
+        self.learn(step.select(self.sequences), step)
     }
 
     fn held_out_rows(&self) -> usize {
@@ -46,6 +40,17 @@ impl<P: Policy> Algorithm for Sft<'_, P> {
         let log_probs = self.policy.log_probs(&step.select(self.held_out), 1.0)?;
         step.record_mean("loss", log_probs.iter().flatten().map(|log_prob| -log_prob).collect())?;
         Ok(())
+    }
+}
+
+impl<P: Policy> Sft<'_, P> {
+    pub(crate) fn learn(&mut self, batch: Vec<&Sequence>, step: &mut Step) -> Result<()> {
+        let (loss, entropy) = learn_next_tokens(self.policy, &batch, 1.0, step)?;
+        let loss = step.record_mean("loss", loss)?;
+        let norm = step.update(self.policy, loss)?;
+        step.record("grad_norm", norm);
+        step.record_mean("entropy", entropy)?;
+        step.record_tokens("num_tokens", batch)
     }
 }
 

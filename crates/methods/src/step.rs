@@ -152,9 +152,10 @@ impl<'a> Step<'a> {
         let is_finite = loss.is_finite() && norm.is_finite();
         if is_finite {
             learner.step(Update {
+                optimizer: self.plan.optimizer,
                 learning_rate: peak_rate * self.rate_factor,
                 weight_decay: self.plan.weight_decay,
-                gradient_scale: self.plan.max_grad_norm.map_or(1.0, |max| (max / (norm + 1e-6)).min(1.0)),
+                gradient_scale: Update::clipping(norm, self.plan.max_grad_norm),
             })?;
         } else {
             learner.discard_gradient();

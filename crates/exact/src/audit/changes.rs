@@ -46,20 +46,25 @@ const GRPO: &[Setting<grpo::Settings>] = &[
         }
     }),
     ("[[num_iterations]]", |to, from| to.iterations = from.iterations),
+    ("[[steps_per_generation]]", |to, from| to.minibatches = from.minibatches),
 ];
 
 fn is_symmetric(settings: &grpo::Settings) -> bool {
     settings.clip_range.low == settings.clip_range.high
 }
 
+fn is_sigmoid(settings: &dpo::Settings) -> bool {
+    matches!(settings.loss, dpo::Loss::Sigmoid { .. })
+}
+
 const DPO: &[Setting<dpo::Settings>] = &[
     ("[[loss_type]]", |to, from| {
-        if to.loss == dpo::Loss::Ipo || from.loss == dpo::Loss::Ipo {
+        if !(is_sigmoid(to) && is_sigmoid(from)) {
             to.loss = from.loss;
         }
     }),
     ("[[label_smoothing]]", |to, from| {
-        if to.loss != dpo::Loss::Ipo && from.loss != dpo::Loss::Ipo {
+        if is_sigmoid(to) && is_sigmoid(from) {
             to.loss = from.loss;
         }
     }),

@@ -86,6 +86,11 @@ fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Pair], settings: dpo::Settings) -
                 let flipped = if tie { 0.5 } else { label_smoothing };
                 -(1.0 - flipped) * log_sigmoid(margin) - flipped * log_sigmoid(-margin)
             }
+            dpo::Loss::ApoZero if tie => 1.0,
+            dpo::Loss::ApoZero => {
+                1.0 - log_sigmoid(settings.beta * chosen.0).exp()
+                    + log_sigmoid(settings.beta * rejected.0).exp()
+            }
             dpo::Loss::Ipo => {
                 let gap = if tie { 0.0 } else { 1.0 / (2.0 * settings.beta) };
                 (chosen.0 / chosen.1 - rejected.0 / rejected.1 - gap).powi(2)
@@ -103,9 +108,13 @@ fn dpo_follows_its_loss_with_every_option() {
     let mut pairs = toy.problem.reference.comparisons(&toy.problem.reward, 4, 0);
     pairs[3].preference = Preference::Tie;
     let sigmoid = |label_smoothing| dpo::Loss::Sigmoid { label_smoothing };
-    for (loss, sft_weight) in
-        [(sigmoid(0.0), 0.0), (sigmoid(0.2), 0.0), (dpo::Loss::Ipo, 0.0), (sigmoid(0.0), 0.7)]
-    {
+    for (loss, sft_weight) in [
+        (sigmoid(0.0), 0.0),
+        (sigmoid(0.2), 0.0),
+        (dpo::Loss::Ipo, 0.0),
+        (dpo::Loss::ApoZero, 0.0),
+        (sigmoid(0.0), 0.7),
+    ] {
         let settings = dpo::Settings { beta: BETA, loss, sft_weight };
         let mut policy = Watched::new(toy.random_policy(1));
         let method =
@@ -224,6 +233,32 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
                 });
             }
         }
+    }
+}
+
+#[test]
+fn the_gradients_of_a_steps_minibatches_average_to_that_of_the_whole() {
+    let toy = Toy::variable();
+    let reward = toy.random_reward(2);
+    let gradients = |minibatches| {
+        let settings = grpo::Settings { beta: BETA, group: 4, minibatches, ..grpo::Settings::rloo(4) };
+        let mut policy = Watched::new(toy.random_policy(3));
+        let reference = Some(toy.reference() as _);
+        let method = Grpo {
+            policy: &mut policy,
+            reference,
+            reward: &reward,
+            prompts: &toy.prompts,
+            held_out: &[],
+            settings,
+        };
+        run(method, Plan { schedule: pistar_methods::Schedule::constant(0.0), ..plan(1, 16) });
+        Vec::from_iter(policy.updates.iter().map(|(table, _)| table.gradient().to_vec()))
+    };
+    let parts = gradients(4);
+    assert!(parts.len() == 4 && parts[0] != parts[1]);
+    for (index, whole) in gradients(1)[0].iter().enumerate() {
+        assert_close(mean(&Vec::from_iter(parts.iter().map(|part| part[index]))), *whole, 1e-12);
     }
 }
 

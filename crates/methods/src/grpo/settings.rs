@@ -18,8 +18,10 @@ pub struct Settings {
     pub scale: Scale,
     pub aggregation: Aggregation,
     pub clip_range: ClipRange,
-    /// The number of updates on each rollout.
+    /// The number of passes over each rollout.
     pub iterations: usize,
+    /// The number of updates in each pass.
+    pub minibatches: usize,
     /// Lets the KL penalty be normalised along with the task's reward, even where only it varies.
     pub scale_with_kl: bool,
     /// The learning rate is lowered while a step moves the policy by more than this, in nats per token.
@@ -100,6 +102,7 @@ impl Settings {
             aggregation: Aggregation::Constant,
             clip_range: ClipRange::symmetric(0.2),
             iterations: 1,
+            minibatches: 1,
             scale_with_kl: false,
             max_step_kl: None,
         }

@@ -97,6 +97,7 @@ fn kl_lengths_values_and_advantages_skip_the_environments_tokens() {
         length: Length::Steps(1),
         batch_size: 1,
         schedule: Schedule::constant(0.1),
+        optimizer: crate::Optimizer::ADAMW,
         weight_decay: 0.0,
         max_grad_norm: None,
         seed: 0,

@@ -17,6 +17,7 @@ fn plan(steps: u64, batch_size: usize) -> pistar_methods::Plan {
         length: pistar_methods::Length::Steps(steps),
         batch_size,
         schedule: pistar_methods::Schedule::constant(0.1),
+        optimizer: pistar_methods::Optimizer::ADAMW,
         weight_decay: 0.0,
         max_grad_norm: None,
         seed: 0,

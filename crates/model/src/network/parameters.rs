@@ -189,9 +189,9 @@ impl<B: Backend> Parameters<B> {
                 learning_rate: update.learning_rate,
                 weight_decay: if tensor.kind.is_matrix() { update.weight_decay } else { 0.0 },
                 gradient_scale: update.gradient_scale,
-                betas: [Update::BETA1, Update::BETA2],
-                epsilon: Update::EPSILON,
-                step: self.updates,
+                betas: update.optimizer.betas,
+                epsilon: update.optimizer.epsilon,
+                step: update.optimizer.step_for_bias(self.updates),
             };
             let gradient = gradient.take().map_or_else(zeros, Ok)?;
             match &self.collectives {

@@ -29,7 +29,12 @@ const ADAPTERS: [&str; 10] = [
     "own-rows",
     "biases",
 ];
-const UPDATE: Update = Update { learning_rate: 0.01, weight_decay: 0.5, gradient_scale: 1.0 };
+const UPDATE: Update = Update {
+    optimizer: pistar_methods::Optimizer::ADAMW,
+    learning_rate: 0.01,
+    weight_decay: 0.5,
+    gradient_scale: 1.0,
+};
 
 fn open(folder: &Path) -> pistar_model::Result<Checkpoint> {
     let adapter = AdapterConfig::read(folder)?.unwrap();

@@ -96,6 +96,7 @@ pub fn plan(steps: u64, batch_size: usize) -> Plan {
         length: Length::Steps(steps),
         batch_size,
         schedule: Schedule::constant(0.0),
+        optimizer: pistar_methods::Optimizer::ADAMW,
         weight_decay: 0.0,
         max_grad_norm: None,
         seed: 0,
