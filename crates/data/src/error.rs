@@ -84,6 +84,9 @@ pub enum Error {
     )]
     NoEndToken { folder: PathBuf },
 
+    #[error("[[eos_token]] is {token:?}, which is no token of {}\nhint: give one that its tokenizer has", folder.display())]
+    UnknownEndToken { token: String, folder: PathBuf },
+
     #[error(
         "the tokenizer in {folder} has no token that could pad a reward model's batches\n\
          hint: add a `pad_token` that is not an end token"

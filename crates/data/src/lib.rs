@@ -43,5 +43,5 @@ pub use report::{BadRows, DropReason, NoticedRows, Prepared, Report};
 pub use row::Row;
 pub use source::{Position, Source};
 pub use template::{ChatExtras, ChatTemplate, Ending};
-pub use tokenizer::{TextStream, Tokenizer};
+pub use tokenizer::{TextStream, Tokenizer, TokenizerChanges};
 pub use transcript::{parse_transcript, write_transcript};

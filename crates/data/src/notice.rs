@@ -18,6 +18,7 @@ pub enum Notice {
     WeightIgnored,
     OtherRoleMarked,
     SystemColumnIgnored,
+    PromptCut,
 }
 
 /// A kind of text in a chat.
@@ -63,8 +64,10 @@ impl fmt::Display for Notice {
             Self::WeightIgnored => "a weight other than 0 or 1 is trained as if it were 1",
             Self::OtherRoleMarked => "a turn that is not the assistant's is marked for training, and is not trained",
             Self::SystemColumnIgnored => {
-                "the `system` column is not used, since the row has another system turn, or is a text with no turns"
+                "the `system` column or [[system_prompt]] is not used, since the row has another system turn, or is a \
+                 text with no turns"
             }
+            Self::PromptCut => "a prompt is longer than [[max_prompt_length]], and has lost its start",
         })
     }
 }

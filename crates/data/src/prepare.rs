@@ -1,5 +1,7 @@
 //! Rows to what methods train on, within a length limit.
 
+use std::num::NonZero;
+
 use pistar_methods::{Pair, Prompt, Sequence, Token};
 use rayon::prelude::*;
 
@@ -25,6 +27,7 @@ pub enum LongPairs {
 pub struct Encoder<'a> {
     tokenizer: &'a Tokenizer,
     max_length: usize,
+    max_prompt_length: usize,
     skips_bad_rows: bool,
     on_progress: &'a (dyn Fn(usize) + Sync),
 }
@@ -47,12 +50,23 @@ impl Row {
 
 impl<'a> Encoder<'a> {
     pub fn new(tokenizer: &'a Tokenizer, max_length: usize) -> Self {
-        Self { tokenizer, max_length, skips_bad_rows: false, on_progress: &|_| {} }
+        Self {
+            tokenizer,
+            max_length,
+            max_prompt_length: usize::MAX,
+            skips_bad_rows: false,
+            on_progress: &|_| {},
+        }
     }
 
     /// Whether the plural methods count a row that they can't read, and go on.
     pub fn skipping_bad_rows(self, skips_bad_rows: bool) -> Self {
         Self { skips_bad_rows, ..self }
+    }
+
+    /// The plural methods then cut a longer prompt from its start.
+    pub fn cutting_prompts_at(self, length: Option<NonZero<usize>>) -> Self {
+        Self { max_prompt_length: length.map_or(usize::MAX, NonZero::get), ..self }
     }
 
     /// The plural methods then call `on_progress` from time to time, on the caller's thread, with the number of
@@ -74,7 +88,8 @@ impl<'a> Encoder<'a> {
                 return Ok(Outcome::Dropped(reason));
             }
             let sequence = encoder.exchange(&exchange).map_err(|problem| row.source().error(problem))?;
-            Ok(self.fit_sequence(sequence, &exchange))
+            let excess = self.excess_of_prompt(prompt_length(&sequence), encoder);
+            Ok(self.fit_sequence(sequence.without_first(excess), &exchange))
         })
     }
 
@@ -82,10 +97,13 @@ impl<'a> Encoder<'a> {
     pub fn pairs(&self, rows: &[Row], long: LongPairs) -> Result<Prepared<Pair>> {
         self.prepare(rows, |row, encoder| {
             let (sides, _) = row.comparison()?;
-            match self.reason_to_drop(row, &sides, encoder) {
-                Some(reason) => Ok(Outcome::Dropped(reason)),
-                None => Ok(self.fit_pair(encode_pair(row, encoder)?, long)),
+            if let Some(reason) = self.reason_to_drop(row, &sides, encoder) {
+                return Ok(Outcome::Dropped(reason));
             }
+            let Pair { chosen, rejected, preference } = encode_pair(row, encoder)?;
+            let excess = self.excess_of_prompt(prompt_length(&chosen).min(prompt_length(&rejected)), encoder);
+            let [chosen, rejected] = [chosen, rejected].map(|side| side.without_first(excess));
+            Ok(self.fit_pair(Pair { chosen, rejected, preference }, long))
         })
     }
 
@@ -97,7 +115,9 @@ impl<'a> Encoder<'a> {
             if prompt.is_blank() {
                 return Ok(Outcome::Dropped(DropReason::EmptyPrompt));
             }
-            Ok(match encoder.prompt(&prompt).map_err(|problem| row.source().error(problem))? {
+            let mut tokens = encoder.prompt(&prompt).map_err(|problem| row.source().error(problem))?;
+            tokens.drain(..self.excess_of_prompt(tokens.len(), encoder));
+            Ok(match tokens {
                 tokens if tokens.is_empty() => Outcome::Dropped(DropReason::EmptyPrompt),
                 tokens if tokens.len().saturating_add(room.max(1)) > self.max_length => {
                     Outcome::Dropped(DropReason::PromptTooLong)
@@ -164,6 +184,14 @@ impl<'a> Encoder<'a> {
             }
         }
         exchanges.iter().find_map(|exchange| nothing_to_learn(self.tokenizer, exchange))
+    }
+
+    /// How many of a prompt's first tokens must go.
+    fn excess_of_prompt(&self, length: usize, encoder: &mut RowEncoder) -> usize {
+        if length > self.max_prompt_length {
+            encoder.notices.insert(Notice::PromptCut);
+        }
+        length.saturating_sub(self.max_prompt_length)
     }
 
     fn fit_sequence(&self, sequence: Sequence, exchange: &Exchange) -> Outcome<Sequence> {
@@ -274,6 +302,10 @@ fn encode_pair(row: &Row, encoder: &mut RowEncoder) -> Result<Pair> {
     let (sides, preference) = row.comparison()?;
     let [chosen, rejected] = encoder.pair(&sides).map_err(|problem| row.source().error(problem))?;
     Ok(Pair { chosen, rejected, preference })
+}
+
+fn prompt_length(sequence: &Sequence) -> usize {
+    sequence.trained_positions().next().unwrap_or(0)
 }
 
 fn is_bare_text(exchange: &Exchange) -> bool {

@@ -1,9 +1,9 @@
-//! Users' own names for columns.
+//! Users' own choice of columns, and their names for them.
 
 use serde_json::Value;
 
 use crate::RowProblem;
-use crate::json::find;
+use crate::json::{Object, find};
 
 /// Pairs of the name that pistar reads and the name in the data, where a dot goes into an object.
 #[derive(Clone, Debug, Default)]
@@ -21,10 +21,7 @@ impl Renames {
         let Value::Object(columns) = &mut row else { return Ok(row) };
         let mut renamed = Vec::new();
         for (ours, theirs) in &self.0 {
-            let Some(value) = find(columns, theirs) else {
-                let keys: Vec<_> = columns.keys().map(String::as_str).collect();
-                return Err(RowProblem::NoColumn { name: theirs.clone(), keys: keys.join("`, `") });
-            };
+            let value = find(columns, theirs).ok_or_else(|| no_column(theirs, columns))?;
             renamed.push((ours.clone(), value.clone()));
         }
         let is_named = |key: &str| {
@@ -37,4 +34,20 @@ impl Renames {
         columns.extend(renamed);
         Ok(row)
     }
+}
+
+/// Removes all but the `wanted` columns, if there is such a choice. The row must have each, though it may be null.
+pub(crate) fn with_columns(mut row: Value, wanted: Option<&[String]>) -> Result<Value, RowProblem> {
+    let (Value::Object(columns), Some(wanted)) = (&mut row, wanted) else { return Ok(row) };
+    let is_same = |key: &str, name: &str| key.trim().eq_ignore_ascii_case(name);
+    if let Some(missing) = wanted.iter().find(|name| !columns.keys().any(|key| is_same(key, name))) {
+        return Err(no_column(missing, columns));
+    }
+    columns.retain(|key, _| wanted.iter().any(|name| is_same(key, name)));
+    Ok(row)
+}
+
+fn no_column(name: &str, columns: &Object) -> RowProblem {
+    let keys: Vec<_> = columns.keys().map(String::as_str).collect();
+    RowProblem::NoColumn { name: name.into(), keys: keys.join("`, `") }
 }

@@ -54,6 +54,23 @@ impl Row {
         row
     }
 
+    /// A chat's own system turn is left as it is.
+    pub(crate) fn add_system(&mut self, text: &str) {
+        let is_line = self.fields.text.is_some() && self.fields.text == self.fields.prompt;
+        self.fields.add_system(text);
+        // A line of a text file now serves as a prompt only, so that it is never trained on without that turn.
+        if is_line {
+            self.fields.text = None;
+        }
+    }
+
+    /// Gives the chat template those that the row doesn't set itself.
+    pub(crate) fn add_template_variables(&mut self, variables: &Map<String, Value>) {
+        for (name, value) in variables {
+            self.fields.extras.variables.get_or_insert_default().entry(name).or_insert_with(|| value.clone());
+        }
+    }
+
     pub fn source(&self) -> &Source {
         &self.source
     }

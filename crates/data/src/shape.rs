@@ -145,8 +145,8 @@ impl Fields {
         self.was_text = true;
     }
 
-    /// Opens each of the row's chats with a system turn. A plain prompt becomes a chat for that.
-    fn add_system(&mut self, system: &str) {
+    /// Opens each of the row's chats with a system turn, unless its text is empty. A plain prompt becomes a chat.
+    pub fn add_system(&mut self, system: &str) {
         let prompt_turns = match &self.prompt {
             Some(Content::Chat(turns)) => Some(turns.clone()),
             _ => None,
@@ -161,12 +161,15 @@ impl Fields {
         if let Some(Content::Text(prompt)) = &self.prompt
             && !(responses_hold_prompt || only_messages_respond)
         {
-            if prompt.contains(system.trim()) {
+            if !system.is_empty() && prompt.contains(system.trim()) {
                 return;
             }
             self.prompt = Some(Content::Chat(vec![Message::user(prompt)]));
             self.was_text = !self.has_chat_response();
             self.trim_responses();
+        }
+        if system.is_empty() {
+            return;
         }
 
         let sides = self.comparison.iter_mut().flat_map(|pair| [&mut pair.chosen, &mut pair.rejected]);
@@ -177,7 +180,7 @@ impl Fields {
         {
             is_used |= open_with_system(content, system);
         }
-        self.ignores_system = !is_used;
+        self.ignores_system |= !is_used;
     }
 
     /// Writes the chats that were made from text as transcripts.

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::format::Format;
 use super::record::{Record, Sink};
 use super::{columnar, json, table, text, txt};
+use crate::renames::with_columns;
 use crate::{BadRows, Error, Position, Renames, Result, Row, Source};
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -17,8 +18,14 @@ const BATCH_ROWS: usize = 8192;
 
 #[derive(Clone, Debug, Default)]
 pub struct Reader {
+    /// The only columns that are read, by their names in the data.
+    pub columns: Option<Vec<String>>,
     pub renames: Renames,
     pub skips_bad_rows: bool,
+    /// For every row.
+    pub system_prompt: Option<String>,
+    /// For every row's chat template.
+    pub template_variables: Map<String, Value>,
 }
 
 /// Reads one file as it is. There is at least one row.
@@ -168,6 +175,20 @@ impl Reader {
     }
 
     fn parse(&self, source: Source, record: Record) -> Result<Row> {
+        let mut row = self.parse_as_written(source, record)?;
+        self.complete(&mut row);
+        Ok(row)
+    }
+
+    /// Adds what every row is to have.
+    pub fn complete(&self, row: &mut Row) {
+        if let Some(text) = &self.system_prompt {
+            row.add_system(text);
+        }
+        row.add_template_variables(&self.template_variables);
+    }
+
+    fn parse_as_written(&self, source: Source, record: Record) -> Result<Row> {
         let value = match record {
             Record::TextLine(bytes) => {
                 let line = text::checked(&bytes).map_err(|problem| source.error(problem))?;
@@ -178,6 +199,7 @@ impl Reader {
             Record::Malformed(problem) => Err(problem),
         };
         let value = value
+            .and_then(|value| with_columns(value, self.columns.as_deref()))
             .and_then(|value| self.renames.applied_to(value))
             .map_err(|problem| source.error(problem))?;
         Row::from_json(value, source)

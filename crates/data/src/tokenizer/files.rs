@@ -123,6 +123,11 @@ impl Files {
         self.contents.push((TEMPLATE, source.into()));
     }
 
+    pub fn replace_end_token(&mut self, text: &str) {
+        self.config.insert("eos_token".into(), text.into());
+        self.special_tokens.insert("eos_token".into(), text.into());
+    }
+
     /// Writes the files, with `settings` replacing those of the config.
     pub fn write(&self, folder: &Path, settings: Object) -> Result<()> {
         let write = |name: &str, bytes: &[u8]| {

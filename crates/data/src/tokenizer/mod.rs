@@ -41,6 +41,15 @@ pub struct Tokenizer {
     stored_size: usize,
 }
 
+/// What takes the place of a folder's own.
+#[derive(Clone, Default, PartialEq)]
+pub struct TokenizerChanges {
+    /// The source of a chat template.
+    pub template: Option<String>,
+    /// The text of the token that ends plain text.
+    pub end_token: Option<String>,
+}
+
 pub(crate) struct Tokenized {
     pub ids: Vec<Token>,
     /// The byte of the text at which each token ends.
@@ -55,16 +64,31 @@ impl Tokenizer {
 
     /// Reads the folder as transformers 5 does.
     pub fn load(folder: &Path) -> Result<Self> {
-        let files = Files::read(folder)?;
-        let sources = files.templates()?;
-        Self::assemble(files, sources)
+        Self::load_changed(folder, &TokenizerChanges::default())
     }
 
     /// With this chat template in place of any that the folder has. Saving writes it.
     pub fn load_with_template(folder: &Path, source: String) -> Result<Self> {
+        Self::load_changed(folder, &TokenizerChanges { template: Some(source), end_token: None })
+    }
+
+    /// Saving writes the changes.
+    pub fn load_changed(folder: &Path, changes: &TokenizerChanges) -> Result<Self> {
         let mut files = Files::read(folder)?;
-        files.replace_templates(&source);
-        let tokenizer = Self::assemble(files, TemplateSources { usual: Some(source), for_tools: None })?;
+        if let Some(token) = &changes.end_token {
+            // A new token would have no row in the model.
+            if Self::load(folder)?.inner.token_to_id(token).is_none() {
+                return Err(Error::UnknownEndToken { token: token.clone(), folder: folder.into() });
+            }
+            files.replace_end_token(token);
+        }
+        let Some(source) = &changes.template else {
+            let sources = files.templates()?;
+            return Self::assemble(files, sources);
+        };
+        files.replace_templates(source);
+        let tokenizer =
+            Self::assemble(files, TemplateSources { usual: Some(source.clone()), for_tools: None })?;
         if tokenizer.turn_end.is_some() {
             return Ok(tokenizer);
         }
@@ -152,6 +176,11 @@ impl Tokenizer {
 
     pub fn has_chat_template(&self) -> bool {
         self.template.is_some()
+    }
+
+    /// The source of the template for chats without tools.
+    pub fn chat_template(&self) -> Option<&str> {
+        self.sources.usual.as_deref()
     }
 
     /// Whether both have the same tokens under the same ids.

@@ -177,7 +177,7 @@ fn a_tables_cells_take_the_types_that_their_columns_need() {
 fn columns_can_be_renamed_and_bad_rows_skipped() {
     let renames =
         Renames([("prompt", "Question"), ("completion", "text")].map(|(a, b)| (a.into(), b.into())).into());
-    let reader = Reader { renames, skips_bad_rows: true };
+    let reader = Reader { renames, skips_bad_rows: true, ..Reader::default() };
     let (rows, skipped) = read_with(&reader, "a.csv", "question,text\na,b\nc,d,e\nf,g").unwrap();
     assert_eq!((contents(&rows), skipped), (json!([["a", "b", null], ["f", "g", null]]), 1));
     assert_error(

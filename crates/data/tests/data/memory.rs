@@ -8,7 +8,11 @@ use serde_json::json;
 use crate::assert_error;
 
 fn renaming(skips_bad_rows: bool) -> Reader {
-    Reader { renames: Renames(vec![("prompt".into(), "question".into())]), skips_bad_rows }
+    Reader {
+        renames: Renames(vec![("prompt".into(), "question".into())]),
+        skips_bad_rows,
+        ..Reader::default()
+    }
 }
 
 #[test]
