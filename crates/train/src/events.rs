@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
@@ -30,12 +31,16 @@ pub enum Event<'a> {
         text: &'a str,
     },
     ProgressEnded,
-    /// The first step is about to begin. `done` is above zero in a resumed run, whose logs hold the earlier steps.
+    /// The first step is about to begin. In a resumed run, `done` is above zero.
     TrainingBegan {
-        folder: &'a RunFolder,
+        /// Only rank 0 has it.
+        folder: Option<&'a RunFolder>,
         done: u64,
         steps: u64,
+        /// The lines of metrics.jsonl so far.
+        history: &'a [Value],
     },
+    StepBegan,
     Stepped(Measurement<'a>),
     /// On held-out rows. Step 0 is before any training.
     Evaluated(Measurement<'a>),
@@ -44,6 +49,7 @@ pub enum Event<'a> {
         folder: &'a RunFolder,
         line: &'a Value,
     },
+    CheckpointSaved(&'a Path),
     /// No further step will be taken.
     TrainingEnded,
     /// Samples that are worth showing, from outside any step.
@@ -63,9 +69,12 @@ pub struct Measurement<'a> {
 
 /// What observers want done. A run acts on it after the step in which it was asked, on all ranks if any asks.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Requests {
     /// Save a checkpoint and end, with the error [`Stopped`](crate::Stopped).
     pub stop: bool,
+    /// Take no further step, and end as after the last.
+    pub finish: bool,
     pub save: bool,
     pub evaluate: bool,
 }
@@ -134,9 +143,10 @@ impl Observers {
 
 impl Requests {
     /// All that either asks for.
-    pub(crate) fn or(self, other: Self) -> Self {
+    pub fn or(self, other: Self) -> Self {
         Self {
             stop: self.stop || other.stop,
+            finish: self.finish || other.finish,
             save: self.save || other.save,
             evaluate: self.evaluate || other.evaluate,
         }

@@ -8,6 +8,7 @@ use super::condition::Condition::On;
 use crate::settings;
 
 const ALL_LINEAR: &str = "all-linear";
+const PEFT_DEFAULT: &str = "peft-default";
 
 settings! {
     pub struct Peft under "LoRA" {
@@ -19,7 +20,7 @@ settings! {
         /// A new adapter's change is multiplied by this, and divided by its rank
         #[setting(needs(On("use_peft")))]
         lora_alpha: NonZero<u32> = 32,
-        /// The modules that a new adapter changes, or all-linear
+        /// The modules that a new adapter changes, or all-linear, or peft-default for PEFT's choice
         #[setting(needs(On("use_peft")), comma_separated(), placeholder("NAME"))]
         lora_target_modules: Vec<String> = vec![ALL_LINEAR],
         /// Also train the rows of the token that ends a turn, if the base model doesn't end at that token
@@ -33,6 +34,7 @@ impl Peft {
         let targets = match &self.lora_target_modules[..] {
             // Only runs of the first release have none, which then meant PEFT's choice.
             [] => LoraTargets::Usual,
+            [only] if only == PEFT_DEFAULT => LoraTargets::Usual,
             [only] if only == ALL_LINEAR => LoraTargets::AllLinear,
             names => LoraTargets::Named(names.to_vec()),
         };

@@ -7,9 +7,11 @@ use pistar_kernels::DType;
 
 use super::adapter::Peft;
 use super::data::{DatasetSettings, ModelVariant};
+use super::evaluation::Evaluation;
 use super::machine::Machine;
 use super::saving::Saving;
 use super::setting::OnResume::{MayChange, NotStored};
+use super::sources::{Sampled, Sources};
 use super::training::Training;
 use crate::{choices, settings};
 
@@ -18,6 +20,7 @@ settings! {
     includes {
         files: Files,
         training: Training,
+        evaluation: Evaluation,
         peft: Peft,
         saving: Saving,
         machine: Machine,
@@ -30,14 +33,14 @@ settings! {
         /// The model to start from: a folder or a Hugging Face hub name
         #[setting(alias("model_name_or_path"))]
         model: String,
-        /// The rows to train on: a file, a folder, a pattern or a hub data set
-        #[setting(alias("dataset_name"), placeholder("DATA"))]
-        data: PathBuf,
+        /// The rows to train on: a file, a folder, a pattern or a hub data set. Several are mixed
+        #[setting(alias("dataset_name"), placeholder("DATA"), required(), replaced_when_repeated())]
+        data: Sources,
         /// Held-out rows to measure the model on
-        #[setting(placeholder("DATA"), otherwise("none"))]
-        eval_data: Option<PathBuf>,
+        #[setting(placeholder("DATA"), otherwise("none"), default(None::<String>), replaced_when_repeated())]
+        eval_data: Sources,
         /// The most tokens in a row (in a prompt, for methods that sample), within the model's context
-        #[setting(derived())]
+        #[setting(hidden_alias("max_seq_length"), derived())]
         max_length: NonZero<usize> = 1024,
         /// The run's folder, which becomes a Hugging Face model
         #[setting(alias("output_dir"), placeholder("DIR"), on_resume(MayChange))]
@@ -51,13 +54,17 @@ settings! {
         /// The precision of the saved weights; 16 bits can round small updates away
         #[setting(placeholder("DTYPE"))]
         save_dtype: DType = DType::F32,
-        /// Also write the metrics for TensorBoard, in the run's folder
+        /// Also write the metrics for TensorBoard in the run's folder, or log them through the Python package wandb or mlflow
         #[setting(comma_separated(), placeholder("PLACE"), on_resume(MayChange))]
         report_to: Vec<Destination> = vec![Destination::None],
+        /// What wandb and mlflow call the run
+        #[setting(placeholder("NAME"), otherwise("its folder's name"), before(None::<String>), on_resume(MayChange))]
+        run_name: Option<String>,
     }
     includes {
         variant: ModelVariant,
         reading: DatasetSettings,
+        sampled: Sampled,
     }
 }
 
@@ -74,6 +81,8 @@ choices!(
     pub enum Destination {
         None = "none",
         Tensorboard = "tensorboard",
+        Wandb = "wandb",
+        Mlflow = "mlflow",
     }
 );
 choices!(for DType { F32 = "float32", F16 = "float16", BF16 = "bfloat16" });

@@ -10,6 +10,8 @@ pub enum Condition {
     /// It is true, above zero, or names something.
     On(&'static str),
     Off(&'static str),
+    /// At least one of the two is on.
+    Either(&'static str, &'static str),
     /// It has this choice.
     Is(&'static str, &'static str),
     IsNot(&'static str, &'static str),
@@ -25,6 +27,9 @@ impl Condition {
             Self::On(name) if !values.contains_key(name) => Some("in this command".into()),
             Self::On(name) if !is_on(values.get(name)?) => Some(format!("without [[{name}]]")),
             Self::Off(name) if is_on(values.get(name)?) => Some(format!("together with [[{name}]]")),
+            Self::Either(one, other) if !is_on(values.get(one)?) && !is_on(values.get(other)?) => {
+                Some(format!("without [[{one}]] or [[{other}]]"))
+            }
             Self::Is(name, choice) if values.get(name)? != choice => {
                 Some(format!("without [[{name}={choice}]]"))
             }

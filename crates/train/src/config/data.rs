@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::condition::Condition::On;
-use super::value::{Kind, SettingType, ToValue};
+use super::value::{Kind, SettingType, ToValue, Values};
 use crate::settings;
 
 settings! {
@@ -23,6 +23,12 @@ settings! {
         /// The split that [[eval_data]] takes
         #[setting(placeholder("NAME"), needs(On("eval_data")))]
         dataset_test_split: String = "test",
+        /// A system turn for every row that has none. A plain prompt becomes the user's turn, even if this is empty
+        #[setting(placeholder("TEXT"), prose(), otherwise("none"), before(None::<String>))]
+        system_prompt: Option<String>,
+        /// Variables for the chat template, as in {"enable_thinking": false}; a row's own win
+        #[setting(placeholder("JSON"), otherwise("none"), before(None::<Values>))]
+        chat_template_kwargs: Option<Values>,
     }
 }
 
@@ -32,9 +38,12 @@ settings! {
         /// The branch, tag or commit of a [[model]] on the hub; any hub name may also end in @REVISION
         #[setting(hidden_alias("revision"), placeholder("NAME"), otherwise("main"))]
         model_revision: Option<String>,
-        /// A chat template to use and save: `plain`, `chatml`, a .jinja file or another model
+        /// A chat template to use and save: `plain`, `chatml`, a .jinja file, another model, or the template's own text
         #[setting(hidden_alias("chat_template_path"), placeholder("TEMPLATE"), otherwise("the model's"))]
         chat_template: Option<String>,
+        /// A token of the model's that is to end a text, and be saved as its end token
+        #[setting(placeholder("TOKEN"), prose(), otherwise("the model's"), before(None::<String>))]
+        eos_token: Option<String>,
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
-use super::schema::{Schema, SettingGroup, unknown_key};
+use super::problems::Problems;
+use super::schema::{Schema, SettingGroup, normalised, unknown_key};
 use super::setting::Setting;
 use super::value::{Arity, Kind, Values};
 
@@ -13,11 +14,47 @@ use super::value::{Arity, Kind, Values};
 #[derive(Clone, Debug, Default)]
 pub struct Keys(pub Vec<(String, Vec<String>)>);
 
+impl From<Values> for Keys {
+    fn from(mapping: Values) -> Self {
+        let entry = |(key, value): (String, Value)| match value {
+            Value::Object(names) if normalised(&key) == "column" => {
+                let pair = |(ours, theirs)| format!("{ours}={}", texts_of(theirs).join(" "));
+                (key, names.into_iter().map(pair).collect())
+            }
+            value => (key, texts_of(value)),
+        };
+        Self(mapping.into_iter().map(entry).collect())
+    }
+}
+
+/// A value as it would be typed: a text for each item of a list, and a mapping as JSON.
+pub(super) fn texts_of(value: Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Object(entries) if entries.is_empty() => Vec::new(),
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.into_iter().flat_map(texts_of).collect(),
+        other => vec![other.to_string()],
+    }
+}
+
+pub(super) fn mapping_in(text: &str) -> Option<Values> {
+    serde_json::from_str(text).ok()
+}
+
 impl Keys {
     /// The key's last value.
     pub fn get(&self, wanted: &str) -> Option<&str> {
-        let (_, values) = self.0.iter().find(|(key, _)| key == wanted)?;
-        values.last().map(String::as_str)
+        self.all(wanted).last().map(String::as_str)
+    }
+
+    pub fn all(&self, wanted: &str) -> &[String] {
+        self.0.iter().find(|(key, _)| key == wanted).map_or(&[], |(_, values)| values)
+    }
+
+    /// Whether it has the key, even as a null.
+    pub fn has(&self, wanted: &str) -> bool {
+        self.0.iter().any(|(key, _)| key == wanted)
     }
 
     /// Adds to the key's values.
@@ -71,36 +108,43 @@ impl Given {
         self.set_all(&Keys(vec![(key.into(), vec![value.to_string()])]))
     }
 
-    /// Replaces earlier values. A null takes one back.
+    /// Replaces earlier values. A null takes one back. The error names every key that is wrong.
     pub fn set_all(&mut self, keys: &Keys) -> Result<()> {
+        let mut problems = Problems::default();
+        self.set_valid(keys, &mut problems);
+        problems.into_result()
+    }
+
+    pub(super) fn set_valid(&mut self, keys: &Keys, problems: &mut Problems) {
         let mut seen = BTreeMap::new();
         for (key, texts) in &keys.0 {
             let Some(setting) = self.schema.find(key) else {
-                return Err(unknown_key(key, self.schema.owner, std::slice::from_ref(&self.schema)));
+                problems.add(unknown_key(key, self.schema.owner, std::slice::from_ref(&self.schema)));
+                continue;
             };
             if let Some(other) = seen.insert(setting.name, key) {
-                bail!("`{other}` and `{key}` are the same setting\nhint: remove one of them");
+                problems.add(anyhow!("`{other}` and `{key}` are the same setting\nhint: remove one of them"));
             }
             self.texts.extend(texts.last().map(|text| (setting.name, text.clone())));
-            match read(setting, key, texts)? {
+            match problems.note(read(setting, key, texts)).flatten() {
                 Some(value) => self.values.insert(setting.name.into(), value),
                 None => self.values.shift_remove(setting.name),
             };
         }
-        Ok(())
     }
 
     /// A value for every setting: the given one, else `fallback`'s, else the default.
     pub fn complete(&self, fallback: &Values) -> Result<Values> {
         let mut values = Values::new();
+        let mut problems = Problems::default();
         for setting in &self.schema.settings {
             let Setting { name, key, help, default, .. } = setting;
-            let Some(value) = self.get(name).or(fallback.get(*name)).or(default.as_ref()) else {
-                bail!("`{key}` is missing\nhint: add `{key}`. {help}");
-            };
-            values.insert((*name).into(), value.clone());
+            match self.get(name).or(fallback.get(*name)).or(default.as_ref()) {
+                Some(value) => values.extend([((*name).into(), value.clone())]),
+                None => problems.add(anyhow!("`{key}` is missing\nhint: add `{key}`. {help}")),
+            }
         }
-        Ok(values)
+        problems.into_result().map(|()| values)
     }
 
     /// A warning for each given setting that the others leave with no effect. `values` has every setting.
@@ -123,6 +167,11 @@ impl Given {
 fn read(setting: &Setting, key: &str, texts: &[String]) -> Result<Option<Value>> {
     let mut items = Vec::new();
     for text in texts {
+        let takes_mappings = matches!(setting.kind, Kind::Mapping | Kind::Data) || setting.is_prose;
+        ensure!(
+            takes_mappings || mapping_in(text).is_none(),
+            "`{key}` is a mapping\nhint: give it a plain value"
+        );
         let parts = if setting.is_comma_separated { text.split(',').collect() } else { vec![text.as_str()] };
         for part in parts {
             items.push(setting.parse(part).map_err(|cause| refusal(setting, key, part, &cause))?);

@@ -27,7 +27,7 @@ settings! {
 settings! {
     pub struct RewardSettings under "Objective" {
         /// A classifier (folder or hub name, with #LABEL for one class), `math`, `exact`, `length`, `regex:PATTERN`,
-        /// `file.py:function` or a URL; give it again to add another
+        /// a rule for tags, `file.py:function`, `module:function` or a URL; give it again to add another
         #[setting(required())]
         reward: Vec<String>,
         /// One weight for each reward
@@ -36,8 +36,16 @@ settings! {
         /// How long a Python function or a server may take over one batch
         #[setting(placeholder("SECONDS"), on_resume(MayChange))]
         reward_timeout: NonZero<u32> = 600,
-        /// The interpreter that runs Python rewards
-        #[setting(placeholder("PATH"), on_resume(MayChange))]
+    }
+    includes {
+        interpreter: Interpreter,
+    }
+}
+
+settings! {
+    pub struct Interpreter under "Machine" {
+        /// The interpreter that runs Python rewards, wandb and mlflow
+        #[setting(placeholder("PATH"), before("python3"), on_resume(MayChange))]
         python: PathBuf = "python3",
     }
 }

@@ -4,6 +4,7 @@ use std::num::NonZero;
 
 use super::condition::Condition::{Is, IsNot};
 use super::setting::OnResume::MayChange;
+use super::value::Amount;
 use crate::{choices, settings};
 
 settings! {
@@ -12,9 +13,9 @@ settings! {
         /// Whether checkpoints come by [[save_steps]] or after each epoch; with `no`, a run saves one only if it is stopped or its reward fails
         #[setting(placeholder("WHEN"), on_resume(MayChange))]
         save_strategy: SaveStrategy = SaveStrategy::Steps,
-        /// Save a checkpoint every so many steps
-        #[setting(otherwise("only by the clock, and at the end"), on_resume(MayChange), needs(Is("save_strategy", "steps")))]
-        save_steps: Option<NonZero<u64>>,
+        /// Save a checkpoint every so many steps, or every such share of the run
+        #[setting(placeholder("N"), otherwise("only by the clock, and at the end"), on_resume(MayChange), needs(Is("save_strategy", "steps")))]
+        save_steps: Option<Amount>,
         /// Also save one whenever this many minutes have passed since the last
         #[setting(on_resume(MayChange), needs(IsNot("save_strategy", "no")))]
         save_minutes: u32 = 10,

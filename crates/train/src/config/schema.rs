@@ -5,6 +5,9 @@ use anyhow::{Result, anyhow};
 use super::setting::Setting;
 use super::value::Values;
 
+/// The share of its letters that a mistyped key has in common with the one that is suggested for it.
+const NEAR: f64 = 0.65;
+
 /// A typed group of settings. [`settings!`](crate::settings) implements it.
 pub trait SettingGroup: Sized {
     fn declarations() -> Vec<Setting>;
@@ -37,13 +40,14 @@ impl Schema {
 /// The error for a key that none of `schemas` has. `owner` is what to call them.
 pub fn unknown_key(key: &str, owner: &str, schemas: &[Schema]) -> anyhow::Error {
     let typed = normalised(key);
-    let similarity = |known: &str| strsim::jaro_winkler(&typed, known);
+    let similarity = |known: &str| strsim::normalized_damerau_levenshtein(&typed, known);
+    let is_near = |known: &&str| similarity(known) >= NEAR || (typed.len() > 3 && known.contains(&typed));
     let known = schemas.iter().flat_map(|schema| &schema.settings).flat_map(Setting::keys);
-    let list = "`pistar help` and a method's name lists the settings";
-    match known.max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
-        Some(name) => anyhow!("`{key}` is not a setting of {owner}\nhint: the nearest is `{name}`; {list}"),
-        None => anyhow!("`{key}` is not a setting of {owner}\nhint: {list}"),
-    }
+    let remedy = match known.filter(is_near).max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(name) => format!("the nearest is `{name}`"),
+        None => "remove it; `pistar help` and a method's name lists the settings".into(),
+    };
+    anyhow!("`{key}` is not a setting of {owner}\nhint: {remedy}")
 }
 
 /// A key as it is declared: in lower case, with underscores.

@@ -99,7 +99,7 @@ impl Setting {
 
     /// Reads one value, or one item of a list. The error says what is wrong with it.
     pub fn parse(&self, text: &str) -> Result<Value, String> {
-        let may_be_a_path = matches!(self.kind, Kind::Path | Kind::Text) && !self.is_prose;
+        let may_be_a_path = matches!(self.kind, Kind::Path | Kind::Data | Kind::Text) && !self.is_prose;
         if may_be_a_path { (self.parse)(&with_home(text)?) } else { (self.parse)(text) }
     }
 

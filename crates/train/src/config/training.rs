@@ -1,10 +1,11 @@
 //! The settings of the training loop.
 
 use anyhow::{Result, ensure};
-use pistar_methods::{Decay, Length, Plan, Schedule};
+use pistar_methods::{Decay, Length, Optimizer, Plan, Schedule};
 
-use super::condition::Condition::{IsNot, Off, On};
+use super::condition::Condition::{IsNot, Off};
 use super::setting::OnResume::{MayChange, NotStored};
+use super::value::Values;
 use crate::{choices, settings};
 
 /// Far past any useful batch, and short of one whose bookkeeping alone would exhaust the memory.
@@ -12,7 +13,7 @@ pub const LARGEST_BATCH: usize = 1 << 20;
 
 settings! {
     pub struct Training under "Training" {
-        /// AdamW's peak learning rate
+        /// The peak learning rate
         #[setting(otherwise("chosen by the method and the model's size, and ten times higher with LoRA"))]
         learning_rate: Option<f64>,
         /// How the rate falls after the warm-up
@@ -26,6 +27,18 @@ settings! {
         /// The same as a share of all steps, where [[warmup_steps]] is 0
         #[setting(needs(Off("warmup_steps")))]
         warmup_ratio: f64 = 0.0,
+        /// The optimiser; TRL's names for fused, paged and 8-bit AdamW all mean plain AdamW
+        #[setting(placeholder("NAME"), before(OptimizerKind::Adamw))]
+        optim: OptimizerKind = OptimizerKind::Adamw,
+        /// The decay of AdamW's mean of the gradient
+        #[setting(before(0.9), needs(IsNot("optim", "rmsprop")))]
+        adam_beta1: f64 = Optimizer::ADAMW.betas[0],
+        /// The decay of its mean of the squared gradient
+        #[setting(before(0.999), needs(IsNot("optim", "rmsprop")))]
+        adam_beta2: f64 = Optimizer::ADAMW.betas[1],
+        /// Added to the root of that mean
+        #[setting(before(1e-8), needs(IsNot("optim", "rmsprop")))]
+        adam_epsilon: f64 = Optimizer::ADAMW.epsilon,
         /// AdamW's weight decay
         weight_decay: f64 = 0.0,
         /// Clip the gradient to this norm; 0 turns clipping off
@@ -42,12 +55,6 @@ settings! {
         per_device_train_batch_size: u32 = 8,
         /// Multiplies the batch size; only the product matters
         gradient_accumulation_steps: u32 = 1,
-        /// Measure on [[eval_data]] every so many steps
-        #[setting(otherwise("only after the last"), on_resume(MayChange), needs(On("eval_data")))]
-        eval_steps: Option<u64>,
-        /// Also measure after each epoch
-        #[setting(before(false), on_resume(MayChange), needs(On("eval_data")))]
-        eval_every_epoch: bool,
         /// Shuffle the rows in each epoch
         shuffle_dataset: bool = true,
         /// Run each layer again in the backward pass: a third more arithmetic, in much less memory
@@ -73,9 +80,40 @@ choices!(for Decay {
     Constant = "constant" | "constant_with_warmup",
 });
 
+choices!(
+    pub enum OptimizerKind {
+        Adamw = "adamw"
+            | "adamw_torch"
+            | "adamw_torch_fused"
+            | "adamw_hf"
+            | "adamw_apex_fused"
+            | "adamw_8bit"
+            | "adamw_bnb_8bit"
+            | "adamw_torch_8bit"
+            | "paged_adamw_32bit"
+            | "paged_adamw_8bit",
+        Rmsprop = "rmsprop",
+    }
+);
+
+/// The sequences, pairs or responses in a step on one rank. `values` are a method's settings, now or as stored.
+pub fn batch_on_a_rank(values: &Values) -> usize {
+    let count = |name: &str| values.get(name).and_then(|value| value.as_u64()).unwrap_or(0) as usize;
+    let batches = count("gradient_accumulation_steps").max(count("steps_per_generation"));
+    count("per_device_train_batch_size").saturating_mul(batches)
+}
+
 impl Training {
-    pub fn batch_on_a_rank(&self) -> usize {
-        self.per_device_train_batch_size as usize * self.gradient_accumulation_steps as usize
+    fn optimizer(&self) -> Result<Optimizer> {
+        if self.optim == OptimizerKind::Adamw {
+            let betas = [self.adam_beta1, self.adam_beta2];
+            return Ok(Optimizer { betas, epsilon: self.adam_epsilon, ..Optimizer::ADAMW });
+        }
+        ensure!(
+            self.weight_decay == 0.0,
+            "[[optim=rmsprop]] has no [[weight_decay]] in pistar\nhint: leave out one of them"
+        );
+        Ok(Optimizer::RMSPROP)
     }
 
     /// `batch_size` is over all ranks.
@@ -100,11 +138,13 @@ impl Training {
                 decay: self.lr_scheduler_type,
                 floor: self.min_lr_rate,
             },
+            optimizer: self.optimizer()?,
             weight_decay: self.weight_decay,
             max_grad_norm: unless_zero(self.max_grad_norm),
             seed: self.seed,
             shuffle: self.shuffle_dataset,
-            eval_steps: self.eval_steps,
+            // It may be a share of the steps, so the run fills it in.
+            eval_steps: None,
         })
     }
 }

@@ -1,8 +1,10 @@
 //! Reading a config that was written for TRL 1.20, or for PPO 1.12.
 
 mod caveats;
+mod data;
 mod keys;
 mod meanings;
+mod rewards;
 
 use std::path::Path;
 
@@ -10,9 +12,11 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 pub use self::keys::is_known;
-use self::keys::{TRL_DEFAULTS, is_irrelevant, is_off, neutral_values};
+use self::keys::{OTHER_TRACKERS, TRL_DEFAULTS, is_irrelevant, is_off, neutral_values};
 pub use self::meanings::differing_meanings;
-use super::given::{Given, Keys};
+use self::rewards::reward_named;
+use super::given::{Given, Keys, mapping_in, texts_of};
+use super::problems::Problems;
 use super::schema::Schema;
 use super::setting::Setting;
 
@@ -23,75 +27,154 @@ const STRATEGY_KEYS: [&str; 2] = ["eval_strategy", "evaluation_strategy"];
 /// TRL's default, which is also how often it evaluates if `eval_steps` is not given.
 const USUAL_LOGGING_STEPS: &str = "10";
 
+/// What `model_init_kwargs` may hold that says only how to load a model.
+const LOADING_KEYS: [&str; 6] =
+    ["dtype", "torch_dtype", "attn_implementation", "trust_remote_code", "use_cache", "device_map"];
+
 /// A config in pistar's words.
 #[derive(Default)]
 pub struct Translation {
-    pub keys: Keys,
+    keys: Keys,
+    problems: Problems,
     is_for_trl: bool,
     /// The keys that have no effect in pistar.
     pub ignored: Vec<String>,
-    /// The keys of the file, as TRL names them.
+    /// The keys as TRL names them.
     original: Keys,
 }
 
+/// Whether a value that the setting can't have is one that TRL's setting of that name can.
+pub fn translates(key: &str, text: &str) -> bool {
+    match key {
+        "warmup_steps" => text.parse().is_ok_and(|share: f64| share > 0.0 && share < 1.0),
+        "save_strategy" => text == "best",
+        "report_to" => OTHER_TRACKERS.split_whitespace().any(|name| name == text),
+        _ => false,
+    }
+}
+
+/// Whether the meaning of some of TRL's keys depends on this setting.
+pub fn bears_on_others(key: &str) -> bool {
+    ["data", "eval_data", "eval_steps", "learning_rate", "system_prompt", "test_split_size"].contains(&key)
+}
+
 impl Translation {
-    /// A key that neither program has is left for the caller to refuse.
-    pub fn of(schema: &Schema, original: &Keys) -> Result<Self> {
+    /// `file` may be pistar's own, and `arguments`, which win over it, are always read as TRL's.
+    pub fn of(schema: &Schema, file: &Keys, arguments: &Keys) -> Self {
         let trains = schema.find("learning_rate").is_some();
         let is_trls_own = |key: &str| schema.find(key).is_none() && is_known(key);
-        let is_for_trl =
-            original.0.iter().any(|(key, _)| TRL_SPELLINGS.contains(&key.as_str()) || is_trls_own(key));
-        if !(trains && is_for_trl) {
-            return Ok(Self { keys: original.clone(), ..Self::default() });
+        let is_file_for_trl =
+            file.0.iter().any(|(key, _)| TRL_SPELLINGS.contains(&key.as_str()) || is_trls_own(key));
+        let mut original = file.clone();
+        original.0.retain(|(key, _)| !arguments.has(key));
+        original.0.extend(arguments.0.iter().cloned());
+        if !(trains && (is_file_for_trl || !arguments.0.is_empty())) {
+            return Self { keys: original, ..Self::default() };
         }
-        caveats::refuse_unsupported(original, schema)?;
-        let mut translation = Self { is_for_trl, original: original.clone(), ..Self::default() };
+        let mut translation = Self { is_for_trl: true, original: original.clone(), ..Self::default() };
+        caveats::refuse_unsupported(&original, schema, &mut translation.problems);
         // TRL puts the reward model before the functions, and their weights are in that order.
         let (models, others): (Vec<_>, Vec<_>) =
             original.0.iter().partition(|(key, _)| key.starts_with("reward_model_"));
         for (key, values) in models.into_iter().chain(others) {
-            translation.take(schema, original, key, values)?;
+            // In a file for TRL, `dtype` is that of the weights as they are loaded, and SFT shuffles regardless.
+            let means_less = key == "dtype" || (key == "shuffle_dataset" && schema.owner == "sft");
+            if means_less && is_file_for_trl && !arguments.has(key) {
+                translation.ignored.push(key.into());
+            } else if let Err(problem) = translation.take(schema, &original, key, values) {
+                translation.problems.add(problem);
+            }
         }
-        Ok(translation)
+        translation
     }
 
+    /// The error names every key that is wrong, in the translation or as a setting.
+    pub fn apply_to(&mut self, given: &mut Given) -> Result<()> {
+        let mut problems = std::mem::take(&mut self.problems);
+        given.set_valid(&self.keys, &mut problems);
+        problems.into_result()
+    }
+
+    /// A key that neither program has is passed on, to be refused as a setting.
     fn take(&mut self, schema: &Schema, original: &Keys, key: &str, values: &[String]) -> Result<()> {
         let method = schema.owner;
         let value = values.join(", ");
         let number = |key| original.get(key).and_then(|text| text.parse::<f64>().ok());
+        let mapping = mapping_in(&value).unwrap_or_default();
+        let has_only =
+            |known: &[&str]| !mapping.is_empty() && mapping.keys().all(|key| known.contains(&&**key));
         match key {
             "reward_model_name_or_path" | "reward_model_path" => {
                 self.keys.add("reward", values.iter().cloned())
             }
-            "reward_funcs" => self
-                .keys
-                .add("reward", values.iter().map(|name| reward_function(name)).collect::<Result<Vec<_>>>()?),
-            "dataset_text_field" if value != "text" => {
+            "reward_funcs" => {
+                let rewards = values.iter().filter_map(|name| self.problems.note(reward_named(name)));
+                self.keys.add("reward", rewards);
+            }
+            _ if values.is_empty() && schema.find(key).is_none() && is_known(key) && !is_irrelevant(key) => {}
+            "dataset_mixture" => data::take_mixture(&value, &mut self.keys)?,
+            "datasets" => self.keys.add("data", values.iter().map(|entry| data::source_of_entry(entry))),
+            "dataset_mixer" => {
+                let [training, held_out] = data::sources_of_mixer(&value, original)?;
+                self.keys.add("data", training);
+                if eval_strategy(original).is_some() && original.get("eval_data").is_none() {
+                    self.keys.add("eval_data", held_out);
+                }
+            }
+            "dataset_splits" | "dataset_configs" if original.get("dataset_mixer").is_some() => {}
+            "dataset_configs" => self.keys.add("dataset_config", values.iter().cloned()),
+            "dataset_text_field" | "text_column" if value != "text" => {
                 self.keys.add("column", values.iter().map(|name| format!("text={name}")))
             }
+            // open-r1 makes a user's turn of it, with a system turn or without.
+            "dataset_prompt_column" => {
+                self.keys.add("column", [format!("prompt={value}")]);
+                if original.get("system_prompt").is_none() {
+                    self.keys.add("system_prompt", [String::new()]);
+                }
+            }
+            "system_prompt" | "column" => self.keys.add(key, values.iter().cloned()),
+            // pistar never adds special tokens to a chat, nor joins rows.
+            "dataset_kwargs"
+                if has_only(&["add_special_tokens", "append_concat_token"])
+                    && mapping.values().all(|value| value == false) => {}
+            "model_init_kwargs" if has_only(&[&LOADING_KEYS[..], &["revision"]].concat()) => {
+                self.keys.0.extend(
+                    mapping.get("revision").map(|name| ("model_revision".into(), texts_of(name.clone()))),
+                );
+                let loading = mapping.keys().filter(|name| *name != "revision");
+                self.ignored.extend(loading.map(|name| format!("{key}: {name}")));
+            }
+            "train_sampling_strategy" if value == "sequential" => {
+                self.keys.add("shuffle_dataset", ["false".into()])
+            }
             _ if STRATEGY_KEYS.contains(&key) => self.take_eval_strategy(original, key, &value)?,
-            "eval_steps" if number(key).is_some_and(|steps| steps < 1.0) || !counts_eval_steps(original) => {
+            "eval_steps" if number(key).is_some_and(|steps| steps <= 0.0) || !counts_eval_steps(original) => {
                 self.ignored.push(key.into());
             }
             // A null would take back the value that `eval_strategy` gives it.
             "eval_steps" if values.is_empty() => {}
-            "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count < 1.0) => {
+            "save_steps" | "save_total_limit" if number(key).is_some_and(|count| count <= 0.0) => {
                 self.ignored.push(key.into())
             }
             "report_to" => {
-                let writes_events =
-                    values.iter().any(|place| ["tensorboard", "all"].contains(&place.as_str()));
-                self.keys.add(key, writes_events.then(|| "tensorboard".into()));
-                let others = values.iter().filter(|place| !["tensorboard", "none"].contains(&place.as_str()));
-                self.ignored.extend(others.map(|place| format!("{key}: {place}")));
+                let (others, ours): (Vec<_>, Vec<_>) =
+                    values.iter().cloned().partition(|place| translates(key, place));
+                let has_all = others.iter().any(|place| place == "all");
+                self.keys.add(key, ours.into_iter().chain(has_all.then(|| "tensorboard".into())));
+                self.ignored.extend(others.iter().map(|place| format!("{key}: {place}")));
             }
             "save_strategy" if value == "best" => self.ignored.push(key.into()),
             "resume_from_checkpoint" if value == "true" => self.keys.add("resume", [value]),
-            "warmup_steps" if number(key).is_some_and(|steps| steps > 0.0 && steps < 1.0) => {
-                self.keys.add("warmup_ratio", [value])
+            "warmup_steps" if translates(key, &value) => self.keys.add("warmup_ratio", [value]),
+            "lr_scheduler_kwargs" if has_only(&["min_lr_rate"]) => {
+                self.keys.add("min_lr_rate", texts_of(mapping["min_lr_rate"].clone()));
             }
-            "lr_scheduler_kwargs" if values.len() == 1 && value.starts_with("min_lr_rate=") => {
-                self.keys.add("min_lr_rate", [value["min_lr_rate=".len()..].into()]);
+            "lr_scheduler_kwargs" if has_only(&["min_lr"]) && number("learning_rate").is_some() => {
+                let floor = Setting::as_typed(&mapping["min_lr"]).parse::<f64>().ok();
+                let share =
+                    floor.zip(number("learning_rate")).map(|(floor, peak)| (floor / peak).to_string());
+                self.keys.add("min_lr_rate", [share.unwrap_or(value)]);
             }
             // It is often written as 1e6.
             "total_episodes" if number(key).is_some() => {
@@ -104,12 +187,17 @@ impl Translation {
             // The flags have a say in what it comes to, so `finish` translates it.
             "use_bias_correction_kl" if method == "grpo" => {}
             "use_bias_correction_kl" => self.ignored.push(key.into()),
-            "max_length" if values.is_empty() => self.keys.add(key, [u32::MAX.to_string()]),
+            "max_length" | "max_seq_length" if values.is_empty() => {
+                self.keys.add(key, [u32::MAX.to_string()])
+            }
             "use_cpu" if !is_off(&value) => self.keys.add("device", ["cpu".into()]),
-            "bf16" if value == "false" => self.keys.add("dtype", ["float32".into()]),
-            // TRL's `dtype` is that of the weights as they are loaded, and its SFT shuffles whatever this says.
-            "dtype" => self.ignored.push(key.into()),
-            "shuffle_dataset" if method == "sft" => self.ignored.push(key.into()),
+            "bf16" if is_off(&value) && !values.is_empty() && !self.keys.has("dtype") => {
+                self.keys.add("dtype", ["float32".into()])
+            }
+            "dtype" => {
+                self.keys.take("dtype");
+                self.keys.add(key, values.iter().cloned());
+            }
             "sft_model_path" if original.get("model_name_or_path").is_none() => {
                 self.keys.add("model", [value])
             }
@@ -118,7 +206,7 @@ impl Translation {
                 self.keys.0.push((key.into(), values.to_vec()))
             }
             _ if is_irrelevant(key) => self.ignored.push(key.into()),
-            _ if values.is_empty() || neutral_values(key).any(|neutral| is_same(neutral, &value)) => {}
+            _ if neutral_values(key).any(|neutral| is_same(neutral, &value)) => {}
             _ => {
                 let remedy = neutral_values(key)
                     .next()
@@ -139,22 +227,22 @@ impl Translation {
             "epoch" => self.keys.add("eval_every_epoch", ["true".into()]),
             "steps" if original.get("eval_steps").is_none() => {
                 let steps = original.get("logging_steps").unwrap_or(USUAL_LOGGING_STEPS);
-                if steps.parse().is_ok_and(|steps: u64| steps > 0) {
+                if steps.parse().is_ok_and(|steps: f64| steps > 0.0) {
                     self.keys.add("eval_steps", [steps.into()]);
                 }
             }
             "steps" => {}
             _ => bail!("`{key}` can't be `{when}`\nhint: give one of no, steps, epoch"),
         }
-        if original.get("eval_data").is_none() {
+        if ["eval_data", "test_split_size"].iter().all(|key| original.get(key).is_none()) {
             self.keys.add("eval_data", dataset_of(original).map(String::from));
         }
         Ok(())
     }
 
-    /// Translates what depends on the flags too, once `given` has them. Returns a sentence for each key that trains
-    /// differently in TRL.
-    pub fn finish(&self, given: &mut Given) -> Result<Vec<String>> {
+    /// Translates what depends on the flags too, once `given` has them. Returns notes with their labels: what was
+    /// ignored, which settings were left to defaults that aren't TRL's, and what TRL would make differently of the rest.
+    pub fn finish(&self, given: &mut Given) -> Result<Vec<(&'static str, String)>> {
         if !self.is_for_trl {
             return Ok(Vec::new());
         }
@@ -166,7 +254,20 @@ impl Translation {
         let mut remarks = caveats::remarks(&self.original, given.schema());
         remarks.extend(self.choose_kl_estimator(given)?);
         remarks.extend(self.remark_on_eval_data(given));
-        Ok(remarks)
+
+        let mut notes = Vec::new();
+        if !self.ignored.is_empty() {
+            notes.push((
+                "config",
+                format!("these keys have no effect in pistar: {}", self.ignored.join(", ")),
+            ));
+        }
+        let differences = self.differing_defaults(given);
+        if !differences.is_empty() {
+            notes.push(("defaults", differences.join("\n")));
+        }
+        notes.extend(remarks.into_iter().map(|remark| ("TRL", remark)));
+        Ok(notes)
     }
 
     /// The correction multiplies k3 by π/π_old. Where that ratio is 1, the product has exactly k2's gradient.
@@ -199,7 +300,9 @@ impl Translation {
 
     fn remark_on_eval_data(&self, given: &Given) -> Option<String> {
         let (key, _) = eval_strategy(&self.original).filter(|_| self.original.get("eval_data").is_none())?;
-        let data = given.as_typed("data")?;
+        let has_rows_of_its_own =
+            given.get("test_split_size").is_some() || self.original.has("dataset_mixer");
+        let data = given.as_typed("data").filter(|_| !has_rows_of_its_own)?;
         let here = match given.as_typed("eval_data") {
             None => "nothing is evaluated".into(),
             Some(held_out) if Some(held_out) != dataset_of(&self.original) => return None,
@@ -215,17 +318,17 @@ impl Translation {
     }
 
     /// A sentence for each setting that is left to a default which isn't TRL's.
-    pub fn differing_defaults(&self, given: &Given) -> Vec<String> {
+    fn differing_defaults(&self, given: &Given) -> Vec<String> {
         let schema = given.schema();
         let mut differences = Vec::new();
         for &(methods, key, theirs) in TRL_DEFAULTS {
-            let is_given = given.get(key).is_some() || self.original.0.iter().any(|(named, _)| named == key);
+            let is_given = given.get(key).is_some() || self.original.has(key);
             let is_unused = match key {
                 "lora_target_modules" => given.get("use_peft") != Some(&Value::Bool(true)),
                 "num_train_epochs" => given.get("max_steps").is_some_and(Value::is_u64),
                 _ => false,
             };
-            if !self.is_for_trl || !methods.contains(&schema.owner) || is_given || is_unused {
+            if !methods.contains(&schema.owner) || is_given || is_unused {
                 continue;
             }
             let in_words = |setting: &Setting| setting.default_in_words.map(String::from);
@@ -246,7 +349,8 @@ fn eval_strategy(original: &Keys) -> Option<(&'static str, &str)> {
 fn counts_eval_steps(original: &Keys) -> bool {
     match eval_strategy(original) {
         Some((_, when)) => !when.eq_ignore_ascii_case("epoch"),
-        None => original.get("eval_data").is_some(),
+        // Arguments may give the held-out rows apart from these keys.
+        None => STRATEGY_KEYS.iter().all(|key| !original.has(key)) || original.get("eval_data").is_some(),
     }
 }
 
@@ -256,16 +360,4 @@ fn dataset_of(original: &Keys) -> Option<&str> {
 
 fn is_same(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || a.parse::<f64>().is_ok_and(|a| b.parse() == Ok(a))
-}
-
-/// TRL names a function of its own, or a module's by its dotted path.
-fn reward_function(name: &str) -> Result<String> {
-    Ok(match name.rsplit_once('.') {
-        _ if name.contains(':') => name.into(),
-        _ if name == "accuracy_reward" => "math".into(),
-        Some((module, function)) => format!("{}.py:{function}", module.replace('.', "/")),
-        None => bail!(
-            "pistar doesn't have TRL's reward `{name}`\nhint: import it in a file of your own, and give file.py:{name}"
-        ),
-    })
 }

@@ -17,6 +17,10 @@ pub enum Kind {
     Number,
     Text,
     Path,
+    /// A JSON object.
+    Mapping,
+    /// A path, or a JSON object that has one.
+    Data,
     Choice(&'static [Choice]),
 }
 
@@ -96,6 +100,7 @@ plain_types!(Number, parse_number, f64);
 plain_types!(Switch, parse_switch, bool);
 plain_types!(Text, |text| Ok(text.into()), String);
 plain_types!(Path, parse_path, PathBuf);
+plain_types!(Mapping, parse_mapping, Values);
 
 fn parse_integer<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|cause: T::Err| cause.to_string())
@@ -116,6 +121,57 @@ fn parse_switch(text: &str) -> Result<bool, String> {
 
 fn parse_path(text: &str) -> Result<PathBuf, String> {
     if text.is_empty() { Err("a path can't be empty".into()) } else { Ok(text.into()) }
+}
+
+fn parse_mapping(text: &str) -> Result<Values, String> {
+    serde_json::from_str(text).map_err(|_| r#"give a JSON object, as in {"name": false}"#.into())
+}
+
+/// So many steps or rows, or a share of all that there are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Amount {
+    Count(NonZero<u64>),
+    /// Between 0 and 1.
+    Share(f64),
+}
+
+impl Amount {
+    /// At least 1.
+    pub fn of(self, total: u64) -> u64 {
+        match self {
+            Self::Count(count) => count.get(),
+            Self::Share(share) => ((share * total as f64).ceil() as u64).max(1),
+        }
+    }
+
+    fn from_number(number: f64) -> Option<Self> {
+        match NonZero::new(number as u64) {
+            Some(count) => (number.fract() == 0.0).then_some(Self::Count(count)),
+            None => (number > 0.0).then_some(Self::Share(number)),
+        }
+    }
+}
+
+impl ToValue for Amount {
+    fn to_value(&self) -> Value {
+        match self {
+            Self::Count(count) => json!(count),
+            Self::Share(share) => json!(share),
+        }
+    }
+}
+
+impl SettingType for Amount {
+    const KIND: Kind = Kind::Number;
+
+    fn parse(text: &str) -> Result<Value, String> {
+        let amount = parse_number(text).ok().and_then(Self::from_number);
+        Ok(amount.ok_or("give a whole number above 0, or a share between 0 and 1")?.to_value())
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        Self::from_number(value.as_f64()?)
+    }
 }
 
 impl ToValue for &str {

@@ -187,12 +187,12 @@ impl Checkpoints {
         })
     }
 
-    pub fn prune(&self, retention: Retention) -> Result<()> {
+    pub fn prune(&self, retention: Retention, spared: Option<Milestone>) -> Result<()> {
         let (Retention::Latest(latest) | Retention::ScheduledAndLatest(latest)) = retention;
         let keeps_scheduled = matches!(retention, Retention::ScheduledAndLatest(_));
         for milestone in self.list().into_iter().skip(latest) {
             let is_scheduled = self.manifest(milestone).is_some_and(|json| json["scheduled"] == true);
-            if !(keeps_scheduled && is_scheduled) {
+            if !(keeps_scheduled && is_scheduled || Some(milestone) == spared) {
                 disk::remove(&self.path(milestone))?;
             }
         }

@@ -165,17 +165,9 @@ impl Record {
         self.count("token_budget")
     }
 
-    pub fn max_completion_length(&self) -> Option<usize> {
-        self.count("max_completion_length")
-    }
-
     /// A setting that is a whole number, and not negative.
     fn count(&self, setting: &str) -> Option<usize> {
         self.settings.get(setting)?.as_u64()?.try_into().ok()
-    }
-
-    pub fn batch_on_a_rank(&self) -> Option<usize> {
-        BATCH_FACTORS.iter().map(|factor| self.count(factor)).product()
     }
 
     /// Whether `max_steps` asks for more steps than `earlier` was to take.
@@ -239,7 +231,9 @@ impl Record {
             let description = format!("the method was {} and is now {}", earlier.method, self.method);
             return vec![Difference { subject: "method", description }];
         }
-        let is_same_batch = self.derived.batch_size == earlier.derived.batch_size;
+        // With `steps_per_generation`, the factors also decide how many updates a step has.
+        let is_same_batch = self.derived.batch_size == earlier.derived.batch_size
+            && self.count("steps_per_generation").is_none();
         let mut differences = Vec::new();
         for setting in schema.settings.iter().filter(|setting| setting.on_resume == OnResume::Fixed) {
             let name = setting.name;

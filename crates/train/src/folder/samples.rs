@@ -48,7 +48,8 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Of the first and the latest evaluation, or else of the first and the last of `steps`. `None` for a run too
+    /// Within the first `steps`: of the first and the latest evaluation, or else of the first and the last steps.
+    /// `None` for a run too
     /// short to have two ends, or one whose steps don't sample.
     pub fn read(logs: &Logs, steps: u64) -> Option<Self> {
         let compared = (steps / 8).clamp(1, STEPS_COMPARED);
@@ -56,7 +57,7 @@ impl Comparison {
         let mut last = Vec::new();
         let mut at_start = Vec::new();
         let mut latest: Vec<LoggedSample> = Vec::new();
-        for sample in logs.read::<LoggedSample>(Log::Samples) {
+        for sample in logs.read::<LoggedSample>(Log::Samples).filter(|sample| sample.step <= steps) {
             match (sample.held_out, sample.step) {
                 (true, 0) => at_start.push(sample),
                 (true, step) => {

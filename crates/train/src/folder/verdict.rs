@@ -23,7 +23,13 @@ impl Verdict {
     /// `None` for a run with no steps.
     pub fn read(record: &Record, logs: &Logs) -> Option<Self> {
         let metrics: Vec<Value> = logs.read(Log::Metrics).collect();
-        Self::of(record, &metrics, Comparison::read(logs, metrics.len() as u64).as_ref())
+        let steps = metrics.len() as u64;
+        let mut verdict = Self::of(record, &metrics, Comparison::read(logs, steps).as_ref())?;
+        if let Some(best) = record.results.get("best_step").filter(|&best| best != steps) {
+            verdict.text +=
+                &format!(" That is of the whole run; the saved model is the best one, of step {best}.");
+        }
+        Some(verdict)
     }
 
     fn of(record: &Record, metrics: &[Value], samples: Option<&Comparison>) -> Option<Self> {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::config::{Given, SettingGroup, Training, Values};
+use crate::config::{Given, SettingGroup, Training, Values, batch_on_a_rank};
 
 /// `batch_size` turns a step's batch on one rank into that over all. Returns a warning, if one is due.
 pub fn set_steps_from_episodes(
@@ -19,7 +19,7 @@ pub fn set_steps_from_episodes(
     );
     ensure!(episodes > 0, "[[total_episodes]] is 0\nhint: give a number above 0");
     let steps_with = |batch: usize| Value::from(episodes.div_ceil(batch.max(1) as u64).min(i64::MAX as u64));
-    let on_a_rank = training.batch_on_a_rank();
+    let on_a_rank = batch_on_a_rank(values);
 
     let steps = steps_with(batch_size(on_a_rank));
 

@@ -14,7 +14,7 @@ use serde_json::Value;
 use self::description::{describe, given_names, unusual_settings};
 use self::episodes::set_steps_from_episodes;
 pub use self::prepared::PreparedJob;
-use crate::config::{Given, SettingType, trl};
+use crate::config::{Given, SettingType, batch_on_a_rank, trl};
 use crate::events::Observers;
 use crate::folder::layout::RECORD;
 use crate::folder::{Start, StoredRun};
@@ -33,6 +33,8 @@ pub struct Job {
     /// Whether `settings` are all that the user wants, as a recipe's are. One that they gave to the resumed run and
     /// leave out now has then been changed to its default.
     pub omitted_means_default: bool,
+    /// For a job that evaluates a trained model: the model that it started as, which is its reference.
+    pub reference: Option<String>,
     definition: &'static Definition,
     cache: DataCache,
 }
@@ -46,17 +48,23 @@ impl Job {
             definition,
             rewards: SuppliedRewards::new(),
             omitted_means_default: false,
+            reference: None,
             cache: DataCache::default(),
         }
     }
 
     /// Gives a setting such as `data` its rows from memory.
     pub fn set_rows(&mut self, setting: &str, rows: impl Into<Arc<[Value]>>) -> Result<()> {
-        let name = format!("memory:{setting}");
-        self.settings.set(setting, &name)?;
-        self.scope.datasets.insert(name.into(), rows.into());
-        self.cache = DataCache::default();
-        Ok(())
+        let name = self.add_rows(setting, rows);
+        self.settings.set(setting, name)
+    }
+
+    /// Holds the rows in place of any that had this label. Returns the name by which a setting can give them.
+    pub fn add_rows(&mut self, label: &str, rows: impl Into<Arc<[Value]>>) -> String {
+        let name = format!("memory:{label}");
+        self.cache.forget(&name);
+        self.scope.datasets.insert(name.clone().into(), rows.into());
+        name
     }
 
     /// How many GPUs the user asked for. The client starts a process for each before it prepares the job.
@@ -130,7 +138,7 @@ impl Job {
         let kept = kept.unwrap_or_default();
         let batch_size = |on_a_rank: usize| {
             // The earlier run may have had another number of ranks, and its steps must stay as they were.
-            let same = earlier.filter(|record| record.batch_on_a_rank() == Some(on_a_rank));
+            let same = earlier.filter(|record| batch_on_a_rank(&record.settings) == on_a_rank);
             same.and_then(|record| record.derived.batch_size)
                 .unwrap_or(on_a_rank.saturating_mul(runtime.ranks().count()))
         };
@@ -146,6 +154,7 @@ impl Job {
             peft: &common.peft,
             head: self.definition.head,
             scope: &self.scope,
+            reference: self.reference.as_deref(),
             supplied_rewards: &self.rewards,
             observers,
             cache: &mut self.cache,

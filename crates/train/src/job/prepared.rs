@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use pistar_model::Limits;
 
-use crate::config::{Common, Schema};
+use crate::config::{Common, Schema, Values, batch_on_a_rank};
 use crate::events::Observers;
 use crate::folder::{Record, Start, StoredRun};
 use crate::run::Run;
@@ -30,6 +30,11 @@ pub struct PreparedJob {
 impl PreparedJob {
     pub fn common(&self) -> &Common {
         &self.resolved.common
+    }
+
+    /// All of them, by name.
+    pub fn settings(&self) -> &Values {
+        &self.resolved.values
     }
 
     pub fn session(&self) -> &Arc<Session> {
@@ -80,6 +85,19 @@ impl PreparedJob {
         session.install(|| self.train_here(observers))
     }
 
+    /// Measures the model on the held-out rows, as a run would before its first step. It writes nothing, and the
+    /// metrics go to the observers.
+    pub fn evaluate(self, observers: &Observers) -> Result<()> {
+        let session = self.session.clone();
+        session.install(|| {
+            let Resolved { common, plan, .. } = &self.resolved;
+            let mut run =
+                Run::evaluation(common, *plan, &self.schema, self.loader()?, session.ranks(), observers);
+            (self.work)(&mut run)?;
+            observers.take_requests().map(drop)
+        })
+    }
+
     fn train_here(self, observers: &Observers) -> Result<()> {
         let session = self.session.clone();
         let Some(mut run) = self.open_run(&session, observers)? else {
@@ -128,7 +146,7 @@ impl PreparedJob {
         observers.note("device", &self.session.description);
         let ranks = run.ranks.count();
         let batch = self.resolved.plan.batch_size;
-        if ranks > 1 || batch != self.common().training.batch_on_a_rank() {
+        if ranks > 1 || batch != batch_on_a_rank(self.settings()) {
             observers.note("ranks", format_args!("{ranks}, with a batch of {batch} between them"));
         }
         observers.note("memory", &run.loader.memory);

@@ -63,7 +63,7 @@ impl AnswerCheck {
         Ok(expected)
     }
 
-    fn is_right(self, response: &str, row: &Row) -> Result<bool> {
+    pub fn is_right(self, response: &str, row: &Row) -> Result<bool> {
         let ExpectedAnswer { text, is_worked } = self.expected(row)?;
         if self == Self::Exact {
             return Ok(response.trim() == text.trim());

@@ -12,12 +12,16 @@ mod remote;
 mod rules;
 mod set;
 mod sum;
+mod tags;
 
+pub use self::answer::AnswerCheck;
 pub use self::assessment::assessment_json;
 pub use self::channel::{RewardChannel, RewardLog};
 pub use self::classifier::RewardClassifier;
 pub use self::completion::{Completion, PolicyView};
 pub use self::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
 pub use self::function::{RewardFunction, SuppliedRewards};
+pub use self::python::{PythonFunction, PythonLink};
 pub use self::set::{DeclaredRewards, RewardKind, RewardSet, lower_bound, upper_bound};
 pub use self::sum::{Scores, WeightedReward, WeightedSum};
+pub use self::tags::TagRule;

@@ -12,10 +12,11 @@ use regex::Regex;
 use super::answer::AnswerCheck;
 use super::classifier::{LoadedRewardModel, RewardClassifier};
 use super::function::{RewardFunction, SuppliedRewards};
-use super::python::PythonFiles;
+use super::python::{PythonFiles, PythonSource};
 use super::remote::Server;
 use super::rules::{Length, Pattern};
 use super::sum::{WeightedReward, WeightedSum};
+use super::tags::TagRule;
 use crate::config::RewardSettings;
 use crate::events::Observers;
 use crate::session::{ClassifierHandle, Declared, ModelPlan, PlanLoader};
@@ -36,9 +37,11 @@ pub struct RewardSet {
 
 /// A number that the sum never exceeds, if the rewards' names show one.
 pub fn upper_bound(settings: &RewardSettings) -> Result<Option<f64>> {
-    let is_zero_or_one = |name: &String| name.starts_with(REGEX) || AnswerCheck::named(name).is_some();
+    let is_within_one = |name: &String| {
+        name.starts_with(REGEX) || AnswerCheck::named(name).is_some() || TagRule::named(name).is_some()
+    };
     let best = settings.weights()?.iter().map(|weight| weight.max(0.0)).sum();
-    Ok(settings.reward.iter().all(is_zero_or_one).then_some(best))
+    Ok(settings.reward.iter().all(is_within_one).then_some(best))
 }
 
 /// A number that the sum is never below, if the rewards' names show one.
@@ -162,6 +165,8 @@ fn open_source(
         Arc::new(Length)
     } else if let Some(check) = AnswerCheck::named(name) {
         Arc::new(check)
+    } else if let Some(rule) = TagRule::named(name) {
+        Arc::new(rule)
     } else if let Some(pattern) = name.strip_prefix(REGEX) {
         let remedy = "correct the pattern; look-around and backreferences aren't supported";
         Arc::new(Pattern(
@@ -169,9 +174,8 @@ fn open_source(
         ))
     } else if name.starts_with("http://") || name.starts_with("https://") {
         Arc::new(Server::new(name, timeout, observers.clone())?)
-    } else if let Some((stem, function)) = name.rsplit_once(".py:") {
-        let file = scope.base.join(format!("{stem}.py"));
-        Arc::new(python_files.function(&settings.python, &file, function, timeout)?)
+    } else if let Some((source, function)) = PythonSource::in_name(name, &scope.base) {
+        Arc::new(python_files.function(&settings.interpreter.python, source, function, timeout)?)
     } else if name.ends_with(".py") {
         bail!("the reward `{name}` names no function\nhint: write it as {name}:FUNCTION")
     } else {

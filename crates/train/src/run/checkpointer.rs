@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::config::{SaveStrategy, Saving};
 use crate::disk;
-use crate::events::Requests;
+use crate::events::{Event, Observers, Requests};
 use crate::folder::{CheckpointState, Checkpoints, Milestone, Retention};
 use crate::ranks::fail_together;
 
@@ -50,23 +50,31 @@ pub struct Checkpointer<'a> {
     /// The trained model's tokenizer, which is saved so that a checkpoint loads as a model.
     tokenizer: Option<Arc<Tokenizer>>,
     settings: Saving,
+    /// The run's number of steps, once that is known.
+    pub steps: u64,
     ranks: &'a dyn Ranks,
+    observers: &'a Observers,
     last_saved: Instant,
     /// The latest checkpoint of this run.
     pub latest: Option<Milestone>,
+    /// The one whose model is to be saved at the end. It is written whatever the settings are, and never pruned.
+    pub best: Option<Milestone>,
 }
 
 impl<'a> Checkpointer<'a> {
-    pub fn new(home: &Path, settings: Saving, ranks: &'a dyn Ranks) -> Self {
+    pub fn new(home: &Path, settings: Saving, ranks: &'a dyn Ranks, observers: &'a Observers) -> Self {
         Self {
             checkpoints: Checkpoints::of(home),
             preparation: Value::Null,
             models: Vec::new(),
             tokenizer: None,
             settings,
+            steps: 0,
             ranks,
+            observers,
             last_saved: Instant::now(),
             latest: None,
+            best: None,
         }
     }
 
@@ -94,7 +102,8 @@ impl<'a> Checkpointer<'a> {
             StepStatus::Diverged | StepStatus::Last => true,
         };
         let stops = requests.stop && matches!(status, StepStatus::Applied | StepStatus::Skipped);
-        if stops || requests.save || (is_due && self.settings.save_strategy != SaveStrategy::No) {
+        let is_needed = stops || requests.save || self.best == Some(milestone);
+        if is_needed || (is_due && self.settings.save_strategy != SaveStrategy::No) {
             self.save(milestone, is_scheduled || requests.save, state)?;
             if matches!(status, StepStatus::Applied | StepStatus::Last) {
                 self.prune(2)?;
@@ -135,6 +144,7 @@ impl<'a> Checkpointer<'a> {
                 .write(self.ranks, milestone, is_kept, state, |folder| self.store_models(folder))?;
             self.latest = Some(milestone);
             self.last_saved = Instant::now();
+            self.observers.emit(Event::CheckpointSaved(&self.checkpoints.path(milestone)));
         }
         Ok(())
     }
@@ -142,7 +152,7 @@ impl<'a> Checkpointer<'a> {
     fn is_scheduled(&self, boundary: Boundary) -> bool {
         match (self.settings.save_strategy, boundary.milestone) {
             (SaveStrategy::Steps, Milestone::Step(step)) => {
-                self.settings.save_steps.is_some_and(|every| step % every == 0)
+                self.settings.save_steps.is_some_and(|every| step % every.of(self.steps) == 0)
             }
             (SaveStrategy::Epoch, _) => boundary.ends_epoch,
             _ => false,
@@ -161,13 +171,22 @@ impl<'a> Checkpointer<'a> {
         Ok(())
     }
 
+    /// Gives the models in training the weights that they had then.
+    pub fn restore(&mut self, milestone: Milestone) -> Result<()> {
+        let checkpoint = self.checkpoints.path(milestone);
+        let mut models = self.models.iter_mut();
+        let restored = models.try_for_each(|(subfolder, model)| model.restore(&checkpoint.join(subfolder)));
+        fail_together(self.ranks, restored.map_err(Into::into))
+    }
+
     /// `latest` applies unless the user has set a limit.
     pub fn prune(&self, latest: usize) -> Result<()> {
         let retention = match self.settings.save_total_limit {
             Some(limit) => Retention::Latest(limit.get()),
             None => Retention::ScheduledAndLatest(latest),
         };
-        let pruned = if self.ranks.rank() == 0 { self.checkpoints.prune(retention) } else { Ok(()) };
+        let pruned =
+            if self.ranks.rank() == 0 { self.checkpoints.prune(retention, self.best) } else { Ok(()) };
         fail_together(self.ranks, pruned)
     }
 }

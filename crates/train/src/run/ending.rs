@@ -27,7 +27,7 @@ impl Run<'_> {
 
     /// On rank 0, `write` gets an empty place for the model's files, which `finish` moves into the run's folder.
     pub fn save(&self, write: impl FnOnce(&Path, DType) -> Result<()>) -> Result<()> {
-        self.folder.as_ref().map_or(Ok(()), |folder| write(&folder.incoming, self.save_dtype))
+        self.folder.as_ref().map_or(Ok(()), |folder| write(&folder.incoming, self.settings.files.save_dtype))
     }
 
     /// `head` is that of the model that has been saved.

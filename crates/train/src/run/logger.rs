@@ -16,7 +16,7 @@ use crate::source::Prompts;
 const COUNTS: [&str; 3] = ["num_tokens", "eval_num_tokens", "skipped_updates"];
 /// Names that a reward's metric can't have, though a method's report may lack them.
 const RESERVED: [&str; 3] = ["step", "step_time", "skipped_updates"];
-const HELD_OUT_PREFIX: &str = "eval_";
+pub const HELD_OUT_PREFIX: &str = "eval_";
 
 type Metrics = BTreeMap<String, f64>;
 
@@ -61,6 +61,7 @@ impl<'a> Logger<'a> {
     }
 
     pub fn begin_step(&mut self) {
+        self.observers.emit(Event::StepBegan);
         self.step_began = Instant::now();
     }
 

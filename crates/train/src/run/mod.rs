@@ -1,8 +1,10 @@
 //! A run: it trains a method, logs each step, saves checkpoints, and leaves a model in its folder.
 
+mod best;
 mod checkpointer;
 mod ending;
 mod logger;
+mod opening;
 mod preparation;
 mod soundness;
 mod supervisor;

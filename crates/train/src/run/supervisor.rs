@@ -7,6 +7,7 @@ use pistar_methods::{Algorithm, Callbacks, Error, Plan, Ranks, RunState, StepRep
 use serde::Serialize;
 use serde_json::Value;
 
+use super::best::BestTracker;
 use super::checkpointer::{Boundary, Checkpointer, StepStatus};
 use super::logger::Logger;
 use crate::events::{Observers, Requests};
@@ -21,7 +22,8 @@ pub struct Supervisor<'a, 'run> {
     pub steps: u64,
     pub epochs_done: u64,
     pub evaluates_every_epoch: bool,
-    /// Why the loop was told to end early.
+    pub tracker: &'a mut BestTracker,
+    /// Why the loop was told to end early, unless the run is to finish as usual.
     pub interruption: Option<anyhow::Error>,
 }
 
@@ -42,7 +44,13 @@ impl Supervisor<'_, '_> {
         if let Some(line) = unfinished_line {
             self.logger.line = line;
             self.evaluate(algorithm, state)?;
-            self.logger.end_step()?;
+            self.end_line()?;
+        }
+        self.checkpointer.best = self.tracker.step_to_keep().map(Milestone::Step);
+        if self.tracker.has_lost_patience() {
+            return Ok(());
+        }
+        if state.steps_done < self.steps {
             self.logger.begin_step();
         }
         let outcome = pistar_methods::train(algorithm, self.plan, state, self.ranks, self);
@@ -63,25 +71,34 @@ impl Supervisor<'_, '_> {
         self.checkpointer.rescue(error, Milestone::Step(state.steps_done), stored)
     }
 
-    fn end_step<A: Algorithm>(&mut self, algorithm: &A, state: &RunState<A::State>) -> Result<()> {
+    fn end_line(&mut self) -> Result<()> {
+        self.tracker.see(&self.logger.line)?;
+        self.checkpointer.best = self.tracker.step_to_keep().map(Milestone::Step);
+        self.logger.end_step()
+    }
+
+    /// Says whether the run goes on.
+    fn end_step<A: Algorithm>(&mut self, algorithm: &A, state: &RunState<A::State>) -> Result<bool> {
         let epochs = state.rows_seen / algorithm.rows() as u64;
         let ends_epoch = epochs > self.epochs_done;
         self.epochs_done = epochs;
 
         let mut requests = requests_of_all(self.observers, self.ranks)?;
-        requests.evaluate |= ends_epoch && self.evaluates_every_epoch && !state.has_diverged();
+        let is_due = requests.finish || (ends_epoch && self.evaluates_every_epoch);
+        requests.evaluate |= is_due && algorithm.held_out_rows() > 0 && !state.has_diverged();
         if requests.evaluate && algorithm.held_out_rows() == 0 {
             self.observers.warn("an evaluation was asked for, and there is no [[eval_data]]");
         } else if requests.evaluate && !self.plan.evaluates_after(state.steps_done, self.steps) {
             self.evaluate(algorithm, state)?;
         }
-        self.logger.end_step()?;
+        self.end_line()?;
         // What observers make of the evaluation and of the line counts for this step too.
         requests = requests.or(requests_of_all(self.observers, self.ranks)?);
 
+        let is_last = state.steps_done == self.steps || requests.finish || self.tracker.has_lost_patience();
         let status = match state.skipped_in_a_row {
             _ if state.has_diverged() => StepStatus::Diverged,
-            _ if state.steps_done == self.steps => StepStatus::Last,
+            _ if is_last => StepStatus::Last,
             0 => StepStatus::Applied,
             _ => StepStatus::Skipped,
         };
@@ -90,8 +107,10 @@ impl Supervisor<'_, '_> {
             .save_if_due(Boundary { milestone, ends_epoch, status, requests }, |preparation| {
                 stored(state, preparation)
             })?;
-        self.logger.begin_step();
-        Ok(())
+        if !is_last {
+            self.logger.begin_step();
+        }
+        Ok(!is_last)
     }
 }
 
@@ -122,7 +141,10 @@ impl<A: Algorithm> Callbacks<A> for Supervisor<'_, '_> {
         algorithm: &A,
         state: &RunState<A::State>,
     ) -> pistar_methods::Result<ControlFlow<()>> {
-        self.interruption = self.end_step(algorithm, state).err();
-        Ok(if self.interruption.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        let goes_on = self.end_step(algorithm, state).unwrap_or_else(|error| {
+            self.interruption = Some(error);
+            false
+        });
+        Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 }

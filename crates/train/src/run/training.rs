@@ -1,97 +1,54 @@
 //! What a stage's work can ask of its run: models, rewards, the training loop and logs.
 
-use anyhow::Result;
-use pistar_kernels::DType;
+use anyhow::{Context, Result};
 use pistar_methods::{Aim, Algorithm, Plan, Ranks, Reward, RunState, Sample};
 use pistar_model::Resumable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::best::{Best, BestTracker};
 use super::checkpointer::Checkpointer;
 use super::logger::{Logger, SampleSource};
 use super::supervisor::Supervisor;
-use crate::config::{Common, Schema};
+use crate::config::Common;
 use crate::events::{Event, Observers};
-use crate::folder::layout::RECORD;
 use crate::folder::{CheckpointState, Comparison, Log, Milestone, Record, RunFolder};
-use crate::ranks::{fail_together, require_same};
 use crate::reward::{DeclaredRewards, RewardChannel, RewardLog};
 use crate::session::{Declared, PlanLoader};
 use crate::source::Prompts;
+use crate::wording::decimal;
 
 pub struct Run<'a> {
     /// For the models that are not trained.
     pub loader: PlanLoader,
     pub ranks: &'a dyn Ranks,
     pub observers: &'a Observers,
-    method: &'static str,
-    /// Only rank 0 has one.
+    pub(super) method: &'static str,
+    pub(super) purpose: Purpose,
+    /// Only rank 0 of a run that trains has one.
     pub(super) folder: Option<RunFolder>,
     pub(super) checkpointer: Checkpointer<'a>,
     /// The checkpoint that the run goes on from.
-    resumed: Option<Milestone>,
+    pub(super) resumed: Option<Milestone>,
     /// The state in that checkpoint.
-    stored: CheckpointState,
-    plan: Plan,
-    warmup_ratio: f64,
-    eval_every_epoch: bool,
-    pub(super) save_dtype: DType,
-    rewards: RewardChannel,
+    pub(super) stored: CheckpointState,
+    pub(super) plan: Plan,
+    pub(super) settings: Common,
+    pub(super) rewards: RewardChannel,
+    pub(super) has_measured_start: bool,
 }
 
-impl<'a> Run<'a> {
-    /// `None` if the folder has the finished run already.
-    pub fn open(
-        common: &Common,
-        plan: Plan,
-        record: Record,
-        schema: &Schema,
-        loader: PlanLoader,
-        ranks: &'a dyn Ranks,
-        observers: &'a Observers,
-    ) -> Result<Option<Self>> {
-        let mut warnings = Vec::new();
-        let opened = match ranks.rank() {
-            0 => RunFolder::open(&common.files, record, schema, &mut warnings),
-            _ => Ok(None),
-        };
-        for warning in warnings {
-            observers.warn(warning);
-        }
-        let folder = fail_together(ranks, opened)?;
-        let place = folder.as_ref().map(|folder| (folder.home.clone(), folder.resumed));
-        let Some((home, resumed)) = ranks.gather(place)?.swap_remove(0) else { return Ok(None) };
-        let remedy = "keep it on a file system that all share";
-        require_same(ranks, home.join(RECORD).exists(), "whether they see the output", remedy)?;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Training,
+    /// It measures the model on the held-out rows, and takes no step.
+    Evaluation,
+}
 
-        let mut checkpointer = Checkpointer::new(&home, common.saving, ranks);
-        let state = resumed.map(|milestone| checkpointer.checkpoints.state(milestone));
-        let mut stored = state.transpose()?.unwrap_or_default();
-        checkpointer.preparation = stored.preparation.take();
-        checkpointer.latest = resumed;
-        let rewards = RewardChannel::default();
-        rewards.update(|trainer| {
-            trainer.train_batch_size = common.training.per_device_train_batch_size;
-            trainer.eval_steps = plan.eval_steps;
-            trainer.save_steps = common.saving.save_steps.map(u64::from);
-            trainer.is_world_process_zero = ranks.rank() == 0;
-        });
-        Ok(Some(Self {
-            loader,
-            ranks,
-            observers,
-            method: schema.owner,
-            folder,
-            checkpointer,
-            resumed,
-            stored,
-            plan,
-            warmup_ratio: common.training.warmup_ratio,
-            eval_every_epoch: common.training.eval_every_epoch,
-            save_dtype: common.files.save_dtype,
-            rewards,
-        }))
+impl Run<'_> {
+    pub fn only_evaluates(&self) -> bool {
+        self.purpose == Purpose::Evaluation
     }
 
     pub fn announce_resumption(&self) {
@@ -165,32 +122,50 @@ impl<'a> Run<'a> {
 
     /// Measures the starting model on the held-out rows, so that the verdict can tell what training gained.
     pub fn measure_initial_loss(&mut self, algorithm: &impl Algorithm) -> Result<()> {
-        if algorithm.held_out_rows() == 0 || self.has_taken_steps() {
+        self.measure_start(algorithm, None)
+    }
+
+    fn measure_start(&mut self, algorithm: &impl Algorithm, source: Option<SampleSource>) -> Result<()> {
+        if algorithm.held_out_rows() == 0 || self.has_taken_steps() || self.has_measured_start {
             return Ok(());
         }
+        self.has_measured_start = true;
         let report = pistar_methods::evaluate(algorithm, &self.plan, self.ranks)?;
-        Logger::new(self.folder.as_ref(), None, self.observers).evaluated(0, &report)?;
-        if let Some(folder) = &mut self.folder {
+        let samples = source.is_some();
+        let mut logger = Logger::new(self.folder.as_ref(), source, self.observers);
+        logger.evaluated(0, &report)?;
+        // A metric's name is checked here, before the long work.
+        BestTracker::new(&self.settings.evaluation).metric_in(&logger.line)?;
+        if let Some(folder) = self.folder.as_mut().filter(|_| !samples) {
             folder.record.derived.initial_eval_loss = report.metrics.get("eval_loss").copied();
         }
         Ok(())
     }
 
     pub fn train(&mut self, algorithm: &mut impl Algorithm) -> Result<()> {
-        self.supervise(algorithm, None).map(drop)
+        let evaluation = &self.settings.evaluation;
+        let names_a_metric = evaluation.follows_a_metric() && evaluation.metric_for_best_model.is_some();
+        if evaluation.eval_on_start || names_a_metric || self.only_evaluates() {
+            self.measure_start(algorithm, None)?;
+        }
+        if !self.only_evaluates() {
+            let history = self.lay_out(algorithm)?;
+            self.supervise(algorithm, &history, None)?;
+        }
+        Ok(())
     }
 
     /// Trains a method that samples, and compares its samples before and after.
     pub fn train_on_samples(&mut self, algorithm: &mut impl Algorithm, prompts: &Prompts) -> Result<()> {
-        self.describe_to_rewards(algorithm)?;
         let source = SampleSource { prompts, rewards: self.rewards.clone(), ranks: self.ranks };
-        if algorithm.held_out_rows() > 0 && !self.has_taken_steps() {
-            let report = pistar_methods::evaluate(algorithm, &self.plan, self.ranks)?;
-            Logger::new(self.folder.as_ref(), Some(source.clone()), self.observers).evaluated(0, &report)?;
+        if self.only_evaluates() {
+            return self.measure_start(algorithm, Some(source));
         }
-        let steps = self.supervise(algorithm, Some(source))?;
+        let history = self.lay_out(algorithm)?;
+        self.measure_start(algorithm, Some(source.clone()))?;
+        let step = self.supervise(algorithm, &history, Some(source))?;
         if let Some(comparison) =
-            self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), steps))
+            self.folder.as_ref().and_then(|folder| Comparison::read(&folder.logs(), step))
         {
             self.observers.emit(Event::Compared(&comparison));
             self.add_results(comparison.results());
@@ -198,47 +173,64 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Tells them the run's length, and the metrics from before it was resumed.
-    fn describe_to_rewards(&self, algorithm: &impl Algorithm) -> Result<()> {
+    /// Settles what follows from the run's number of steps, and tells the rewards. Returns the lines of metrics from
+    /// before the run was resumed.
+    fn lay_out(&mut self, algorithm: &impl Algorithm) -> Result<Vec<Value>> {
         let lines = self.folder.iter().flat_map(|folder| folder.logs().read::<Value>(Log::Metrics));
         let history = self.ranks.gather(Value::from_iter(lines).to_string())?.swap_remove(0);
-        let history = serde_json::from_str(&history)?;
+        let history: Vec<Value> = serde_json::from_str(&history)?;
+
         let steps = self.plan.total_steps(algorithm.rows(), algorithm.group_size());
+        if self.plan.schedule.warmup_steps == 0 {
+            self.plan.schedule.warmup_steps =
+                (self.settings.training.warmup_ratio * steps as f64).ceil() as u64;
+        }
+        self.plan.eval_steps = self.settings.evaluation.eval_steps.map(|every| every.of(steps));
+        self.checkpointer.steps = steps;
+
         let steps_in_epoch = algorithm.rows().div_ceil(self.plan.batch_size / algorithm.group_size());
         self.rewards.update(|trainer| {
             trainer.max_steps = steps;
             trainer.num_train_epochs = steps.div_ceil(steps_in_epoch.max(1) as u64);
-            trainer.log_history = history;
+            trainer.eval_steps = self.plan.eval_steps;
+            trainer.save_steps = self.settings.saving.save_steps.map(|every| every.of(steps));
+            trainer.log_history.clone_from(&history);
         });
-        Ok(())
+        Ok(history)
     }
 
-    /// Returns the number of steps.
-    fn supervise<A: Algorithm>(&mut self, algorithm: &mut A, source: Option<SampleSource>) -> Result<u64> {
-        let steps = self.plan.total_steps(algorithm.rows(), algorithm.group_size());
-        if self.plan.schedule.warmup_steps == 0 {
-            self.plan.schedule.warmup_steps = (self.warmup_ratio * steps as f64).ceil() as u64;
-        }
+    /// Returns the step whose weights the models are left with.
+    fn supervise<A: Algorithm>(
+        &mut self,
+        algorithm: &mut A,
+        history: &[Value],
+        source: Option<SampleSource>,
+    ) -> Result<u64> {
+        let steps = self.checkpointer.steps;
         let mut state: RunState<A::State> = stored_or_default(self.stored.training.take())?;
         self.rewards.update(|trainer| {
             trainer.global_step = state.steps_done;
             trainer.epoch = state.rows_seen as f64 / algorithm.rows().max(1) as f64;
         });
-        if let Some(folder) = &mut self.folder {
-            folder.record.derived.steps = Some(steps);
-            folder.record.derived.held_out_rows = Some(algorithm.held_out_rows());
-            folder.write_record()?;
-            self.observers.emit(Event::TrainingBegan { folder, done: state.steps_done, steps });
-        }
+        self.amend_record(|record| {
+            record.derived.steps = Some(steps);
+            record.derived.held_out_rows = Some(algorithm.held_out_rows());
+        })?;
+        let mut tracker = BestTracker::new(&self.settings.evaluation);
+        history.iter().try_for_each(|line| tracker.see(line))?;
+
+        let folder = self.folder.as_ref();
+        self.observers.emit(Event::TrainingBegan { folder, done: state.steps_done, steps, history });
         let mut supervisor = Supervisor {
-            logger: Logger::new(self.folder.as_ref(), source, self.observers),
+            logger: Logger::new(folder, source, self.observers),
             checkpointer: &mut self.checkpointer,
             observers: self.observers,
             ranks: self.ranks,
             plan: &self.plan,
             steps,
             epochs_done: state.rows_seen / algorithm.rows().max(1) as u64,
-            evaluates_every_epoch: self.eval_every_epoch && algorithm.held_out_rows() > 0,
+            evaluates_every_epoch: self.settings.evaluation.eval_every_epoch,
+            tracker: &mut tracker,
             interruption: None,
         };
         let outcome = supervisor.train(algorithm, &mut state, self.stored.unfinished_line.take());
@@ -252,7 +244,35 @@ impl<'a> Run<'a> {
             self.observers
                 .warn(format_args!("{skipped} updates were skipped: their gradient was not finite"));
         }
-        Ok(steps)
+        self.note_early_end(&tracker, state.steps_done);
+        self.go_back_to_best(&tracker, state.steps_done)
+    }
+
+    fn note_early_end(&mut self, tracker: &BestTracker, done: u64) {
+        let steps = self.checkpointer.steps;
+        if done < steps {
+            let reason = if tracker.has_lost_patience() {
+                "since [[early_stopping_patience]] ran out"
+            } else {
+                "on request"
+            };
+            self.observers.note("ended", format_args!("after {done} of {steps} steps, {reason}"));
+            self.add_results(json!({"last_step": done}));
+        }
+    }
+
+    /// Returns the step whose weights the models then have.
+    fn go_back_to_best(&mut self, tracker: &BestTracker, done: u64) -> Result<u64> {
+        let Some(Best { step, metric, value }) = tracker.step_to_keep().and(tracker.best.clone()) else {
+            return Ok(done);
+        };
+        if step < done {
+            self.checkpointer.restore(Milestone::Step(step)).context("can't load the best model")?;
+        }
+        self.observers
+            .note("best", format_args!("step {step}, with an {metric} of {}, is saved", decimal(value)));
+        self.add_results(json!({"best_step": step, "best_metric": value}));
+        Ok(step)
     }
 
     pub fn log(&self, log: Log, lines: &[impl Serialize]) -> Result<()> {

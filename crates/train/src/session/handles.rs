@@ -38,6 +38,11 @@ impl<M: ?Sized + Send + Sync> Handle<M> {
         Self { model: Arc::new(RwLock::new(model)), threads: threads.clone() }
     }
 
+    /// Runs `work` so that whatever it does in parallel uses this model's threads.
+    pub fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.threads.install(work)
+    }
+
     fn read<T: Send>(&self, work: impl FnOnce(&M) -> T + Send) -> T {
         let model = &**self.model.read().unwrap_or_else(PoisonError::into_inner);
         self.threads.install(|| work(model))

@@ -24,8 +24,8 @@ impl Default for Runtime {
 }
 
 impl Runtime {
-    pub fn new(world: World) -> Self {
-        Self { world: Arc::new(world), session: Mutex::default() }
+    pub fn new(world: impl Into<Arc<World>>) -> Self {
+        Self { world: world.into(), session: Mutex::default() }
     }
 
     pub fn world(&self) -> &World {

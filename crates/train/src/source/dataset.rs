@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::rows::Rows;
 use super::scope::Scope;
-use crate::config::DatasetSettings;
+use crate::config::{DataSource, DatasetSettings};
 use crate::disk;
 use crate::events::Observers;
 
@@ -47,18 +47,28 @@ impl Dataset {
         scope: &Scope,
         observers: &Observers,
     ) -> Result<Self> {
-        let (split, config, columns) = match usage {
-            Usage::Training => {
-                (&*reading.dataset_train_split, reading.dataset_config.as_deref(), &*reading.column)
+        Self::of_source(&DataSource::at(name), usage, reading, scope, observers)
+    }
+
+    /// The source's own config and split win over those of `reading`.
+    pub(super) fn of_source(
+        source: &DataSource,
+        usage: Usage,
+        reading: &DatasetSettings,
+        scope: &Scope,
+        observers: &Observers,
+    ) -> Result<Self> {
+        let (split, config, reader) = match usage {
+            Usage::Training => (&*reading.dataset_train_split, &reading.dataset_config, reading.reader()),
+            Usage::HeldOut => (&*reading.dataset_test_split, &reading.dataset_config, reading.reader()),
+            Usage::Pretraining => {
+                ("train", &None, Reader { skips_bad_rows: reading.skip_bad_rows, ..Reader::default() })
             }
-            Usage::HeldOut => {
-                (&*reading.dataset_test_split, reading.dataset_config.as_deref(), &*reading.column)
-            }
-            Usage::Pretraining => ("train", None, &[][..]),
         };
-        let renames =
-            columns.iter().map(|column| column.names()).map(|(ours, theirs)| (ours.into(), theirs.into()));
-        let reader = Reader { renames: Renames(renames.collect()), skips_bad_rows: reading.skip_bad_rows };
+        let name = source.path.as_path();
+        let split = source.split.as_deref().unwrap_or(split);
+        let config = source.config.as_deref().or(config.as_deref());
+        let reader = Reader { columns: source.columns.clone(), ..reader };
 
         let in_memory = scope.datasets.get(name).cloned();
         let wanted: Split = split.parse()?;
@@ -136,6 +146,19 @@ impl Dataset {
             }
         }
         Ok(format!("rows:{:032x}", hasher.digest128()))
+    }
+}
+
+impl DatasetSettings {
+    pub fn reader(&self) -> Reader {
+        let names = self.column.iter().map(|column| column.names());
+        Reader {
+            columns: None,
+            renames: Renames(names.map(|(ours, theirs)| (ours.into(), theirs.into())).collect()),
+            skips_bad_rows: self.skip_bad_rows,
+            system_prompt: self.system_prompt.clone(),
+            template_variables: self.chat_template_kwargs.clone().unwrap_or_default(),
+        }
     }
 }
 

@@ -41,7 +41,9 @@ impl<T: Example> Examples<T> {
         observers: &Observers,
     ) -> Result<Self> {
         rows.adapt_to(&model.tokenizer);
-        let encoder = Encoder::new(&model.tokenizer, max_length).skipping_bad_rows(rows.skips_bad_rows);
+        let encoder = Encoder::new(&model.tokenizer, max_length)
+            .skipping_bad_rows(rows.skips_bad_rows)
+            .cutting_prompts_at(rows.max_prompt_length);
         let progress = RowProgress::new(observers, rows.rows.len(), &rows.name);
         let prepared = encode(encoder.reporting_progress(&|done| progress.advance_to(done)), &rows.rows);
         progress.end();
@@ -49,8 +51,7 @@ impl<T: Example> Examples<T> {
         for (item, &row) in prepared.items.iter().zip(&prepared.rows) {
             item.token_lists().try_for_each(|tokens| model.check_tokens(tokens, &rows.rows[row]))?;
         }
-        let mut report = rows.unread;
-        report.add(prepared.report);
+        let report = rows.unread_and(prepared.report);
         let kept_rows = if T::NEEDS_ROW { rows.rows } else { Vec::new() };
         Ok(Self { name: rows.name, items: prepared.items, rows: kept_rows, report })
     }

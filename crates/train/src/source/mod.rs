@@ -4,6 +4,7 @@ mod adapter_base;
 mod dataset;
 mod examples;
 mod locate;
+mod mixture;
 mod model;
 mod progress;
 mod prompts;
@@ -13,6 +14,7 @@ mod variant;
 
 pub use self::dataset::{Dataset, Usage};
 pub use self::examples::{Encode, Example, Examples};
+pub use self::mixture::Mixture;
 pub use self::model::ModelFiles;
 pub use self::prompts::Prompts;
 pub use self::rows::Rows;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use pistar_data::{Row, Tokenizer};
+use pistar_data::{Row, Tokenizer, TokenizerChanges};
 use pistar_hub::Needs;
 use pistar_methods::Token;
 use pistar_model::{AdapterConfig, Checkpoint, Head};
@@ -24,8 +24,7 @@ pub struct ModelFiles {
     pub base_folder: PathBuf,
     pub checkpoint: Checkpoint,
     pub tokenizer: Arc<Tokenizer>,
-    /// The source of a chat template that takes the place of the folder's.
-    pub given_template: Option<String>,
+    pub tokenizer_changes: TokenizerChanges,
     pub head: Head,
     /// Whether it only stands in for the model of a stage that is yet to run.
     pub is_stand_in: bool,
@@ -34,8 +33,8 @@ pub struct ModelFiles {
 impl ModelFiles {
     /// `name` is a folder, a hub name, or `stage:NAME`.
     pub fn open(name: &str, scope: &Scope, observers: &Observers) -> Result<Self> {
-        let as_it_is = |folder| (Origin { folder, given_template: None }, None);
-        let (Origin { folder, given_template }, future_head) = match name
+        let as_it_is = |folder| (Origin { folder, ..Origin::default() }, None);
+        let (Origin { folder, tokenizer_changes }, future_head) = match name
             .strip_prefix("stage:")
             .map(|stage| scope.stages.get(stage))
         {
@@ -58,14 +57,14 @@ impl ModelFiles {
             }
         };
         let head = future_head.unwrap_or(checkpoint.config.head);
-        let tokenizer = Arc::new(load_tokenizer(&folder, &base_folder, given_template.clone())?);
+        let tokenizer = Arc::new(load_tokenizer(&folder, &base_folder, &tokenizer_changes)?);
         let model = Self {
             name: name.into(),
             folder,
             base_folder,
             checkpoint,
             tokenizer,
-            given_template,
+            tokenizer_changes,
             head,
             is_stand_in: future_head.is_some(),
         };
@@ -109,6 +108,18 @@ impl ModelFiles {
             "{} is a reward model or another classifier, so it can't predict text\n\
              hint: give a language model here, and a reward model as [[reward]]",
             self.name
+        );
+        Ok(())
+    }
+
+    /// Refuses a reference whose probabilities can't be compared with this model's.
+    pub fn require_same_tokens(&self, reference: &Self) -> Result<()> {
+        ensure!(
+            reference.tokenizer.agrees_with(&self.tokenizer) && reference.vocabulary() == self.vocabulary(),
+            "{} and {} have different tokens, so there is no KL between them\n\
+             hint: give the model that the policy was trained from",
+            self.name,
+            reference.name
         );
         Ok(())
     }
@@ -168,17 +179,14 @@ impl fmt::Display for ModelFiles {
     }
 }
 
-/// The folder's own tokenizer, or else its base model's. `template` is the source of one to use in place of its own.
+/// The folder's own tokenizer, or else its base model's.
 pub(super) fn load_tokenizer(
     folder: &Path,
     base_folder: &Path,
-    template: Option<String>,
+    changes: &TokenizerChanges,
 ) -> Result<Tokenizer> {
     let source = if has_tokenizer(folder) { folder } else { base_folder };
-    Ok(match template {
-        Some(template) => Tokenizer::load_with_template(source, template)?,
-        None => Tokenizer::load(source)?,
-    })
+    Ok(Tokenizer::load_changed(source, changes)?)
 }
 
 fn has_tokenizer(folder: &Path) -> bool {

@@ -1,5 +1,7 @@
 //! A data set that has been read.
 
+use std::num::NonZero;
+
 use anyhow::Result;
 use pistar_data::{BadRows, Report, Row, Tokenizer};
 use rayon::prelude::*;
@@ -7,6 +9,8 @@ use rayon::prelude::*;
 pub struct Rows {
     pub name: String,
     pub rows: Vec<Row>,
+    /// In tokens. A longer prompt will lose its start.
+    pub max_prompt_length: Option<NonZero<usize>>,
     /// Of the rows that were skipped because they couldn't be read.
     pub(super) unread: Report,
     pub(super) skips_bad_rows: bool,
@@ -14,11 +18,34 @@ pub struct Rows {
 
 impl Rows {
     pub(super) fn new(name: String, rows: Vec<Row>, skipped: BadRows, skips_bad_rows: bool) -> Self {
-        Self { name, rows, unread: Report::of_unread(skipped), skips_bad_rows }
+        Self { name, rows, max_prompt_length: None, unread: Report::of_unread(skipped), skips_bad_rows }
+    }
+
+    /// One after another. There is at least one part, and all were read with the same settings.
+    pub(super) fn joined(parts: Vec<Self>) -> Self {
+        let join = |mut all: Self, part: Self| {
+            all.name = format!("{} + {}", all.name, part.name);
+            all.rows.extend(part.rows);
+            all.unread.add(part.unread);
+            all
+        };
+        parts.into_iter().reduce(join).expect("there is a part")
+    }
+
+    /// Other rows, to be encoded as these are.
+    pub(super) fn with_rows(&self, name: String, rows: Vec<Row>) -> Self {
+        Self { name, rows, unread: Report::default(), ..*self }
     }
 
     pub fn of_one(row: Row) -> Self {
         Self::new(row.source().to_string(), vec![row], BadRows::default(), false)
+    }
+
+    /// What became of all the rows, given what became of those that could be read.
+    pub fn unread_and(&self, encoded: Report) -> Report {
+        let mut report = self.unread.clone();
+        report.add(encoded);
+        report
     }
 
     pub fn adapt_to(&mut self, tokenizer: &Tokenizer) {

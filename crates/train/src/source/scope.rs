@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pistar_data::TokenizerChanges;
 use pistar_model::Head;
 use serde_json::Value;
 
@@ -32,6 +33,5 @@ pub enum EarlierStage {
 #[derive(Clone, Default)]
 pub struct Origin {
     pub folder: PathBuf,
-    /// The source of a chat template that takes the place of the folder's.
-    pub given_template: Option<String>,
+    pub tokenizer_changes: TokenizerChanges,
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use pistar_data::{ChatTemplate, Tokenizer};
+use pistar_data::{ChatTemplate, Tokenizer, TokenizerChanges};
 use pistar_hub::Needs;
 use pistar_model::{AdapterConfig, Config};
 
@@ -18,10 +18,10 @@ use crate::events::Observers;
 impl ModelVariant {
     pub fn open(&self, name: &str, scope: &Scope, observers: &Observers) -> Result<ModelFiles> {
         let mut model = ModelFiles::open(&self.revised(name, scope), scope, observers)?;
-        if let Some(source) = self.template_source(scope, observers)? {
-            model.tokenizer =
-                Arc::new(load_tokenizer(&model.folder, &model.base_folder, Some(source.clone()))?);
-            model.given_template = Some(source);
+        let changes = self.changes_after(&model.tokenizer_changes, scope, observers)?;
+        if changes != model.tokenizer_changes {
+            model.tokenizer = Arc::new(load_tokenizer(&model.folder, &model.base_folder, &changes)?);
+            model.tokenizer_changes = changes;
         }
         Ok(model)
     }
@@ -37,7 +37,8 @@ impl ModelVariant {
         let base = AdapterConfig::read(&folder)?
             .map(|adapter| locate_base(&adapter, &folder, Needs::TokenizerOnly, observers));
         let base = base.transpose()?.unwrap_or_else(|| folder.clone());
-        let tokenizer = load_tokenizer(&folder, &base, self.template_source(scope, observers)?)?;
+        let changes = self.changes_after(&TokenizerChanges::default(), scope, observers)?;
+        let tokenizer = load_tokenizer(&folder, &base, &changes)?;
         Ok((tokenizer, Config::read(&base).ok().map(|config| config.architecture.context)))
     }
 
@@ -50,17 +51,34 @@ impl ModelVariant {
         }
     }
 
+    /// `earlier` are those of a stage whose model this one starts from.
+    fn changes_after(
+        &self,
+        earlier: &TokenizerChanges,
+        scope: &Scope,
+        observers: &Observers,
+    ) -> Result<TokenizerChanges> {
+        Ok(TokenizerChanges {
+            template: self.template_source(scope, observers)?.or(earlier.template.clone()),
+            end_token: self.eos_token.clone().or(earlier.end_token.clone()),
+        })
+    }
+
     fn template_source(&self, scope: &Scope, observers: &Observers) -> Result<Option<String>> {
         let Some(name) = &self.chat_template else { return Ok(None) };
         if let Some((_, source)) = ChatTemplate::BUILT_IN.iter().find(|(known, _)| known == name) {
             return Ok(Some((*source).into()));
+        }
+        if name.contains("{{") || name.contains("{%") {
+            return Ok(Some(name.clone()));
         }
         let path = scope.base.join(name);
         let is_file =
             path.is_file() || Path::new(name).extension().is_some_and(|extension| extension == "jinja");
         let path =
             if is_file { Ok(path) } else { locate(name, &scope.base, Needs::TokenizerOnly, observers) };
-        let path = path.context("[[chat_template]] is not `plain`, `chatml`, a file or a model")?;
+        let path =
+            path.context("[[chat_template]] is not `plain`, `chatml`, a file, a model or a template")?;
         Ok(Some(Tokenizer::template_source(&path)?))
     }
 }

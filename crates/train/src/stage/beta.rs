@@ -74,6 +74,8 @@ impl BetaChoice {
         };
         let (beta, reason) = match self {
             Self::Given(beta) => return Ok(beta),
+            // No held-out metric depends on β.
+            _ if run.only_evaluates() => return Ok(DEFAULT_BETA),
             Self::ToCheck(beta) => {
                 if !run.has_taken_steps()
                     && let Some(warning) = distrust(beta, measure(SAMPLES_TO_CHECK)?.standard_deviation())

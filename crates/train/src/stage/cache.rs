@@ -3,21 +3,29 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pistar_data::Tokenizer;
 
-use crate::config::DatasetSettings;
+use crate::config::{DataSource, DatasetSettings, Sampled};
 use crate::source::{Example, Examples};
 
 /// By the setting that names the data.
 #[derive(Default)]
 pub struct DataCache(BTreeMap<&'static str, Entry>);
 
-pub(super) struct Entry {
-    pub name: PathBuf,
+/// All the settings that decide which rows are read.
+#[derive(PartialEq)]
+pub(super) struct Request {
+    pub sources: Vec<DataSource>,
     pub reading: DatasetSettings,
+    pub sampled: Sampled,
+    /// Whether no share of them is held out.
+    pub is_whole: bool,
+}
+
+pub(super) struct Entry {
+    pub request: Request,
     pub fingerprint: String,
     pub tokenizer: Arc<Tokenizer>,
     pub max_length: usize,
@@ -25,8 +33,13 @@ pub(super) struct Entry {
 }
 
 impl DataCache {
-    pub(super) fn get(&self, setting: &str, name: &Path, reading: &DatasetSettings) -> Option<&Entry> {
-        self.0.get(setting).filter(|entry| entry.name == name && entry.reading == *reading)
+    pub(super) fn get(&self, setting: &str, request: &Request) -> Option<&Entry> {
+        self.0.get(setting).filter(|entry| entry.request == *request)
+    }
+
+    /// For rows in memory that have been replaced.
+    pub fn forget(&mut self, name: &str) {
+        self.0.retain(|_, entry| entry.request.sources.iter().all(|source| source.path != *name));
     }
 
     pub(super) fn insert(&mut self, setting: &'static str, entry: Entry) {

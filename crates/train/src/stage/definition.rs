@@ -8,7 +8,7 @@ use pistar_model::Head;
 
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::{Common, Schema, Setting, SettingGroup, Values};
+use crate::config::{Common, Schema, Setting, SettingGroup, Values, batch_on_a_rank};
 use crate::run::Run;
 
 /// The training itself, which runs once all the inputs have been checked.
@@ -81,7 +81,9 @@ impl Definition {
 
 fn resolve<S: MethodConfig>(values: &Values, batch_size: &BatchSize) -> Result<Resolved> {
     let common = Common::from_values(values)?;
-    let plan = common.training.plan(batch_size(common.training.batch_on_a_rank()))?;
+    let plan = common.training.plan(batch_size(batch_on_a_rank(values)))?;
+    let files = &common.files;
+    common.evaluation.check(!files.eval_data.0.is_empty() || files.sampled.test_split_size.is_some())?;
     let mut stage = S::from_values(values)?;
     let algorithm = stage.resolve(&plan)?;
     let mut values = Values::new();

@@ -11,7 +11,7 @@ use pistar_model::memory::Output;
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::{Common, Rollouts};
+use crate::config::{Common, Interpreter, Rollouts};
 use crate::source::ModelFiles;
 use crate::{choices, settings};
 
@@ -27,6 +27,7 @@ settings! {
     includes {
         rollouts: Rollouts,
         common: Common,
+        interpreter: Interpreter,
     }
     adjusts {
         num_generations.default(1),

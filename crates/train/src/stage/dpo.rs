@@ -1,5 +1,7 @@
 //! Direct preference optimisation as a stage.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use pistar_data::LongPairs;
 use pistar_methods::Plan;
@@ -10,7 +12,7 @@ use pistar_model::memory::Output;
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::Common;
+use crate::config::{Common, Interpreter};
 use crate::source::ModelFiles;
 use crate::{choices, settings};
 
@@ -19,16 +21,20 @@ settings! {
         /// The coefficient β of the KL penalty against the starting model
         #[setting(alias("kl_coef"))]
         beta: f64 = Settings::default().beta,
-        /// DPO's own loss, or IPO's
+        /// DPO's own loss, IPO's, or APO's with both sides anchored at the reference
         #[setting(placeholder("TYPE"))]
         loss_type: LossType = LossType::Sigmoid,
         /// The share of labels taken to be wrong
         label_smoothing: f64 = 0.0,
         /// The weight of an added next-token loss on the chosen responses
         sft_weight: f64 = Settings::default().sft_weight,
+        /// Another reference with the same tokenizer: a folder or a hub name
+        #[setting(placeholder("MODEL"), otherwise("the starting model"), before(None::<String>))]
+        ref_model: Option<String>,
     }
     includes {
         common: Common,
+        interpreter: Interpreter,
     }
     adjusts {
         num_train_epochs.default(1.0),
@@ -39,6 +45,7 @@ choices!(
     pub enum LossType {
         Sigmoid = "sigmoid",
         Ipo = "ipo",
+        ApoZero = "apo_zero",
     }
 );
 
@@ -51,10 +58,12 @@ impl MethodConfig for Config {
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
         let loss = match self.loss_type {
             LossType::Sigmoid => Loss::Sigmoid { label_smoothing: self.label_smoothing },
-            LossType::Ipo if self.label_smoothing == 0.0 => Loss::Ipo,
-            LossType::Ipo => {
-                bail!("IPO has no [[label_smoothing]]\nhint: leave it out, or use [[loss_type=sigmoid]]")
+            _ if self.label_smoothing != 0.0 => {
+                let loss = if self.loss_type == LossType::Ipo { "IPO" } else { "APO" };
+                bail!("{loss} has no [[label_smoothing]]\nhint: leave it out, or use [[loss_type=sigmoid]]")
             }
+            LossType::Ipo => Loss::Ipo,
+            LossType::ApoZero => Loss::ApoZero,
         };
         let settings = Settings { beta: self.beta, loss, sft_weight: self.sft_weight };
         settings.check(plan)?;
@@ -66,7 +75,14 @@ impl MethodConfig for Config {
             encoder.pairs(rows, LongPairs::Cut)
         })?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, 2 * data.longest())?;
-        let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, 2 * data.longest())?;
+        let reference = match &self.ref_model {
+            Some(name) => Arc::new(inputs.model("ref_model", name)?),
+            None => inputs.reference(&model)?,
+        };
+        reference.require_language_model()?;
+        model.require_same_tokens(&reference)?;
+        let reference =
+            inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, 2 * data.longest())?;
         inputs.summary.aim = Some(settings.aim());
 
         Ok(Box::new(move |run| {

@@ -1,6 +1,8 @@
 //! RLOO and GRPO as stages. They differ in their baseline and in two defaults.
 
-use anyhow::Result;
+use std::num::NonZero;
+
+use anyhow::{Result, ensure};
 use pistar_methods::Plan;
 use pistar_methods::advantage::Baseline;
 use pistar_methods::grpo::{Aggregation, Grpo, Scale, Settings};
@@ -31,8 +33,11 @@ settings! {
         /// Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo)
         #[setting(placeholder("TYPE"))]
         loss_type: Aggregation = grpo().aggregation,
-        /// Updates on each batch of samples
+        /// Passes over each batch of samples
         num_iterations: usize = grpo().iterations,
+        /// Sample this many times [[per_device_train_batch_size]] in a step, and update after each [[gradient_accumulation_steps]] of them
+        #[setting(otherwise("[[gradient_accumulation_steps]]"), before(None::<u32>))]
+        steps_per_generation: Option<NonZero<u32>>,
         /// How far a token's probability ratio may fall below 1 before it is clipped
         epsilon: f64 = grpo().clip_range.low,
         /// How far it may rise above 1
@@ -85,6 +90,7 @@ impl MethodConfig for GrpoConfig {
             aggregation: self.loss_type,
             clip_range: ClipRange { low: self.epsilon, high: *self.epsilon_high.get_or_insert(self.epsilon) },
             iterations: self.num_iterations,
+            minibatches: self.minibatches()?,
             scale_with_kl: self.kl.scale_with_kl,
             max_step_kl: self.rate_steering.max_step_kl,
         };
@@ -96,7 +102,8 @@ impl MethodConfig for GrpoConfig {
         let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
         let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
-        let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
+        let reference = inputs.reference(&model)?;
+        let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let beta = BetaChoice::new(&self.objective, self.kl.target_kl, &rewards)?;
 
@@ -117,6 +124,20 @@ impl MethodConfig for GrpoConfig {
             run.train_on_samples(&mut grpo, &prompts)?;
             run.save_policy(&policy, &model.tokenizer)
         }))
+    }
+}
+
+impl GrpoConfig {
+    /// Sampling several times for one update is the same as sampling once, so a lower count changes nothing.
+    fn minibatches(&self) -> Result<usize> {
+        let in_update = self.common.training.gradient_accumulation_steps.max(1);
+        let in_step = self.steps_per_generation.map_or(in_update, NonZero::get);
+        ensure!(
+            in_step.is_multiple_of(in_update) || in_update.is_multiple_of(in_step),
+            "[[steps_per_generation={in_step}]] doesn't divide into updates of [[gradient_accumulation_steps={in_update}]]\n\
+             hint: make one a multiple of the other"
+        );
+        Ok(in_step.div_ceil(in_update) as usize)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod beta;
 mod cache;
+mod data;
 mod definition;
 mod distill;
 mod dpo;

@@ -123,7 +123,8 @@ impl MethodConfig for Config {
 
         let longest = prompts.longest.max(text.as_ref().map_or(0, |text| text.longest()));
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, longest)?;
-        let reference = inputs.models.causal(&model, Role::Frozen, Output::LogProbs, prompts.longest)?;
+        let reference = inputs.reference(&model)?;
+        let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let critic = declare_critic(inputs, &rewards, &model, prompts.longest)?;
         let beta = BetaChoice::new(&self.objective, self.kl.target_kl, &rewards)?;

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::Common;
+use crate::config::{Common, Interpreter};
 use crate::reward::assessment_json;
 use crate::run::{Run, check_outputs};
 use crate::settings;
@@ -19,6 +19,7 @@ settings! {
     pub struct Config {}
     includes {
         common: Common,
+        interpreter: Interpreter,
     }
     adjusts {
         num_train_epochs.default(1.0),
@@ -53,6 +54,9 @@ impl MethodConfig for Config {
                 pairs: data.training(),
                 held_out: data.held_out(),
             })?;
+            if run.only_evaluates() {
+                return Ok(());
+            }
 
             let sample = assess_sample(&scorer, data.training(), seed, run.ranks)?;
             check_outputs(sample.scores)?;

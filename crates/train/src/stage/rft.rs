@@ -72,7 +72,8 @@ impl MethodConfig for Config {
         let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
         let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
-        let reference = inputs.models.causal(&model, Role::Frozen, Output::Samples, prompts.longest)?;
+        let reference = inputs.reference(&model)?;
+        let reference = inputs.models.causal(&reference, Role::Frozen, Output::Samples, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         // Samples of the reference stay where a reward model can be trusted, whatever β is.
         let beta = BetaChoice::new(&self.objective, None, &rewards)?.unchecked();
@@ -84,20 +85,14 @@ impl MethodConfig for Config {
             let beta = beta.settle(run, reference, reward, prompts.training(), settings.sampling)?;
             let settings = Settings { beta, ..settings };
             run.state_aim(&settings.aim())?;
-            let Preparation { collection, reward_log } =
-                collect(run, &Collector { reference, reward, prompts: prompts.training(), settings, seed })?;
-            report(run, &collection);
-            report_logged_metrics(run, &reward_log);
-            if !run.has_taken_steps() {
-                let rows = collection.kept.iter().map(|sample| as_row(sample, &prompts));
-                run.log(Log::Dataset, &rows.collect::<Result<Vec<_>>>()?)?;
-                run.log_samples(&collection.kept, &prompts, reward_log)?;
-            }
+            let collector = Collector { reference, reward, prompts: prompts.training(), settings, seed };
+            let kept =
+                if run.only_evaluates() { Vec::new() } else { kept_samples(run, &collector, &prompts)? };
 
             let mut policy = run.load_trained(&policy)?;
             let mut fine_tuning = FineTuning {
                 policy: &mut policy,
-                kept: collection.kept.iter().map(|sample| sample.trajectory.sequence()).collect(),
+                kept: kept.iter().map(|sample| sample.trajectory.sequence()).collect(),
                 reference: Some(reference),
                 reward,
                 held_out: prompts.held_out(),
@@ -116,6 +111,19 @@ struct Preparation {
     collection: Collection,
     #[serde(default)]
     reward_log: RewardLog,
+}
+
+/// Collects them, and logs them unless the resumed run has.
+fn kept_samples(run: &mut Run, collector: &Collector, prompts: &Prompts) -> Result<Vec<Sample>> {
+    let Preparation { collection, reward_log } = collect(run, collector)?;
+    report(run, &collection);
+    report_logged_metrics(run, &reward_log);
+    if !run.has_taken_steps() {
+        let rows = collection.kept.iter().map(|sample| as_row(sample, prompts));
+        run.log(Log::Dataset, &rows.collect::<Result<Vec<_>>>()?)?;
+        run.log_samples(&collection.kept, prompts, reward_log)?;
+    }
+    Ok(collection.kept)
 }
 
 fn collect(run: &mut Run, collector: &Collector) -> Result<Preparation> {

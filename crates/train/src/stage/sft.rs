@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use pistar_methods::Plan;
+use pistar_methods::packing::{PackedSft, pack};
 use pistar_methods::sft::{self, Sft};
 use pistar_model::Role;
 use pistar_model::memory::Output;
@@ -9,13 +10,19 @@ use pistar_model::memory::Output;
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::Common;
+use crate::config::{Common, Interpreter};
 use crate::settings;
 use crate::source::ModelFiles;
+use crate::wording::counted;
 
 settings! {
-    pub struct Config {}
+    pub struct Config under "Data" {
+        /// Fill a step by tokens: a batch then counts packs of whole rows, each of up to [[max_length]] tokens
+        #[setting(before(false))]
+        packing: bool,
+    }
     includes {
+        interpreter: Interpreter,
         common: Common,
     }
     adjusts {
@@ -38,12 +45,22 @@ impl MethodConfig for Config {
             .model_and_data(ModelFiles::require_language_model, |encoder, rows| encoder.sequences(rows))?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, data.longest())?;
         inputs.summary.aim = Some(sft::aim());
+        let max_length = inputs.summary.max_length;
+        let packs = self.packing.then(|| pack(data.training(), max_length));
+        if let Some(packs) = &packs {
+            let sequences = counted(data.training().len(), "sequence");
+            let packs = counted(packs.len(), "pack");
+            inputs.note("packing", format!("{sequences} in {packs} of up to {max_length} tokens"));
+        }
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
             let mut sft = Sft { policy: &mut policy, sequences: data.training(), held_out: data.held_out() };
             run.measure_initial_loss(&sft)?;
-            run.train(&mut sft)?;
+            match &packs {
+                Some(packs) => run.train(&mut PackedSft { sft, packs })?,
+                None => run.train(&mut sft)?,
+            }
             run.save_policy(&policy, &model.tokenizer)
         }))
     }

@@ -1,9 +1,10 @@
 //! Keys that mostly have no bearing on what is trained, and the cases in which they have.
 
-use anyhow::{Result, bail};
+use anyhow::anyhow;
 
 use super::keys::is_off;
 use crate::config::given::Keys;
+use crate::config::problems::Problems;
 use crate::config::schema::Schema;
 
 enum Caveat {
@@ -13,14 +14,15 @@ enum Caveat {
     Remark(&'static str),
 }
 
-pub fn refuse_unsupported(original: &Keys, schema: &Schema) -> Result<()> {
+pub fn refuse_unsupported(original: &Keys, schema: &Schema, problems: &mut Problems) {
     for (key, values) in &original.0 {
         if let Some(Caveat::Refusal(effect, remedy)) = caveat(key, values, original, schema) {
             let value = values.join(", ");
-            bail!("`{key}: {value}` would change the training: in TRL it {effect}\nhint: {remedy}");
+            problems.add(anyhow!(
+                "`{key}: {value}` would change the training: in TRL it {effect}\nhint: {remedy}"
+            ));
         }
     }
-    Ok(())
 }
 
 pub fn remarks(original: &Keys, schema: &Schema) -> Vec<String> {
@@ -33,7 +35,7 @@ pub fn remarks(original: &Keys, schema: &Schema) -> Vec<String> {
     remarks
 }
 
-/// A mapping's entries are among the `values` as `key=value`.
+/// A mapping is among the `values` as JSON.
 fn caveat(key: &str, values: &[String], original: &Keys, schema: &Schema) -> Option<Caveat> {
     use Caveat::{Refusal, Remark};
 
@@ -60,7 +62,7 @@ fn caveat(key: &str, values: &[String], original: &Keys, schema: &Schema) -> Opt
             "sets the accumulation steps",
             "give `gradient_accumulation_steps` instead of `num_steps`",
         ),
-        "accelerator_config" if value.contains("split_batches=true") => {
+        "accelerator_config" if value.replace(' ', "").contains(r#""split_batches":true"#) => {
             Remark("with `split_batches`, TRL's ranks share one batch; here each rank has a whole one")
         }
         "accelerator_config" if value.ends_with(".json") => {
@@ -85,9 +87,16 @@ fn caveat(key: &str, values: &[String], original: &Keys, schema: &Schema) -> Opt
         "vf_coef" if schema.owner == "ppo" && value.parse() == Ok(0.0) => {
             Refusal("keeps the critic from learning", "remove the key; the critic has `critic_learning_rate`")
         }
-        "reward_funcs" if values.iter().any(|name| name == "accuracy_reward") => Remark(
-            "`accuracy_reward` is taken as `math`, which finds answers by its own rules, and reads `answer` before `solution`",
-        ),
+        "packing_strategy" if value == "wrapped" && original.get("packing").is_some_and(|on| !is_off(on)) => {
+            Remark("`wrapped` cuts and joins rows in TRL; here each row stays whole, and sees no other")
+        }
+        "reward_funcs"
+            if values.iter().any(|name| name.ends_with("accuracy_reward") || name == "accuracy") =>
+        {
+            Remark(
+                "the accuracy reward is taken as `math`, which finds answers by its own rules, and reads `answer` before `solution`",
+            )
+        }
         _ => return None,
     })
 }

@@ -10,25 +10,23 @@ const IRRELEVANT: &str = "
     dataloader_pin_memory dataloader_prefetch_factor data_seed dataset_num_proc dataset_streaming ddp_* debug deepspeed
     disable_dropout disable_tqdm discopop_tau do_eval do_predict do_train ds3_gather_for_generation
     enable_jit_checkpoint entropy_coef_* entropy_target eval_accumulation_steps eval_delay eval_do_concat_batches
-    eval_on_start eval_packing eval_use_gather_object f_alpha_divergence_coef fp16 fp16_full_eval fsdp fsdp_config
-    full_determinism gradient_checkpointing_kwargs greater_is_better hub_* ignore_bias_buffers ignore_data_skip
+    eval_packing eval_use_gather_object f_alpha_divergence_coef fp16 fp16_full_eval fsdp fsdp_config
+    full_determinism generate_during_eval gradient_checkpointing_kwargs hub_* ignore_bias_buffers ignore_data_skip
     include_for_metrics include_num_input_tokens_seen label_names length_column_name liger_kernel_config local_rank
-    local_rollout_forward_batch_size log_* logging_* lora_dropout lora_task_type metric_for_best_model
+    local_rollout_forward_batch_size log_* logging_* lora_dropout lora_task_type
     model_adapter_name num_completions_to_print num_generations_eval num_sample_generations packing_strategy
     pad_to_multiple_of pad_token padding_free parallelism_config per_device_eval_batch_size precompute_ref_*
-    prediction_loss_only project push_to_hub ref_adapter_name ref_model_mixup_alpha ref_model_sync_steps
-    remove_unused_columns restore_callback_states_from_checkpoint router_aux_loss_coef run_name sapo_*
-    save_on_each_node save_only_model save_safetensors
+    prediction_loss_only preprocessing_num_workers project push_to_hub* ref_adapter_name ref_model_mixup_alpha ref_model_sync_steps
+    remove_unused_columns restore_callback_states_from_checkpoint router_aux_loss_coef sapo_*
+    benchmarks overwrite_hub_revision save_on_each_node save_only_model save_safetensors use_flash_attention_2 wandb_*
     skip_memory_metrics tf32 torch_compile* torch_dtype torch_empty_cache_steps trackio_* trust_remote_code
-    use_bnb_nested_quant use_cache use_liger_kernel use_transformers_* use_vllm
+    use_bnb_nested_quant use_cache use_liger* use_transformers_* use_vllm
     transformers_continuous_batching_config vespo_* vf_coef vllm_*";
 
 /// They would change the training, unless they are null or have one of these values.
 const NEUTRAL: &[(&str, &[&str])] = &[
-    ("adam_beta1", &["0.9"]),
-    ("adam_beta2", &["0.999"]),
-    ("adam_epsilon", &["1e-8"]),
     ("assistant_only_loss", &["true"]),
+    ("auto_insert_empty_system_msg", &["false"]),
     ("average_tokens_across_devices", &["true"]),
     ("center_rewards_coefficient", &["0"]),
     ("completion_only_loss", &["true"]),
@@ -38,7 +36,6 @@ const NEUTRAL: &[(&str, &[&str])] = &[
     ("f_divergence_type", &["reverse_kl"]),
     ("importance_sampling_level", &["token"]),
     ("label_smoothing_factor", &["0"]),
-    ("load_best_model_at_end", &["false"]),
     ("load_in_4bit", &["false"]),
     ("load_in_8bit", &["false"]),
     ("loss_type", &["nll", "chunked_nll"]),
@@ -47,12 +44,12 @@ const NEUTRAL: &[(&str, &[&str])] = &[
     ("min_p", &["0"]),
     ("multi_objective_aggregation", &["sum_then_normalize"]),
     ("normalize_advantages", &["false"]),
-    ("optim", &["adamw_torch", "adamw_torch_fused", "paged_adamw_32bit"]),
     ("packing", &["false"]),
     ("repetition_penalty", &["1"]),
     ("resume_from_checkpoint", &["false"]),
     ("stop_token", &["eos"]),
     ("sync_ref_model", &["false"]),
+    ("text_column", &["text"]),
     ("top_entropy_quantile", &["1"]),
     ("train_sampling_strategy", &["random"]),
     ("truncation_mode", &["keep_start"]),
@@ -66,12 +63,16 @@ const NEUTRAL: &[(&str, &[&str])] = &[
 
 /// They are translated, or would change the training unless they are null.
 const OTHERS: &str = "
-    chat_template_kwargs dataset_kwargs datasets delta eos_token eval_strategy evaluation_strategy
-    generation_batch_size generation_kwargs ld_alpha
-    lora_modules_to_save lora_target_parameters lr_scheduler_kwargs max_prompt_length max_tool_calling_iterations
-    model_init_kwargs neftune_noise_alpha off_policy_mask_threshold optim_args optim_target_modules reward_clip_range
-    reward_funcs reward_model_name_or_path reward_model_path sft_model_path steps_per_generation stop_token_id
-    test_split_size use_bias_correction_kl";
+    dataset_configs dataset_kwargs dataset_mixer dataset_mixture dataset_prompt_column dataset_splits datasets delta
+    eval_strategy evaluation_strategy generation_batch_size generation_kwargs ld_alpha lora_modules_to_save
+    lora_target_parameters lr_scheduler_kwargs max_tool_calling_iterations model_init_kwargs neftune_noise_alpha
+    off_policy_mask_threshold optim_args optim_target_modules reward_clip_range reward_funcs reward_model_name_or_path
+    reward_model_path sft_model_path steps_per_generation stop_token_id tokenizer_name_or_path truncation_side
+    use_bias_correction_kl";
+
+/// The values of `report_to` that transformers has and pistar hasn't.
+pub const OTHER_TRACKERS: &str =
+    "all azure_ml clearml codecarbon comet_ml dagshub dvclive flyte kubeflow neptune swanlab trackio";
 
 /// Where TRL's default is not pistar's: the methods, the key, and TRL's value.
 pub const TRL_DEFAULTS: &[(&[&str], &str, &str)] = &[

@@ -11,18 +11,28 @@ pub fn differing_meanings(given: &Given, values: &Values) -> Vec<String> {
     let is = |name: &str, choice: &str| values.get(name).is_some_and(|value| value == choice);
     let mut sentences = Vec::new();
 
-    let iterations = number("num_iterations");
-    if iterations > 1.0 {
+    let minibatches = (number("steps_per_generation") / number("gradient_accumulation_steps")).max(1.0);
+    let updates = number("num_iterations") * minibatches;
+    if updates > 1.0 {
         let steps = number("max_steps");
+        let cause = if minibatches > 1.0 { "steps_per_generation" } else { "num_iterations" };
         let mut sentence = format!(
-            "with [[num_iterations={iterations}]], a step here is a batch of samples and all its updates; \
-             TRL counts each update as a step, in its schedule too"
+            "with [[{cause}={}]], a step here is a batch of samples and all its updates; \
+             TRL counts each update as a step, in its schedule too",
+            number(cause)
         );
         if steps > 0.0 {
-            let batches = (steps / iterations).ceil();
+            let batches = (steps / updates).ceil();
             sentence += &format!(", so its {steps} steps are [[max_steps={batches}]] here");
         }
         sentences.push(sentence);
+    }
+
+    if let Some(name) = given.as_typed("optim").filter(|name| name.contains("8bit") || name.contains("paged"))
+    {
+        sentences.push(format!(
+            "[[optim={name}]] runs as plain AdamW here, whose state is in float32 and not paged"
+        ));
     }
 
     if number("label_smoothing") > 0.0 {

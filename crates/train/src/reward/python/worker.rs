@@ -1,6 +1,5 @@
-//! The Python process that has imported one file of rewards, and the exchange with it.
+//! The Python process that has imported one file or module of rewards, and the exchange with it.
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -9,12 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::group::ProcessGroup;
-use crate::reward::context::TrainerState;
 
 const SOURCE: &str = include_str!("worker.py");
+/// The Python package calls its users' functions with the same code.
+const CALLS: &str = include_str!("../../../../python/pistar/_reward_calls.py");
+pub const UNREADABLE: &str = "what it logged can't be read\nhint: log only plain numbers, texts and lists";
 const REPLY_MARK: &str = "pistar-reply ";
 /// For leaving in good order, which flushes whatever files the functions wrote.
 const TIME_TO_EXIT: Duration = Duration::from_secs(1);
@@ -25,30 +26,19 @@ pub struct Worker {
     requests: Sender<String>,
     replies: Receiver<String>,
     timeout: Duration,
-    /// How many lines of the run's history it has been sent.
-    history_sent: usize,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Reply {
-    Answer(Answer),
+    Answer(Value),
     Error(String),
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Answer {
-    /// As text, since JSON has no NaN.
-    pub rewards: Vec<Option<String>>,
-    pub metrics: Vec<(String, f64)>,
-    pub columns: BTreeMap<String, Vec<Value>>,
-}
-
 impl Worker {
-    pub fn start(python: &Path, file: &Path, timeout: Duration) -> Result<Self> {
+    pub fn start(python: &Path, source: &Path, timeout: Duration) -> Result<Self> {
         let mut command = Command::new(python);
-        command.args(["-c", SOURCE]).arg(file).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(["-c", SOURCE]).arg(source).arg(CALLS).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut group = ProcessGroup::start(&mut command).map_err(|cause| {
             anyhow!(
                 "can't start {}: {cause}\nhint: give the interpreter's path with [[python]]",
@@ -66,42 +56,17 @@ impl Worker {
             let mut marked = lines.filter_map(|line| line.strip_prefix(REPLY_MARK).map(String::from));
             marked.try_for_each(|reply| read.send(reply))
         });
-        Ok(Self { group, requests, replies, timeout, history_sent: 0 })
+        Ok(Self { group, requests, replies, timeout })
     }
 
-    /// Imports the file, unless that has been done, and fails if it lacks the function.
-    pub fn require(&mut self, function: &str) -> Result<()> {
-        self.exchange(json!({"function": function})).map(drop)
-    }
-
-    pub fn call(
-        &mut self,
-        function: &str,
-        arguments: Map<String, Value>,
-        trainer: &TrainerState,
-    ) -> Result<Answer> {
-        let new_history = trainer.log_history.get(self.history_sent..).unwrap_or_default();
-        self.history_sent = trainer.log_history.len();
-        self.exchange(json!({
-            "function": function,
-            "arguments": arguments,
-            "trainer_state": trainer,
-            "new_history": new_history,
-        }))
-    }
-
-    fn exchange(&mut self, request: Value) -> Result<Answer> {
+    pub fn ask(&mut self, request: &Value) -> Result<Value> {
         // If the worker has gone, waiting for its reply says so.
         let _ = self.requests.send(request.to_string());
         match self.replies.recv_timeout(self.timeout) {
-            Ok(line) => {
-                let unreadable =
-                    "what it logged can't be read\nhint: log only plain numbers, texts and lists";
-                match serde_json::from_str(&line).ok().context(unreadable)? {
-                    Reply::Answer(answer) => Ok(answer),
-                    Reply::Error(text) => bail!("{}\nhint: mend the function", text.trim_end()),
-                }
-            }
+            Ok(line) => match serde_json::from_str(&line).ok().context(UNREADABLE)? {
+                Reply::Answer(answer) => Ok(answer),
+                Reply::Error(text) => bail!("{}\nhint: mend the function", text.trim_end()),
+            },
             Err(RecvTimeoutError::Timeout) => {
                 // A late answer must not be taken for that of the next request.
                 let _ = self.group.kill();
