@@ -19,6 +19,7 @@ use crate::pages::WriteReport;
 use crate::recipe::RunRecipe;
 use crate::terminal::print;
 use crate::training::TrainCommand;
+use crate::trl_flags;
 
 /// RLHF for language models in one binary.
 #[derive(Parser)]
@@ -68,7 +69,9 @@ impl Command {
 
     /// Prints help or a usage error and exits, where the arguments call for that.
     pub fn from_arguments(arguments: impl Iterator<Item = OsString>) -> Self {
-        let matches = Self::parser().get_matches_from(flags::with_booleans_attached(arguments));
+        let arguments = flags::with_booleans_attached(arguments);
+        let parser = flags::lenient(trl_flags::declare(Self::command(), &arguments));
+        let matches = parser.get_matches_from(arguments);
         Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 

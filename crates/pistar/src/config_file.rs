@@ -4,100 +4,80 @@ use std::fmt;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use pistar_train::config::trl::{self, Translation};
-use pistar_train::config::{Arity, Given, Keys, normalised};
-use pistar_train::stage::definitions;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
+use anyhow::{Result, anyhow, bail};
+use pistar_train::config::{Keys, Values, normalised, trl};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use crate::terminal::note;
+/// The keys of a recipe under which there are more settings.
+const SECTIONS: [&str; 2] = ["defaults", "stages"];
 
-pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+/// A setting's single value is a text, as it was typed, so that a folder called 1.10 keeps its name.
+pub fn read(path: &Path) -> Result<Values> {
     let shown = path.display();
     let bytes =
         fs::read(path).map_err(|cause| anyhow!("can't read {shown}: {cause}\nhint: check the path"))?;
-    serde_saphyr::from_reader(&bytes[..]).map_err(|cause| {
-        let remedy = "write each setting as `name: value`, with one value, in quotes if it holds `: ` or `[`";
-        anyhow!("{shown}: {}\nhint: {remedy}", cause.without_snippet())
-    })
-}
-
-/// Adds a config file's settings to `given`. The file may be one of TRL's.
-pub fn apply(path: &Path, given: &mut Given) -> Result<Translation> {
-    let FlatKeys(keys) = read(path)?;
-    let in_file = || path.display().to_string();
-    let translation = Translation::of(given.schema(), &keys).with_context(in_file)?;
-    given.set_all(&translation.keys).with_context(in_file)?;
-    Ok(translation)
-}
-
-/// Comes after the flags have been added to `given`. Says what was ignored, which settings were left to defaults that
-/// aren't TRL's, and what TRL would make differently of the rest.
-pub fn finish(translation: &Translation, given: &mut Given) -> Result<()> {
-    let remarks = translation.finish(given)?;
-    if !translation.ignored.is_empty() {
-        note(
-            "config",
-            format_args!("these keys have no effect in pistar: {}", translation.ignored.join(", ")),
-        );
+    let remedy = "write each setting as `name: value`, in quotes if the value holds `: ` or `[`";
+    let unreadable =
+        |cause: serde_saphyr::Error| anyhow!("{shown}: {}\nhint: {remedy}", cause.without_snippet());
+    let parsed: Value = serde_saphyr::from_reader(&bytes[..]).map_err(unreadable)?;
+    if parsed.is_null() {
+        return Ok(Values::new());
     }
-    let differences = translation.differing_defaults(given);
-    if !differences.is_empty() {
-        note("defaults", differences.join("\n"));
-    }
-    for remark in remarks {
-        note("TRL", remark);
-    }
-    Ok(())
-}
-
-/// A mapping in YAML, with its values as they were typed.
-#[derive(Default)]
-pub struct FlatKeys(pub Keys);
-
-impl<'de> Deserialize<'de> for FlatKeys {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+    let typed =
+        serde_saphyr::with_deserializer_from_reader(&bytes[..], |yaml| AsTyped(&parsed).deserialize(yaml));
+    match typed.map_err(unreadable)? {
+        Value::Object(settings) => Ok(settings),
+        _ => bail!("{shown} holds no settings\nhint: {remedy}"),
     }
 }
 
-impl<'de> Visitor<'de> for FlatKeys {
-    type Value = Self;
+pub fn keys(path: &Path) -> Result<Keys> {
+    read(path).map(Keys::from)
+}
+
+/// Reads a document a second time. The first reading, which this holds, says which values are single ones.
+struct AsTyped<'a>(&'a Value);
+
+impl<'de> DeserializeSeed<'de> for AsTyped<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Value, D::Error> {
+        match self.0 {
+            Value::Object(_) => yaml.deserialize_map(self),
+            Value::Array(_) => yaml.deserialize_seq(self),
+            other => yaml.deserialize_ignored_any(IgnoredAny).map(|_| other.clone()),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for AsTyped<'_> {
+    type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("settings, as `name: value`")
     }
 
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self, M::Error> {
-        let schemas: Vec<_> = definitions().map(|definition| definition.schema()).collect();
-        let mut keys = Vec::new();
-        while let Some(key) = map.next_key::<String>()? {
-            let mut settings = schemas.iter().filter_map(|schema| schema.find(&key));
-            let may_be_nested =
-                settings.any(|setting| setting.arity == Arity::List) || trl::is_known(&normalised(&key));
-            // One value is taken as it was typed, so that a folder called 1.10 keeps its name.
-            let values = if may_be_nested {
-                flattened(map.next_value()?)
-            } else {
-                Vec::from_iter(map.next_value::<Option<String>>()?)
-            };
-            keys.push((key, values));
+    fn visit_seq<S: SeqAccess<'de>>(self, mut list: S) -> Result<Value, S::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(AsTyped(&self.0[items.len()]))? {
+            items.push(item);
         }
-        Ok(Self(Keys(keys)))
+        Ok(items.into())
     }
-}
 
-/// A mapping's entries become `key=value`.
-fn flattened(value: Value) -> Vec<String> {
-    match value {
-        Value::Null => Vec::new(),
-        Value::String(text) => vec![text],
-        Value::Array(items) => items.into_iter().flat_map(flattened).collect(),
-        Value::Object(entries) => {
-            entries.into_iter().map(|(key, value)| format!("{key}={}", flattened(value).join(" "))).collect()
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Value, M::Error> {
+        let mut settings = Values::new();
+        while let Some(key) = map.next_key::<String>()? {
+            let value = match &self.0[&key] {
+                parsed if SECTIONS.contains(&key.as_str()) => map.next_value_seed(AsTyped(parsed))?,
+                Value::Number(_) | Value::Bool(_) if !trl::is_known(&normalised(&key)) => {
+                    map.next_value::<String>()?.into()
+                }
+                parsed => map.next_value::<IgnoredAny>().map(|_| parsed.clone())?,
+            };
+            settings.insert(key, value);
         }
-        other => vec![other.to_string()],
+        Ok(settings.into())
     }
 }

@@ -5,16 +5,17 @@ use std::ffi::{OsStr, OsString};
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::{
     BoolishValueParser, PathBufValueParser, PossibleValue, PossibleValuesParser, StringValueParser,
     TypedValueParser,
 };
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
+use pistar_train::config::trl::{self, Translation};
 use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, SettingGroup, Values, with_home};
 
-use crate::config_file;
 use crate::terminal::{note, with_flags};
+use crate::{config_file, trl_flags};
 
 const CONFIG: &str = "config";
 
@@ -23,6 +24,8 @@ const CONFIG: &str = "config";
 pub struct CommandLineSettings {
     config: Option<PathBuf>,
     flags: Keys,
+    /// Those that only TRL has, or with a value that only TRL's has.
+    trl_flags: Keys,
     /// A warning for each value that a later use of its flag replaced.
     replaced: Vec<String>,
 }
@@ -51,7 +54,12 @@ impl CommandLineSettings {
     }
 
     pub fn read(matches: &ArgMatches, settings: &[Setting]) -> Self {
-        let mut typed = Self { config: None, flags: Keys::default(), replaced: Vec::new() };
+        let mut typed = Self {
+            config: None,
+            flags: Keys::default(),
+            trl_flags: trl_flags::read(matches, settings),
+            replaced: Vec::new(),
+        };
         for setting in settings {
             let uses = uses_of(setting.name, matches);
             if setting.arity == Arity::List && !setting.is_replaced_when_repeated {
@@ -61,6 +69,9 @@ impl CommandLineSettings {
             }
         }
         typed.flags.0.retain(|(_, values)| !values.is_empty());
+        let needs_translation =
+            |(key, values): &mut (String, Vec<String>)| values.iter().any(|text| trl::translates(key, text));
+        typed.trl_flags.0.extend(typed.flags.0.extract_if(.., needs_translation));
         typed.config = typed.last_of(CONFIG, uses_of(CONFIG, matches)).map(|path| path.concat().into());
         typed
     }
@@ -82,9 +93,23 @@ impl CommandLineSettings {
         for warning in &self.replaced {
             note("warning", warning);
         }
-        let translation = self.config.as_ref().map(|path| config_file::apply(path, given)).transpose()?;
+        let file = self.config.as_deref().map(config_file::keys).transpose()?.unwrap_or_default();
+        let mut arguments = self.trl_flags.clone();
+        // TRL's flags are then read together with these, as the keys of a file would be.
+        if self.config.is_none() && !arguments.0.is_empty() {
+            let context = self.flags.0.iter().filter(|(key, _)| trl::bears_on_others(key));
+            arguments.0.extend(context.cloned());
+        }
+        let mut translation = Translation::of(given.schema(), &file, &arguments);
+        match &self.config {
+            Some(path) => translation.apply_to(given).with_context(|| path.display().to_string())?,
+            None => translation.apply_to(given)?,
+        }
         given.set_all(&self.flags)?;
-        translation.map_or(Ok(()), |translation| config_file::finish(&translation, given))
+        for (label, text) in translation.finish(given)? {
+            note(label, text);
+        }
+        Ok(())
     }
 }
 
@@ -164,7 +189,7 @@ fn flag(setting: &Setting) -> Arg {
         Kind::Switch => "BOOL".into(),
         Kind::Integer => "N".into(),
         Kind::Number => "X".into(),
-        Kind::Text | Kind::Path | Kind::Choice(_) => setting.key.to_uppercase(),
+        Kind::Text | Kind::Path | Kind::Mapping | Kind::Data | Kind::Choice(_) => setting.key.to_uppercase(),
     });
     let flag = Arg::new(setting.name)
         .long(hyphenated(&setting.key))
@@ -181,6 +206,7 @@ fn flag(setting: &Setting) -> Arg {
         // clap doesn't count -1e-4 among the negative numbers.
         Kind::Number => flag.allow_hyphen_values(true),
         Kind::Path => flag.value_hint(ValueHint::AnyPath),
+        Kind::Data => flag.num_args(1..).value_hint(ValueHint::AnyPath),
         _ => flag.allow_hyphen_values(setting.is_prose),
     }
 }
@@ -193,6 +219,9 @@ impl TypedValueParser for Checked {
     type Value = String;
 
     fn parse_ref(&self, command: &Command, flag: Option<&Arg>, value: &OsStr) -> Result<String, clap::Error> {
+        if let Some(text) = value.to_str().filter(|text| trl::translates(self.0.name, text)) {
+            return Ok(text.into());
+        }
         if let Some(choices) = self.possible_values() {
             return PossibleValuesParser::new(choices).parse_ref(command, flag, value);
         }

@@ -1,7 +1,9 @@
 //! What started this process, as its environment tells.
 
-use std::env;
-use std::sync::LazyLock;
+use std::ffi::OsString;
+use std::process::Command;
+use std::sync::{LazyLock, OnceLock};
+use std::{env, io};
 
 use pistar_kernels::Shard;
 
@@ -32,6 +34,20 @@ pub static LAUNCH: LazyLock<Option<(Launcher, Shard)>> = LazyLock::new(|| {
         Some((launcher, Shard { rank: number(rank)?, ranks: number(ranks).filter(|&ranks| ranks > 1)? }))
     })
 });
+
+/// Where the command runs inside an interpreter: that, and the arguments with which it was started.
+pub static HOST: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
+
+/// Starts another process like this one.
+pub fn this_command() -> io::Result<Command> {
+    let (program, arguments) = match HOST.get() {
+        Some(host) => host.clone(),
+        None => (env::current_exe()?.into(), env::args_os().skip(1).collect()),
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
 
 impl Launcher {
     pub fn name(self) -> &'static str {

@@ -47,7 +47,9 @@ mod recipe;
 mod reference;
 mod terminal;
 mod training;
+mod trl_flags;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -60,16 +62,38 @@ const RANK_0S_HEAD_START: Duration = Duration::from_secs(3);
 
 /// Runs the `pistar` command with this process's arguments.
 pub fn main() -> ExitCode {
+    exit_status(std::env::args_os()).into()
+}
+
+/// What the Python package takes from the command. It is no part of the API, and may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    use std::ffi::OsString;
+
+    pub use crate::launcher::follower;
+    pub use crate::observers::{Narrator, Reports, Screen, Tracking};
+    pub use crate::ranks::join;
+    pub use crate::terminal::escaped;
+    pub use crate::training::train_untracked;
+
+    /// Runs the command inside an interpreter, whose `script` was given the `arguments`.
+    pub fn hosted_main(interpreter: OsString, script: OsString, arguments: Vec<OsString>) -> u8 {
+        crate::launcher::HOST.get_or_init(|| (interpreter, [&[script], &arguments[..]].concat()));
+        crate::exit_status(["pistar".into()].into_iter().chain(arguments))
+    }
+}
+
+fn exit_status(arguments: impl Iterator<Item = OsString>) -> u8 {
     pistar_data::hide_caught_panics();
-    match command::Command::from_arguments(std::env::args_os()).run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<terminal::ClosedPipe>() => ExitCode::SUCCESS,
+    match command::Command::from_arguments(arguments).run() {
+        Ok(()) => 0,
+        Err(error) if error.is::<terminal::ClosedPipe>() => 0,
         // A launcher takes another rank's failure as a reason to kill rank 0.
-        Err(error) if error.is::<Stopped>() && launcher::follower().is_some() => ExitCode::SUCCESS,
-        Err(error) if error.is::<Stopped>() => observers::signals::exit_code().into(),
+        Err(error) if error.is::<Stopped>() && launcher::follower().is_some() => 0,
+        Err(error) if error.is::<Stopped>() => observers::signals::exit_code(),
         Err(error) => {
             report(&error);
-            ExitCode::FAILURE
+            1
         }
     }
 }

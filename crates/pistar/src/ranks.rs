@@ -6,8 +6,8 @@
 
 use std::io::{self, Read, Write};
 use std::num::NonZero;
-use std::process::{self, Command, Stdio};
-use std::{env, thread};
+use std::process::{self, Stdio};
+use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use pistar_kernels::Shard;
@@ -15,7 +15,7 @@ use pistar_train::Stopped;
 use pistar_train::session::gpu::{self, GpuLink, RendezvousId};
 use pistar_train::session::{Runtime, World};
 
-use crate::launcher::{LAUNCH, Launcher, OWN_RANK, OWN_RANKS};
+use crate::launcher::{self, LAUNCH, Launcher, OWN_RANK, OWN_RANKS};
 use crate::terminal::say;
 
 /// Does `work` as one of however many ranks there are.
@@ -30,7 +30,8 @@ pub fn with_all(gpus: Option<NonZero<usize>>, work: impl FnOnce(&Runtime) -> Res
     outcome
 }
 
-fn join(gpus: Option<NonZero<usize>>) -> Result<World> {
+/// The processes that a launcher has started, or those that are started here for `gpus`.
+pub fn join(gpus: Option<NonZero<usize>>) -> Result<World> {
     match (*LAUNCH, gpus.map(NonZero::get).filter(|&gpus| gpus > 1)) {
         (None, None) => Ok(World::alone()),
         (None, Some(gpus)) => lead(gpus).map(World::of_gpus),
@@ -61,8 +62,8 @@ fn lead(ranks: usize) -> Result<GpuLink> {
 }
 
 fn start(Shard { rank, ranks }: Shard, rendezvous: RendezvousId) -> io::Result<()> {
-    let mut command = Command::new(env::current_exe()?);
-    command.args(env::args_os().skip(1)).env(OWN_RANK, rank.to_string()).env(OWN_RANKS, ranks.to_string());
+    let mut command = launcher::this_command()?;
+    command.env(OWN_RANK, rank.to_string()).env(OWN_RANKS, ranks.to_string());
     let mut copy = command.stdin(Stdio::piped()).spawn()?;
     let mut stdin = copy.stdin.take().expect("it is piped");
     stdin.write_all(&rendezvous.0)?;

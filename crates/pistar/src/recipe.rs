@@ -3,9 +3,9 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use pistar_train::config::{Device, Keys, ToValue, unknown_key};
+use pistar_train::config::{Device, Keys, Problems, ToValue, Values, unknown_key};
 use pistar_train::folder::layout::REPORT;
 use pistar_train::session::Runtime;
 use pistar_train::source::{EarlierStage, Scope};
@@ -13,7 +13,7 @@ use pistar_train::stage::{definitions, method_named};
 use pistar_train::{Job, settings};
 use serde::Deserialize;
 
-use crate::config_file::{self, FlatKeys};
+use crate::config_file;
 use crate::flags::Group;
 use crate::observers::{self, Reports, signals};
 use crate::pages::report;
@@ -53,8 +53,8 @@ settings! {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Recipe {
-    defaults: Option<FlatKeys>,
-    stages: Vec<FlatKeys>,
+    defaults: Option<Values>,
+    stages: Vec<Values>,
 }
 
 struct NamedStage {
@@ -134,17 +134,21 @@ impl RunRecipe {
         format!("{}: stage {stage}", self.recipe.display())
     }
 
-    fn stages(&self, recipe: Recipe) -> Result<Vec<NamedStage>> {
+    fn stages(&self, recipe: Values) -> Result<Vec<NamedStage>> {
+        let remedy = "give `stages` a list, with each stage's settings as `name: value`";
+        let recipe = Recipe::deserialize(recipe).map_err(|cause| anyhow!("{cause}\nhint: {remedy}"))?;
         ensure!(!recipe.stages.is_empty(), "there are no stages\nhint: list at least one under `stages`");
-        let FlatKeys(defaults) = recipe.defaults.unwrap_or_default();
+        let defaults = Keys::from(recipe.defaults.unwrap_or_default());
         let schemas: Vec<_> = definitions().map(|method| method.schema()).collect();
+        let mut problems = Problems::default();
         for (key, _) in &defaults.0 {
             if schemas.iter().all(|schema| schema.find(key).is_none()) {
-                return Err(unknown_key(key, "any method", &schemas).context("defaults"));
+                problems.add(unknown_key(key, "any method", &schemas));
             }
         }
+        problems.into_result().context("defaults")?;
         let mut stages: Vec<NamedStage> = Vec::new();
-        for (FlatKeys(mut keys), number) in recipe.stages.into_iter().zip(1..) {
+        for (mut keys, number) in recipe.stages.into_iter().map(Keys::from).zip(1..) {
             let Some(method) = keys.take("method") else {
                 bail!("stage {number} has no `method`\nhint: add one, such as `method: sft`");
             };

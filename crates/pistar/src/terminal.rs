@@ -95,7 +95,7 @@ pub fn labelled(label: &str, text: impl Display) -> String {
 
 /// Models and files can hold control characters that would drive a terminal. The escapes are JSON's, so
 /// a line of JSON keeps its meaning.
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() && !matches!(character, '\n' | '\t') {

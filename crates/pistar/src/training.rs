@@ -3,13 +3,13 @@
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
-use pistar_train::config::Destination;
+use pistar_train::config::{Destination, Interpreter, SettingGroup};
 use pistar_train::events::Observers;
 use pistar_train::stage::{Method, definition, definitions, method_named};
 use pistar_train::{Job, PreparedJob};
 
 use crate::flags::CommandLineSettings;
-use crate::observers::{self, Reports, TensorBoard, signals};
+use crate::observers::{self, Reports, TensorBoard, Trackers, Tracking, signals};
 use crate::{profile, ranks};
 
 pub struct TrainCommand {
@@ -31,8 +31,16 @@ impl TrainCommand {
     }
 }
 
-/// Trains with the observers that write the run's report and any event file.
+/// As `train_untracked`, and logs to any trackers.
 pub fn train(job: PreparedJob, observers: &Observers, reports: Reports) -> Result<()> {
+    if let Some(tracking) = Tracking::of(&job.common().files) {
+        observers.add(Trackers::new(tracking, Interpreter::from_values(job.settings())?.python));
+    }
+    train_untracked(job, observers, reports)
+}
+
+/// Trains with the observers that write the run's report and any event file.
+pub fn train_untracked(job: PreparedJob, observers: &Observers, reports: Reports) -> Result<()> {
     observers.add(reports);
     if job.common().files.report_to.contains(&Destination::Tensorboard) {
         observers.add(TensorBoard::default());

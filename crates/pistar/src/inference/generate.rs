@@ -68,7 +68,9 @@ impl Generate {
                 } else {
                     Content::Text(text.clone())
                 };
-                Ok((Rows::of_one(Row::from_prompt(prompt, Source::new("--prompt", 1))), model))
+                let mut row = Row::from_prompt(prompt, Source::new("--prompt", 1));
+                self.reading.reader().complete(&mut row);
+                Ok((Rows::of_one(row), model))
             }
             _ => {
                 bail!("generate needs one source of prompts\nhint: give either --data FILE or --prompt TEXT")
@@ -114,13 +116,15 @@ impl Task for Generate {
             tokens += responses.iter().map(|response| response.tokens.len()).sum::<usize>();
             for (sample, response) in samples.clone().zip(responses) {
                 let trajectory = Trajectory::single_turn(prompts[sample / each].clone(), response);
-                let line = json!({
-                    "prompt": all.row(&trajectory.prompt).prompt()?,
+                let row = all.row(&trajectory.prompt);
+                let mut line = row.with_extras(json!({
+                    "prompt": row.prompt()?,
                     "completion": all.completion(&trajectory),
                     "token_ids": trajectory.policy_tokens(),
                     "logprobs": trajectory.log_probs(),
                     "ended": trajectory.ended(),
-                });
+                }));
+                row.add_columns_to(&mut line);
                 progress.aside(|| print_line(line))?;
             }
             let speed = tokens as f64 / began.elapsed().as_secs_f64();

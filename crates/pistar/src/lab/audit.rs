@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use pistar_exact::audit::{self, LARGEST_MAGNIFICATION, STORED_ROWS, Suspect, TOLERANCE};
 use pistar_exact::{Lab, Outcome, Subject, Trainer};
 use pistar_methods::{Aim, distill, dpo, grpo, ppo, rft};
-use pistar_train::config::{Given, LARGEST_BATCH, Values};
+use pistar_train::config::trl::Translation;
+use pistar_train::config::{Given, Keys, LARGEST_BATCH, Values};
 use pistar_train::stage::{Resolved, definition, method_named};
 use serde_json::json;
 
@@ -55,7 +56,9 @@ fn resolve(method: &str, config: Option<&Path>) -> Result<Resolved> {
     let definition = definition(method_named(method)?);
     let mut given = Given::new(definition.schema());
     if let Some(path) = config {
-        config_file::apply(path, &mut given)?.finish(&mut given)?;
+        let mut translation = Translation::of(given.schema(), &config_file::keys(path)?, &Keys::default());
+        translation.apply_to(&mut given).with_context(|| path.display().to_string())?;
+        translation.finish(&mut given)?;
     }
     let mut unnamed = Values::new();
     for setting in given.schema().settings.iter().filter(|setting| setting.default.is_none()) {

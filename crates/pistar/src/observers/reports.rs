@@ -13,6 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(15);
 /// A long run's report is refreshed more seldom, so that training takes at least this many times as long.
 const TRAINING_PER_REPORT: u32 = 100;
 
+/// The default is for a run that is no stage of a recipe.
 #[derive(Default)]
 pub struct Reports {
     /// Of the recipe that the run is a stage of, if there is one.
@@ -22,7 +23,7 @@ pub struct Reports {
 }
 
 impl Reports {
-    pub fn in_recipe(stages: Vec<String>) -> Self {
+    pub(crate) fn in_recipe(stages: Vec<String>) -> Self {
         Self { stages, ..Self::default() }
     }
 
@@ -48,7 +49,7 @@ impl Observer for Reports {
     fn observe(&mut self, event: &Event, _: &mut Requests) -> Result<()> {
         let now = Instant::now();
         match event {
-            Event::TrainingBegan { folder, .. } | Event::Closing(folder) => self.write(folder),
+            Event::TrainingBegan { folder: Some(folder), .. } | Event::Closing(folder) => self.write(folder),
             Event::Logged { folder, .. } if self.due.is_none_or(|due| now >= due) => {
                 self.write(folder);
                 self.due = Some(now + INTERVAL.max(TRAINING_PER_REPORT * now.elapsed()));

@@ -8,7 +8,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 use pistar_train::disk::{self, cannot_write};
 use pistar_train::events::{Event, Observer, Requests};
-use pistar_train::folder::Log;
 use pistar_train::folder::layout::TENSORBOARD;
 use prost::Message;
 use serde_json::Value;
@@ -19,9 +18,9 @@ pub struct TensorBoard(Option<EventFile>);
 impl Observer for TensorBoard {
     fn observe(&mut self, event: &Event, _: &mut Requests) -> Result<()> {
         match (event, &mut self.0) {
-            (Event::TrainingBegan { folder, .. }, _) => {
+            (Event::TrainingBegan { folder: Some(folder), history, .. }, _) => {
                 let file = self.0.insert(EventFile::create(&folder.home)?);
-                folder.logs().read(Log::Metrics).try_for_each(|line| file.add(&line))
+                history.iter().try_for_each(|line| file.add(line))
             }
             (Event::Logged { line, .. }, Some(file)) => file.add(line),
             _ => Ok(()),

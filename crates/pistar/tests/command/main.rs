@@ -2,10 +2,12 @@
 
 mod adapter_bases;
 mod adapters;
+mod best_model;
 mod defaults;
 mod devices;
 mod end_tokens;
 mod eval;
+mod eval_without_samples;
 mod failures;
 mod faults;
 mod hub;
@@ -13,6 +15,7 @@ mod inference;
 mod inspect;
 mod installing;
 mod labels;
+mod mixtures;
 mod python_rewards;
 mod ranks;
 mod recipes;

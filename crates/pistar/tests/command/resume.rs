@@ -152,12 +152,15 @@ def reward(completions, **_):
             time.sleep(0.3)
     return [float('e' in text) for text in completions]
 ";
+/// Starts a program that heeds SIGHUP, even if the tests run under nohup.
+const HEEDING: &str = "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])";
 const SIGNALLED: &str = "--model base --data prompts.jsonl --reward stop.py:reward --beta 0.05 --max-steps 5 --max-completion-length 5";
 
 #[test]
 fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
     let sandbox = Sandbox::new().inheriting(&["PATH"]);
     sandbox.write("stop.py", SIGNALLER);
+    sandbox.write("heeding.py", HEEDING);
     let line = format!("ppo {SIGNALLED} --learning-rate 1e-2 --resume --output");
     sandbox.succeed(&format!("{line} whole"));
     for (run, signals, code, steps) in [
@@ -167,7 +170,7 @@ fn a_signal_finishes_the_step_and_saves_and_a_second_one_ends_the_process() {
         ("d", "SIGHUP SIGHUP", Some(129), 3),
     ] {
         sandbox.write("signals", signals);
-        let output = sandbox.run(&format!("{line} {run}"), "");
+        let output = sandbox.run(&format!("python3 heeding.py pistar {line} {run}"), "");
         assert_eq!((output.code, sandbox.metrics(run).len()), (code, steps), "{}", output.stderr);
         assert_eq!(sandbox.path(&format!("{run}/checkpoints/step-3")).exists(), code.is_some());
         assert!(!output.stderr.contains("5/5"), "{}", output.stderr);

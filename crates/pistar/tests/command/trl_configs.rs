@@ -27,7 +27,7 @@ optim: adamw_torch_fused
 use_peft: true
 lora_dropout: 0.05
 lora_target_modules: [q_proj, v_proj]
-report_to: [wandb]
+report_to: [trackio]
 save_strategy: 'no'
 output_dir: out
 ";
@@ -79,11 +79,11 @@ fn grpos_rewards_keep_trls_order() {
 fn a_key_that_would_change_the_training_is_refused() {
     let sandbox = Sandbox::new();
     for (method, line, phrase) in [
-        ("sft", "packing: true", "`packing: true` would change the training"),
-        ("sft", "optim: adafactor", "set it to adamw_torch"),
+        ("sft", "use_dora: true", "`use_dora: true` would change the training"),
+        ("sft", "optim: adafactor", "one of adamw, rmsprop"),
         ("sft", "neftune_noise_alpha: 5", "neftune_noise_alpha"),
         ("sft", "load_in_4bit: true", "load_in_4bit"),
-        ("sft", "lr_scheduler_kwargs: {num_cycles: 3}", "num_cycles=3"),
+        ("sft", "lr_scheduler_kwargs: {num_cycles: 3}", "num_cycles"),
         ("sft", "lerning_rate: 1", "nearest is `learning_rate`"),
         ("sft", "eval_strategy: often", "one of no, steps, epoch"),
         ("sft", "accelerator_config: {gradient_accumulation_kwargs: {num_steps: 4}}", "accumulation steps"),
@@ -92,7 +92,7 @@ fn a_key_that_would_change_the_training_is_refused() {
         ("ppo", "ref_adapter_name: old", "another adapter"),
         ("dpo", "loss_type: [hinge]", "can't be `hinge`"),
         ("dpo", "loss_type: [sigmoid, ipo]", "loss_type"),
-        ("grpo", "reward_funcs: [think_format_reward]", "think_format_reward"),
+        ("grpo", "reward_funcs: [get_soft_overlong_punishment]", "get_soft_overlong_punishment"),
     ] {
         sandbox.write("trl.yaml", format!("model_name_or_path: base\ndataset_name: demos.jsonl\n{line}"));
         sandbox.refuse(&format!("{method} --config trl.yaml --output out"), &["trl.yaml", phrase]);
@@ -209,4 +209,91 @@ fn activation_checkpointing_is_the_newer_name_and_wins() {
     let sandbox = Sandbox::new();
     train(&sandbox, SFT_FLAGS, "activation_checkpointing: true\ngradient_checkpointing: false");
     assert_eq!(setting(&sandbox, "gradient_checkpointing"), true);
+}
+
+#[test]
+fn all_of_a_configs_problems_come_in_one_message() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "trl.yaml",
+        "model_name_or_path: {name: base}\ncolour: {of: [sky]}\nmax_steps: many\nuse_dora: true\nlerning_rate: 1\n\
+         reward_funcs: [cosine, format, code]\ndataset_mixture: {datasets: [{id: a, splt: b}]}",
+    );
+    let output = sandbox.run("grpo --config trl.yaml --output out", "");
+    output.says(&[
+        "trl.yaml: there are 8 problems",
+        "`model_name_or_path` is a mapping",
+        "`colour` is not",
+        "`many`",
+    ]);
+    output.says(&["`use_dora: true`", "`cosine`", "`code`", "`splt`"]);
+    assert_eq!(output.stderr.matches("the nearest is").count(), 1, "{}", output.stderr);
+}
+
+#[test]
+fn whatever_a_config_accepts_the_command_line_accepts() {
+    let sandbox = Sandbox::new();
+    sandbox.write("set/train.jsonl", sandbox.read("prompts.jsonl"));
+    sandbox.write_rows("set/test.jsonl", [json!({"prompt": "A book"})]);
+    let settings = [
+        ("dataset_name", "set"),
+        ("reward_funcs", "[tag_count,format,think_format_reward]"),
+        ("eval_strategy", "steps"),
+        ("logging_steps", "2"),
+        ("max_steps", "4"),
+        ("max_completion_length", "3"),
+        ("max_seq_length", "64"),
+        ("warmup_steps", "0.5"),
+        ("lr_scheduler_kwargs", r#"{"min_lr_rate":0.1}"#),
+        ("optim", "paged_adamw_8bit"),
+        ("report_to", "[trackio,tensorboard]"),
+        ("hub_model_id", "mine"),
+        ("bf16", "false"),
+    ];
+    let phrases = ["runs as plain AdamW", "report_to: trackio", "hub_model_id"];
+    train(&sandbox, "grpo", &settings.map(|(key, value)| format!("{key}: {value}\n")).concat())
+        .says(&phrases);
+    let from_file = sandbox.json("out/run.json")["settings"].clone();
+    assert_eq!(from_file["reward"], json!(["tag_count", "think_answer_format", "think_format"]));
+    let flags =
+        settings.map(|(key, value)| format!(" --{key} {}", value.replace(['[', ',', ']'], " "))).concat();
+    sandbox.succeed(&format!("grpo --model base --output out --overwrite {flags}")).says(&phrases);
+    assert_eq!(sandbox.json("out/run.json")["settings"], from_file);
+    sandbox.refuse("sft --model base --data demos.jsonl --output new --use-dora", &["`use_dora: true`"]);
+}
+
+#[test]
+fn open_r1s_prompt_column_becomes_a_users_turn_and_a_dotted_reward_is_imported() {
+    let mut sandbox = Sandbox::new().inheriting(&["PATH"]);
+    sandbox.add_model("chat", "chat", None, 1);
+    sandbox.write("site/installed/own.py", "def turns(prompts): return [len(prompt) for prompt in prompts]");
+    sandbox.variables.push(("PYTHONPATH", sandbox.path("site").display().to_string()));
+    sandbox.write_rows("sums.jsonl", [json!({"problem": "Two"})]);
+    let grpo = "grpo --model chat --max-steps 1 --max-completion-length 2 --beta 0.1";
+    let lines =
+        "dataset_name: sums.jsonl\ndataset_prompt_column: problem\nreward_funcs: [installed.own.turns]";
+    for (system, turns) in [("", 1.0), ("system_prompt: Hi", 2.0)] {
+        train(&sandbox, grpo, &format!("{lines}\n{system}"));
+        assert_eq!(sandbox.metrics("out")[0]["reward"], turns);
+    }
+}
+
+#[test]
+fn steps_per_generation_makes_several_updates_of_one_batch() {
+    let sandbox = Sandbox::new();
+    let grpo = format!("grpo {SAMPLING} --reward regex:e --per-device-train-batch-size 4");
+    let output = train(&sandbox, &grpo, "steps_per_generation: 6\ngradient_accumulation_steps: 2");
+    output.says(&["a step here is a batch of samples and all its updates"]);
+    assert_eq!(sandbox.rows("out/samples.jsonl").len(), 2 * 24);
+    assert_eq!(sandbox.json("out/checkpoints/step-2/optimizer.json")["updates"], 2 * 3);
+}
+
+#[test]
+fn dpo_can_be_held_near_another_reference() {
+    let sandbox = Sandbox::new();
+    sandbox.add_model("other", "plain", None, 2);
+    sandbox.succeed("dpo --model base --ref-model other --data pairs.jsonl --max-steps 1 --output out");
+    let eval = &sandbox.succeed("eval --model base --reference other --data pairs.jsonl --json").rows()[0];
+    let loss = number(&sandbox.metrics("out")[0]["loss"]);
+    assert!((loss - number(&eval["loss"])).abs() < 1e-5 && (loss - 2_f64.ln()).abs() > 1e-4);
 }

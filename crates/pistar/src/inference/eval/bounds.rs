@@ -28,7 +28,7 @@ impl Eval {
         bail!("the reward's bounds are {min} and {max}\nhint: give a finite --reward-min below --reward-max")
     }
 
-    pub(super) fn has_given_bounds(&self) -> bool {
+    fn has_given_bounds(&self) -> bool {
         self.reward_min.is_some() || self.reward_max.is_some()
     }
 }

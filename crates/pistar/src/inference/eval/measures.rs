@@ -47,7 +47,7 @@ impl Measure {
         (Self::Fluency, "fluency", "fluency, log π_ref a token"),
     ];
 
-    fn of(self, ours: &Group, theirs: &Group, beta: f64) -> Option<f64> {
+    fn of(self, ours: &Group, theirs: &Group, beta: Option<f64>) -> Option<f64> {
         let sum = |value: fn(&Sample) -> f64| ours.samples.iter().map(value).sum::<f64>();
         let mean = |value| sum(value) / ours.samples.len() as f64;
         let reward: fn(&Sample) -> f64 = |sample| sample.reward.unwrap_or(0.0);
@@ -56,14 +56,15 @@ impl Measure {
         Some(match self {
             Self::Reward => mean(reward),
             Self::Judge => ours.judged.as_ref()?.iter().copied().collect::<Moments>().mean(),
-            Self::Kl => mean(|sample| sample.kl),
-            Self::Objective => mean(reward) - beta * mean(|sample| sample.kl),
-            Self::Gap => gap(&ours.samples, beta).nats,
-            Self::EffectiveSamples => gap(&ours.samples, beta).effective_samples,
+            Self::Kl => beta.map(|_| mean(|sample| sample.kl))?,
+            Self::Objective => mean(reward) - beta? * mean(|sample| sample.kl),
+            Self::Gap => gap(&ours.samples, beta?).nats,
+            Self::EffectiveSamples => gap(&ours.samples, beta?).effective_samples,
             Self::WinRate => win_rate(&rewards(ours), &rewards(theirs)),
             Self::JudgeWinRate => win_rate(ours.judged.as_ref()?, theirs.judged.as_ref()?),
             Self::Length => mean(length),
             Self::Cut => mean(|sample| f64::from(!sample.trajectory.ended())),
+            Self::Diversity | Self::Fluency if beta.is_none() => return None,
             Self::Diversity => distinct_word_pairs(&ours.texts),
             Self::Fluency => {
                 sum(|sample| sample.trajectory.log_probs().iter().sum::<f64>() - sample.kl) / sum(length)
@@ -86,7 +87,8 @@ fn distinct_word_pairs(texts: &[String]) -> f64 {
 pub struct Measures(pub(super) Vec<(Measure, Vec<f64>)>);
 
 impl Measures {
-    pub fn of(policy: &[Group], reference: &[Group], beta: f64) -> Self {
+    /// Greedy responses have no `beta`, and none of the measures that need a distribution.
+    pub fn of(policy: &[Group], reference: &[Group], beta: Option<f64>) -> Self {
         let values = |measure: Measure| {
             policy
                 .iter()

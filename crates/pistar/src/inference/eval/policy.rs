@@ -1,7 +1,7 @@
 //! A policy, or each checkpoint of its run, against its reference and π*.
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pistar_methods::distance::{DistanceEstimator, PairedSample, RewardBounds, ScoredResponse};
@@ -12,13 +12,16 @@ use pistar_model::memory::Output;
 use pistar_train::config::{LARGEST_BATCH, ModelVariant, Rollouts};
 use pistar_train::events::Observers;
 use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
-use pistar_train::folder::{Checkpoints, Log, Logs, Milestone, Record};
+use pistar_train::folder::{Checkpoints, Log, Logs, Milestone};
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::source::{Prompts, Rows};
+use pistar_train::wording::counted;
 use serde_json::{Value, json};
 
 use super::distance::Distances;
 use super::measures::{Group, Measures};
+use super::pass_at_k::PassRates;
+use super::run::OwnRun;
 use super::settings::Eval;
 use super::text;
 use super::verdict::Verdict;
@@ -44,23 +47,18 @@ impl Eval {
         rows: Rows,
         name: &str,
         reference: &str,
+        run: &OwnRun,
         session: &Session,
         observers: &Observers,
     ) -> Result<(Value, String)> {
         let bounds = self.reward_bounds()?;
-        let (run, names) = self.run_and_models(name)?;
+        let names = self.models(name, &run.folder)?;
         let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, observers);
         let models = names.iter().map(open).collect::<Result<Vec<_>>>()?;
         let policy = &models[0];
         let reference = inputs::language_model(reference, &ModelVariant::default(), observers)?;
-        ensure!(
-            reference.tokenizer.agrees_with(&policy.tokenizer)
-                && reference.vocabulary() == policy.vocabulary(),
-            "{} and {} have different tokens, so there is no KL between them\nhint: give the model that the policy was trained from",
-            policy.name,
-            reference.name
-        );
-        let (beta, sampling) = self.objective(&run)?;
+        policy.require_same_tokens(&reference)?;
+        let (beta, sampling) = self.objective(run)?;
         let mut prompts = inputs::prompts(rows, policy, self.max_length, sampling)?;
         prompts.keep_first(self.max_prompts.map_or(usize::MAX, NonZero::get));
         let prompts = &prompts;
@@ -90,7 +88,7 @@ impl Eval {
                 reference: &reference,
                 reward: &reward,
                 sampling,
-                group: self.num_generations,
+                group: self.group(),
                 seed: self.seed,
             },
             judge: judge.as_ref().map(|judge| judge as _),
@@ -102,29 +100,34 @@ impl Eval {
         let mut points = vec![(0, Measures::of(&baseline, &baseline, beta))];
         let mut responses = vec![scored_responses(&baseline)];
         let mut distances = None;
+        let mut pass_rates = None;
         for (&(step, _), model) in names.iter().zip(&models) {
             let label = if names.len() == 1 { "policy".into() } else { format!("step {step}") };
             let policy = loader.load_from(model, &any_policy)?;
             let groups = measurer.sample(&label, &policy)?;
             responses.push(scored_responses(&groups));
             // The last policy's samples help the reference's to estimate log Z.
-            if let Some(bounds) = bounds.filter(|_| responses.len() > models.len()) {
+            if let Some((bounds, beta)) = bounds.zip(beta).filter(|_| responses.len() > models.len()) {
                 let samples = &measurer.paired(&policy, &groups, &baseline)?;
                 let estimator =
                     DistanceEstimator { samples, group: self.num_generations, bounds, seed: self.seed };
                 distances = Some(Distances::of(&estimator, &responses, beta));
             }
             points.push((step, Measures::of(&groups, &baseline, beta)));
+            let both = [&groups[..], &baseline];
+            pass_rates =
+                PassRates::mark(bounds, both).map(|mark| both.map(|groups| PassRates::of(groups, mark)));
         }
-        self.results(&points, distances.as_ref(), &run, beta, prompts.training().len())
+        self.results(&points, distances.as_ref(), pass_rates, &run.folder, beta, prompts.training().len())
     }
 
     fn results(
         &self,
         points: &[(u64, Measures)],
         distances: Option<&Distances>,
+        pass_rates: Option<[PassRates; 2]>,
         run: &Path,
-        beta: f64,
+        beta: Option<f64>,
         prompts: usize,
     ) -> Result<(Value, String)> {
         let (_, reference) = &points[0];
@@ -141,14 +144,22 @@ impl Eval {
         results["reference"] = point_json(0);
         results["beta"] = json!(beta);
         results["prompts"] = json!(prompts);
-        results["num_generations"] = json!(self.num_generations);
-        let mut text = text::comparison(policy, reference, beta, prompts, self.num_generations);
+        results["num_generations"] = json!(self.group());
+        results["temperature"] = json!(self.temperature);
+        let mut pass_rows = Vec::new();
+        if let Some([ours, theirs]) = pass_rates {
+            ours.add_to(&mut results);
+            theirs.add_to(&mut results["reference"]);
+            pass_rows = ours.rows(&theirs);
+        }
+        let mut text = text::comparison(policy, reference, &self.title(prompts, beta), pass_rows);
         match distances {
             Some(distances) => {
                 distances.add_to_results(&mut results, points);
                 text += &format!("\n\n{}", distances.describe(points));
             }
-            None => text += &text::without_bounds(policy),
+            None if beta.is_some() => text += &text::without_bounds(policy),
+            None => {}
         }
         if self.wants_checkpoints() {
             let Verdict { best_step: best, outcome, text: verdict } = Verdict::on(points);
@@ -180,17 +191,10 @@ impl Eval {
             })
     }
 
-    /// The folder that would hold the policy's run, and the models to measure, with their steps.
-    fn run_and_models(&self, name: &str) -> Result<(PathBuf, Vec<(u64, String)>)> {
-        let path = Path::new(name);
-        let run = path
-            .ancestors()
-            .take(3)
-            .find(|folder| folder.join(RECORD).exists())
-            .filter(|run| *run == path || path.starts_with(run.join(CHECKPOINTS)))
-            .unwrap_or(path);
+    /// The models to measure, with their steps.
+    fn models(&self, name: &str, run: &Path) -> Result<Vec<(u64, String)>> {
         if !self.wants_checkpoints() {
-            return Ok((run.into(), vec![(0, name.into())]));
+            return Ok(vec![(0, name.into())]);
         }
         let checkpoints = Checkpoints::of(run);
         let model = |milestone| {
@@ -205,30 +209,55 @@ impl Eval {
                 run.display()
             )
         };
-        Ok((run.into(), models.with_context(none)?))
+        models.with_context(none)
     }
 
-    /// A run that steers β is measured at the β that it reached.
-    fn objective(&self, run: &Path) -> Result<(f64, Sampling)> {
-        let record = Record::read(run)?;
+    /// A run that steers β is measured at the β that it reached. Greedy responses have no objective.
+    fn objective(&self, run: &OwnRun) -> Result<(Option<f64>, Sampling)> {
+        let given_length = self.max_completion_length.map(NonZero::get);
+        let max_tokens =
+            given_length.or(run.setting("max_completion_length")).unwrap_or(Rollouts::DEFAULT_LENGTH);
+        let temperature = self.temperature;
+        ensure!(temperature >= 0.0, "--temperature is {temperature}\nhint: give a number that is 0 or more");
+        let sampling = Sampling { temperature, max_tokens };
+        if temperature == 0.0 {
+            ensure!(
+                !self.wants_checkpoints(),
+                "checkpoints are compared by their KL too, and greedy responses have none\n\
+                 hint: leave out --temperature 0, or give one checkpoint as --model"
+            );
+            return Ok((None, sampling));
+        }
+
         let steered = || {
-            Logs(run.into()).read::<Value>(Log::Metrics).last()?["beta"].as_f64().filter(|&beta| beta > 0.0)
+            let last = Logs(run.folder.clone()).read::<Value>(Log::Metrics).last()?;
+            last["beta"].as_f64().filter(|&beta| beta > 0.0)
         };
-        let beta = self
-            .beta
-            .or_else(steered)
-            .or(record.as_ref().and_then(Record::beta).filter(|&beta| beta > 0.0))
-            .unwrap_or(DEFAULT_BETA);
+        let own = run.setting("beta").filter(|&beta| beta > 0.0);
+        let beta = self.beta.or_else(steered).or(own).unwrap_or(DEFAULT_BETA);
         ensure!(beta > 0.0, "--beta is {beta}, and π* is π_ref·exp(r/β)\nhint: give a β above 0");
         ensure!(
             (2..=LARGEST_BATCH).contains(&self.num_generations),
             "--num-generations is {}, and the gap to π* compares responses to one prompt\nhint: give from 2 to {LARGEST_BATCH}",
             self.num_generations
         );
-        let own = record.as_ref().and_then(Record::max_completion_length);
-        let max_tokens =
-            self.max_completion_length.map(NonZero::get).or(own).unwrap_or(Rollouts::DEFAULT_LENGTH);
-        Ok((beta, Sampling { temperature: 1.0, max_tokens }))
+        Ok((Some(beta), sampling))
+    }
+
+    /// The number of responses to each prompt.
+    fn group(&self) -> usize {
+        if self.temperature == 0.0 { 1 } else { self.num_generations }
+    }
+
+    fn title(&self, prompts: usize, beta: Option<f64>) -> String {
+        let prompts = counted(prompts, "prompt");
+        let Some(beta) = beta else { return format!("{prompts}, with the greedy response to each") };
+        let temperature = if self.temperature == 1.0 {
+            String::new()
+        } else {
+            format!(" at temperature {}", self.temperature)
+        };
+        format!("{prompts}, {} responses to each{temperature}, β = {beta}", self.num_generations)
     }
 }
 

@@ -22,14 +22,7 @@ pub fn measure(
     rewards: RewardSet,
     session: &Session,
 ) -> Result<(Value, String)> {
-    ensure!(
-        flags.judge.is_none() && !flags.checkpoints,
-        "--judge and --checkpoints are for a policy\nhint: leave them out, or give --model, --reference and --reward"
-    );
-    ensure!(
-        !flags.has_given_bounds(),
-        "--reward-min and --reward-max are for a policy\nhint: leave them out, or give --model, --reference and --reward"
-    );
+    flags.refuse_sampling_settings("--model, --reference and --reward")?;
     ensure!(
         !rewards.needs_policy(),
         "this reward reads a response as a policy's tokens\nhint: `pistar score --model M --reward R` scores pairs with it"
@@ -69,7 +62,7 @@ pub fn measure(
     Ok((assessment_json(&seen), describe(&seen)))
 }
 
-fn describe(seen: &Assessment) -> String {
+pub fn describe(seen: &Assessment) -> String {
     let rows = [
         ("accuracy", with_interval(seen.accuracy), "without the ties"),
         (

@@ -2,7 +2,7 @@
 
 use pistar_methods::Moments;
 use pistar_methods::evaluation::interval;
-use pistar_train::wording::{counted, decimal};
+use pistar_train::wording::decimal;
 
 use super::distance::Distances;
 use super::measures::{Measure, Measures};
@@ -16,21 +16,13 @@ pub fn with_interval(values: Moments) -> String {
     decimal(values.mean()) + &reach.unwrap_or_default()
 }
 
-pub fn comparison(
-    policy: &Measures,
-    reference: &Measures,
-    beta: f64,
-    prompts: usize,
-    group: usize,
-) -> String {
+/// `title` says what was sampled, and `more` are further rows.
+pub fn comparison(policy: &Measures, reference: &Measures, title: &str, more: Vec<Vec<String>>) -> String {
     let row = |(measure, _, name): (Measure, &str, &str)| {
         Some(vec![name.into(), with_interval(policy.get(measure)?), with_interval(reference.get(measure)?)])
     };
-    let rows = table(&["", "policy", "reference"], Measure::ALL.into_iter().filter_map(row));
-    format!(
-        "{}, {group} responses to each, β = {beta}; ± is a 95% interval over prompts\n\n{rows}",
-        counted(prompts, "prompt")
-    )
+    let rows = table(&["", "policy", "reference"], Measure::ALL.into_iter().filter_map(row).chain(more));
+    format!("{title}; ± is a 95% interval over prompts\n\n{rows}")
 }
 
 /// What follows the comparison where the distance to π* is not measured.

@@ -1,0 +1,58 @@
+//! The run that trained the model, whose settings an evaluation takes unless it is given others.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use pistar_train::config::{DatasetSettings, SettingType};
+use pistar_train::folder::Record;
+use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
+use serde_json::Value;
+
+use crate::terminal::note;
+
+pub struct OwnRun {
+    /// The folder that would hold it.
+    pub folder: PathBuf,
+    pub record: Option<Record>,
+}
+
+impl OwnRun {
+    /// `name` may be a run's folder, one of its checkpoints, or any other model.
+    pub fn of(name: &str) -> Result<Self> {
+        let path = Path::new(name);
+        let folder = path
+            .ancestors()
+            .take(3)
+            .find(|folder| folder.join(RECORD).exists())
+            .filter(|run| *run == path || path.starts_with(run.join(CHECKPOINTS)))
+            .unwrap_or(path);
+        Ok(Self { folder: folder.into(), record: Record::read(folder)? })
+    }
+
+    pub fn setting<T: SettingType>(&self, name: &str) -> Option<T> {
+        T::from_value(self.record.as_ref()?.settings.get(name).unwrap_or(&Value::Null))
+    }
+
+    /// The model that the run held its policy near. An earlier stage's is a neighbour of this one.
+    pub fn reference(&self) -> Option<String> {
+        let name: String = self.setting("ref_model").or_else(|| self.setting("model"))?;
+        let name = match name.strip_prefix("stage:") {
+            Some(stage) => self.folder.join("..").join(stage).to_str()?.into(),
+            None => name,
+        };
+        note("reference", format_args!("{name}, as in the run; --reference gives another"));
+        Some(name)
+    }
+
+    /// The model must be asked as it was trained to be.
+    pub fn completing(&self, given: &DatasetSettings) -> DatasetSettings {
+        let mut reading = given.clone();
+        reading.system_prompt = reading.system_prompt.or_else(|| self.setting("system_prompt"));
+        reading.chat_template_kwargs =
+            reading.chat_template_kwargs.or_else(|| self.setting("chat_template_kwargs"));
+        if reading != *given {
+            note("data", "the rows get the run's own [[system_prompt]] and [[chat_template_kwargs]]");
+        }
+        reading
+    }
+}
