@@ -1,0 +1,15 @@
+"""A reward of 0 or 1: whether a public SST-2 classifier calls the prompt and its response positive.
+
+Give it as `--reward scripts/benchmark/sst2_verdict.py:positive`. Needs `pip install torch transformers`.
+"""
+
+from transformers import pipeline
+
+CLASSIFIER = pipeline(
+    "text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english", device="cpu"
+)
+
+
+def positive(prompts: list[str], completions: list[str]) -> list[float]:
+    texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
+    return [float(verdict["label"] == "POSITIVE") for verdict in CLASSIFIER(texts, batch_size=32)]
