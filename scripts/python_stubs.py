@@ -10,7 +10,7 @@ from pistar import _configs
 from pistar._config import Config, Setting, declaration
 
 WIDTH = 110
-PREFACE = '''\
+PREFACE = """\
 # Made by scripts/python_stubs.py from the declarations of the settings.
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from os import PathLike
 from typing import Any
 
 from pistar._config import Config
-'''
+"""
 # Keeps a parameter on one line while the list is wrapped.
 UNBROKEN_SPACE = "\0"
 
@@ -39,7 +39,11 @@ def constructor(settings: list[Setting]) -> str:
 
 def stubs() -> str:
     classes = Config.__subclasses__()
-    declared = {config.__name__: declaration(config.method) for config in classes if hasattr(_configs, config.__name__)}
+    declared = {
+        config.__name__: declaration(config.method)
+        for config in classes
+        if hasattr(_configs, config.__name__)
+    }
     first, *others = [one.arguments() for one in declared.values()]
     common = [setting for setting in first if all(setting in settings for settings in others)]
     text = PREFACE + documented("_Common", "Config", "The settings that every method has.", common)

@@ -15,7 +15,9 @@ Reward = Callable[[list[pistar.Sample]], list[float]]
 GROUP = 8
 
 
-def rloo(policy: pistar.Model, prompts: list[Any], reward: Reward, beta: float, rate: float, steps: int) -> None:
+def rloo(
+    policy: pistar.Model, prompts: list[Any], reward: Reward, beta: float, rate: float, steps: int
+) -> None:
     reference = policy.copy(trainable=False)
     for step in range(steps):
         batch = [prompts[(4 * step + index) % len(prompts)] for index in range(4)]
@@ -50,7 +52,9 @@ def on_a_real_model(name: str) -> None:
         return [float("!" in sample.text) for sample in samples]
 
     topics = "cats rain Paris chess bread the_moon jazz bees trains tea snow maps owls rivers opera glass"
-    chats = [[{"role": "user", "content": f"Do you like {topic.replace('_', ' ')}?"}] for topic in topics.split()]
+    chats = [
+        [{"role": "user", "content": f"Do you like {topic.replace('_', ' ')}?"}] for topic in topics.split()
+    ]
     policy = pistar.Model(name, lora=pistar.LoraConfig())
 
     def held_out_reward() -> float:

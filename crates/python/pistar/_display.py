@@ -118,7 +118,9 @@ class Display:
             self.end_progress()
         elif self.shows_progress:
             is_new = self.progress is None
-            progress = self.progress = self.progress or Progress(message["unit"], message["total"], message["done"])
+            progress = self.progress = self.progress or Progress(
+                message["unit"], message["total"], message["done"]
+            )
             progress.done = message["done"]
             progress.text = message["text"]
             if is_new or time.monotonic() - self.drawn >= self.surface.interval:

@@ -18,7 +18,14 @@ LATEST_METRICS = ("epoch", "learning_rate")
 # The hooks of transformers that have no moment in pistar's steps.
 UNCALLED_HOOKS = ("on_pre_optimizer_step", "on_optimizer_step", "on_substep_end", "on_prediction_step")
 # What transformers passes to every hook.
-ABSENT_OBJECTS = ("model", "processing_class", "optimizer", "lr_scheduler", "train_dataloader", "eval_dataloader")
+ABSENT_OBJECTS = (
+    "model",
+    "processing_class",
+    "optimizer",
+    "lr_scheduler",
+    "train_dataloader",
+    "eval_dataloader",
+)
 
 
 def checked_callback(callback: Any) -> Any:
@@ -27,10 +34,14 @@ def checked_callback(callback: Any) -> Any:
     classes = [owner for owner in type(instance).__mro__ if owner.__name__ != "TrainerCallback"]
     name = type(instance).__name__
     if not any(attribute.startswith("on_") for attribute in dir(instance)):
-        raise TypeError(f"the callback {name} has no method such as `on_step_end`\nhint: subclass TrainerCallback")
+        raise TypeError(
+            f"the callback {name} has no method such as `on_step_end`\nhint: subclass TrainerCallback"
+        )
     for hook in UNCALLED_HOOKS:
         if any(hook in vars(owner) for owner in classes):
-            raise Error(f"the callback {name} has `{hook}`, which pistar never calls\nhint: use `on_step_end`")
+            raise Error(
+                f"the callback {name} has `{hook}`, which pistar never calls\nhint: use `on_step_end`"
+            )
     return instance
 
 
@@ -57,10 +68,14 @@ class Events:
         for callback in self.callbacks:
             if hasattr(callback, hook):
                 objects = dict.fromkeys(ABSENT_OBJECTS)
-                returned = getattr(callback, hook)(self.args, self.state, self.control, **objects, **arguments)
+                returned = getattr(callback, hook)(
+                    self.args, self.state, self.control, **objects, **arguments
+                )
                 self.control = returned or self.control
         if getattr(self.control, "should_epoch_stop", False):
-            raise Error("a callback set `should_epoch_stop`, which pistar lacks\nhint: use `should_training_stop`")
+            raise Error(
+                "a callback set `should_epoch_stop`, which pistar lacks\nhint: use `should_training_stop`"
+            )
 
     def handle(self, message: Message) -> Message:
         """Returns what the callbacks ask of the run."""
@@ -88,7 +103,9 @@ class Events:
         callbacks, self.callbacks = self.callbacks, []
         for line in lines:
             held_out = {name: value for name, value in line.items() if name.startswith(HELD_OUT_PREFIX)}
-            own = {name: value for name, value in line.items() if name not in (*held_out, "step", "step_time")}
+            own = {
+                name: value for name, value in line.items() if name not in (*held_out, "step", "step_time")
+            }
             self.on_stepped({"step": line["step"], "metrics": own})
             if held_out:
                 self.on_evaluated({"metrics": held_out})

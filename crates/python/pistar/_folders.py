@@ -32,7 +32,9 @@ def write_model(folder: Path, write: Callable[[Path], None]) -> None:
         write(incoming)
         is_adapter = (incoming / "adapter_config.json").exists()
         if is_adapter and (folder / "config.json").exists():
-            raise Error(f"{folder} holds a whole model, which may be this adapter's base\nhint: choose another folder")
+            raise Error(
+                f"{folder} holds a whole model, which may be this adapter's base\nhint: choose another folder"
+            )
         stale = {path for pattern in MODEL_FILES for path in folder.glob(pattern)}
         for path in [path for path in incoming.rglob("*") if path.is_file()]:
             target = folder / path.relative_to(incoming)

@@ -36,7 +36,9 @@ class Lab:
         language: str | os.PathLike[str] | None = None,
     ) -> None:
         if language is not None and (seed or variable_lengths):
-            raise _native.Error("`seed` and `variable_lengths` make a language\nhint: leave them out, or `language`")
+            raise _native.Error(
+                "`seed` and `variable_lengths` make a language\nhint: leave them out, or `language`"
+            )
         text = None if language is None else Path(language).read_text(encoding="utf-8-sig")
         self._lab = _native.Lab(beta, seed, variable_lengths, text)
         self.beta = beta

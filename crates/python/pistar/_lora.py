@@ -54,7 +54,9 @@ def lora_settings(config: Any, argument: str) -> dict[str, Any]:
     if config is None:
         return {}
     if type(config).__name__ != "LoraConfig" or not dataclasses.is_dataclass(config):
-        raise TypeError(f"`{argument}` is a {type(config).__name__}\nhint: pass a LoraConfig, pistar's or PEFT's")
+        raise TypeError(
+            f"`{argument}` is a {type(config).__name__}\nhint: pass a LoraConfig, pistar's or PEFT's"
+        )
     unsupported = [
         f"`{field.name}={getattr(config, field.name)!r}`"
         for field in dataclasses.fields(config)
@@ -62,8 +64,8 @@ def lora_settings(config: Any, argument: str) -> dict[str, Any]:
     ]
     if unsupported:
         raise Error(
-            f"`{argument}` has {', '.join(unsupported)}, which would change the training, and which pistar doesn't "
-            "have\nhint: leave that out"
+            f"`{argument}` has {', '.join(unsupported)}, which would change the training, "
+            "and which pistar doesn't have\nhint: leave that out"
         )
     settings = {setting: plain(getattr(config, field)) for field, setting in SETTINGS.items()}
     if isinstance(settings["lora_alpha"], float) and settings["lora_alpha"].is_integer():

@@ -123,7 +123,7 @@ class Model:
         temperature: float = 1.0,
         seed: int | None = None,
     ) -> list[Sample]:
-        """Samples `num_generations` responses to each prompt. A prompt's responses are neighbours in the result.
+        """Samples `num_generations` responses to each prompt. A prompt's responses are neighbours.
 
         Args:
             prompts: Each is a text to continue, a list of messages, or a row with a `prompt`.
@@ -134,7 +134,10 @@ class Model:
         if seed is None:
             seed = self._next_seed
             self._next_seed += 1
-        for name, count in [("num_generations", num_generations), ("max_completion_length", max_completion_length)]:
+        for name, count in [
+            ("num_generations", num_generations),
+            ("max_completion_length", max_completion_length),
+        ]:
             if not isinstance(count, int) or count < 1:
                 raise Error(f"`{name}` is {count!r}\nhint: give a whole number above 0")
         given = list(rows_of(prompts, "prompts"))
@@ -142,23 +145,28 @@ class Model:
         sampled = self._engine.sample(
             json.dumps(plain(rows)), num_generations, max_completion_length, temperature, seed
         )
-        return [Sample(given[index // num_generations], *fields, temperature) for index, fields in enumerate(sampled)]
+        return [
+            Sample(given[index // num_generations], *fields, temperature)
+            for index, fields in enumerate(sampled)
+        ]
 
     def logprobs(self, samples: Iterable[Sample | Row]) -> list[list[float]]:
-        """For each sample, the log-probability of each of its tokens, at the temperature at which it was sampled.
+        """The log-probability of each sample's tokens, at the temperature at which it was sampled.
 
         A row with a response may stand in a sample's place. It gives the tokens that `sft` would train.
         """
         return self._engine.logprobs(*encoded(samples))
 
     def backward(self, samples: Iterable[Sample | Row], derivatives: Iterable[Iterable[float]]) -> None:
-        """Adds to the gradient, given the loss's derivative with respect to each number that `logprobs` returns."""
+        """Adds to the gradient, given the loss's derivative for each number that `logprobs` returns."""
         self._require_trainable()
         items, temperature = encoded(samples)
         try:
             numbers = [[float(derivative) for derivative in tokens] for tokens in derivatives]
         except (TypeError, ValueError) as cause:
-            raise TypeError(f"`derivatives` can't be read: {cause}\nhint: give a list for each sample") from None
+            raise TypeError(
+                f"`derivatives` can't be read: {cause}\nhint: give a list for each sample"
+            ) from None
         self._engine.backward(items, numbers, temperature)
 
     def step(
@@ -170,11 +178,13 @@ class Model:
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
     ) -> float:
-        """Clips the gradient, takes an AdamW step, and clears the gradient. Returns its norm before clipping."""
+        """Clips the gradient, takes an AdamW step with it, and clears it. Returns its unclipped norm."""
         self._require_trainable()
         return self._engine.step(learning_rate, weight_decay, max_grad_norm or 0.0, betas, eps)
 
-    def save(self, folder: str | os.PathLike[str], *, dtype: str = "float32", optimizer: bool = False) -> None:
+    def save(
+        self, folder: str | os.PathLike[str], *, dtype: str = "float32", optimizer: bool = False
+    ) -> None:
         """Writes a folder that transformers loads or, for an adapter, PEFT.
 
         Args:
@@ -196,7 +206,9 @@ def encoded(samples: Iterable[Sample | Row]) -> tuple[list[tuple[list[int], list
     if len(temperatures) > 1:
         raise Error("the samples have different temperatures\nhint: pass those of one temperature at a time")
     items = [
-        (item.prompt_ids, item.token_ids) if isinstance(item, Sample) else row_as_json(item, "samples", number)
+        (item.prompt_ids, item.token_ids)
+        if isinstance(item, Sample)
+        else row_as_json(item, "samples", number)
         for number, item in enumerate(given, 1)
     ]
     return items, max(temperatures, default=1.0)

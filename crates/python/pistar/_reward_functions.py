@@ -49,7 +49,7 @@ def label_of(function: Any) -> str:
 
 @functools.cache
 def event_loop() -> Any:
-    """One for the process, on a thread of its own: a notebook's is running already, and clients keep to theirs."""
+    """On a thread of its own, as a notebook's is running already. It lasts, as clients keep to theirs."""
     import asyncio
 
     loop = asyncio.new_event_loop()

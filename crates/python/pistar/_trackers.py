@@ -61,7 +61,9 @@ class Mlflow:
         mlflow.log_params(settings)
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
-        self.mlflow.log_metrics({re.sub(r"[^\w. /-]", "_", name): value for name, value in metrics.items()}, step)
+        self.mlflow.log_metrics(
+            {re.sub(r"[^\w. /-]", "_", name): value for name, value in metrics.items()}, step
+        )
 
     def close(self, status: str) -> None:
         if self.is_own:
@@ -71,7 +73,9 @@ class Mlflow:
 class Trackers:
     """A tracker that fails is no reason to lose a run, so it is dropped with a warning."""
 
-    def __init__(self, places: list[str], name: str, settings: dict[str, Any], history: list[dict[str, Any]]) -> None:
+    def __init__(
+        self, places: list[str], name: str, settings: dict[str, Any], history: list[dict[str, Any]]
+    ) -> None:
         self.open: dict[str, Tracker] = {}
         for place in dict.fromkeys(places):
             try:
@@ -101,7 +105,10 @@ class Trackers:
 
 def warn(place: str, error: Exception) -> None:
     remedy = f"\n{'':11}Install {place} for {sys.executable}." if isinstance(error, ImportError) else ""
-    print(f"   warning {place} gets no metrics, which are still in metrics.jsonl: {error}{remedy}", file=sys.stderr)
+    print(
+        f"   warning {place} gets no metrics, which are still in metrics.jsonl: {error}{remedy}",
+        file=sys.stderr,
+    )
 
 
 def serve() -> None:

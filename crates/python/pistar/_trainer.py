@@ -64,9 +64,13 @@ class Trainer:
         self._is_busy = False
         self._trained: Path | None = None
         self._job = _native.Job(self.args.method)
-        self._arguments = lora_settings(peft_config, "peft_config") | self._tokenizer_changes(processing_class)
+        self._arguments = lora_settings(peft_config, "peft_config") | self._tokenizer_changes(
+            processing_class
+        )
         if train_dataset is None:
-            raise TypeError(f"{type(self).__name__} needs `train_dataset`\nhint: pass a Dataset or a list of dicts")
+            raise TypeError(
+                f"{type(self).__name__} needs `train_dataset`\nhint: pass a Dataset or a list of dicts"
+            )
         self._inputs: dict[str, Any] = {
             "model": self._model,
             "data": self._source(train_dataset, "train_dataset"),
@@ -83,12 +87,12 @@ class Trainer:
     def train(self, resume_from_checkpoint: bool | Name | None = None) -> TrainOutput:
         """Trains to the end, and leaves the model in `args.output_dir`.
 
-        Ctrl-C saves a checkpoint after the current step, and then raises `KeyboardInterrupt`. An exception in a reward
-        or a callback also saves one, and is then raised again.
+        Ctrl-C saves a checkpoint after the current step, and then raises `KeyboardInterrupt`. An exception in
+        a reward or a callback also saves one, and is then raised again.
 
         Args:
-            resume_from_checkpoint: True goes on with the run in `args.output_dir`, or starts one if there is none.
-                That folder or its latest checkpoint may be given instead.
+            resume_from_checkpoint: True goes on with the run in `args.output_dir`, or starts one if there is
+                none. That folder or its latest checkpoint may be given instead.
         """
         resume = self._resumes(resume_from_checkpoint or self.args.resume_from_checkpoint)
         task = self._start("train", {"resume": resume})
@@ -143,7 +147,7 @@ class Trainer:
         return metrics
 
     def save_model(self, output_dir: Name | None = None) -> None:
-        """Copies the trained model or adapter, with its tokenizer, from `args.output_dir` to another folder."""
+        """Copies the trained model or adapter, with its tokenizer, out of `args.output_dir`."""
         trained = self._trained
         files = trained and _native.Job.model_files(trained)
         if not trained or not files:
@@ -156,7 +160,9 @@ class Trainer:
 
         def copy(folder: Path) -> None:
             for name in files:
-                (shutil.copytree if (trained / name).is_dir() else shutil.copyfile)(trained / name, folder / name)
+                (shutil.copytree if (trained / name).is_dir() else shutil.copyfile)(
+                    trained / name, folder / name
+                )
 
         write_model(target, copy)
 
@@ -170,7 +176,9 @@ class Trainer:
         arguments = self._arguments | self._early_stopping()
         twice = [f"`{key}`" for key in arguments if given.get(key, arguments[key]) != arguments[key]]
         if twice:
-            raise Error(f"the config and the trainer give different values of {', '.join(twice)}\nhint: keep one")
+            raise Error(
+                f"the config and the trainer give different values of {', '.join(twice)}\nhint: keep one"
+            )
         request = {
             "action": action,
             "arguments": given | arguments,
@@ -182,7 +190,9 @@ class Trainer:
 
     def _follow(self, task: _native.Task, display: Display, handle: Callable[[Message], Message]) -> str:
         def answer(message: Message) -> Message:
-            return self._rewards.answer(message["request"]) if message["kind"] == "reward" else handle(message)
+            return (
+                self._rewards.answer(message["request"]) if message["kind"] == "reward" else handle(message)
+            )
 
         self._is_busy = True
         try:
@@ -209,7 +219,9 @@ class Trainer:
         """TRL's further arguments are accepted where they ask for nothing."""
         refused = [f"`{name}`" for name, value in others.items() if not is_unused_trl_argument(name, value)]
         if refused:
-            raise TypeError(f"pistar's {type(self).__name__} doesn't take {', '.join(refused)}\nhint: leave that out")
+            raise TypeError(
+                f"pistar's {type(self).__name__} doesn't take {', '.join(refused)}\nhint: leave that out"
+            )
 
     def _own_config(self, args: Config | None) -> Config:
         config = self.config_class() if args is None else args
@@ -219,7 +231,9 @@ class Trainer:
                 f"hint: pass a pistar.{self.config_class.__name__}"
             )
         if config.output_dir is None:
-            config.output_dir = f"{Path(self._model).name}-{self.config_class.__name__.removesuffix('Config')}"
+            config.output_dir = (
+                f"{Path(self._model).name}-{self.config_class.__name__.removesuffix('Config')}"
+            )
         elif config.output_dir.startswith("~"):
             config.output_dir = os.path.expanduser(config.output_dir)
         return config
@@ -231,7 +245,9 @@ class Trainer:
         rows = rows_of(dataset, name)
         if self._formatting_func is not None:
             rows = ({"text": self._formatting_func(row)} for row in rows)
-        return self._job.add_rows(name, [row_as_json(row, name, number) for number, row in enumerate(rows, 1)])
+        return self._job.add_rows(
+            name, [row_as_json(row, name, number) for number, row in enumerate(rows, 1)]
+        )
 
     def _tokenizer_changes(self, tokenizer: Any) -> dict[str, Any]:
         """pistar reads the model's own tokenizer, so this one may differ only as the settings can."""
@@ -240,7 +256,8 @@ class Trainer:
         template, end_token, size = _native.tokenizer_summary(self._model)
         if not hasattr(tokenizer, "get_vocab") or max(tokenizer.get_vocab().values()) + 1 != size:
             raise Error(
-                f"`processing_class` doesn't have the tokens of {self._model}, whose own tokenizer pistar reads\n"
+                f"`processing_class` doesn't have the tokens of {self._model}, "
+                "whose own tokenizer pistar reads\n"
                 "hint: leave it out, or save it into the model's folder with `save_pretrained`"
             )
         changes = {}
@@ -259,7 +276,8 @@ class Trainer:
         latest = max(steps, key=steps.__getitem__, default=output)
         if Path(checkpoint).resolve() not in (output.resolve(), latest.resolve()):
             raise Error(
-                f"`resume_from_checkpoint` is {checkpoint}, and a run goes on only from its own latest, {latest}\n"
+                f"`resume_from_checkpoint` is {checkpoint}, "
+                f"and a run goes on only from its own latest, {latest}\n"
                 "hint: pass True, or start a new run with that folder as `model`"
             )
         return True
@@ -271,8 +289,8 @@ def is_early_stopping(callback: Any) -> bool:
 
 def is_unused_trl_argument(name: str, value: Any) -> bool:
     known = (
-        "compute_loss_func compute_metrics data_collator environment_factory optimizer_cls_and_kwargs optimizers "
-        "preprocess_logits_for_metrics quantization_config ref_model reward_processing_classes rollout_func tools "
-        "value_model"
+        "compute_loss_func compute_metrics data_collator environment_factory optimizer_cls_and_kwargs "
+        "optimizers preprocess_logits_for_metrics quantization_config ref_model reward_processing_classes "
+        "rollout_func tools value_model"
     )
     return name in known.split() and (value is None or value == (None, None))

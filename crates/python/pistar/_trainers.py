@@ -4,7 +4,7 @@ They all take these:
 
     model: A folder or a Hugging Face hub name.
     args: The method's config. Without one, the output is a folder that is named after the model and the method.
-    train_dataset: A `datasets.Dataset`, a data frame, a list of dicts, or the name of a file or hub data set.
+    train_dataset: A `datasets.Dataset`, a data frame, a list of dicts, or a file or hub data set.
     eval_dataset: Held-out rows, in any of those forms.
     processing_class: The model's own tokenizer, whose chat template and end token may have been changed.
     callbacks: Instances of `TrainerCallback`, pistar's or transformers'.
@@ -39,7 +39,17 @@ class SFTTrainer(Trainer):
         formatting_func: Callable[[Any], str] | None = None,
         **others: Any,
     ) -> None:
-        self._set_up(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config, others | {"data_collator": data_collator}, formatting_func=formatting_func)
+        self._set_up(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            others | {"data_collator": data_collator},
+            formatting_func=formatting_func,
+        )
 
 
 class RewardTrainer(Trainer):
@@ -60,7 +70,16 @@ class RewardTrainer(Trainer):
         peft_config: Any = None,
         **others: Any,
     ) -> None:
-        self._set_up(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config, others | {"data_collator": data_collator})
+        self._set_up(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            others | {"data_collator": data_collator},
+        )
 
 
 class DPOTrainer(Trainer):
@@ -82,7 +101,17 @@ class DPOTrainer(Trainer):
         peft_config: Any = None,
         **others: Any,
     ) -> None:
-        self._set_up(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config, others | {"data_collator": data_collator}, models={"ref_model": ref_model})
+        self._set_up(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            others | {"data_collator": data_collator},
+            models={"ref_model": ref_model},
+        )
 
 
 class DistillationTrainer(Trainer):
@@ -103,14 +132,25 @@ class DistillationTrainer(Trainer):
         peft_config: Any = None,
         **others: Any,
     ) -> None:
-        self._set_up(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config, others, models={"teacher": teacher_model})
+        self._set_up(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            others,
+            models={"teacher": teacher_model},
+        )
 
 
 class RewardedTrainer(Trainer):
     """For the methods that optimise a reward on prompts.
 
-    `reward_funcs` is one reward or a list of them. Each is a function, plain or async, that is called as TRL calls it;
-    a reward model's name; or any other value of the command's `--reward`. `reward_model` comes before them.
+    `reward_funcs` is one reward or a list of them. Each is a function, plain or async, that is called as
+    TRL calls it; a reward model's name; or any other value of the command's `--reward`. `reward_model` comes
+    before them.
     """
 
     def __init__(
@@ -130,8 +170,20 @@ class RewardedTrainer(Trainer):
         functions = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         rewards = [reward for reward in [reward_model, *functions] if reward is not None]
         if not rewards:
-            raise TypeError(f"{type(self).__name__} needs `reward_funcs`\nhint: pass a function or a model's name")
-        self._set_up(model, args, train_dataset, eval_dataset, processing_class, callbacks, peft_config, others, rewards=rewards)
+            raise TypeError(
+                f"{type(self).__name__} needs `reward_funcs`\nhint: pass a function or a model's name"
+            )
+        self._set_up(
+            model,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            callbacks,
+            peft_config,
+            others,
+            rewards=rewards,
+        )
 
 
 class GRPOTrainer(RewardedTrainer):
@@ -147,12 +199,12 @@ class RLOOTrainer(RewardedTrainer):
 
 
 class PPOTrainer(RewardedTrainer):
-    """Proximal policy optimisation, with a critic that pistar makes itself. `reward_funcs` takes functions and the names of models."""
+    """Proximal policy optimisation, with its own critic. `reward_funcs` takes functions and models' names."""
 
     config_class = _configs.PPOConfig
 
 
 class RFTTrainer(RewardedTrainer):
-    """Fine-tuning on the model's own samples, chosen by rejection sampling. `reward_funcs` takes functions and the names of models."""
+    """Rejection-sampling fine-tuning. `reward_funcs` takes functions and the names of models."""
 
     config_class = _configs.RFTConfig

@@ -65,7 +65,8 @@ def row_as_json(row: Any, name: str, number: int) -> str:
             columns[str(column)] = plain(value)
         except TypeError as cause:
             raise TypeError(
-                f"row {number} of {name}: the column `{column}` can't be used: {cause}\nhint: remove that column"
+                f"row {number} of {name}: the column `{column}` can't be used: {cause}\n"
+                "hint: remove that column"
             ) from None
     return json.dumps(columns)
 

@@ -26,7 +26,7 @@ def _text(completion: _Completion) -> str:
 
 @_rule("math")
 def accuracy_reward(completions: Sequence[_Completion], **columns: Any) -> list[float]:
-    """1 where a completion's final answer has the value of its row's `answer` or `solution`, and otherwise 0."""
+    """1 where a completion's final answer has the value of its row's `answer` or `solution`, else 0."""
     answers = {name: columns[name] for name in ("answer", "reward_model", "solution") if name in columns}
     rows = [{name: values[index] for name, values in answers.items()} for index in range(len(completions))]
     return [

@@ -41,11 +41,15 @@ def weights(folder):
 
 def metrics(folder):
     lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return [{name: value for name, value in json.loads(line).items() if name != "step_time"} for line in lines]
+    return [
+        {name: value for name, value in json.loads(line).items() if name != "step_time"} for line in lines
+    ]
 
 
 def python(*arguments, launcher=(), check=True):
-    done = subprocess.run([*launcher, sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        [*launcher, sys.executable, *arguments], capture_output=True, text=True, timeout=120
+    )
     assert done.returncode == 0 or not check, done.stderr
     return done
 

@@ -38,28 +38,43 @@ class Recorder:
 
 
 def test_callbacks_follow_a_run_and_can_evaluate_save_and_end_it():
-    wishes = {"step_end 1": "should_evaluate", "evaluate 1": "should_save", "step_end 3": "should_training_stop"}
+    wishes = {
+        "step_end 1": "should_evaluate",
+        "evaluate 1": "should_save",
+        "step_end 3": "should_training_stop",
+    }
     recorder = Recorder(wishes)
     config = pistar.SFTConfig("out", max_steps=9, per_device_train_batch_size=3, logging_steps=2)
     rows = {"train_dataset": DEMONSTRATIONS[:6], "eval_dataset": DEMONSTRATIONS[6:]}
     assert pistar.SFTTrainer("base", config, callbacks=[recorder], **rows).train().global_step == 3
     assert ", ".join(recorder.calls) == (
-        "init_end 0, log 0, evaluate 0, train_begin 0, epoch_begin 0, step_begin 0, step_end 1, log 1, evaluate 1, "
-        "save 1, step_begin 1, step_end 2, log 2, epoch_end 2, epoch_begin 2, step_begin 2, step_end 3, log 3, "
-        "epoch_end 3, log 3, evaluate 3, save 3, log 3, train_end 3"
+        "init_end 0, log 0, evaluate 0, train_begin 0, epoch_begin 0, step_begin 0, step_end 1, "
+        "log 1, evaluate 1, save 1, step_begin 1, step_end 2, log 2, epoch_end 2, epoch_begin 2, "
+        "step_begin 2, step_end 3, log 3, epoch_end 3, log 3, evaluate 3, save 3, log 3, train_end 3"
     )
     assert weights("out") == weights("out/checkpoints/step-3")
     assert sorted(os.listdir("out/checkpoints")) == ["step-1", "step-3"]
 
 
 def test_early_stopping_keeps_the_best_model():
-    config = pistar.SFTConfig("out", max_steps=50, learning_rate=0.05, eval_strategy="steps", eval_steps=1, load_best_model_at_end=True)
+    config = pistar.SFTConfig(
+        "out",
+        max_steps=50,
+        learning_rate=0.05,
+        eval_strategy="steps",
+        eval_steps=1,
+        load_best_model_at_end=True,
+    )
     held_out = [{"prompt": "The film", "completion": " is a dull thing!"}]
     stopping = [pistar.EarlyStoppingCallback(early_stopping_patience=2)]
     trainer = pistar.SFTTrainer("base", config, None, DEMONSTRATIONS, held_out, callbacks=stopping)
     trainer.train()
     assert trainer.state.global_step == trainer.state.best_global_step + 2 < 50
-    assert trainer.evaluate()["eval_loss"] == trainer.state.best_metric == min(line["eval_loss"] for line in metrics("out"))
+    assert (
+        trainer.evaluate()["eval_loss"]
+        == trainer.state.best_metric
+        == min(line["eval_loss"] for line in metrics("out"))
+    )
 
 
 @pytest.mark.parametrize("interrupts", [1, 2])
@@ -96,7 +111,9 @@ def test_a_rewards_exception_arrives_with_its_own_traceback_after_a_checkpoint()
     assert Path("out/checkpoints/step-2").exists()
 
 
-@pytest.mark.parametrize(("returned", "phrase"), [(1.0, "not a list"), ([1.0], "1 values for 32"), (["a"] * 32, "'a'")])
+@pytest.mark.parametrize(
+    ("returned", "phrase"), [(1.0, "not a list"), ([1.0], "1 values for 32"), (["a"] * 32, "'a'")]
+)
 def test_a_reward_that_returns_the_wrong_thing_is_named(returned, phrase):
     with pytest.raises(pistar.Error, match=f"the reward python:<lambda>.*{phrase}"):
         rloo("out", lambda: returned).train()
@@ -167,10 +184,14 @@ def test_the_example_notebook_runs_with_one_bar_that_is_updated_in_place():
     Path("base/chat_template.jinja").write_text(TEMPLATE)
     text = (ROOT / "examples/python/brief.ipynb").read_text(encoding="utf-8")
     notebook = nbformat.reads(text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "base"), as_version=4)
-    nbclient.NotebookClient(notebook, timeout=120, extra_arguments=["--HistoryManager.enabled=False"]).execute()
+    nbclient.NotebookClient(
+        notebook, timeout=120, extra_arguments=["--HistoryManager.enabled=False"]
+    ).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     bars = [output.data["text/html"] for output in outputs if output.output_type == "display_data"]
-    assert sum('<progress value="8" max="8">' in bar for bar in bars) == sum("step" in bar for bar in bars) == 1
+    assert (
+        sum('<progress value="8" max="8">' in bar for bar in bars) == sum("step" in bar for bar in bars) == 1
+    )
     streams = [output for output in outputs if output.output_type == "stream"]
     assert {stream.name for stream in streams} == {"stdout"}
     assert any("verdict" in stream.text for stream in streams)

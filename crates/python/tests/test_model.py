@@ -16,7 +16,9 @@ def learn(model, rows, rate=1e-2):
 
 @pytest.mark.parametrize("lora", [None, pistar.LoraConfig(r=4)])
 def test_sft_by_hand_gives_the_trainers_bytes_also_across_a_save_and_a_load(lora):
-    config = pistar.SFTConfig("trainer", max_steps=3, learning_rate=1e-2, lr_scheduler_type="constant", shuffle_dataset=False)
+    config = pistar.SFTConfig(
+        "trainer", max_steps=3, learning_rate=1e-2, lr_scheduler_type="constant", shuffle_dataset=False
+    )
     pistar.SFTTrainer("base", config, train_dataset=DEMONSTRATIONS, peft_config=lora).train()
     model = pistar.Model("base", lora=lora)
     learn(model, DEMONSTRATIONS)

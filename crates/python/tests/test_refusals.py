@@ -45,9 +45,21 @@ def sft(**arguments):
 @pytest.mark.parametrize(
     ("make", "kind", "phrases"),
     [
-        (lambda: pistar.SFTConfig(lerning_rate=1), TypeError, ["`lerning_rate`", "nearest is `learning_rate`"]),
-        (lambda: pistar.SFTConfig(colour=1, max_steps="all"), TypeError, ["`colour`", "`max_steps` can't be `all`"]),
-        (lambda: pistar.SFTConfig(optim="sgd", use_dora=True), pistar.Error, ["2 problems", "`optim`", "`use_dora"]),
+        (
+            lambda: pistar.SFTConfig(lerning_rate=1),
+            TypeError,
+            ["`lerning_rate`", "nearest is `learning_rate`"],
+        ),
+        (
+            lambda: pistar.SFTConfig(colour=1, max_steps="all"),
+            TypeError,
+            ["`colour`", "`max_steps` can't be `all`"],
+        ),
+        (
+            lambda: pistar.SFTConfig(optim="sgd", use_dora=True),
+            pistar.Error,
+            ["2 problems", "`optim`", "`use_dora"],
+        ),
         (lambda: pistar.SFTConfig(learning_rate=float("nan")), pistar.Error, ["`learning_rate`", "finite"]),
         (lambda: pistar.SFTConfig(seed=object()), TypeError, ["`seed`", "object"]),
         (lambda: pistar.SFTConfig(model="base"), TypeError, ["the trainer's `model`"]),
@@ -64,15 +76,27 @@ def sft(**arguments):
         (lambda: sft(train_dataset=datasets.DatasetDict(train=None)), pistar.Error, ["'train'", "one split"]),
         (lambda: sft(peft_config=LoraConfig(use_dora=True)), pistar.Error, ["`use_dora=True`"]),
         (lambda: sft(peft_config=LoraConfig(modules_to_save=["lm_head"])), pistar.Error, ["modules_to_save"]),
-        (lambda: sft(peft_config=LoraConfig(r=4), args=pistar.SFTConfig(lora_r=2)), pistar.Error, ["`lora_r`"]),
+        (
+            lambda: sft(peft_config=LoraConfig(r=4), args=pistar.SFTConfig(lora_r=2)),
+            pistar.Error,
+            ["`lora_r`"],
+        ),
         (lambda: sft(callbacks=[Clipper]), pistar.Error, ["`on_pre_optimizer_step`"]),
         (lambda: sft(callbacks=[pistar.EarlyStoppingCallback()]), pistar.Error, ["`eval_dataset`"]),
         (lambda: sft().evaluate(), pistar.Error, ["no held-out rows"]),
         (lambda: sft().train("elsewhere"), pistar.Error, ["elsewhere", "pass True"]),
         (lambda: pistar.GRPOTrainer("base", train_dataset=PROMPTS), TypeError, ["`reward_funcs`"]),
         (lambda: pistar.GRPOTrainer("base", Network(), train_dataset=PROMPTS), TypeError, ["pass its name"]),
-        (lambda: pistar.GRPOTrainer("base", has_e, train_dataset=PROMPTS, tools=[len]), TypeError, ["`tools`"]),
-        (lambda: pistar.GRPOTrainer("base", has_e, pistar.GRPOConfig(top_p=0.9), PROMPTS), pistar.Error, ["`top_p`"]),
+        (
+            lambda: pistar.GRPOTrainer("base", has_e, train_dataset=PROMPTS, tools=[len]),
+            TypeError,
+            ["`tools`"],
+        ),
+        (
+            lambda: pistar.GRPOTrainer("base", has_e, pistar.GRPOConfig(top_p=0.9), PROMPTS),
+            pistar.Error,
+            ["`top_p`"],
+        ),
     ],
 )
 def test_the_exception_names_the_cause_and_a_remedy(make, kind, phrases):
@@ -85,7 +109,9 @@ def test_the_exception_names_the_cause_and_a_remedy(make, kind, phrases):
 
 def test_an_earlier_run_is_kept_unless_it_is_to_be_replaced():
     sft().train()
-    with pytest.raises(pistar.Error, match=r"train\(resume_from_checkpoint=True\).*overwrite_output_dir=True"):
+    with pytest.raises(
+        pistar.Error, match=r"train\(resume_from_checkpoint=True\).*overwrite_output_dir=True"
+    ):
         sft().train()
     assert sft().train(resume_from_checkpoint=True).global_step == 1
 
@@ -99,7 +125,12 @@ def test_pefts_config_keeps_pefts_defaults_and_the_run_says_what_has_no_effect(c
 
 def test_a_config_is_an_ordinary_value():
     config = pistar.GRPOConfig(Path("out"), kl_coef=0.1, logging_steps=5)
-    assert (config.output_dir, config.beta, config.num_generations, config.logging_steps) == ("out", 0.1, 8, 5)
+    assert (config.output_dir, config.beta, config.num_generations, config.logging_steps) == (
+        "out",
+        0.1,
+        8,
+        5,
+    )
     assert pickle.loads(pickle.dumps(config)) == config
     changed = copy.copy(config)
     changed.beta = 0.2

@@ -11,6 +11,7 @@ import sys, pistar
 config = pistar.SFTConfig("out", max_steps=3, report_to=sys.argv[1:], run_name="trial", test_split_size=2)
 pistar.SFTTrainer("base", config, train_dataset="rows.jsonl").train()
 """
+SFT = "sft --model base --data rows.jsonl --output out"
 FLAGS = "--max-steps 3 --run-name trial --test-split-size 2"
 
 
@@ -25,7 +26,7 @@ def test_both_trackers_record_a_run(client, monkeypatch):
         monkeypatch.setenv(variable, str(Path("home").resolve()))
     write_rows("rows.jsonl", DEMONSTRATIONS)
     if client == "command":
-        told = command(f"sft --model base --data rows.jsonl --output out {FLAGS} --report-to mlflow wandb --python {sys.executable}")
+        told = command(f"{SFT} {FLAGS} --report-to mlflow wandb --python {sys.executable}")
     else:
         told = python("-c", PROGRAM, "mlflow", "wandb")
     assert "gets no" not in told.stderr
@@ -48,7 +49,10 @@ def test_a_tracker_that_is_missing_costs_no_run():
     write_rows("rows.jsonl", DEMONSTRATIONS)
     Path("bare").write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
     Path("bare").chmod(0o755)
-    for interpreter, phrase in [("./bare", "No module named 'wandb'"), ("./absent", "gets no more metrics from ./absent")]:
-        line = f"sft --model base --data rows.jsonl --output out --overwrite --report-to wandb --python {interpreter}"
+    for interpreter, phrase in [
+        ("./bare", "No module named 'wandb'"),
+        ("./absent", "gets no more metrics from ./absent"),
+    ]:
+        line = f"{SFT} --overwrite --report-to wandb --python {interpreter}"
         assert phrase in command(line).stderr
         assert len(metrics("out")) == 1

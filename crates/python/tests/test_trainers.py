@@ -9,7 +9,20 @@ import datasets
 import pandas
 import pistar
 import pytest
-from conftest import DEMONSTRATIONS, PAIRS, PROMPTS, SAMPLING, TEMPLATE, command, has_e, metrics, python, script, weights, write_rows
+from conftest import (
+    DEMONSTRATIONS,
+    PAIRS,
+    PROMPTS,
+    SAMPLING,
+    TEMPLATE,
+    command,
+    has_e,
+    metrics,
+    python,
+    script,
+    weights,
+    write_rows,
+)
 from pistar.rewards import accuracy_reward, think_format_reward
 
 trl_losses = script("scripts/fixtures/trl_losses.py")
@@ -27,7 +40,14 @@ def test_the_logged_losses_are_trls(case):
     ("name", "method", "rows", "settings", "more", "flags"),
     [
         ("SFT", "sft", DEMONSTRATIONS, SHORT, {}, ""),
-        ("SFT", "sft", DEMONSTRATIONS, SHORT, {"peft_config": pistar.LoraConfig(r=4)}, "--use-peft --lora-r 4"),
+        (
+            "SFT",
+            "sft",
+            DEMONSTRATIONS,
+            SHORT,
+            {"peft_config": pistar.LoraConfig(r=4)},
+            "--use-peft --lora-r 4",
+        ),
         ("Reward", "reward", PAIRS, SHORT, {}, ""),
         ("DPO", "dpo", PAIRS, SHORT, {}, ""),
         ("GRPO", "grpo", PROMPTS, SAMPLING, {"reward_funcs": has_e}, "--reward regex:e"),
@@ -37,13 +57,17 @@ def test_the_logged_losses_are_trls(case):
         ("Distillation", "distill", PROMPTS, NO_BETA, {"teacher_model": "base"}, "--teacher base"),
     ],
 )
-def test_a_trainer_gives_the_commands_bytes_and_evaluates_as_its_run_did(name, method, rows, settings, more, flags):
+def test_a_trainer_gives_the_commands_bytes_and_evaluates_as_its_run_did(
+    name, method, rows, settings, more, flags
+):
     write_rows("train.jsonl", rows[:6])
     write_rows("test.jsonl", rows[6:])
     flags += "".join(f" --{key} {value}" for key, value in settings.items())
     command(f"{method} --model base --data train.jsonl --eval-data test.jsonl --output command {flags}")
     config = getattr(pistar, f"{name}Config")("python", eval_on_start=True, **settings)
-    trainer = getattr(pistar, f"{name}Trainer")("base", args=config, train_dataset=rows[:6], eval_dataset=rows[6:], **more)
+    trainer = getattr(pistar, f"{name}Trainer")(
+        "base", args=config, train_dataset=rows[:6], eval_dataset=rows[6:], **more
+    )
     before = trainer.evaluate()
     assert not Path("python").exists()
     assert trainer.train().global_step == 4
@@ -52,7 +76,9 @@ def test_a_trainer_gives_the_commands_bytes_and_evaluates_as_its_run_did(name, m
 
     start, end = [log for log in trainer.state.log_history if any(key.startswith("eval_") for key in log)]
     for measured, logged in [(before, start), (trainer.evaluate(), end)]:
-        assert measured and measured == pytest.approx({key: logged[key] for key in measured}, abs=1e-4, nan_ok=True)
+        assert measured and measured == pytest.approx(
+            {key: logged[key] for key in measured}, abs=1e-4, nan_ok=True
+        )
 
 
 def test_the_quick_starts_need_no_config_and_no_other_package():
@@ -73,9 +99,20 @@ assert not {"torch", "transformers", "numpy", "datasets"} & set(sys.modules)
 def test_every_form_of_a_data_set_gives_the_same_model():
     rows = [row | {"note": None if index else 1.5} for index, row in enumerate(DEMONSTRATIONS)]
     dataset = datasets.Dataset.from_list(rows)
-    shouted = datasets.Dataset.from_list([{"prompt": row["prompt"], "completion": " WAS GOOD."} for row in rows])
-    transformed = shouted.with_transform(lambda batch: batch | {"completion": [text.lower() for text in batch["completion"]]})
-    forms = [rows, dataset, dataset.with_format("numpy"), dataset.data.table, pandas.DataFrame(rows), transformed]
+    shouted = datasets.Dataset.from_list(
+        [{"prompt": row["prompt"], "completion": " WAS GOOD."} for row in rows]
+    )
+    transformed = shouted.with_transform(
+        lambda batch: batch | {"completion": [text.lower() for text in batch["completion"]]}
+    )
+    forms = [
+        rows,
+        dataset,
+        dataset.with_format("numpy"),
+        dataset.data.table,
+        pandas.DataFrame(rows),
+        transformed,
+    ]
     for index, form in enumerate(forms):
         pistar.SFTTrainer("base", pistar.SFTConfig(f"run{index}", **SHORT), train_dataset=form).train()
         assert weights(f"run{index}") == weights("run0"), index
@@ -104,7 +141,9 @@ def test_rewards_may_be_async_or_partial_and_get_columns_and_logs():
 
 
 def test_trls_rewards_can_be_called():
-    completions = [[{"role": "assistant", "content": text}] for text in ["<think>so</think> \\boxed{\\frac{1}{2}}", "3"]]
+    completions = [
+        [{"role": "assistant", "content": text}] for text in ["<think>so</think> \\boxed{\\frac{1}{2}}", "3"]
+    ]
     assert accuracy_reward(completions, solution=["0.5", "4"]) == [1.0, 0.0]
     assert think_format_reward(completions) == [1.0, 0.0]
 
@@ -119,7 +158,9 @@ def test_a_tokenizers_new_template_is_used_and_a_new_token_is_refused():
             return {"last": self.size - 1}
 
     chats = [{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}]
-    pistar.SFTTrainer("base", pistar.SFTConfig("out"), train_dataset=chats, processing_class=Tokenizer()).train()
+    pistar.SFTTrainer(
+        "base", pistar.SFTConfig("out"), train_dataset=chats, processing_class=Tokenizer()
+    ).train()
     assert Path("out/chat_template.jinja").read_text() == TEMPLATE
     Tokenizer.size += 1
     with pytest.raises(pistar.Error, match="doesn't have the tokens of base"):
