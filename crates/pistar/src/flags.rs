@@ -100,7 +100,7 @@ impl CommandLineSettings {
             let context = self.flags.0.iter().filter(|(key, _)| trl::bears_on_others(key));
             arguments.0.extend(context.cloned());
         }
-        let mut translation = Translation::of(given.schema(), &file, &arguments);
+        let mut translation = Translation::of(given.schema(), &file, &arguments, self.flags.all("data"));
         match &self.config {
             Some(path) => translation.apply_to(given).with_context(|| path.display().to_string())?,
             None => translation.apply_to(given)?,

@@ -18,9 +18,16 @@ pub fn declare(mut parser: Command, arguments: &[OsString]) -> Command {
             flag.num_args(0..).default_missing_value("true")
         });
         let flags = Vec::from_iter(flags);
+        // One of them may give what is required, as `--reward_funcs` does. The core names what is still missing.
+        let excused = |flag: Arg| match schema.find(flag.get_id().as_str()) {
+            Some(setting) if setting.default.is_none() => {
+                flag.required_unless_present_any(flags.iter().map(|flag| flag.get_id().clone()))
+            }
+            _ => flag,
+        };
         // Changing a command moves it to the end of the help.
         if !flags.is_empty() {
-            parser = parser.mut_subcommand(method.name, |command| command.args(flags));
+            parser = parser.mut_subcommand(method.name, |command| command.mut_args(excused).args(&flags));
         }
     }
     parser

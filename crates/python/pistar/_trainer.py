@@ -141,7 +141,8 @@ class Trainer:
             return {}
 
         with tempfile.TemporaryDirectory() as unused:
-            task = self._start("evaluate", overrides | {"output": unused}, self._trained and self._model)
+            reference = self._model if self._trained else None
+            task = self._start("evaluate", overrides | {"output": unused}, reference)
             self._follow(task, self._display(), keep)
         self._events().on_evaluated({"metrics": metrics})
         return metrics

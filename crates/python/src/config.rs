@@ -13,7 +13,7 @@ use crate::error::{detached, with_arguments};
 
 /// Gives `given` the arguments of a config, which may be TRL's.
 pub fn apply(arguments: Values, given: &mut Given) -> Result<Translation> {
-    let mut translation = Translation::of(given.schema(), &Keys::default(), &arguments.into());
+    let mut translation = Translation::of(given.schema(), &Keys::default(), &arguments.into(), &[]);
     translation.apply_to(given)?;
     Ok(translation)
 }

@@ -119,7 +119,7 @@ def test_an_earlier_run_is_kept_unless_it_is_to_be_replaced():
 def test_pefts_config_keeps_pefts_defaults_and_the_run_says_what_has_no_effect(capsys):
     sft(peft_config=LoraConfig(lora_dropout=0.1), args=pistar.SFTConfig("out", push_to_hub=True)).train()
     told = capsys.readouterr().err
-    assert 'rank 8 and alpha 8, on ["q_proj","v_proj"]' in told
+    assert 'rank 8 and alpha 8.0, on ["q_proj","v_proj"]' in told
     assert "no effect in pistar: push_to_hub, lora_dropout" in told
 
 

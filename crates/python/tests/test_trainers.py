@@ -172,7 +172,7 @@ def test_save_model_copies_the_model_alone_and_leaves_nothing_of_an_earlier_one(
         config = pistar.SFTConfig(output, **SHORT)
         return pistar.SFTTrainer("base", config, train_dataset=DEMONSTRATIONS, peft_config=lora)
 
-    adapter = trainer("adapter", pistar.LoraConfig())
+    adapter = trainer("adapter", pistar.LoraConfig(r=4))
     with pytest.raises(pistar.Error, match="no trained model"):
         adapter.save_model("saved")
     adapter.train()

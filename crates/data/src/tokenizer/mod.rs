@@ -67,11 +67,6 @@ impl Tokenizer {
         Self::load_changed(folder, &TokenizerChanges::default())
     }
 
-    /// With this chat template in place of any that the folder has. Saving writes it.
-    pub fn load_with_template(folder: &Path, source: String) -> Result<Self> {
-        Self::load_changed(folder, &TokenizerChanges { template: Some(source), end_token: None })
-    }
-
     /// Saving writes the changes.
     pub fn load_changed(folder: &Path, changes: &TokenizerChanges) -> Result<Self> {
         let mut files = Files::read(folder)?;
@@ -89,17 +84,26 @@ impl Tokenizer {
         files.replace_templates(source);
         let tokenizer =
             Self::assemble(files, TemplateSources { usual: Some(source.clone()), for_tools: None })?;
-        if tokenizer.turn_end.is_some() {
-            return Ok(tokenizer);
+        tokenizer.plain_turn_end()?;
+        Ok(tokenizer)
+    }
+
+    /// What the template ends the assistant's turn with, if that is no special token.
+    pub fn plain_turn_end(&self) -> Result<Option<String>> {
+        if self.turn_end.is_some() {
+            return Ok(None);
         }
-        let cause = match tokenizer.template(&ChatExtras::default()).and_then(ChatTemplate::closing_text) {
-            Ok(closing) => format!(
-                "it ends the assistant's turn with {:?}, which is no special token of this tokenizer, so responses \
-                 would never stop",
-                closing.trim()
-            ),
-            Err(problem) => cause_of(problem),
-        };
+        let closing = self.template(&ChatExtras::default()).and_then(ChatTemplate::closing_text);
+        let closing = closing.map_err(|problem| Error::UnfitTemplate { cause: cause_of(problem) })?;
+        Ok(Some(closing.trim().into()))
+    }
+
+    pub fn require_turn_end(&self) -> Result<()> {
+        let Some(closing) = self.plain_turn_end()? else { return Ok(()) };
+        let cause = format!(
+            "it ends the assistant's turn with {closing:?}, which is no special token of this tokenizer, so responses \
+             would never stop"
+        );
         Err(Error::UnfitTemplate { cause })
     }
 

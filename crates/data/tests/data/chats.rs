@@ -66,7 +66,10 @@ fn a_system_column_is_a_system_turn_in_every_shape() {
 fn a_system_column_that_has_no_place_is_warned_of() {
     let has_its_own = json!({"system": "s", "messages": [system("t"), user("a"), assistant("b")]});
     for value in [has_its_own, json!({"system": "s", "text": "a b"})] {
-        assert!(shown_with(&load("chat"), row(value)).1[0].contains("`system` column is not used"));
+        assert!(
+            shown_with(&load("chat"), row(value)).1[0]
+                .contains("`system` column or [[system_prompt]] is not used")
+        );
     }
 }
 

@@ -56,7 +56,8 @@ fn resolve(method: &str, config: Option<&Path>) -> Result<Resolved> {
     let definition = definition(method_named(method)?);
     let mut given = Given::new(definition.schema());
     if let Some(path) = config {
-        let mut translation = Translation::of(given.schema(), &config_file::keys(path)?, &Keys::default());
+        let mut translation =
+            Translation::of(given.schema(), &config_file::keys(path)?, &Keys::default(), &[]);
         translation.apply_to(&mut given).with_context(|| path.display().to_string())?;
         translation.finish(&mut given)?;
     }

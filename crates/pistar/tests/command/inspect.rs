@@ -71,6 +71,11 @@ fn a_base_model_keeps_the_chat_template_that_it_is_given() {
         &format!("{SFT} --chat-template chatml --output out"),
         &["would never stop", "--chat-template plain"],
     );
+    let sampling =
+        "rloo --model base --data chat.jsonl --reward length --max-steps 1 --max-completion-length 2";
+    sandbox
+        .succeed(&format!("{sampling} --chat-template chatml --output rloo"))
+        .says(&["may be another model's"]);
     for (template, cause) in [
         ("{{ raise_exception('no system turn') }}", "no system turn"),
         ("a", "doesn't write the assistant's"),

@@ -190,11 +190,16 @@ fn evaluations_come_when_they_do_in_trl() {
 #[test]
 fn a_key_whose_effect_in_trl_depends_on_more_than_the_file_is_remarked_on() {
     let sandbox = Sandbox::new();
-    sandbox.write_rows("other.jsonl", [json!({"text": "the book was good"})]);
     for (lines, phrase) in [
         ("eval_strategy: epoch", "nothing is evaluated"),
         ("eval_strategy: epoch\ndataset_name: demos.jsonl", "the training rows themselves"),
-        ("eval_strategy: epoch\ndataset_name: other.jsonl", "the file's `other.jsonl`"),
+        // `--data` replaces the file's data, and so its held-out rows.
+        ("eval_strategy: epoch\ndataset_name: org/set", "nothing is evaluated"),
+        ("eval_strategy: epoch\ndataset_mixer: {org/set: 1.0}", "nothing is evaluated"),
+        (
+            "eval_strategy: epoch\ndataset_mixture: {datasets: [{id: org/set}], test_split_size: 1000}",
+            "nothing is evaluated",
+        ),
         ("dataset_streaming: true", "here they are shuffled"),
         ("deepspeed: zero3.json", "a scheduler in it"),
         ("accelerator_config: {split_batches: true}", "share one batch"),
@@ -235,6 +240,8 @@ fn whatever_a_config_accepts_the_command_line_accepts() {
     let sandbox = Sandbox::new();
     sandbox.write("set/train.jsonl", sandbox.read("prompts.jsonl"));
     sandbox.write_rows("set/test.jsonl", [json!({"prompt": "A book"})]);
+    sandbox.refuse("sft --model base --data demos.jsonl --output out --use-dora", &["`use_dora: true`"]);
+    sandbox.refuse("grpo --model base --data set --output out --logging_steps 2", &["`reward` is missing"]);
     let settings = [
         ("dataset_name", "set"),
         ("reward_funcs", "[tag_count,format,think_format_reward]"),
@@ -259,7 +266,6 @@ fn whatever_a_config_accepts_the_command_line_accepts() {
         settings.map(|(key, value)| format!(" --{key} {}", value.replace(['[', ',', ']'], " "))).concat();
     sandbox.succeed(&format!("grpo --model base --output out --overwrite {flags}")).says(&phrases);
     assert_eq!(sandbox.json("out/run.json")["settings"], from_file);
-    sandbox.refuse("sft --model base --data demos.jsonl --output new --use-dora", &["`use_dora: true`"]);
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub struct Translation {
     pub ignored: Vec<String>,
     /// The keys as TRL names them.
     original: Keys,
+    /// Whether a flag gives other data, so that the file's held-out rows are not meant either.
+    is_data_replaced: bool,
 }
 
 /// Whether a value that the setting can't have is one that TRL's setting of that name can.
@@ -59,8 +61,9 @@ pub fn bears_on_others(key: &str) -> bool {
 }
 
 impl Translation {
-    /// `file` may be pistar's own, and `arguments`, which win over it, are always read as TRL's.
-    pub fn of(schema: &Schema, file: &Keys, arguments: &Keys) -> Self {
+    /// `file` may be pistar's own, and `arguments`, which win over it, are always read as TRL's. `data` are the sources
+    /// that a flag gives, if any.
+    pub fn of(schema: &Schema, file: &Keys, arguments: &Keys, data: &[String]) -> Self {
         let trains = schema.find("learning_rate").is_some();
         let is_trls_own = |key: &str| schema.find(key).is_none() && is_known(key);
         let is_file_for_trl =
@@ -71,7 +74,9 @@ impl Translation {
         if !(trains && (is_file_for_trl || !arguments.0.is_empty())) {
             return Self { keys: original, ..Self::default() };
         }
-        let mut translation = Self { is_for_trl: true, original: original.clone(), ..Self::default() };
+        let is_data_replaced = data.iter().any(|source| dataset_of(&original) != Some(source));
+        let mut translation =
+            Self { is_for_trl: true, original: original.clone(), is_data_replaced, ..Self::default() };
         caveats::refuse_unsupported(&original, schema, &mut translation.problems);
         // TRL puts the reward model before the functions, and their weights are in that order.
         let (models, others): (Vec<_>, Vec<_>) =
@@ -112,12 +117,20 @@ impl Translation {
                 self.keys.add("reward", rewards);
             }
             _ if values.is_empty() && schema.find(key).is_none() && is_known(key) && !is_irrelevant(key) => {}
-            "dataset_mixture" => data::take_mixture(&value, &mut self.keys)?,
+            "dataset_mixture" => {
+                data::take_mixture(&value, &mut self.keys)?;
+                // A share suits any data, but a count may be most of the user's.
+                let is_count = |size: &str| size.parse().is_ok_and(|size: f64| size >= 1.0);
+                if self.is_data_replaced && self.keys.get("test_split_size").is_some_and(is_count) {
+                    self.keys.take("test_split_size");
+                }
+            }
             "datasets" => self.keys.add("data", values.iter().map(|entry| data::source_of_entry(entry))),
             "dataset_mixer" => {
                 let [training, held_out] = data::sources_of_mixer(&value, original)?;
                 self.keys.add("data", training);
-                if eval_strategy(original).is_some() && original.get("eval_data").is_none() {
+                let is_own = !self.is_data_replaced && original.get("eval_data").is_none();
+                if is_own && eval_strategy(original).is_some() {
                     self.keys.add("eval_data", held_out);
                 }
             }
@@ -234,7 +247,9 @@ impl Translation {
             "steps" => {}
             _ => bail!("`{key}` can't be `{when}`\nhint: give one of no, steps, epoch"),
         }
-        if ["eval_data", "test_split_size"].iter().all(|key| original.get(key).is_none()) {
+        let has_held_out_rows =
+            ["eval_data", "test_split_size"].iter().any(|key| original.get(key).is_some());
+        if !has_held_out_rows && !self.is_data_replaced {
             self.keys.add("eval_data", dataset_of(original).map(String::from));
         }
         Ok(())
@@ -300,20 +315,19 @@ impl Translation {
 
     fn remark_on_eval_data(&self, given: &Given) -> Option<String> {
         let (key, _) = eval_strategy(&self.original).filter(|_| self.original.get("eval_data").is_none())?;
-        let has_rows_of_its_own =
-            given.get("test_split_size").is_some() || self.original.has("dataset_mixer");
-        let data = given.as_typed("data").filter(|_| !has_rows_of_its_own)?;
         let here = match given.as_typed("eval_data") {
-            None => "nothing is evaluated".into(),
-            Some(held_out) if Some(held_out) != dataset_of(&self.original) => return None,
-            Some(held_out) if held_out != data => format!("it is the file's `{held_out}` that is evaluated"),
-            Some(held_out) if Path::new(held_out).is_file() => {
-                "the training rows themselves are evaluated".into()
+            _ if given.get("test_split_size").is_some() => return None,
+            None if given.get("eval_data").is_none_or(Value::is_null) => "nothing is evaluated",
+            Some(held_out)
+                if Some(held_out) == dataset_of(&self.original) && Path::new(held_out).is_file() =>
+            {
+                "the training rows themselves are evaluated"
             }
-            Some(_) => return None,
+            _ => return None,
         };
         Some(format!(
-            "`{key}` evaluates the test split of `{data}` in TRL; here {here}, unless you give [[eval_data]]"
+            "`{key}` evaluates the data's test split in TRL; here {here}, unless you give [[eval_data]] or \
+             [[test_split_size]]"
         ))
     }
 

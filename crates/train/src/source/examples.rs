@@ -15,6 +15,7 @@ use crate::events::Observers;
 pub trait Example: Send + Sync + 'static {
     /// Whether its row is still needed once it has been tokenised.
     const NEEDS_ROW: bool = false;
+    const HAS_RESPONSE: bool = true;
 
     fn token_lists(&self) -> impl Iterator<Item = &[Token]>;
 }
@@ -86,6 +87,7 @@ impl Example for Pair {
 
 impl Example for Prompt {
     const NEEDS_ROW: bool = true;
+    const HAS_RESPONSE: bool = false;
 
     fn token_lists(&self) -> impl Iterator<Item = &[Token]> {
         std::iter::once(&self.tokens[..])

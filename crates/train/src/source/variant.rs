@@ -17,6 +17,20 @@ use crate::events::Observers;
 
 impl ModelVariant {
     pub fn open(&self, name: &str, scope: &Scope, observers: &Observers) -> Result<ModelFiles> {
+        let model = self.open_with_any_turn_end(name, scope, observers)?;
+        if model.tokenizer_changes.template.is_some() {
+            model.tokenizer.require_turn_end()?;
+        }
+        Ok(model)
+    }
+
+    /// A template that only writes prompts needn't end the assistant's turn with a token of the model's.
+    pub fn open_with_any_turn_end(
+        &self,
+        name: &str,
+        scope: &Scope,
+        observers: &Observers,
+    ) -> Result<ModelFiles> {
         let mut model = ModelFiles::open(&self.revised(name, scope), scope, observers)?;
         let changes = self.changes_after(&model.tokenizer_changes, scope, observers)?;
         if changes != model.tokenizer_changes {
@@ -39,6 +53,9 @@ impl ModelVariant {
         let base = base.transpose()?.unwrap_or_else(|| folder.clone());
         let changes = self.changes_after(&TokenizerChanges::default(), scope, observers)?;
         let tokenizer = load_tokenizer(&folder, &base, &changes)?;
+        if changes.template.is_some() {
+            tokenizer.require_turn_end()?;
+        }
         Ok((tokenizer, Config::read(&base).ok().map(|config| config.architecture.context)))
     }
 

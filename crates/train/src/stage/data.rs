@@ -60,7 +60,7 @@ impl Inputs<'_> {
     ) -> Result<(Arc<ModelFiles>, Data<T>)> {
         // The rows come first, since a model may take a download to find.
         let (training, held_out) = self.read_both()?;
-        let model = self.starting_model()?;
+        let model = self.starting_model::<T>()?;
         check(&model)?;
         let training = self.encode("data", training, &model, encode)?;
         let held_out = held_out.map(|rows| self.encode("held out", rows, &model, encode)).transpose()?;

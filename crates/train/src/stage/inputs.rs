@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::cache::DataCache;
 use super::end_tokens::NewEndTokens;
-use crate::config::{Files, Peft, RewardSettings};
+use crate::config::{Files, ModelVariant, Peft, RewardSettings};
 use crate::disk::fingerprint;
 use crate::events::Observers;
 use crate::reward::{RewardKind, RewardSet, SuppliedRewards, WeightedReward};
@@ -65,7 +65,8 @@ impl Inputs<'_> {
 
     /// The model that the policy is held near, which in training is the policy as it starts.
     pub fn reference(&self, policy: &Arc<ModelFiles>) -> Result<Arc<ModelFiles>> {
-        let open = |name| self.files.variant.open(name, self.scope, self.observers).map(Arc::new);
+        let open =
+            |name| self.files.variant.open_with_any_turn_end(name, self.scope, self.observers).map(Arc::new);
         self.reference.map_or(Ok(policy.clone()), open)
     }
 
@@ -98,8 +99,10 @@ impl Inputs<'_> {
         self.summary.notes.push((label, text));
     }
 
-    pub(super) fn starting_model(&mut self) -> Result<Arc<ModelFiles>> {
-        let model = self.files.variant.open(&self.files.model, self.scope, self.observers)?;
+    /// For a stage whose examples are `T`.
+    pub(super) fn starting_model<T: Example>(&mut self) -> Result<Arc<ModelFiles>> {
+        let open = if T::HAS_RESPONSE { ModelVariant::open } else { ModelVariant::open_with_any_turn_end };
+        let model = open(&self.files.variant, &self.files.model, self.scope, self.observers)?;
         model.checkpoint.require_decoder()?;
         self.record_model("model", &model)?;
         let summary = &mut self.summary;
@@ -112,6 +115,12 @@ impl Inputs<'_> {
             summary
                 .fingerprints
                 .insert("chat_template".into(), format!("xxh3:{:032x}", xxh3_128(source.as_bytes())));
+            summary.warnings.extend(model.tokenizer.plain_turn_end()?.map(|closing| {
+                format!(
+                    "[[chat_template]] ends a turn with {closing:?}, which is no special token of this tokenizer, so it \
+                     may be another model's; responses stop only at this model's own end tokens"
+                )
+            }));
         }
         if let Some(lora) = &self.models.lora {
             let config = Value::Object(model.checkpoint.adapter_to_train(lora)?);

@@ -14,7 +14,7 @@ const IRRELEVANT: &str = "
     full_determinism generate_during_eval gradient_checkpointing_kwargs hub_* ignore_bias_buffers ignore_data_skip
     include_for_metrics include_num_input_tokens_seen label_names length_column_name liger_kernel_config local_rank
     local_rollout_forward_batch_size log_* logging_* lora_dropout lora_task_type
-    model_adapter_name num_completions_to_print num_generations_eval num_processes num_sample_generations packing_strategy
+    model_adapter_name num_completions_to_print num_generations_eval num_sample_generations packing_strategy
     pad_to_multiple_of pad_token padding_free parallelism_config per_device_eval_batch_size precompute_ref_*
     prediction_loss_only preprocessing_num_workers project push_to_hub* ref_adapter_name ref_model_mixup_alpha ref_model_sync_steps
     remove_unused_columns restore_callback_states_from_checkpoint router_aux_loss_coef sapo_*
