@@ -60,7 +60,10 @@ macro_rules! vectorized {
             #[inline(always)]
             fn generic<$S: pulp::Simd>($simd: $S $(, $argument: $type)*) $(-> $output)? $body
             macro_rules! with {
-                ($set:expr) => { pulp::Simd::vectorize($set, #[inline(always)] move || generic($set $(, $argument)*)) };
+                ($set:expr) => {{
+                    let body = $crate::cpu::simd::once(#[inline(always)] move || generic($set $(, $argument)*));
+                    pulp::Simd::vectorize($set, body)
+                }};
             }
             match isa {
                 Isa::Plain => with!(pulp::Scalar),
@@ -96,6 +99,12 @@ macro_rules! each_vector {
 }
 
 pub(super) use {each_vector, vectorized};
+
+/// A closure that could be called twice is called once through a shim, which the compiler may fail to inline.
+#[inline(always)]
+pub(super) fn once<Output>(body: impl FnOnce() -> Output) -> impl FnOnce() -> Output {
+    body
+}
 
 #[inline(always)]
 pub(super) fn lanes<S: Simd>(_: S) -> usize {
