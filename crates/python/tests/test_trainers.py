@@ -25,15 +25,15 @@ from conftest import (
 )
 from pistar.rewards import accuracy_reward, think_format_reward
 
-trl_losses = script("scripts/fixtures/trl_losses.py")
+trl_logs = script("scripts/fixtures/trl_logs.py")
 NO_BETA = {name: value for name, value in SAMPLING.items() if name != "beta"}
 SHORT = {"max_steps": 4, "learning_rate": 1e-2}
 
 
-@pytest.mark.parametrize("case", trl_losses.CASES)
+@pytest.mark.parametrize("case", trl_logs.CASES)
 def test_the_logged_losses_are_trls(case):
-    expected = json.loads(trl_losses.OUTPUT.read_text())["losses"][case]
-    assert trl_losses.losses(pistar, case, list) == pytest.approx(expected, abs=2e-4)
+    expected = json.loads(trl_logs.OUTPUT.read_text())["losses"][case]
+    assert trl_logs.losses(pistar, case, list) == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize(
