@@ -53,17 +53,19 @@ impl<'a> RowEncoder<'a> {
         self.encode(exchange).map(Encoded::into_sequence)
     }
 
-    pub fn pair(&mut self, sides: &[Exchange; 2]) -> Result<[Sequence; 2], RowProblem> {
-        let mut encoded = [self.encode(&sides[0])?, self.encode(&sides[1])?];
+    /// Responses to one prompt, whose trained tokens all start at the same position.
+    pub fn alternatives(&mut self, sides: &[Exchange]) -> Result<Vec<Sequence>, RowProblem> {
+        let mut encoded = sides.iter().map(|side| self.encode(side)).collect::<Result<Vec<_>, _>>()?;
         if self.notices.contains(&Notice::ThinkingEnabled) {
-            // That can change how the prompt is written, which must be the same for both sides.
+            // That can change how the prompt is written, which must be the same for all.
             self.extras.default_thinking(true);
-            encoded = [self.encode(&sides[0])?, self.encode(&sides[1])?];
+            encoded = sides.iter().map(|side| self.encode(side)).collect::<Result<_, _>>()?;
         }
-        let shared = common_prefix(&encoded[0].tokens, &encoded[1].tokens);
+        let shared =
+            encoded.iter().map(|side| common_prefix(&encoded[0].tokens, &side.tokens)).min().unwrap_or(0);
         let start = match sides {
-            [Exchange::Text { prompt, .. }, _] if prompt.is_empty() => Some(shared),
-            // A prompt's last characters may merge with one response and not with the other. Both
+            [Exchange::Text { prompt, .. }, ..] if prompt.is_empty() => Some(shared),
+            // A prompt's last characters may merge with one response and not with another. All
             // log-probabilities must still be conditioned on the same tokens.
             _ if sides.iter().all(responds_at_once) => {
                 let first_spans = encoded.iter().filter_map(|side| side.trained.first());
@@ -76,7 +78,7 @@ impl<'a> RowEncoder<'a> {
                 first.start = start;
             }
         }
-        Ok(encoded.map(Encoded::into_sequence))
+        Ok(encoded.into_iter().map(Encoded::into_sequence).collect())
     }
 
     /// A prompt ends with the generation prompt, or inside its last turn if that is the assistant's.

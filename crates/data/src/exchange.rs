@@ -39,24 +39,23 @@ impl Exchange {
         }
     }
 
-    /// Chosen, then rejected. Chats that don't say where their prompt ends get their shared turns as one.
-    pub fn sides(prompt: Option<&Content>, sides: [&Content; 2]) -> Result<[Self; 2], RowProblem> {
-        let mut sides = sides.map(|side| Self::new(prompt, side));
-        match &mut sides {
-            [Self::Text { .. }, Self::Text { .. }] => {}
-            [
-                Self::Chat { messages: chosen, prompt_turns: chosen_prompt },
-                Self::Chat { messages: rejected, prompt_turns: rejected_prompt },
-            ] => {
-                if *chosen_prompt == 0 || *rejected_prompt == 0 {
-                    let shared = shared_prompt_turns(chosen, rejected);
-                    *chosen_prompt = shared;
-                    *rejected_prompt = shared;
-                }
-            }
-            _ => return Err(RowProblem::MixedSides),
+    /// Several responses to one prompt. Chats that don't say where their prompt ends get their shared turns as one.
+    pub fn alternatives(prompt: Option<&Content>, responses: &[&Content]) -> Result<Vec<Self>, RowProblem> {
+        let mut exchanges = Vec::from_iter(responses.iter().map(|response| Self::new(prompt, response)));
+        let mut chats = Vec::from_iter(exchanges.iter_mut().filter_map(|exchange| match exchange {
+            Self::Chat { messages, prompt_turns } => Some((&messages[..], prompt_turns)),
+            Self::Text { .. } => None,
+        }));
+        if !chats.is_empty() && chats.len() < responses.len() {
+            return Err(RowProblem::MixedSides);
         }
-        Ok(sides)
+        if chats.iter().any(|(_, prompt_turns)| **prompt_turns == 0) {
+            let shared = chats[1..].iter().map(|(other, _)| shared_prompt_turns(chats[0].0, other)).min();
+            for (_, prompt_turns) in &mut chats {
+                **prompt_turns = shared.unwrap_or(0);
+            }
+        }
+        Ok(exchanges)
     }
 
     /// What the response answers. A chat with no marked prompt gives all but the assistant's turns at its end.

@@ -16,6 +16,7 @@ mod notice;
 mod prepare;
 mod problem;
 mod purpose;
+mod ranked;
 mod renames;
 mod report;
 mod row;
@@ -35,7 +36,7 @@ pub use file::{
 };
 pub use message::{Content, Message};
 pub use notice::{Notice, Part};
-pub use prepare::{Encoder, LongPairs};
+pub use prepare::{Encoder, LongResponses};
 pub use problem::RowProblem;
 pub use purpose::Purpose;
 pub use renames::Renames;

@@ -121,6 +121,18 @@ impl Labels {
     }
 }
 
+/// Whether the row's label calls its response good. `None` if it has no label.
+pub(crate) fn is_desirable(columns: &Object) -> Result<Option<bool>, RowProblem> {
+    let found = ROW_LABELS
+        .into_iter()
+        .find_map(|key| Some((key, find(columns, key).filter(|label| !label.is_null())?)));
+    let Some((key, label)) = found else { return Ok(None) };
+    match number(label) {
+        Some(flag @ (0.0 | 1.0)) => Ok(Some(flag == 1.0)),
+        _ => Err(wrong_type(key, Some(label), "true or 1 for a good response, and false or 0 for a bad one")),
+    }
+}
+
 pub(crate) fn row_weight(columns: &Object) -> Option<f64> {
     find(columns, "weight").and_then(number)
 }

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use pistar_methods::{Pair, Prompt, Sequence, Token};
+use pistar_methods::{Comparison, Prompt, Ranking, Rated, Sequence, Token};
 use rayon::prelude::*;
 
 use crate::encode::{RowEncoder, nothing_to_learn};
@@ -12,9 +12,9 @@ use crate::{DropReason, Error, Exchange, Notice, NoticedRows, Prepared, Report, 
 /// How many rows are encoded between two reports of progress.
 const BATCH_ROWS: usize = 512;
 
-/// What to do with a pair that has a side over the length limit.
+/// What to do with a pair or a ranking that has a response over the length limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LongPairs {
+pub enum LongResponses {
     /// For a reward model, which reads the last token.
     Drop,
     /// For DPO.
@@ -36,6 +36,11 @@ enum Outcome<T> {
     Whole(T),
     Cut(T),
     Split(Vec<T>),
+    /// A row that holds several items, of which some may have been cut.
+    Several {
+        items: Vec<T>,
+        is_cut: bool,
+    },
     Dropped(DropReason),
 }
 
@@ -88,22 +93,61 @@ impl<'a> Encoder<'a> {
                 return Ok(Outcome::Dropped(reason));
             }
             let sequence = encoder.exchange(&exchange).map_err(|problem| row.source().error(problem))?;
-            let excess = self.excess_of_prompt(prompt_length(&sequence), encoder);
+            let excess = self.excess_of_prompt(sequence.prompt_length(), encoder);
             Ok(self.fit_sequence(sequence.without_first(excess), &exchange))
         })
     }
 
     /// For reward models and DPO.
-    pub fn pairs(&self, rows: &[Row], long: LongPairs) -> Result<Prepared<Pair>> {
+    pub fn rankings(&self, rows: &[Row], long: LongResponses) -> Result<Prepared<Ranking>> {
         self.prepare(rows, |row, encoder| {
-            let (sides, _) = row.comparison()?;
-            if let Some(reason) = self.reason_to_drop(row, &sides, encoder) {
+            let (exchanges, comparisons) = row.ranking()?;
+            if let Some(reason) = self.reason_to_drop(row, &exchanges, encoder) {
                 return Ok(Outcome::Dropped(reason));
             }
-            let Pair { chosen, rejected, preference } = encode_pair(row, encoder)?;
-            let excess = self.excess_of_prompt(prompt_length(&chosen).min(prompt_length(&rejected)), encoder);
-            let [chosen, rejected] = [chosen, rejected].map(|side| side.without_first(excess));
-            Ok(self.fit_pair(Pair { chosen, rejected, preference }, long))
+            let responses =
+                encoder.alternatives(&exchanges).map_err(|problem| row.source().error(problem))?;
+            let prompt_length = responses.iter().map(Sequence::prompt_length).min().unwrap_or(0);
+            let excess = self.excess_of_prompt(prompt_length, encoder);
+            let responses = responses.into_iter().map(|response| response.without_first(excess)).collect();
+            Ok(self.fit_ranking(Ranking { responses, comparisons }, long))
+        })
+    }
+
+    /// For KTO.
+    pub fn rated(&self, rows: &[Row]) -> Result<Prepared<Rated>> {
+        self.prepare(rows, |row, encoder| {
+            let (exchanges, labels): (Vec<_>, Vec<_>) = row.rated()?.into_iter().unzip();
+            if exchanges.is_empty() {
+                return Ok(Outcome::Dropped(DropReason::Tie));
+            }
+            if let Some(reason) = self.reason_to_drop(row, &exchanges, encoder) {
+                return Ok(Outcome::Dropped(reason));
+            }
+            let sequences = match &exchanges[..] {
+                [only] => encoder.exchange(only).map(|sequence| vec![sequence]),
+                sides => encoder.alternatives(sides),
+            };
+            let sequences = sequences.map_err(|problem| row.source().error(problem))?;
+            if matches!(&sequences[..], [chosen, rejected] if chosen.tokens() == rejected.tokens()) {
+                return Ok(Outcome::Dropped(DropReason::IdenticalSides));
+            }
+            let mut items = Vec::new();
+            let mut is_cut = false;
+            for (sequence, is_desirable) in sequences.into_iter().zip(labels) {
+                let excess = self.excess_of_prompt(sequence.prompt_length(), encoder);
+                is_cut |= sequence.tokens().len() - excess > self.max_length;
+                let sequence = sequence.without_first(excess).truncated(self.max_length);
+                if sequence.trained_count() == 0 {
+                    return Ok(Outcome::Dropped(if is_cut {
+                        DropReason::PromptTooLong
+                    } else {
+                        DropReason::EmptyResponse
+                    }));
+                }
+                items.push(Rated { sequence, is_desirable });
+            }
+            Ok(Outcome::Several { items, is_cut })
         })
     }
 
@@ -134,9 +178,11 @@ impl<'a> Encoder<'a> {
         self.encode(row, &row.demonstration()?)
     }
 
-    /// The row's pair, whatever its length. Its sides may be equal.
-    pub fn pair(&self, row: &Row) -> Result<Pair> {
-        encode_pair(row, &mut self.encoder_for(row))
+    /// The row's pair or ranking, whatever its length. Its responses may be equal.
+    pub fn ranking(&self, row: &Row) -> Result<Ranking> {
+        let (exchanges, comparisons) = row.ranking()?;
+        let responses = self.encoder_for(row).alternatives(&exchanges);
+        Ok(Ranking { responses: responses.map_err(|problem| row.source().error(problem))?, comparisons })
     }
 
     /// The row's prompt, whatever its length. It may be empty.
@@ -218,23 +264,24 @@ impl<'a> Encoder<'a> {
         (0..tokens.len() - 1).step_by(self.max_length - 1).map(piece).collect()
     }
 
-    fn fit_pair(&self, pair: Pair, long: LongPairs) -> Outcome<Pair> {
-        if pair.chosen.tokens() == pair.rejected.tokens() {
+    fn fit_ranking(&self, mut ranking: Ranking, long: LongResponses) -> Outcome<Ranking> {
+        if !keep_distinct_pairs(&mut ranking) {
             return Outcome::Dropped(DropReason::IdenticalSides);
         }
-        if pair.sides().iter().all(|side| side.tokens().len() <= self.max_length) {
-            return Outcome::Whole(pair);
+        if ranking.responses.iter().all(|response| response.tokens().len() <= self.max_length) {
+            return Outcome::Whole(ranking);
         }
-        if long == LongPairs::Drop {
+        if long == LongResponses::Drop {
             return Outcome::Dropped(DropReason::TooLong);
         }
-        let [chosen, rejected] = [pair.chosen, pair.rejected].map(|side| side.truncated(self.max_length));
-        if chosen.trained_count() == 0 || rejected.trained_count() == 0 {
+        ranking.responses =
+            ranking.responses.into_iter().map(|response| response.truncated(self.max_length)).collect();
+        if ranking.responses.iter().any(|response| response.trained_count() == 0) {
             Outcome::Dropped(DropReason::PromptTooLong)
-        } else if chosen.tokens() == rejected.tokens() {
+        } else if !keep_distinct_pairs(&mut ranking) {
             Outcome::Dropped(DropReason::IdenticalAfterCut)
         } else {
-            Outcome::Cut(Pair { chosen, rejected, preference: pair.preference })
+            Outcome::Cut(ranking)
         }
     }
 
@@ -285,6 +332,10 @@ impl<T> Prepared<T> {
                 self.report.split += 1;
                 self.items.extend(pieces);
             }
+            Outcome::Several { items, is_cut } => {
+                self.report.cut += usize::from(is_cut);
+                self.items.extend(items);
+            }
             Outcome::Dropped(reason) => {
                 *self.report.dropped.entry(reason).or_default() += 1;
                 return;
@@ -298,14 +349,11 @@ impl<T> Prepared<T> {
     }
 }
 
-fn encode_pair(row: &Row, encoder: &mut RowEncoder) -> Result<Pair> {
-    let (sides, preference) = row.comparison()?;
-    let [chosen, rejected] = encoder.pair(&sides).map_err(|problem| row.source().error(problem))?;
-    Ok(Pair { chosen, rejected, preference })
-}
-
-fn prompt_length(sequence: &Sequence) -> usize {
-    sequence.trained_positions().next().unwrap_or(0)
+/// Removes the comparisons of a response with its copy, and returns whether any are left.
+fn keep_distinct_pairs(Ranking { responses, comparisons }: &mut Ranking) -> bool {
+    comparisons
+        .retain(|pair: &Comparison| responses[pair.chosen].tokens() != responses[pair.rejected].tokens());
+    !comparisons.is_empty()
 }
 
 fn is_bare_text(exchange: &Exchange) -> bool {

@@ -80,10 +80,19 @@ pub enum RowProblem {
     MissingKey { has: &'static str, lacks: &'static str },
 
     #[error(
-        "one of `chosen` and `rejected` is plain text and the other is chat messages\n\
-         hint: write both in the same form"
+        "one of the row's responses is plain text and another is chat messages\n\
+         hint: write them all in the same form"
     )]
     MixedSides,
+
+    #[error(
+        "`{key}` has {responses} responses, with {numbers} scores or ranks\n\
+         hint: give two or more, and a number for each in `scores` (highest is best) or `ranks` (lowest is best)"
+    )]
+    Unranked { key: &'static str, responses: usize, numbers: usize },
+
+    #[error("`{key}` has more than {most} entries\nhint: divide them among several rows")]
+    TooManyResponses { key: &'static str, most: usize },
 
     #[error("a row with {keys} is not {purpose}\nhint: give rows with {}; [[column]] maps other names", purpose.shapes())]
     WrongShape { keys: String, purpose: Purpose },

@@ -6,6 +6,7 @@ use std::fmt;
 pub enum Purpose {
     Demonstration,
     Pair,
+    Rated,
     Prompt,
 }
 
@@ -15,7 +16,10 @@ impl Purpose {
             Self::Demonstration => {
                 "`prompt` and `completion`, `messages`, `text`, `conversations`, or `instruction` and `output`"
             }
-            Self::Pair => "`chosen` and `rejected`, with or without `prompt`",
+            Self::Pair => {
+                "`chosen` and `rejected`, with or without `prompt`, or `prompt`, `responses` and `scores`"
+            }
+            Self::Rated => "`prompt`, `completion` and `label`, or `chosen` and `rejected`",
             Self::Prompt => "`prompt` or `messages`, `conversations` or `instruction`",
         }
     }
@@ -26,6 +30,7 @@ impl fmt::Display for Purpose {
         f.write_str(match self {
             Self::Demonstration => "a demonstration",
             Self::Pair => "a preference pair",
+            Self::Rated => "a response that is marked good or bad",
             Self::Prompt => "a prompt",
         })
     }

@@ -127,6 +127,7 @@ pub enum DropReason {
     PromptTooLong,
     TooLong,
     MarkedAgainstTraining,
+    Tie,
 }
 
 impl DropReason {
@@ -139,6 +140,7 @@ impl DropReason {
                 "give rows whose `label` or weight is not false or 0; if `label` means something else, rename it with \
                  [[column=class=label]]"
             }
+            Self::Tie => "give pairs of which one side is better",
             Self::IdenticalSides => "`chosen` and `rejected` must differ",
             Self::IdenticalAfterCut | Self::PromptTooLong | Self::TooLong => {
                 "raise [[max_length]] if the model's context allows it, or use shorter rows"
@@ -157,6 +159,7 @@ impl fmt::Display for DropReason {
             Self::IdenticalAfterCut => "identical sides once cut to the length limit",
             Self::PromptTooLong => "the prompt leaves no room in the length limit",
             Self::MarkedAgainstTraining => "marked against training by a label or a weight",
+            Self::Tie => "a tie, which marks neither side good or bad",
             Self::TooLong => "longer than the length limit",
         })
     }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use pistar_methods::Preference;
+use pistar_methods::{Comparison, Preference};
 use serde_json::{Map, Value, json};
 
 use crate::json::{find, kind};
 use crate::marks;
-use crate::shape::{Comparison, Fields};
+use crate::ranked::Ranked;
+use crate::shape::Fields;
 use crate::{ChatExtras, Content, Error, Exchange, Message, Purpose, Result, RowProblem, Source};
 
 /// Published data sets often hold several shapes in one row, so the purpose decides which is read.
@@ -125,9 +126,9 @@ impl Row {
         self.fields.ignores_system
     }
 
-    /// A pair's two sides, or else the demonstration.
+    /// The responses that the row compares, or else the demonstration.
     pub fn exchanges(&self) -> Result<Vec<Exchange>> {
-        if self.is_pair() { Ok(self.comparison()?.0.into()) } else { Ok(vec![self.demonstration()?]) }
+        if self.compares() { Ok(self.ranking()?.0) } else { Ok(vec![self.demonstration()?]) }
     }
 
     /// The row's prompt with another response.
@@ -139,16 +140,22 @@ impl Row {
         self.fields.comparison.is_some()
     }
 
+    /// Whether it is a pair or a ranking.
+    pub fn compares(&self) -> bool {
+        self.is_pair() || self.fields.ranked.is_some()
+    }
+
     pub fn prompt(&self) -> Result<Content> {
-        let Fields { prompt, completion, messages, comparison, text, .. } = &self.fields;
+        let Fields { prompt, completion, messages, comparison, ranked, text, .. } = &self.fields;
+        let chosen = comparison
+            .as_ref()
+            .map(|pair| &pair.chosen)
+            .or(ranked.as_ref().map(|ranked| &ranked.responses[0]));
         let chat = [messages, text].into_iter().flatten().find(|whole| whole.is_chat());
-        let exchange = match (prompt, completion, comparison, chat) {
+        let exchange = match (prompt, completion, chosen, chat) {
             (Some(prompt @ Content::Chat(_)), ..) => return Ok(prompt.clone()),
             (Some(prompt), Some(completion), ..) => Exchange::new(Some(prompt), completion),
-            (Some(_), _, Some(_), _) | (_, _, Some(Comparison { chosen: Content::Chat(_), .. }), _) => {
-                let ([chosen, _], _) = self.comparison()?;
-                chosen
-            }
+            (Some(_), _, Some(_), _) | (_, _, Some(Content::Chat(_)), _) => self.ranking()?.0.swap_remove(0),
             (.., Some(chat)) => Exchange::new(None, chat),
             (Some(prompt), ..) => return Ok(prompt.clone()),
             (None, ..) => return Err(self.wrong_shape(Purpose::Prompt)),
@@ -196,10 +203,37 @@ impl Row {
         Ok(exchange)
     }
 
-    pub fn comparison(&self) -> Result<([Exchange; 2], Preference)> {
-        let pair = self.fields.comparison.as_ref().ok_or_else(|| self.wrong_shape(Purpose::Pair))?;
-        let sides = Exchange::sides(self.fields.prompt.as_ref(), [&pair.chosen, &pair.rejected]);
-        Ok((sides.map_err(|problem| self.source.error(problem))?, pair.preference))
+    /// The responses of a pair or a ranking, and which of them are preferred. A pair's chosen side comes first.
+    pub fn ranking(&self) -> Result<(Vec<Exchange>, Vec<Comparison>)> {
+        let (responses, comparisons) = match (&self.fields.comparison, &self.fields.ranked) {
+            (Some(pair), _) => {
+                (vec![&pair.chosen, &pair.rejected], vec![Comparison::of_pair(pair.preference)])
+            }
+            (None, Some(ranked)) => (Vec::from_iter(&ranked.responses), ranked.comparisons.clone()),
+            (None, None) => {
+                let problem =
+                    Ranked::from_columns(&self.columns).err().filter(|_| self.fields.has_only_a_prompt());
+                return Err(problem
+                    .map_or_else(|| self.wrong_shape(Purpose::Pair), |problem| self.source.error(problem)));
+            }
+        };
+        let exchanges = Exchange::alternatives(self.fields.prompt.as_ref(), &responses);
+        Ok((exchanges.map_err(|problem| self.source.error(problem))?, comparisons))
+    }
+
+    /// Each response with whether it is good: one with its `label`, or a pair's two sides. A tie has none.
+    pub(crate) fn rated(&self) -> Result<Vec<(Exchange, bool)>> {
+        if self.is_pair() {
+            let (sides, comparisons) = self.ranking()?;
+            let is_tie = comparisons[0].preference == Preference::Tie;
+            return Ok(sides.into_iter().zip([true, false]).filter(|_| !is_tie).collect());
+        }
+        let label = marks::is_desirable(&self.columns).map_err(|problem| self.source.error(problem))?;
+        let Fields { completion, messages, text, .. } = &self.fields;
+        match label.filter(|_| completion.is_some() || messages.is_some() || text.is_some()) {
+            Some(is_desirable) => Ok(vec![(self.demonstration()?, is_desirable)]),
+            None => Err(self.wrong_shape(Purpose::Rated)),
+        }
     }
 
     fn wrong_shape(&self, purpose: Purpose) -> Error {

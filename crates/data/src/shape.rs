@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::exchange::{common_prefix, holds_its_prompt};
 use crate::json::{Object, find, take, take_nested, wrong_type};
+use crate::ranked::Ranked;
 use crate::template::ENABLE_THINKING;
 use crate::transcript::{ASSISTANT, parse_transcript, write_transcript};
 use crate::turns::parse_content;
@@ -22,6 +23,8 @@ pub(crate) struct Fields {
     pub messages: Option<Content>,
     pub text: Option<Content>,
     pub comparison: Option<Comparison>,
+    /// Never beside a `comparison`.
+    pub ranked: Option<Ranked>,
     pub extras: ChatExtras,
     /// Whether the chats were made here from text, and so can become text again.
     pub was_text: bool,
@@ -44,10 +47,10 @@ impl Fields {
             completion: take_content(object, "completion")?,
             messages: take_content(object, "messages")?,
             text: take_content(object, "text")?,
-            comparison: take_comparison(object)?,
-            extras: take_extras(object)?,
             ..Self::default()
         };
+        fields.take_chosen_and_rejected(object)?;
+        fields.extras = take_extras(object)?;
         let mut system = None;
         if fields.messages.is_none()
             && let Some(conversation) = take_content(object, "conversations")?
@@ -61,12 +64,37 @@ impl Fields {
         if fields.completion.is_some() && fields.prompt.is_none() {
             return Err(RowProblem::MissingKey { has: "completion", lacks: "prompt" });
         }
+        if fields.has_only_a_prompt() {
+            // These stay columns, and may mean something else. `Row::ranking` says what is wrong with them.
+            fields.ranked = Ranked::from_columns(object).ok().flatten();
+        }
         fields.read_transcripts();
         // In TRL's shapes it stays a column too, since rewards receive those.
         if let Some(system) = system.as_deref().or_else(|| system_column(object)) {
             fields.add_system(system);
         }
         Ok(fields)
+    }
+
+    pub fn has_only_a_prompt(&self) -> bool {
+        let has_text = [&self.completion, &self.messages, &self.text].iter().any(|field| field.is_some());
+        self.prompt.is_some() && !has_text && self.comparison.is_none() && self.ranked.is_none()
+    }
+
+    fn take_chosen_and_rejected(&mut self, object: &mut Object) -> Result<(), RowProblem> {
+        match (take_content(object, "chosen")?, take(object, "rejected")?) {
+            (Some(chosen), Some(rejected)) if Ranked::is_several(&rejected) => {
+                self.ranked = Some(Ranked::against(chosen, &rejected, take_preference(object)?)?);
+            }
+            (Some(chosen), Some(rejected)) => {
+                let rejected = parse_content("rejected", rejected)?;
+                self.comparison = Some(Comparison { chosen, rejected, preference: take_preference(object)? });
+            }
+            (Some(_), None) => return Err(RowProblem::MissingKey { has: "chosen", lacks: "rejected" }),
+            (None, Some(_)) => return Err(RowProblem::MissingKey { has: "rejected", lacks: "chosen" }),
+            (None, None) => {}
+        }
+        Ok(())
     }
 
     fn read_sharegpt(&mut self, conversation: Content) -> Result<(), RowProblem> {
@@ -80,7 +108,7 @@ impl Fields {
         for tool in self.extras.tools.iter_mut().filter(|tool| tool.get("function").is_none()) {
             *tool = json!({"type": "function", "function": tool.take()});
         }
-        if self.comparison.is_some() {
+        if self.comparison.is_some() || self.ranked.is_some() {
             self.prompt = Some(conversation);
         } else {
             self.messages = Some(conversation);
@@ -172,13 +200,12 @@ impl Fields {
             return;
         }
 
-        let sides = self.comparison.iter_mut().flat_map(|pair| [&mut pair.chosen, &mut pair.rejected]);
-        let responses = self.completion.iter_mut().chain(sides).filter(|response| is_whole_chat(response));
         let mut is_used = false;
-        for content in
-            [&mut self.prompt, &mut self.messages, &mut self.text].into_iter().flatten().chain(responses)
-        {
+        for content in [&mut self.prompt, &mut self.messages, &mut self.text].into_iter().flatten() {
             is_used |= open_with_system(content, system);
+        }
+        for response in self.responses().filter(|response| is_whole_chat(response)) {
+            is_used |= open_with_system(response, system);
         }
         self.ignores_system |= !is_used;
     }
@@ -214,7 +241,10 @@ impl Fields {
 
     fn responses(&mut self) -> impl Iterator<Item = &mut Content> {
         let sides = self.comparison.iter_mut().flat_map(|pair| [&mut pair.chosen, &mut pair.rejected]);
-        self.completion.iter_mut().chain(sides)
+        self.completion
+            .iter_mut()
+            .chain(sides)
+            .chain(self.ranked.iter_mut().flat_map(|ranked| &mut ranked.responses))
     }
 }
 
@@ -241,17 +271,6 @@ fn is_alpaca(object: &Object) -> bool {
 
 fn take_content(object: &mut Object, key: &'static str) -> Result<Option<Content>, RowProblem> {
     take(object, key)?.map(|value| parse_content(key, value)).transpose()
-}
-
-fn take_comparison(object: &mut Object) -> Result<Option<Comparison>, RowProblem> {
-    match (take_content(object, "chosen")?, take_content(object, "rejected")?) {
-        (Some(chosen), Some(rejected)) => {
-            Ok(Some(Comparison { chosen, rejected, preference: take_preference(object)? }))
-        }
-        (Some(_), None) => Err(RowProblem::MissingKey { has: "chosen", lacks: "rejected" }),
-        (None, Some(_)) => Err(RowProblem::MissingKey { has: "rejected", lacks: "chosen" }),
-        (None, None) => Ok(None),
-    }
 }
 
 /// A blank text counts as absent.

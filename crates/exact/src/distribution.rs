@@ -1,7 +1,7 @@
 //! A policy written out response by response, and the exact quantities that this allows.
 
 use pistar_methods::loss::sigmoid;
-use pistar_methods::{LanguageModel, Pair, Purpose, RandomKey, Result, Sequence, largest};
+use pistar_methods::{LanguageModel, Preference, Purpose, RandomKey, Ranking, Result, Sequence, largest};
 
 use crate::{Grammar, PerResponse, RewardTable};
 
@@ -69,7 +69,7 @@ impl Distribution {
     }
 
     /// Pairs of independent samples, labelled by a judge who prefers the first with probability σ(r₁ − r₂).
-    pub fn comparisons(&self, reward: &RewardTable, per_prompt: usize, seed: u64) -> Vec<Pair> {
+    pub fn comparisons(&self, reward: &RewardTable, per_prompt: usize, seed: u64) -> Vec<Ranking> {
         let mut pairs = Vec::with_capacity(per_prompt * self.grammar.prompts);
         let sequences = self.grammar.all_sequences();
         for (prompt, probabilities) in self.probabilities().iter().enumerate() {
@@ -89,7 +89,11 @@ impl Distribution {
                 let margin = reward.values[prompt][first] - reward.values[prompt][second];
                 let (chosen, rejected) =
                     if uniforms.draw() < sigmoid(margin) { (first, second) } else { (second, first) };
-                pairs.push(Pair::new(sequences[chosen].clone(), sequences[rejected].clone()));
+                pairs.push(Ranking::pair(
+                    sequences[chosen].clone(),
+                    sequences[rejected].clone(),
+                    Preference::CHOSEN,
+                ));
             }
         }
         pairs

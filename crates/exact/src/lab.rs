@@ -135,9 +135,9 @@ impl<S: Subject> Lab<'_, S> {
                 self.train_and_measure(method, plan(rollout_size(settings.group), rate))
             }
             Trainer::Dpo { settings, pairs_per_prompt } => {
-                let pairs = &problem.reference.comparisons(reward, pairs_per_prompt, seed);
+                let rankings = &problem.reference.comparisons(reward, pairs_per_prompt, seed);
                 self.train_and_measure(
-                    Dpo { policy, reference, pairs, held_out: &[], settings },
+                    Dpo { policy, reference, rankings, held_out: &[], settings },
                     plan(budget.rows, rate),
                 )
             }
@@ -183,7 +183,7 @@ impl<S: Subject> Lab<'_, S> {
 
     fn pretraining_text(&self, seed: u64) -> Vec<Sequence> {
         let pairs = self.problem.reference.comparisons(&self.problem.reward, PRETRAINING_PAIRS, seed);
-        pairs.into_iter().flat_map(|pair| [pair.chosen, pair.rejected]).collect()
+        pairs.into_iter().flat_map(|pair| pair.responses).collect()
     }
 }
 

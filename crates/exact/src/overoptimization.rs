@@ -103,10 +103,11 @@ pub fn fit_proxy(
     comparisons: usize,
     seed: u64,
 ) -> Result<RewardTable> {
-    let pairs = &reference.comparisons(truth, comparisons, seed);
+    let rankings = &reference.comparisons(truth, comparisons, seed);
     let mut scorer = LinearScorer::new(reference.grammar, || 0.0);
     let plan = Budget::plan(FITTING_STEPS, FITTING_BATCH, FITTING_RATE, seed);
-    let mut method = RewardModel { scorer: &mut scorer, pairs, held_out: &[] };
+    let mut method =
+        RewardModel { scorer: &mut scorer, rankings, held_out: &[], settings: Default::default() };
     train(&mut method, &plan, &mut RunState::default(), &Solo, &mut |_: &_, _: &_, _| ())?;
     Ok(scorer.reward())
 }

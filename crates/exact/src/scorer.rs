@@ -1,6 +1,6 @@
 //! The reward model of the study of over-optimisation.
 
-use pistar_methods::{Learner, Pair, PairLoss, Result, Scorer, Sequence, Token, Update};
+use pistar_methods::{Learner, Result, Scorer, Sequence, Token, TotalsLoss, Update};
 
 use crate::parameters::Parameters;
 use crate::{Grammar, RewardTable};
@@ -56,12 +56,11 @@ impl Scorer for LinearScorer {
         split.map(|parts| parts.map(|(prompt, response)| self.score(prompt, response))).collect()
     }
 
-    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
-        for (index, pair) in pairs.iter().enumerate() {
-            let sides =
-                [self.grammar.split(pair.chosen.tokens())?, self.grammar.split(pair.rejected.tokens())?];
-            let derivatives = loss(index, sides.map(|(prompt, response)| self.score(prompt, response)));
-            for ((prompt, response), derivative) in sides.into_iter().zip(derivatives) {
+    fn learn_scores(&mut self, groups: &[&[Sequence]], loss: TotalsLoss) -> Result<()> {
+        for (index, &group) in groups.iter().enumerate() {
+            let derivatives = loss(index, &self.scores(&Vec::from_iter(group))?);
+            for (sequence, derivative) in group.iter().zip(derivatives) {
+                let (prompt, response) = self.grammar.split(sequence.tokens())?;
                 for feature in features(self.grammar, prompt, response) {
                     self.weights.gradient[feature] += derivative;
                 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use pistar_methods::{
-    LanguageModel, Learner, Pair, PairLoss, PerToken, Place, Policy, Response, Result, SampleRequest,
-    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, TotalLoss, Update, largest,
+    GroupLoss, LanguageModel, Learner, PerToken, Place, Policy, Response, Result, SampleRequest, Sampling,
+    Sequence, Student, Token, TokenLoss, TokenScore, Update, largest,
 };
 
 use crate::distribution::pick;
@@ -118,8 +118,8 @@ impl Softmaxes {
         self.log_probs[choice.context * self.width + choice.token]
     }
 
-    fn total_log_prob(&self, choices: impl Iterator<Item = Choice>) -> f64 {
-        choices.map(|choice| self.log_prob(choice)).sum()
+    fn score(&self, choice: Choice) -> TokenScore {
+        TokenScore { log_prob: self.log_prob(choice), entropy: self.entropy(choice.context) }
     }
 
     fn entropy(&self, context: usize) -> f64 {
@@ -192,36 +192,23 @@ impl Policy for Table {
         let softmaxes = self.softmaxes.at(temperature);
         for (sequence, tokens) in sequences.iter().enumerate() {
             for (token, choice) in self.grammar.choices(tokens)?.enumerate() {
-                let score = TokenScore {
-                    log_prob: softmaxes.log_prob(choice),
-                    entropy: softmaxes.entropy(choice.context),
-                };
-                let derivative = loss(Place { sequence, token }, score);
+                let derivative = loss(Place { sequence, token }, softmaxes.score(choice));
                 softmaxes.backward(choice, derivative, &mut self.logits.gradient);
             }
         }
         Ok(())
     }
 
-    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()> {
+    fn learn_groups(&mut self, groups: &[&[Sequence]], temperature: f64, loss: GroupLoss) -> Result<()> {
         let softmaxes = self.softmaxes.at(temperature);
-        for (index, sequence) in sequences.iter().enumerate() {
-            let derivative = loss(index, softmaxes.total_log_prob(self.grammar.choices(sequence)?));
-            for choice in self.grammar.choices(sequence)? {
-                softmaxes.backward(choice, derivative, &mut self.logits.gradient);
-            }
-        }
-        Ok(())
-    }
-
-    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
-        for (index, pair) in pairs.iter().enumerate() {
-            let chosen = self.softmaxes.total_log_prob(self.grammar.choices(&pair.chosen)?);
-            let rejected = self.softmaxes.total_log_prob(self.grammar.choices(&pair.rejected)?);
-            let derivatives = loss(index, [chosen, rejected]);
-            for (side, derivative) in pair.sides().into_iter().zip(derivatives) {
-                for choice in self.grammar.choices(side)? {
-                    self.softmaxes.backward(choice, derivative, &mut self.logits.gradient);
+        for (index, group) in groups.iter().enumerate() {
+            let scores = |sequence| {
+                Ok(self.grammar.choices(sequence)?.map(|choice| softmaxes.score(choice)).collect())
+            };
+            let derivatives = loss(index, &group.iter().map(scores).collect::<Result<Vec<_>>>()?);
+            for (sequence, derivatives) in group.iter().zip(derivatives) {
+                for (choice, derivative) in self.grammar.choices(sequence)?.zip(derivatives) {
+                    softmaxes.backward(choice, derivative, &mut self.logits.gradient);
                 }
             }
         }

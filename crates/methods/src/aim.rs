@@ -33,6 +33,10 @@ pub enum Departure {
     ApoZero,
     LabelSmoothing,
     SftTerm,
+    Kto,
+    Centering,
+    MaskedTruncation,
+    EntropyBonus,
     BestOfN,
     EstimatedBound,
 }
@@ -105,6 +109,14 @@ impl fmt::Display for Departure {
             Self::ApoZero => "[[loss_type=apo_zero]] pushes each side away from the reference, without limit",
             Self::LabelSmoothing => "[[label_smoothing]] shrinks the preferences towards even odds",
             Self::SftTerm => "[[sft_weight]] adds a pull towards the chosen responses",
+            Self::Kto => "KTO pushes each response to its label's side of the reference, without limit",
+            Self::Centering => {
+                "[[center_rewards_coefficient]] adds a pull of each pair's scores towards zero"
+            }
+            Self::MaskedTruncation => {
+                "[[mask_truncated_completions]] leaves nothing to hold truncated responses near π*"
+            }
+            Self::EntropyBonus => "[[entropy_coef]] adds a pull towards more even choices of tokens",
             Self::BestOfN => "[[best_of_n]] keeps each prompt's best sample, whatever β is",
             Self::EstimatedBound => {
                 "with no [[reward_max]], each prompt's best sample stands in for the largest reward, \

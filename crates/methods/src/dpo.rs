@@ -9,14 +9,15 @@ use crate::error::{require, require_not_negative};
 use crate::loss::{logistic, sigmoid, squared_error};
 use crate::reward_model::agreement;
 use crate::{
-    Aim, Algorithm, Departure, LanguageModel, Moments, Pair, Plan, Policy, Result, Sequence, Step, Target,
+    Aim, Algorithm, Departure, LanguageModel, Moments, Plan, Policy, Preference, Ranking, Result, Step,
+    Target,
 };
 
 pub struct Dpo<'a, P> {
     pub policy: &'a mut P,
     pub reference: &'a dyn LanguageModel,
-    pub pairs: &'a [Pair],
-    pub held_out: &'a [Pair],
+    pub rankings: &'a [Ranking],
+    pub held_out: &'a [Ranking],
     pub settings: Settings,
 }
 
@@ -46,8 +47,8 @@ impl Default for Settings {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
-    /// log π_ref of each row's two sides, cached by the first step that uses the row.
-    pub reference_log_probs: BTreeMap<usize, [f64; 2]>,
+    /// log π_ref of each row's responses, cached by the first step that uses the row.
+    pub reference_log_probs: BTreeMap<usize, Vec<f64>>,
 }
 
 impl Settings {
@@ -78,8 +79,13 @@ impl Settings {
     }
 
     /// A pair's loss, and its derivative with respect to each side's log(π/π_ref).
-    fn pair_loss(&self, pair: &Pair, [chosen, rejected]: [f64; 2]) -> (f64, [f64; 2]) {
-        let target = pair.preference.target();
+    fn pair_loss(
+        &self,
+        preference: Preference,
+        [chosen, rejected]: [f64; 2],
+        lengths: [f64; 2],
+    ) -> (f64, [f64; 2]) {
+        let target = preference.target();
         // The sigmoid loss and IPO's are functions of chosen_scale·chosen − rejected_scale·rejected.
         let (loss, [chosen_scale, rejected_scale]) = match self.loss {
             Loss::ApoZero => return self.anchored_loss(target, [chosen, rejected]),
@@ -88,7 +94,7 @@ impl Settings {
                 (logistic(self.beta * (chosen - rejected), smoothed_target), [self.beta; 2])
             }
             Loss::Ipo => {
-                let scales = pair.sides().map(|side| 1.0 / side.trained_count().max(1) as f64);
+                let scales = lengths.map(|length| 1.0 / length.max(1.0));
                 let gap = scales[0] * chosen - scales[1] * rejected;
                 (squared_error(gap, (target - 0.5) / self.beta), scales)
             }
@@ -110,16 +116,17 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
     type Model = P;
 
     fn step(&mut self, state: &mut State, step: &mut Step) -> Result<()> {
-        let batch = step.select(self.pairs);
+        let batch = step.select(self.rankings);
         let reference = self.reference_log_probs(state, step)?;
         let mut batch_loss = BatchLoss::new(self.settings, &batch, step)?;
-        self.policy
-            .learn_pairs(&batch, &mut |i, log_probs| batch_loss.add(batch[i], log_probs, reference[i]))?;
+        self.policy.learn_totals(&Ranking::groups_of(&batch), 1.0, &mut |i, log_probs| {
+            batch_loss.add(batch[i], log_probs, &reference[i])
+        })?;
 
         let loss = batch_loss.record(step)?;
         let norm = step.update(self.policy, loss)?;
         step.record("grad_norm", norm);
-        step.record_tokens("num_tokens", batch.iter().flat_map(|pair| pair.sides()))
+        step.record_tokens("num_tokens", Ranking::responses_of(&batch))
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
@@ -127,8 +134,8 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
         let policy = total_log_probs(self.policy, &batch)?;
         let reference = total_log_probs(self.reference, &batch)?;
         let mut batch_loss = BatchLoss::new(self.settings, &batch, step)?;
-        for (i, pair) in batch.iter().enumerate() {
-            batch_loss.add(pair, policy[i], reference[i]);
+        for (i, ranking) in batch.iter().enumerate() {
+            batch_loss.add(ranking, &policy[i], &reference[i]);
         }
         batch_loss.record(step)?;
         Ok(())
@@ -143,11 +150,11 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
     }
 
     fn rows(&self) -> usize {
-        self.pairs.len()
+        self.rankings.len()
     }
 
     fn estimated_tokens(&self, row: usize) -> usize {
-        self.pairs[row].distinct_tokens()
+        self.rankings[row].distinct_tokens()
     }
 
     fn held_out_rows(&self) -> usize {
@@ -156,31 +163,30 @@ impl<P: Policy> Algorithm for Dpo<'_, P> {
 }
 
 impl<P> Dpo<'_, P> {
-    /// log π_ref of the step's pairs. The reference runs only on rows that aren't cached yet.
-    fn reference_log_probs(&self, state: &mut State, step: &Step) -> Result<Vec<[f64; 2]>> {
+    /// log π_ref of the step's responses. The reference runs only on rows that aren't cached yet.
+    fn reference_log_probs(&self, state: &mut State, step: &Step) -> Result<Vec<Vec<f64>>> {
         let cache = &mut state.reference_log_probs;
         let new_rows: Vec<usize> = step.rows.iter().copied().filter(|row| !cache.contains_key(row)).collect();
-        let new_pairs: Vec<&Pair> = new_rows.iter().map(|&row| &self.pairs[row]).collect();
-        let log_probs = total_log_probs(self.reference, &new_pairs)?;
-        let mut entries: Vec<(usize, [f64; 2])> = new_rows.into_iter().zip(log_probs).collect();
+        let new_rankings: Vec<&Ranking> = new_rows.iter().map(|&row| &self.rankings[row]).collect();
+        let log_probs = total_log_probs(self.reference, &new_rankings)?;
+        let mut entries: Vec<(usize, Vec<f64>)> = new_rows.into_iter().zip(log_probs).collect();
         // A checkpoint can hold only finite numbers. A row with others gets NaN below, which skips its step.
-        entries.retain(|(_, sides)| sides.iter().all(|side| side.is_finite()));
+        entries.retain(|(_, totals)| totals.iter().all(|total| total.is_finite()));
         cache.extend(step.ranks.gather(entries)?.into_iter().flatten());
-        Ok(step.rows.iter().map(|row| cache.get(row).copied().unwrap_or([f64::NAN; 2])).collect())
+        let unknown = |row: usize| vec![f64::NAN; self.rankings[row].responses.len()];
+        Ok(step.rows.iter().map(|&row| cache.get(&row).cloned().unwrap_or_else(|| unknown(row))).collect())
     }
 }
 
-fn total_log_probs(model: &dyn LanguageModel, pairs: &[&Pair]) -> Result<Vec<[f64; 2]>> {
-    let sides: Vec<&Sequence> = pairs.iter().flat_map(|pair| pair.sides()).collect();
-    let totals: Vec<f64> = model.log_probs(&sides, 1.0)?.iter().map(|tokens| tokens.iter().sum()).collect();
-    Ok(totals.as_chunks().0.to_vec())
+fn total_log_probs(model: &dyn LanguageModel, rankings: &[&Ranking]) -> Result<Vec<Vec<f64>>> {
+    Ok(Ranking::regroup(rankings, model.total_log_probs(&Ranking::responses_of(rankings))?))
 }
 
-/// A batch's loss and metrics, added up pair by pair.
+/// A batch's loss and metrics, added up row by row.
 struct BatchLoss {
     settings: Settings,
     /// Over all ranks, as is `chosen_token_count`.
-    pair_count: f64,
+    row_count: f64,
     chosen_token_count: f64,
     loss: f64,
     chosen_rewards: Moments,
@@ -190,12 +196,15 @@ struct BatchLoss {
 }
 
 impl BatchLoss {
-    fn new(settings: Settings, batch: &[&Pair], step: &Step) -> Result<Self> {
-        let chosen_tokens = batch.iter().map(|pair| pair.chosen.trained_count()).sum();
+    fn new(settings: Settings, batch: &[&Ranking], step: &Step) -> Result<Self> {
+        let chosen_tokens = |ranking: &&Ranking| {
+            let chosen = ranking.comparisons.iter().map(|comparison| &ranking.responses[comparison.chosen]);
+            chosen.map(|response| response.trained_count() as f64).collect::<Moments>().mean()
+        };
         Ok(Self {
             settings,
-            chosen_token_count: step.total(chosen_tokens)?.max(1.0),
-            pair_count: step.total(batch.len())?,
+            chosen_token_count: step.sum(batch.iter().map(chosen_tokens).sum())?.max(1.0),
+            row_count: step.total(batch.len())?,
             loss: 0.0,
             chosen_rewards: Moments::default(),
             rejected_rewards: Moments::default(),
@@ -204,21 +213,31 @@ impl BatchLoss {
         })
     }
 
-    /// Returns the derivatives of the batch's loss with respect to the pair's two log-probabilities.
-    fn add(&mut self, pair: &Pair, policy: [f64; 2], reference: [f64; 2]) -> [f64; 2] {
-        let log_ratios = [policy[0] - reference[0], policy[1] - reference[1]];
-        let (loss, derivatives) = self.settings.pair_loss(pair, log_ratios);
-        let sft_weight = self.settings.sft_weight / self.chosen_token_count;
-        self.loss += loss / self.pair_count - sft_weight * policy[0];
+    /// Returns the derivative of the batch's loss with respect to each response's log-probability.
+    fn add(&mut self, ranking: &Ranking, policy: &[f64], reference: &[f64]) -> Vec<f64> {
+        let log_ratios = Vec::from_iter(policy.iter().zip(reference).map(|(ours, theirs)| ours - theirs));
+        let lengths = ranking.lengths();
+        let pairs = ranking.comparisons.len() as f64;
+        let divisor = self.row_count * pairs;
+        let sft_weight = self.settings.sft_weight / (self.chosen_token_count * pairs);
 
-        let [chosen, rejected] = log_ratios.map(|log_ratio| self.settings.beta * log_ratio);
-        self.chosen_rewards.add(chosen);
-        self.rejected_rewards.add(rejected);
-        self.margins.add(chosen - rejected);
-        if let Some(correct) = agreement(pair.preference, chosen - rejected) {
-            self.accuracy.add(correct);
+        let mut derivatives = vec![0.0; policy.len()];
+        for pair in &ranking.comparisons {
+            let log_ratios = pair.sides(&log_ratios);
+            let (loss, slopes) = self.settings.pair_loss(pair.preference, log_ratios, pair.sides(&lengths));
+            self.loss += loss / divisor - sft_weight * policy[pair.chosen];
+            derivatives[pair.chosen] += slopes[0] / divisor - sft_weight;
+            derivatives[pair.rejected] += slopes[1] / divisor;
+
+            let [chosen, rejected] = log_ratios.map(|log_ratio| self.settings.beta * log_ratio);
+            self.chosen_rewards.add(chosen);
+            self.rejected_rewards.add(rejected);
+            self.margins.add(chosen - rejected);
+            if let Some(correct) = agreement(pair.preference, chosen - rejected) {
+                self.accuracy.add(correct);
+            }
         }
-        [derivatives[0] / self.pair_count - sft_weight, derivatives[1] / self.pair_count]
+        derivatives
     }
 
     /// Records the metrics, and returns the loss over all ranks.

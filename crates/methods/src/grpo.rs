@@ -1,17 +1,18 @@
 //! RLOO and GRPO: PPO's clipped update, with a group of responses to each prompt in place of a critic.
 
+mod objective;
 mod settings;
 
-pub use settings::{Aggregation, KlEstimator, KlPenalty, KlPlace, Scale, Settings};
+pub use settings::{Aggregation, KlEstimator, KlPenalty, KlPlace, RatioLevel, Scale, Settings};
 
+pub use crate::surrogate::Clipping;
+
+use self::objective::Objective;
 use crate::advantage::{Variation, within_group};
 use crate::error::require_reference;
-use crate::loss::{Term, kl_k2, kl_k3};
 use crate::rollout::{LOG_PROB_ROUNDING, Rollout, RolloutSampler};
 use crate::surrogate::SurrogateLoss;
-use crate::{
-    Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward, Sequence, Steering, Step,
-};
+use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward, Steering, Step};
 
 /// Added to a standard deviation before dividing by it.
 const STANDARD_DEVIATION_EPSILON: f64 = 1e-4;
@@ -32,7 +33,7 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
     type Model = P;
 
     fn step(&mut self, state: &mut Self::State, step: &mut Step) -> Result<()> {
-        let Settings { kl, sampling, group, adaptive_kl, max_step_kl, .. } = self.settings;
+        let Settings { sampling, group, adaptive_kl, max_step_kl, .. } = self.settings;
         let steering = state.get_or_insert_default();
         let beta = steering.beta.unwrap_or(self.settings.beta);
         let mut rollout = self.sampler().rollout(self.prompts, group, step)?;
@@ -52,7 +53,9 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
         if max_step_kl.is_some() {
             steering.limit_rate(step);
         }
-        let mut surrogate = SurrogateLoss::new(self.settings.clip_range);
+        let objective =
+            Objective { settings: self.settings, beta, rollout: &rollout, advantages: &advantages };
+        let mut surrogate = SurrogateLoss::new(self.settings.clipping, self.settings.clip_range);
         let responses = Vec::from_iter(0..rollout.len());
         for pass in 0..self.settings.iterations {
             let minibatches = match self.settings.minibatches {
@@ -60,18 +63,8 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
                 count => step.minibatches(&responses, group, count, pass)?,
             };
             for minibatch in minibatches {
-                let batch = Vec::from_iter(minibatch.iter().map(|&&i| &rollout.sequences[i]));
-                let weights = self.token_weights(&batch, step)?;
-                let mut loss_sum = 0.0;
-                self.policy.learn_tokens(&batch, sampling.temperature, &mut |at, score| {
-                    let i = *minibatch[at.sequence];
-                    let policy_loss =
-                        surrogate.token_loss(score, rollout.old_log_probs(i)[at.token], advantages[i]);
-                    let kl_loss = kl_term(kl, score.log_prob, rollout.reference_log_probs(i)[at.token]);
-                    loss_sum += weights[at.sequence] * (policy_loss.value + beta * kl_loss.value);
-                    weights[at.sequence] * (policy_loss.derivative + beta * kl_loss.derivative)
-                })?;
-                let loss = step.sum(loss_sum)?;
+                let minibatch = Vec::from_iter(minibatch.into_iter().copied());
+                let loss = objective.learn(self.policy, &minibatch, &mut surrogate, step)?;
                 let gradient_norm = step.update(self.policy, loss)?;
                 surrogate.add_update(loss, gradient_norm);
             }
@@ -160,27 +153,6 @@ impl<P: Policy> Grpo<'_, P> {
         let variation = moments.variation();
         let divisor = variation.task.max(variation.penalty) + STANDARD_DEVIATION_EPSILON;
         if group.variation().is_mostly_kl() { divisor.max(1.0) } else { divisor }
-    }
-
-    /// For each response, the weight of one of its tokens in the update's loss.
-    fn token_weights(&self, batch: &[&Sequence], step: &Step) -> Result<Vec<f64>> {
-        let responses = step.total(batch.len())?;
-        let tokens = step.trained_tokens(batch)?;
-        let divisor = |length: usize| match self.settings.aggregation {
-            Aggregation::PerSequence => responses * length as f64,
-            Aggregation::PerToken => tokens,
-            Aggregation::Constant => responses * self.settings.sampling.max_tokens as f64,
-        };
-        Ok(batch.iter().map(|sequence| 1.0 / divisor(sequence.trained_count())).collect())
-    }
-}
-
-/// A token's KL penalty in the loss, which is none where the reward has it.
-fn kl_term(penalty: KlPenalty, log_prob: f64, reference_log_prob: f64) -> Term {
-    match penalty {
-        KlPenalty::RewardK1 => Term::default(),
-        KlPenalty::LossK2 => kl_k2(log_prob, reference_log_prob),
-        KlPenalty::LossK3 => kl_k3(log_prob, reference_log_prob),
     }
 }
 

@@ -10,6 +10,7 @@ pub mod distill;
 pub mod dpo;
 pub mod evaluation;
 pub mod grpo;
+pub mod kto;
 pub mod loss;
 pub mod packing;
 pub mod ppo;
@@ -25,6 +26,7 @@ mod optimizer;
 mod order;
 mod plan;
 mod random;
+mod ranking;
 mod ranks;
 mod reward;
 mod reward_scale;
@@ -42,17 +44,18 @@ pub use aim::{Aim, Departure, Target};
 pub use error::{Error, External, Result};
 pub use kl_control::{AdaptiveKl, KlHistory};
 pub use model::{
-    Critic, LanguageModel, Learner, PairLoss, PerToken, Place, Policy, SampleRequest, Sampling, Scorer,
-    Student, TokenLoss, TokenScore, TotalLoss,
+    Critic, GroupLoss, LanguageModel, Learner, PerToken, Place, Policy, SampleRequest, Sampling, Scorer,
+    Student, TokenLoss, TokenScore, TotalsLoss,
 };
 pub use optimizer::{Optimizer, Update};
 pub use plan::{Length, Plan};
 pub use random::{Purpose, RandomKey, Uniforms};
+pub use ranking::{Comparison, Preference, Ranking};
 pub use ranks::{Ranks, Solo};
 pub use reward::{Reward, Rewards};
 pub use reward_scale::RewardScale;
 pub use schedule::{Decay, Schedule};
-pub use sequence::{Pair, Preference, Prompt, Sequence, Token};
+pub use sequence::{Prompt, Rated, Sequence, Token};
 pub use statistics::{Moments, largest, t_quantile};
 pub use steering::Steering;
 pub use step::{Sample, Step, StepReport};

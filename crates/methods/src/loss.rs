@@ -64,6 +64,22 @@ pub fn clipped_surrogate(log_prob: f64, old_log_prob: f64, advantage: f64, range
     Clipped { term, clipped }
 }
 
+/// CISPO's −min(ρ, limit)·A·log π, with no gradient through ρ, so that a clipped token is still trained.
+pub fn cispo(log_prob: f64, log_ratio: f64, advantage: f64, limit: f64) -> Clipped {
+    let ratio = log_ratio.exp();
+    let derivative = -ratio.min(limit) * advantage;
+    Clipped {
+        term: Term { value: derivative * log_prob, derivative },
+        clipped: ratio > limit && advantage > 0.0,
+    }
+}
+
+/// −H, for the entropy H of the distribution that a token was chosen from. Over the tokens that π_old might have
+/// sampled there, the mean of this gradient is that of −H.
+pub fn negative_entropy(log_prob: f64, old_log_prob: f64, entropy: f64) -> Term {
+    Term { value: -entropy, derivative: (log_prob - old_log_prob).exp() * (log_prob + entropy) }
+}
+
 /// Half the squared error of a value. With a `range`, the value gains nothing by moving further than that
 /// from `old_value`.
 pub fn clipped_value(value: f64, old_value: f64, target: f64, range: Option<f64>) -> Clipped {

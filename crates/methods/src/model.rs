@@ -5,7 +5,7 @@
 //! for each output, in an order of their own choosing.
 
 use crate::error::{require, require_positive};
-use crate::{Pair, Prompt, RandomKey, Response, Result, Sequence, Token, Update};
+use crate::{Prompt, RandomKey, Response, Result, Sequence, Token, Update};
 
 /// For each sequence, one number for each trained token.
 pub type PerToken = Vec<Vec<f64>>;
@@ -27,11 +27,11 @@ pub struct TokenScore {
 /// Given a token's place and the model's output there, returns the loss's derivative with respect to it.
 pub type TokenLoss<'a, Output> = &'a mut (dyn FnMut(Place, Output) -> f64 + Send);
 
-/// Given a sequence's index and its total log-probability, returns the loss's derivative with respect to it.
-pub type TotalLoss<'a> = &'a mut (dyn FnMut(usize, f64) -> f64 + Send);
+/// Given a group's index and the scores of each of its sequences' tokens, returns the loss's derivative for each token.
+pub type GroupLoss<'a> = &'a mut (dyn FnMut(usize, &[Vec<TokenScore>]) -> PerToken + Send);
 
-/// Given a pair's index and the model's outputs for its two sides, returns the loss's two derivatives.
-pub type PairLoss<'a> = &'a mut (dyn FnMut(usize, [f64; 2]) -> [f64; 2] + Send);
+/// Given a group's index and one number for each of its sequences, returns the loss's derivative for each.
+pub type TotalsLoss<'a> = &'a mut (dyn FnMut(usize, &[f64]) -> Vec<f64> + Send);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
@@ -70,6 +70,11 @@ pub trait LanguageModel {
 
     /// The log-probability of each trained token.
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken>;
+
+    /// The log-probability of each sequence's trained tokens together, at temperature 1.
+    fn total_log_probs(&self, sequences: &[&Sequence]) -> Result<Vec<f64>> {
+        Ok(self.log_probs(sequences, 1.0)?.iter().map(|tokens| tokens.iter().sum()).collect())
+    }
 }
 
 /// A model that holds a gradient and an optimiser.
@@ -93,11 +98,21 @@ pub trait Policy: LanguageModel + Learner {
         loss: TokenLoss<TokenScore>,
     ) -> Result<()>;
 
-    /// Adds the gradient of a loss on each sequence's total log-probability: the sum over its trained tokens.
-    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()>;
+    /// Adds the gradient of a loss with a term for each group of sequences, which may depend on all their tokens.
+    fn learn_groups(&mut self, groups: &[&[Sequence]], temperature: f64, loss: GroupLoss) -> Result<()>;
 
-    /// Adds the gradient of a loss on the total log-probabilities of a pair's two sides.
-    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()>;
+    /// The same, where the terms depend only on each sequence's total log-probability.
+    fn learn_totals(&mut self, groups: &[&[Sequence]], temperature: f64, loss: TotalsLoss) -> Result<()> {
+        self.learn_groups(groups, temperature, &mut |index, scores| {
+            let total = |tokens: &Vec<TokenScore>| tokens.iter().map(|score| score.log_prob).sum();
+            let derivatives = loss(index, &Vec::from_iter(scores.iter().map(total)));
+            scores
+                .iter()
+                .zip(derivatives)
+                .map(|(tokens, derivative)| vec![derivative; tokens.len()])
+                .collect()
+        })
+    }
 }
 
 /// A policy that can compare its whole next-token distribution with a teacher's.
@@ -124,5 +139,5 @@ pub trait Critic: Learner {
 pub trait Scorer: Learner {
     fn scores(&self, sequences: &[&Sequence]) -> Result<Vec<f64>>;
 
-    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()>;
+    fn learn_scores(&mut self, groups: &[&[Sequence]], loss: TotalsLoss) -> Result<()>;
 }

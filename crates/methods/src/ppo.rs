@@ -22,7 +22,7 @@ use crate::loss::{ClipRange, clipped_value};
 use crate::order::RowStream;
 use crate::rollout::{Rollout, RolloutSampler};
 use crate::sft::learn_next_tokens;
-use crate::surrogate::SurrogateLoss;
+use crate::surrogate::{Clipping, SurrogateLoss};
 use crate::{
     Algorithm, Critic, Error, LanguageModel, Moments, Plan, Policy, Prompt, Purpose, RandomKey, Result,
     Reward, Sequence, Steering, Step,
@@ -75,7 +75,8 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
         if settings.max_step_kl.is_some() {
             state.steering.limit_rate(step);
         }
-        let mut surrogate = SurrogateLoss::new(ClipRange::symmetric(settings.clip_range));
+        let mut surrogate =
+            SurrogateLoss::new(Clipping::Objective, ClipRange::symmetric(settings.clip_range));
         let mut metrics = Metrics::default();
         for epoch in 0..settings.epochs {
             for minibatch in step.minibatches(&batch, self.group_size(), settings.minibatches, epoch)? {

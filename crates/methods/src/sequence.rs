@@ -1,4 +1,4 @@
-//! What methods train on: token sequences, preference pairs and prompts.
+//! What methods train on: token sequences, rated responses and prompts.
 
 use std::ops::Range;
 
@@ -57,6 +57,19 @@ impl Sequence {
         Self::new(self.tokens[count..].into(), self.trained.iter().map(shifted))
     }
 
+    /// The number of tokens before the first that is trained.
+    pub fn prompt_length(&self) -> usize {
+        self.trained.first().map_or(0, |span| span.start)
+    }
+
+    /// This sequence's response, after the prompt of `other`.
+    pub fn after_prompt_of(&self, other: &Self) -> Self {
+        let own = self.prompt_length();
+        let prompt = &other.tokens[..other.prompt_length()];
+        let moved = |span: &Range<usize>| span.start - own + prompt.len()..span.end - own + prompt.len();
+        Self::new([prompt, &self.tokens[own..]].concat(), self.trained.iter().map(moved))
+    }
+
     /// Keeps the first `length` tokens.
     pub fn truncated(mut self, length: usize) -> Self {
         self.tokens.truncate(length);
@@ -64,56 +77,11 @@ impl Sequence {
     }
 }
 
-/// Two responses to one prompt, and which of them the labeller preferred.
+/// A response that was marked good or bad.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pair {
-    pub chosen: Sequence,
-    pub rejected: Sequence,
-    pub preference: Preference,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Preference {
-    /// A reward model should put `chosen` ahead by at least `margin`, which is usually zero.
-    Chosen {
-        margin: f64,
-    },
-    Tie,
-}
-
-impl Preference {
-    /// The probability with which `chosen` should win.
-    pub fn target(self) -> f64 {
-        match self {
-            Self::Chosen { .. } => 1.0,
-            Self::Tie => 0.5,
-        }
-    }
-
-    pub fn margin(self) -> f64 {
-        match self {
-            Self::Chosen { margin } => margin,
-            Self::Tie => 0.0,
-        }
-    }
-}
-
-impl Pair {
-    pub fn new(chosen: Sequence, rejected: Sequence) -> Self {
-        Self { chosen, rejected, preference: Preference::Chosen { margin: 0.0 } }
-    }
-
-    /// Chosen, then rejected.
-    pub fn sides(&self) -> [&Sequence; 2] {
-        [&self.chosen, &self.rejected]
-    }
-
-    /// The number of tokens in both sides, with their common prefix counted once.
-    pub fn distinct_tokens(&self) -> usize {
-        let [chosen, rejected] = self.sides().map(Sequence::tokens);
-        let common_prefix = chosen.iter().zip(rejected).take_while(|(a, b)| a == b).count();
-        chosen.len() + rejected.len() - common_prefix
-    }
+pub struct Rated {
+    pub sequence: Sequence,
+    pub is_desirable: bool,
 }
 
 /// A context to sample responses in.

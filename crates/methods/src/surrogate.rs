@@ -1,9 +1,19 @@
 //! The clipped surrogate loss of PPO, RLOO and GRPO, with the metrics that it gathers over a step's updates.
 
-use crate::loss::{ClipRange, Term, clipped_surrogate};
+use crate::loss::{ClipRange, Term, cispo, clipped_surrogate};
 use crate::{Moments, Result, Step, TokenScore};
 
+/// What becomes of a token whose ratio π/π_old is out of range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clipping {
+    /// PPO's: it gets no gradient.
+    Objective,
+    /// CISPO's: its weight is capped at the range's `high`, which is then a ratio and not a distance from 1.
+    Weight,
+}
+
 pub(crate) struct SurrogateLoss {
+    clipping: Clipping,
     range: ClipRange,
     entropy: Moments,
     clip_fraction: Moments,
@@ -16,8 +26,9 @@ pub(crate) struct SurrogateLoss {
 }
 
 impl SurrogateLoss {
-    pub fn new(range: ClipRange) -> Self {
+    pub fn new(clipping: Clipping, range: ClipRange) -> Self {
         Self {
+            clipping,
             range,
             entropy: Moments::default(),
             clip_fraction: Moments::default(),
@@ -30,7 +41,21 @@ impl SurrogateLoss {
 
     /// Returns one token's loss, and adds the token to the metrics.
     pub fn token_loss(&mut self, score: TokenScore, old_log_prob: f64, advantage: f64) -> Term {
-        let loss = clipped_surrogate(score.log_prob, old_log_prob, advantage, self.range);
+        self.token_loss_at_ratio(score, old_log_prob, advantage, score.log_prob - old_log_prob)
+    }
+
+    /// The same, with e^`log_weight` in place of the token's own ratio.
+    pub fn token_loss_at_ratio(
+        &mut self,
+        score: TokenScore,
+        old_log_prob: f64,
+        advantage: f64,
+        log_weight: f64,
+    ) -> Term {
+        let loss = match self.clipping {
+            Clipping::Objective => clipped_surrogate(log_weight, 0.0, advantage, self.range),
+            Clipping::Weight => cispo(score.log_prob, log_weight, advantage, self.range.high),
+        };
         let log_ratio = score.log_prob - old_log_prob;
         let is_first_update = self.losses.count() == 0.0;
         if is_first_update {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use pistar_kernels::{Backend, DType, PickScore, profile};
 use pistar_methods::{
-    self as methods, LanguageModel, Pair, PairLoss, PerToken, Policy, Response, SampleRequest, Sampling,
-    Sequence, Student, Token, TokenLoss, TokenScore, TotalLoss,
+    self as methods, GroupLoss, LanguageModel, PerToken, Policy, Response, SampleRequest, Sampling, Sequence,
+    Student, Token, TokenLoss, TokenScore,
 };
 use serde_json::{Map, Value};
 
@@ -13,7 +13,7 @@ use crate::describe::architecture::Architecture;
 use crate::describe::config::Head;
 use crate::error::{Error, Result};
 use crate::learner::learner;
-use crate::network::batch::{OutputPositions, Readout, Request, sides, zeros_per_token};
+use crate::network::batch::{Groups, OutputPositions, Readout, Request, zeros_per_token};
 use crate::network::layout::Layout;
 use crate::network::limits::Limits;
 use crate::network::parameters::{Parameters, Role, initial_values};
@@ -145,61 +145,42 @@ impl<B: Backend> Policy for CausalModel<B> {
         Ok(())
     }
 
-    fn learn_totals(
+    fn learn_groups(
         &mut self,
-        sequences: &[&Sequence],
+        groups: &[&[Sequence]],
         temperature: f64,
-        loss: TotalLoss,
+        loss: GroupLoss,
     ) -> methods::Result<()> {
-        self.learn_groups(sequences, temperature, &mut |index, [total]| [loss(index, total)])?;
-        // A sequence with no trained token has no gradient, but the loss must still see its total of zero.
-        for (index, sequence) in sequences.iter().enumerate() {
-            if sequence.trained_count() == 0 {
-                loss(index, 0.0);
+        // A group with no trained token has no gradient, but the loss must still see it.
+        for (index, group) in groups.iter().enumerate() {
+            if group.iter().all(|sequence| sequence.trained_count() == 0) {
+                loss(index, &vec![Vec::new(); group.len()]);
             }
         }
+        let groups = Groups::new(groups);
+        self.transformer.learn(
+            groups.request(OutputPositions::BeforeTrained),
+            |model, batch, hidden, d_hidden| {
+                for readouts in runs_of_groups(&batch.readouts, &groups, model.chunk_limit()) {
+                    if readouts.len() <= model.chunk_limit() {
+                        model.learn_readouts(readouts, hidden, d_hidden, temperature, |scores| {
+                            group_derivatives(readouts, scores, &groups, loss)
+                        })?;
+                        continue;
+                    }
+                    // No derivative is known until the whole group is scored, so its logits are made twice.
+                    let scores = model.score_readouts(readouts, hidden, temperature)?;
+                    let mut derivatives = group_derivatives(readouts, &scores, &groups, loss).into_iter();
+                    for readouts in model.chunks(readouts) {
+                        model.learn_readouts(readouts, hidden, d_hidden, temperature, |_| {
+                            derivatives.by_ref().take(readouts.len()).collect()
+                        })?;
+                    }
+                }
+                Ok(())
+            },
+        )?;
         Ok(())
-    }
-
-    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
-        if pairs.iter().any(|pair| pair.sides().iter().all(|side| side.trained_count() == 0)) {
-            return Err(Error::EmptySequence.into());
-        }
-        Ok(self.learn_groups(&sides(pairs), 1.0, loss)?)
-    }
-}
-
-/// Given a group's index and the total log-probabilities of its `N` sequences, returns the loss's derivatives.
-type GroupLoss<'a, const N: usize> = &'a mut dyn FnMut(usize, [f64; N]) -> [f64; N];
-
-impl<B: Backend> CausalModel<B> {
-    /// Adds the gradient of a loss on the total log-probabilities of each `N` consecutive sequences.
-    fn learn_groups<const N: usize>(
-        &mut self,
-        sequences: &[&Sequence],
-        temperature: f64,
-        loss: GroupLoss<N>,
-    ) -> Result<()> {
-        let request = Request { sequences, positions: OutputPositions::BeforeTrained, together: N };
-        self.transformer.learn(request, |model, batch, hidden, d_hidden| {
-            for readouts in runs_of_groups(&batch.readouts, N, model.chunk_limit()) {
-                if readouts.len() <= model.chunk_limit() {
-                    model.learn_readouts(readouts, hidden, d_hidden, temperature, |scores| {
-                        group_derivatives(readouts, scores, loss)
-                    })?;
-                    continue;
-                }
-                // No derivative is known until the whole group is scored, so its logits are made twice.
-                let scores = model.score_readouts(readouts, hidden, temperature)?;
-                let mut derivatives = group_derivatives(readouts, &scores, loss).into_iter();
-                for readouts in model.chunks(readouts) {
-                    model.learn_readouts(readouts, hidden, d_hidden, temperature, |_| {
-                        derivatives.by_ref().take(readouts.len()).collect()
-                    })?;
-                }
-            }
-            Ok(())
-        })
     }
 }
 
@@ -252,16 +233,12 @@ fn token_derivatives(readouts: &[Readout], scores: &[PickScore], loss: TokenLoss
     derivatives
 }
 
-fn by_group(readouts: &[Readout], group_size: usize) -> impl Iterator<Item = &[Readout]> {
-    readouts.chunk_by(move |a, b| a.place.sequence / group_size == b.place.sequence / group_size)
-}
-
 /// Cuts readouts between groups, into runs of at most `limit` unless one group has more.
-fn runs_of_groups(readouts: &[Readout], group_size: usize, limit: usize) -> Vec<&[Readout]> {
+fn runs_of_groups<'a>(readouts: &'a [Readout], groups: &Groups, limit: usize) -> Vec<&'a [Readout]> {
     let mut runs = Vec::new();
     let mut start = 0;
     let mut end = 0;
-    for group in by_group(readouts, group_size) {
+    for (_, group) in groups.split(readouts) {
         if end > start && end + group.len() - start > limit {
             runs.push(&readouts[start..end]);
             start = end;
@@ -272,20 +249,20 @@ fn runs_of_groups(readouts: &[Readout], group_size: usize, limit: usize) -> Vec<
     runs
 }
 
-/// Each token gets the derivative with respect to its sequence's total.
-fn group_derivatives<const N: usize>(
+fn group_derivatives(
     readouts: &[Readout],
     scores: &[PickScore],
-    loss: GroupLoss<N>,
+    groups: &Groups,
+    loss: GroupLoss,
 ) -> Vec<f64> {
     let mut derivatives = Vec::with_capacity(readouts.len());
-    for group in by_group(readouts, N) {
-        let mut totals = [0.0; N];
-        for (readout, score) in group.iter().zip(&scores[derivatives.len()..]) {
-            totals[readout.place.sequence % N] += score.log_prob;
+    for (group, own) in groups.split(readouts) {
+        let members = groups.members(group);
+        let mut by_sequence = vec![Vec::new(); members.len()];
+        for (readout, &PickScore { log_prob, entropy }) in own.iter().zip(&scores[derivatives.len()..]) {
+            by_sequence[readout.place.sequence - members.start].push(TokenScore { log_prob, entropy });
         }
-        let of_totals = loss(group[0].place.sequence / N, totals);
-        derivatives.extend(group.iter().map(|readout| of_totals[readout.place.sequence % N]));
+        derivatives.extend(loss(group, &by_sequence).into_iter().flatten());
     }
     derivatives
 }

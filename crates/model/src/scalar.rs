@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use pistar_kernels::{Backend, DType, Shape, profile};
-use pistar_methods::{self as methods, Critic, Pair, PairLoss, PerToken, Scorer, Sequence, Token, TokenLoss};
+use pistar_methods::{self as methods, Critic, PerToken, Scorer, Sequence, Token, TokenLoss, TotalsLoss};
 
 use crate::causal::CausalModel;
 use crate::describe::config::{Head, RewardStatistics};
@@ -11,7 +11,7 @@ use crate::describe::tensor::Tensor;
 use crate::describe::tensor_list::TensorId;
 use crate::error::{Error, Result};
 use crate::learner::learner;
-use crate::network::batch::{OutputPositions, Readout, Request, sides, zeros_per_token};
+use crate::network::batch::{Groups, OutputPositions, Readout, Request, zeros_per_token};
 use crate::network::layout::Layout;
 use crate::network::parameters::{Parameters, Role, initial_values};
 use crate::network::transformer::Transformer;
@@ -149,10 +149,14 @@ impl<B: Backend> Scorer for ScalarModel<B> {
         Ok(scores)
     }
 
-    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
-        Ok(self.learn(Request::pairs(&sides(pairs), OutputPositions::Last), |readouts, scores| {
-            let pairs = readouts.iter().step_by(2).zip(scores.as_chunks().0);
-            pairs.flat_map(|(chosen, &scores)| loss(chosen.place.sequence / 2, scores)).collect()
+    fn learn_scores(&mut self, groups: &[&[Sequence]], loss: TotalsLoss) -> methods::Result<()> {
+        let groups = Groups::new(groups);
+        Ok(self.learn(groups.request(OutputPositions::Last), |readouts, scores| {
+            let mut derivatives = Vec::with_capacity(scores.len());
+            for (group, own) in groups.split(readouts) {
+                derivatives.extend(loss(group, &scores[derivatives.len()..][..own.len()]));
+            }
+            derivatives
         })?)
     }
 }

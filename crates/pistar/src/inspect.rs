@@ -5,8 +5,8 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pistar_data::{Encoder, Error, LongPairs, Prepared, Report, Row, Tokenizer};
-use pistar_methods::{Sequence, Token};
+use pistar_data::{Encoder, Error, LongResponses, Prepared, Report, Row, Tokenizer};
+use pistar_methods::{Ranking, Sequence, Token};
 use pistar_train::config::{DatasetSettings, ModelVariant};
 use pistar_train::source::{Dataset, Scope, Usage};
 use pistar_train::{choices, settings};
@@ -48,6 +48,7 @@ choices!(
         Sft = "sft",
         Reward = "reward",
         Dpo = "dpo",
+        Kto = "kto",
         Sampling = "ppo" | "rloo" | "grpo" | "rft" | "distill",
     }
 );
@@ -95,16 +96,30 @@ impl Inspect {
     }
 
     fn take(&self, encoder: Encoder, rows: &[Row], survey: &mut Survey) -> pistar_data::Result<()> {
-        let sides =
-            |pair: pistar_methods::Pair| vec![(", chosen", pair.chosen), (", rejected", pair.rejected)];
+        let responses = |ranking: Ranking| {
+            let is_pair = ranking.responses.len() == 2 && ranking.comparisons[0].chosen == 0;
+            let name = |index| match index {
+                0 if is_pair => ", chosen".into(),
+                1 if is_pair => ", rejected".into(),
+                _ => format!(", response {}", index + 1),
+            };
+            (0..).map(name).zip(ranking.responses).collect()
+        };
         match self.method {
-            Consumer::Sft => {
-                survey.add(encoder.sequences(rows)?, rows, self.examples, |sequence| vec![("", sequence)])
+            Consumer::Sft => survey.add(encoder.sequences(rows)?, rows, self.examples, |sequence| {
+                vec![(String::new(), sequence)]
+            }),
+            Consumer::Reward => {
+                survey.add(encoder.rankings(rows, LongResponses::Drop)?, rows, self.examples, responses)
             }
-            Consumer::Reward => survey.add(encoder.pairs(rows, LongPairs::Drop)?, rows, self.examples, sides),
-            Consumer::Dpo => survey.add(encoder.pairs(rows, LongPairs::Cut)?, rows, self.examples, sides),
+            Consumer::Dpo => {
+                survey.add(encoder.rankings(rows, LongResponses::Cut)?, rows, self.examples, responses)
+            }
+            Consumer::Kto => survey.add(encoder.rated(rows)?, rows, self.examples, |rated| {
+                vec![(if rated.is_desirable { ", good" } else { ", bad" }.into(), rated.sequence)]
+            }),
             Consumer::Sampling => survey.add(encoder.prompts(rows, 1)?, rows, self.examples, |prompt| {
-                vec![("", Sequence::from_response(&prompt.tokens, &[]))]
+                vec![(String::new(), Sequence::from_response(&prompt.tokens, &[]))]
             }),
         }
         Ok(())
@@ -117,7 +132,7 @@ impl Survey {
         prepared: Prepared<T>,
         rows: &[Row],
         examples: usize,
-        sequences: impl Fn(T) -> Vec<(&'static str, Sequence)>,
+        sequences: impl Fn(T) -> Vec<(String, Sequence)>,
     ) {
         self.report.add(prepared.report);
         for (item, row) in prepared.items.into_iter().zip(prepared.rows) {

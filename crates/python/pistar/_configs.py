@@ -15,6 +15,10 @@ class DPOConfig(Config, method="dpo"):
     pass
 
 
+class KTOConfig(Config, method="kto"):
+    pass
+
+
 class PPOConfig(Config, method="ppo"):
     pass
 

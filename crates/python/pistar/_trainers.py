@@ -3,7 +3,7 @@
 They all take these:
 
     model: A folder or a Hugging Face hub name.
-    args: The method's config. Without one, the output is a folder that is named after the model and the method.
+    args: The method's config. Without one, the output is a folder named after the model and the method.
     train_dataset: A `datasets.Dataset`, a data frame, a list of dicts, or a file or hub data set.
     eval_dataset: Held-out rows, in any of those forms.
     processing_class: The model's own tokenizer, whose chat template and end token may have been changed.
@@ -82,16 +82,14 @@ class RewardTrainer(Trainer):
         )
 
 
-class DPOTrainer(Trainer):
-    """Direct preference optimisation. The reference is `ref_model`, or else the model as it starts."""
-
-    config_class = _configs.DPOConfig
+class ReferenceTrainer(Trainer):
+    """For the methods that measure stored responses against `ref_model`, or else the model as it starts."""
 
     def __init__(
         self,
         model: Name,
         ref_model: Name | None = None,
-        args: _configs.DPOConfig | None = None,
+        args: Config | None = None,
         data_collator: None = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
@@ -112,6 +110,18 @@ class DPOTrainer(Trainer):
             others | {"data_collator": data_collator},
             models={"ref_model": ref_model},
         )
+
+
+class DPOTrainer(ReferenceTrainer):
+    """Direct preference optimisation. The reference is `ref_model`, or else the model as it starts."""
+
+    config_class = _configs.DPOConfig
+
+
+class KTOTrainer(ReferenceTrainer):
+    """Kahneman–Tversky optimisation, on rows of `prompt`, `completion` and a true or false `label`."""
+
+    config_class = _configs.KTOConfig
 
 
 class DistillationTrainer(Trainer):

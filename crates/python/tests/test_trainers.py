@@ -50,6 +50,7 @@ def test_the_logged_losses_are_trls(case):
         ),
         ("Reward", "reward", PAIRS, SHORT, {}, ""),
         ("DPO", "dpo", PAIRS, SHORT, {}, ""),
+        ("KTO", "kto", PAIRS, SHORT, {}, ""),
         ("GRPO", "grpo", PROMPTS, SAMPLING, {"reward_funcs": has_e}, "--reward regex:e"),
         ("RLOO", "rloo", PROMPTS, SAMPLING, {"reward_funcs": [has_e]}, "--reward regex:e"),
         ("PPO", "ppo", PROMPTS, SAMPLING, {"reward_funcs": has_e}, "--reward regex:e"),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use pistar_data::LongPairs;
+use pistar_data::LongResponses;
 
 use super::*;
 
@@ -56,8 +56,8 @@ fn a_system_column_is_a_system_turn_in_every_shape() {
         json!({"chosen": "\n\nHuman: a\n\nAssistant: b", "rejected": "\n\nHuman: a\n\nAssistant: c"}),
     ];
     for value in pairs.map(with_system) {
-        let pair = Encoder::new(&tokenizer, 999).pair(&row(value.clone())).unwrap();
-        assert_eq!(shown(&tokenizer, &pair.rejected), format!("{opening}«c<|im_end|>»"), "{value}");
+        let pair = Encoder::new(&tokenizer, 999).ranking(&row(value.clone())).unwrap();
+        assert_eq!(shown(&tokenizer, &pair.responses[1]), format!("{opening}«c<|im_end|>»"), "{value}");
         assert_eq!(prompt_text(&tokenizer, value), opening);
     }
 }
@@ -115,9 +115,12 @@ fn both_sides_of_a_pair_keep_one_prompt_when_one_needs_reasoning_switched_on() {
     let tokenizer = of_construction("reasoning_on_request");
     let chosen = json!({"role": "assistant", "content": "b", "thinking": "why"});
     let rows = [row(json!({"prompt": [user("a")], "chosen": [chosen], "rejected": [assistant("c")]}))];
-    let pair = &Encoder::new(&tokenizer, 999).pairs(&rows, LongPairs::Cut).unwrap().items[0];
+    let pair = &Encoder::new(&tokenizer, 999).rankings(&rows, LongResponses::Cut).unwrap().items[0];
     let framed = |response| format!("THINK.USER:a<|im_end|>ASSISTANT:«{response}<|im_end|>»ASSISTANT:");
-    assert_eq!(pair.sides().map(|side| shown(&tokenizer, side)), ["<why>why</why>b", "c"].map(framed));
+    assert_eq!(
+        [0, 1].map(|side| shown(&tokenizer, &pair.responses[side])),
+        ["<why>why</why>b", "c"].map(framed)
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use pistar_data::{Encoder, LongPairs, Result, read_rows};
+use pistar_data::{Encoder, LongResponses, Result, read_rows};
 
 use super::*;
 
@@ -86,5 +86,5 @@ fn a_wrong_shape_lists_the_right_ones() {
     let (pair, other) = ([row(json!({"chosen": "a", "rejected": "b"}))], [row(json!({"question": "a"}))]);
     assert_error(encoder.sequences(&pair), &["line 7", "`chosen`, `rejected`", "`completion`"]);
     assert_error(encoder.prompts(&pair, 1), &["not a prompt", "`prompt` or `messages`"]);
-    assert_error(encoder.pairs(&other, LongPairs::Cut), &["`question`", "`chosen` and `rejected`"]);
+    assert_error(encoder.rankings(&other, LongResponses::Cut), &["`question`", "`chosen` and `rejected`"]);
 }

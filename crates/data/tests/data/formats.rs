@@ -170,7 +170,10 @@ fn a_tables_cells_take_the_types_that_their_columns_need() {
     let expected = row(json!({"prompt": [user("a")], "chosen": "[{1}]", "rejected": "c", "margin": 0.5}));
     let tokenizer = load("chat");
     let encoder = pistar_data::Encoder::new(&tokenizer, 99);
-    assert_eq!(encoder.pair(&read("a.csv", text).unwrap()[0]).unwrap(), encoder.pair(&expected).unwrap());
+    assert_eq!(
+        encoder.ranking(&read("a.csv", text).unwrap()[0]).unwrap(),
+        encoder.ranking(&expected).unwrap()
+    );
 }
 
 #[test]

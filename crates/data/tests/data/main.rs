@@ -1,5 +1,6 @@
 mod answers;
 mod chats;
+mod feedback;
 mod files;
 mod formats;
 mod marks;
@@ -95,4 +96,10 @@ fn assert_error<T>(result: pistar_data::Result<T>, parts: &[&str]) {
 fn seeded() -> proptest::test_runner::Config {
     let seed = proptest::test_runner::RngSeed::Fixed(0);
     proptest::test_runner::Config { rng_seed: seed, failure_persistence: None, ..Default::default() }
+}
+
+fn adapted(tokenizer: &Tokenizer, value: Value) -> Row {
+    let mut row = row(value);
+    row.adapt_to(tokenizer);
+    row
 }

@@ -62,9 +62,9 @@ fn a_pairs_marked_turn_is_not_trained() {
     let tokenizer = of_construction("strict_alternation");
     let chosen = [marked("weight", json!(0)), user("c"), assistant("d")];
     let value = json!({"prompt": [user("a")], "chosen": chosen, "rejected": [assistant("e")]});
-    let pair = Encoder::new(&tokenizer, 99).pair(&row(value)).unwrap();
+    let pair = Encoder::new(&tokenizer, 99).ranking(&row(value)).unwrap();
     assert!(
-        shown(&tokenizer, &pair.chosen)
+        shown(&tokenizer, &pair.responses[0])
             .ends_with("MODEL:b<|im_end|>\nUSER:c<|im_end|>\nMODEL:«d<|im_end|>»\n")
     );
 }

@@ -1,12 +1,12 @@
-use pistar_data::{DropReason, Encoder, LongPairs};
+use pistar_data::{DropReason, Encoder, LongResponses};
 use pistar_methods::Preference;
 
 use super::*;
 
 fn show(name: &str, value: Value) -> [String; 2] {
     let tokenizer = load(name);
-    let pairs = Encoder::new(&tokenizer, 999).pairs(&[row(value)], LongPairs::Drop).unwrap();
-    pairs.items[0].sides().map(|side| shown(&tokenizer, side).replace("<|endoftext|>", "$"))
+    let pairs = Encoder::new(&tokenizer, 999).rankings(&[row(value)], LongResponses::Drop).unwrap();
+    [0, 1].map(|side| shown(&tokenizer, &pairs.items[0].responses[side]).replace("<|endoftext|>", "$"))
 }
 
 #[test]
@@ -50,7 +50,8 @@ fn shared_assistant_turns_belong_to_the_prompt() {
 #[test]
 fn margins_and_ties_are_read() {
     let tokenizer = load("plain");
-    let preference = |value| Encoder::new(&tokenizer, 9).pair(&row(value)).unwrap().preference;
+    let preference =
+        |value| Encoder::new(&tokenizer, 9).ranking(&row(value)).unwrap().comparisons[0].preference;
     assert_eq!(preference(json!({"chosen": "a", "rejected": "b", "tie": true})), Preference::Tie);
     assert_eq!(
         preference(json!({"chosen": "a", "rejected": "b", "tie": false, "margin": 2})),
@@ -75,13 +76,13 @@ fn long_pairs_are_dropped_or_cut_and_equal_sides_never_train() {
     let encoder = Encoder::new(&tokenizer, 3);
     let always = [(DropReason::EmptyResponse, 1), (DropReason::IdenticalSides, 2)];
 
-    let whole = encoder.pairs(&rows, LongPairs::Drop).unwrap();
+    let whole = encoder.rankings(&rows, LongResponses::Drop).unwrap();
     assert_eq!(whole.rows, [0]);
     assert_eq!(whole.report.dropped, always.into_iter().chain([(DropReason::TooLong, 3)]).collect());
 
-    let cut = encoder.pairs(&rows, LongPairs::Cut).unwrap();
+    let cut = encoder.rankings(&rows, LongResponses::Cut).unwrap();
     assert_eq!((cut.rows, cut.report.cut), (vec![0, 5], 1));
-    assert_eq!(shown(&tokenizer, &cut.items[1].chosen), "the« good film»");
+    assert_eq!(shown(&tokenizer, &cut.items[1].responses[0]), "the« good film»");
     let after_cut = [(DropReason::IdenticalAfterCut, 1), (DropReason::PromptTooLong, 1)];
     assert_eq!(cut.report.dropped, always.into_iter().chain(after_cut).collect());
 }
@@ -89,5 +90,5 @@ fn long_pairs_are_dropped_or_cut_and_equal_sides_never_train() {
 #[test]
 fn sides_in_different_forms_are_an_error() {
     let mixed = row(json!({"chosen": "a", "rejected": [assistant("b")]}));
-    assert_error(Encoder::new(&load("chat"), 99).pair(&mixed), &["line 7", "same form"]);
+    assert_error(Encoder::new(&load("chat"), 99).ranking(&mixed), &["line 7", "same form"]);
 }

@@ -129,7 +129,7 @@ proptest! {
             let scored = encoder.scorer_tokens(&pair, &pair.answered(&response).unwrap()).unwrap();
             let demonstration = encoder.sequence(&row(pair.with_completion(&response).unwrap())).unwrap();
             prop_assert_eq!(demonstration.tokens(), &scored);
-            prop_assert_eq!(encoder.pair(&pair).unwrap().chosen.tokens().to_vec(), scored.clone());
+            prop_assert_eq!(encoder.ranking(&pair).unwrap().responses[0].tokens().to_vec(), scored.clone());
             if !chat {
                 let joined = encoder.sequence(&row(json!({"text": format!("{prompt}{response}")}))).unwrap();
                 prop_assert_eq!(joined.tokens(), &scored);

@@ -5,12 +5,6 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn adapted(tokenizer: &Tokenizer, value: Value) -> Row {
-    let mut row = row(value);
-    row.adapt_to(tokenizer);
-    row
-}
-
 #[test]
 fn demonstrations() {
     let (tokenizer, system) = (load("chat"), json!({"role": "system", "content": "Be kind."}));
@@ -32,7 +26,7 @@ fn demonstrations() {
 #[test]
 fn pairs() {
     let tokenizer = load("chat");
-    let encode = |value| Encoder::new(&tokenizer, 999).pair(&adapted(&tokenizer, value)).unwrap();
+    let encode = |value| Encoder::new(&tokenizer, 999).ranking(&adapted(&tokenizer, value)).unwrap();
     let expected = encode(
         json!({"prompt": [user("a"), assistant("b"), user("c")], "chosen": "good", "rejected": "good not"}),
     );
@@ -58,7 +52,7 @@ fn a_model_with_no_template_reads_transcripts_and_alpaca_as_text() {
         json!({"chosen": format!("{start} the film"), "rejected": format!("{start} the book")}),
     );
     assert_eq!(
-        shown(&tokenizer, &encoder.pair(&pair).unwrap().rejected),
+        shown(&tokenizer, &encoder.ranking(&pair).unwrap().responses[1]),
         format!("{start}« the book<|endoftext|>»")
     );
     assert_eq!(pair.prompt().unwrap().to_string(), start);

@@ -32,7 +32,17 @@ const GRPO: &[Setting<grpo::Settings>] = &[
     ("[[temperature]]", |to, from| to.sampling = from.sampling),
     ("[[num_generations]]", |to, from| to.group = from.group),
     ("[[scale_rewards]]", |to, from| to.scale = from.scale),
-    ("[[loss_type]]", |to, from| to.aggregation = from.aggregation),
+    ("[[loss_type]]", |to, from| {
+        // CISPO's upper bound is a ratio, so it can't be tried apart from it.
+        if to.clipping != from.clipping {
+            to.clip_range.high = from.clip_range.high;
+        }
+        to.aggregation = from.aggregation;
+        to.clipping = from.clipping;
+    }),
+    ("[[importance_sampling_level]]", |to, from| to.ratio_level = from.ratio_level),
+    ("[[mask_truncated_completions]]", |to, from| to.mask_truncated = from.mask_truncated),
+    ("[[entropy_coef]]", |to, from| to.entropy_bonus = from.entropy_bonus),
     // The upper range follows the lower unless it is given.
     ("[[epsilon]]", |to, from| {
         if is_symmetric(to) && is_symmetric(from) {
@@ -41,7 +51,7 @@ const GRPO: &[Setting<grpo::Settings>] = &[
         to.clip_range.low = from.clip_range.low;
     }),
     ("[[epsilon_high]]", |to, from| {
-        if !is_symmetric(to) || !is_symmetric(from) {
+        if to.clipping == from.clipping && (!is_symmetric(to) || !is_symmetric(from)) {
             to.clip_range.high = from.clip_range.high;
         }
     }),

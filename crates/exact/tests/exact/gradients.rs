@@ -8,7 +8,7 @@ use pistar_methods::dpo::{self, Dpo};
 use pistar_methods::grpo::{self, Aggregation, Grpo, KlPenalty, Scale};
 use pistar_methods::loss::ClipRange;
 use pistar_methods::sft::Sft;
-use pistar_methods::{Pair, Plan, Policy, Preference, Sampling, Sequence, StepReport, Trajectory};
+use pistar_methods::{Plan, Policy, Preference, Ranking, Sampling, Sequence, StepReport, Trajectory};
 
 use crate::support::{
     BETA, Toy, Watched, assert_close, assert_gradient_of, mean, plan, run, standard_deviation, surrogate,
@@ -56,8 +56,8 @@ fn a_loss_on_each_sequences_total_has_its_gradient() {
     let mut policy = toy.random_policy(5);
     // The loss is the sum of (index + 1)·sin(total), so each derivative depends on both arguments.
     policy
-        .learn_totals(&sequences.each_ref(), TEMPERATURE, &mut |index, total| {
-            (index + 1) as f64 * total.cos()
+        .learn_totals(&Vec::from_iter(sequences.chunks(1)), TEMPERATURE, &mut |index, totals| {
+            vec![(index + 1) as f64 * totals[0].cos()]
         })
         .unwrap();
 
@@ -72,14 +72,14 @@ fn a_loss_on_each_sequences_total_has_its_gradient() {
     });
 }
 
-fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Pair], settings: dpo::Settings) -> f64 {
+fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Ranking], settings: dpo::Settings) -> f64 {
     let log_sigmoid = |x: f64| -(1.0 + (-x).exp()).ln();
-    let of_pair = |pair: &Pair| {
-        let [chosen, rejected] = pair.sides().map(|side| {
+    let of_pair = |pair: &Ranking| {
+        let [chosen, rejected] = [&pair.responses[0], &pair.responses[1]].map(|side| {
             let [ours, theirs] = [table, toy.reference()].map(|model| response_log_probs(toy, model, side));
             (ours.iter().sum::<f64>() - theirs.iter().sum::<f64>(), ours.len() as f64)
         });
-        let tie = pair.preference == Preference::Tie;
+        let tie = pair.comparisons[0].preference == Preference::Tie;
         match settings.loss {
             dpo::Loss::Sigmoid { label_smoothing } => {
                 let margin = settings.beta * (chosen.0 - rejected.0);
@@ -98,7 +98,7 @@ fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Pair], settings: dpo::Settings) -
         }
     };
     let chosen: Vec<f64> =
-        pairs.iter().flat_map(|pair| response_log_probs(toy, table, &pair.chosen)).collect();
+        pairs.iter().flat_map(|pair| response_log_probs(toy, table, &pair.responses[0])).collect();
     mean(&pairs.iter().map(of_pair).collect::<Vec<_>>()) - settings.sft_weight * mean(&chosen)
 }
 
@@ -106,7 +106,7 @@ fn dpo_loss(toy: &Toy, table: &Table, pairs: &[Pair], settings: dpo::Settings) -
 fn dpo_follows_its_loss_with_every_option() {
     let toy = Toy::variable();
     let mut pairs = toy.problem.reference.comparisons(&toy.problem.reward, 4, 0);
-    pairs[3].preference = Preference::Tie;
+    pairs[3].comparisons[0].preference = Preference::Tie;
     let sigmoid = |label_smoothing| dpo::Loss::Sigmoid { label_smoothing };
     for (loss, sft_weight) in [
         (sigmoid(0.0), 0.0),
@@ -117,8 +117,13 @@ fn dpo_follows_its_loss_with_every_option() {
     ] {
         let settings = dpo::Settings { beta: BETA, loss, sft_weight };
         let mut policy = Watched::new(toy.random_policy(1));
-        let method =
-            Dpo { policy: &mut policy, reference: toy.reference(), pairs: &pairs, held_out: &[], settings };
+        let method = Dpo {
+            policy: &mut policy,
+            reference: toy.reference(),
+            rankings: &pairs,
+            held_out: &[],
+            settings,
+        };
         // The second step reads the reference's log-probabilities from the first's store.
         let reports = run(method, plan(2, pairs.len()));
         for ((table, _), report) in policy.updates.iter().zip(reports) {

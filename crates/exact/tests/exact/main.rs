@@ -3,6 +3,7 @@
 mod audit;
 mod distance;
 mod evaluation;
+mod feedback;
 mod gradients;
 mod language;
 mod ppo;

@@ -264,7 +264,7 @@ fn the_end_penalty_leads_to_the_optimum_of_the_penalised_reward() {
 fn ptx_keeps_the_pretraining_text_likelier() {
     let toy = Toy::variable();
     let pairs = toy.problem.reference.comparisons(&toy.problem.reward, 500, 0);
-    let text: Vec<Sequence> = pairs.into_iter().flat_map(|pair| [pair.chosen, pair.rejected]).collect();
+    let text: Vec<Sequence> = pairs.into_iter().flat_map(|pair| pair.responses).collect();
     // The text is samples of π_ref, so the loss on held-out text is this KL plus a constant.
     let forgetting = |pretraining| {
         let (policy, _) = train_ppo(&toy, Settings { pretraining, ..lab_settings(&toy) }, &text, 200);

@@ -45,8 +45,13 @@ fn the_true_reward_is_calibrated_on_its_own_labels() {
     let toy = Toy::variable();
     let scorer = &mut LinearScorer::new(toy.grammar, noise(0));
     let held_out = &toy.problem.reference.comparisons(&scorer.reward(), 2000, 0);
-    let metrics =
-        evaluate(&RewardModel { scorer, pairs: &[], held_out }, &plan(1, 1), &Solo).unwrap().metrics;
+    let metrics = evaluate(
+        &RewardModel { scorer, rankings: &[], held_out, settings: Default::default() },
+        &plan(1, 1),
+        &Solo,
+    )
+    .unwrap()
+    .metrics;
     assert!(metrics["eval_calibration_error"] < 0.02 && metrics["eval_accuracy"] > 0.6, "{metrics:?}");
 }
 
@@ -57,7 +62,7 @@ fn a_reward_model_learns_the_log_odds_of_its_labels_past_the_margin() {
     let pair = |swapped: bool, preference| {
         let (chosen, rejected) =
             if swapped { (second.clone(), first.clone()) } else { (first.clone(), second.clone()) };
-        pistar_methods::Pair { chosen, rejected, preference }
+        pistar_methods::Ranking::pair(chosen, rejected, preference)
     };
     let by = |margin| Preference::Chosen { margin };
     for (pairs, lead) in [
@@ -65,7 +70,15 @@ fn a_reward_model_learns_the_log_odds_of_its_labels_past_the_margin() {
         (vec![pair(false, by(2.0)), pair(true, by(0.0))], 1.0),
     ] {
         let mut scorer = LinearScorer::new(toy.grammar, || 0.0);
-        run(RewardModel { scorer: &mut scorer, pairs: &pairs, held_out: &[] }, plan(300, 2));
+        run(
+            RewardModel {
+                scorer: &mut scorer,
+                rankings: &pairs,
+                held_out: &[],
+                settings: Default::default(),
+            },
+            plan(300, 2),
+        );
         let scores = scorer.scores(&[&first, &second]).unwrap();
         assert_close(scores[0] - scores[1], lead, 1e-3);
     }

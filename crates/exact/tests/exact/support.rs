@@ -4,9 +4,9 @@ use pistar_exact::{
     Budget, Distribution, Grammar, Lab, Language, Lengths, Problem, RewardTable, Table, TableSubject,
 };
 use pistar_methods::{
-    Algorithm, LanguageModel, Learner, Pair, PairLoss, PerToken, Plan, Policy, Prompt, Purpose, RandomKey,
+    Algorithm, GroupLoss, LanguageModel, Learner, PerToken, Plan, Policy, Prompt, Purpose, RandomKey,
     Response, Result, RunState, SampleRequest, Sampling, Sequence, Solo, StepReport, Student, TokenLoss,
-    TokenScore, TotalLoss, Update, train,
+    TokenScore, Update, train,
 };
 
 pub const BETA: f64 = 0.5;
@@ -142,12 +142,8 @@ impl Policy for Watched {
         self.table.learn_tokens(sequences, temperature, &mut |at, score| factor * loss(at, score))
     }
 
-    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()> {
-        self.table.learn_totals(sequences, temperature, loss)
-    }
-
-    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
-        self.table.learn_pairs(pairs, loss)
+    fn learn_groups(&mut self, groups: &[&[Sequence]], temperature: f64, loss: GroupLoss) -> Result<()> {
+        self.table.learn_groups(groups, temperature, loss)
     }
 }
 

@@ -279,7 +279,13 @@ fn stopping_and_going_on_gives_the_same_bits() {
             run_in_pieces(ppo(&toy, &mut first, &mut critic, &text(&toy)), interval),
             run_in_pieces(steered, interval),
             run_in_pieces(
-                Dpo { policy: &mut third, reference: toy.reference(), pairs, held_out: &[], settings },
+                Dpo {
+                    policy: &mut third,
+                    reference: toy.reference(),
+                    rankings: pairs,
+                    held_out: &[],
+                    settings,
+                },
                 interval,
             ),
         ];
@@ -358,7 +364,10 @@ fn the_ranks_gradients_add_up_to_the_whole() {
         let settings = dpo::Settings { sft_weight: 0.5, ..Default::default() };
         step(ppo(&toy, first, &mut TableCritic::new(&toy.problem, 4), &text(&toy)), ranks);
         step(grpo(&toy, second, &toy.problem.reward), ranks);
-        step(Dpo { policy: third, reference: toy.reference(), pairs, held_out: &[], settings }, ranks);
+        step(
+            Dpo { policy: third, reference: toy.reference(), rankings: pairs, held_out: &[], settings },
+            ranks,
+        );
         step(Sft { policy: fourth, sequences: &text(&toy), held_out: &[] }, ranks);
         policies.map(|policy| policy.updates[0].0.gradient().to_vec()).concat()
     };

@@ -3,6 +3,7 @@
 use crate::advantage::Baseline;
 use crate::error::{require, require_not_negative, require_positive};
 use crate::loss::ClipRange;
+use crate::surrogate::Clipping;
 use crate::{AdaptiveKl, Aim, Departure, Error, Plan, Result, Sampling, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,7 +18,13 @@ pub struct Settings {
     pub baseline: Baseline,
     pub scale: Scale,
     pub aggregation: Aggregation,
+    pub clipping: Clipping,
     pub clip_range: ClipRange,
+    pub ratio_level: RatioLevel,
+    /// Leaves a response that the length limit cut out of the loss. It still counts for its group's baseline.
+    pub mask_truncated: bool,
+    /// The weight of a bonus for the mean entropy of the step's tokens.
+    pub entropy_bonus: f64,
     /// The number of passes over each rollout.
     pub iterations: usize,
     /// The number of updates in each pass.
@@ -47,6 +54,14 @@ pub enum KlEstimator {
     K1,
     K2,
     K3,
+}
+
+/// Whose ratio π/π_old weights a token, and is clipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RatioLevel {
+    Token,
+    /// GSPO's: the geometric mean over the response's tokens.
+    Sequence,
 }
 
 /// Whose standard deviation advantages are divided by.
@@ -100,7 +115,11 @@ impl Settings {
             baseline: Baseline::LeaveOneOut,
             scale: Scale::None,
             aggregation: Aggregation::Constant,
+            clipping: Clipping::Objective,
             clip_range: ClipRange::symmetric(0.2),
+            ratio_level: RatioLevel::Token,
+            mask_truncated: false,
+            entropy_bonus: 0.0,
             iterations: 1,
             minibatches: 1,
             scale_with_kl: false,
@@ -128,6 +147,7 @@ impl Settings {
         plan.check(self.group)?;
         self.sampling.check()?;
         require_not_negative("[[beta]]", self.beta)?;
+        require_not_negative("[[entropy_coef]]", self.entropy_bonus)?;
         require_positive("[[epsilon]]", self.clip_range.low)?;
         require_positive("[[epsilon_high]]", self.clip_range.high)?;
         if let Some(controller) = self.adaptive_kl {
@@ -145,6 +165,8 @@ impl Settings {
             .departs_if(self.beta == 0.0, Departure::NoKl)
             .departs_if(self.beta > 0.0 && self.kl == KlPenalty::LossK2, Departure::KlInLossK2)
             .departs_if(self.beta > 0.0 && self.kl == KlPenalty::LossK3, Departure::KlInLossK3)
+            .departs_if(self.mask_truncated, Departure::MaskedTruncation)
+            .departs_if(self.entropy_bonus > 0.0, Departure::EntropyBonus)
             .at_temperature(self.sampling.temperature)
     }
 }

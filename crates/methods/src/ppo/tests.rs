@@ -57,11 +57,7 @@ impl Policy for Fixed {
         unreachable!()
     }
 
-    fn learn_totals(&mut self, _: &[&Sequence], _: f64, _: TotalLoss) -> Result<()> {
-        unreachable!()
-    }
-
-    fn learn_pairs(&mut self, _: &[&Pair], _: PairLoss) -> Result<()> {
+    fn learn_groups(&mut self, _: &[&[Sequence]], _: f64, _: GroupLoss) -> Result<()> {
         unreachable!()
     }
 }

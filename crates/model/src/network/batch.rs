@@ -1,6 +1,8 @@
 //! Cutting a step's sequences into micro-batches, each a prefix tree within a token budget.
 
-use pistar_methods::{Pair, PerToken, Place, Sequence, Token};
+use std::ops::Range;
+
+use pistar_methods::{PerToken, Place, Sequence, Token};
 
 use super::prefix_tree::{NodeCounter, PrefixTree};
 
@@ -18,8 +20,41 @@ pub(crate) enum OutputPositions {
 pub(crate) struct Request<'a> {
     pub sequences: &'a [&'a Sequence],
     pub positions: OutputPositions,
-    /// Runs of this many sequences must be in one micro-batch, because their loss joins them.
-    pub together: usize,
+    /// Runs of sequences that must be in one micro-batch, because their loss joins them. `None` if there are none.
+    pub together: Option<&'a [Range<usize>]>,
+}
+
+/// Groups of sequences, laid end to end.
+pub(crate) struct Groups<'a> {
+    sequences: Vec<&'a Sequence>,
+    members: Vec<Range<usize>>,
+}
+
+impl<'a> Groups<'a> {
+    pub fn new(groups: &[&'a [Sequence]]) -> Self {
+        let mut sequences = Vec::new();
+        let mut members = Vec::new();
+        for &group in groups {
+            members.push(sequences.len()..sequences.len() + group.len());
+            sequences.extend(group);
+        }
+        Self { sequences, members }
+    }
+
+    pub fn request(&self, positions: OutputPositions) -> Request<'_> {
+        Request { sequences: &self.sequences, positions, together: Some(&self.members) }
+    }
+
+    /// The indices of a group's sequences.
+    pub fn members(&self, group: usize) -> Range<usize> {
+        self.members[group].clone()
+    }
+
+    /// Cuts a micro-batch's readouts into those of each group, with the group's index.
+    pub fn split<'r>(&self, readouts: &'r [Readout]) -> impl Iterator<Item = (usize, &'r [Readout])> {
+        let group = |readout: &Readout| self.members.partition_point(|run| run.end <= readout.place.sequence);
+        readouts.chunk_by(move |a, b| group(a) == group(b)).map(move |own| (group(&own[0]), own))
+    }
 }
 
 /// One output that is needed.
@@ -40,24 +75,16 @@ pub(crate) struct MicroBatch {
     pub readouts: Vec<Readout>,
 }
 
-pub(crate) fn sides<'a>(pairs: &[&'a Pair]) -> Vec<&'a Sequence> {
-    pairs.iter().flat_map(|pair| pair.sides()).collect()
-}
-
 pub(crate) fn zeros_per_token(sequences: &[&Sequence]) -> PerToken {
     sequences.iter().map(|sequence| vec![0.0; sequence.trained_count()]).collect()
 }
 
 impl<'a> Request<'a> {
     pub fn each(sequences: &'a [&'a Sequence], positions: OutputPositions) -> Self {
-        Self { sequences, positions, together: 1 }
+        Self { sequences, positions, together: None }
     }
 
-    pub fn pairs(sides: &'a [&'a Sequence], positions: OutputPositions) -> Self {
-        Self { sequences: sides, positions, together: 2 }
-    }
-
-    /// A micro-batch has at most `token_budget` nodes, unless one sequence or pair alone has more.
+    /// A micro-batch has at most `token_budget` nodes, unless one sequence or group alone has more.
     pub fn micro_batches(self, token_budget: usize) -> impl Iterator<Item = MicroBatch> {
         self.cut(token_budget)
             .into_iter()
@@ -78,12 +105,12 @@ impl<'a> Request<'a> {
 
     /// Sorting brings common prefixes together, so that few are repeated in two micro-batches.
     fn cut(self, token_budget: usize) -> Vec<Vec<usize>> {
-        let mut firsts: Vec<usize> = (0..self.sequences.len()).step_by(self.together).collect();
-        firsts.sort_by_key(|&first| self.input(first));
+        let alone = || (0..self.sequences.len()).map(|index| index..index + 1).collect();
+        let mut groups = self.together.map_or_else(alone, <[_]>::to_vec);
+        groups.sort_by_key(|members| self.input(members.start));
         let mut batches: Vec<Vec<usize>> = Vec::new();
         let mut counter = NodeCounter::default();
-        for first in firsts {
-            let members = first..first + self.together;
+        for members in groups {
             let inputs = || members.clone().map(|index| self.input(index));
             match batches.last_mut() {
                 Some(batch) if counter.add(inputs()) <= token_budget => batch.extend(members),
@@ -164,9 +191,9 @@ mod tests {
     fn pairs_stay_together_and_pay_only_for_what_is_new() {
         let sequences = [[1, 5], [9, 5], [2, 5], [9, 5], [3, 5], [9, 5]]
             .map(|response| Sequence::from_response(&[0], &response));
-        let all: Vec<&Sequence> = sequences.iter().collect();
+        let pairs = Groups::new(&Vec::from_iter(sequences.chunks(2)));
         let sizes = |budget| -> Vec<(usize, usize)> {
-            let batches = Request::pairs(&all, OutputPositions::Last).micro_batches(budget);
+            let batches = pairs.request(OutputPositions::Last).micro_batches(budget);
             batches.map(|batch| (batch.tree.tokens.len(), batch.readouts.len())).collect()
         };
         assert_eq!(sizes(9), [(9, 6)]);

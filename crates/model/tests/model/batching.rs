@@ -1,7 +1,7 @@
 //! A prefix tree gives the results of its sequences taken one at a time, for any token budget.
 
 use pistar_kernels::Cpu;
-use pistar_methods::{Critic, LanguageModel, Pair, Place, Policy, Scorer, Sequence};
+use pistar_methods::{Critic, LanguageModel, Place, Policy, Scorer, Sequence};
 use pistar_model::{Limits, NamedTensors, Role};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -17,11 +17,18 @@ fn sequence() -> impl Strategy<Value = Sequence> {
     })
 }
 
-fn pair() -> impl Strategy<Value = Pair> {
-    let response = || vec(0..3_u32, 1..10);
-    (vec(0..2_u32, 1..6), response(), response()).prop_map(|(prompt, chosen, rejected)| {
-        Pair::new(Sequence::from_response(&prompt, &chosen), Sequence::from_response(&prompt, &rejected))
+/// From one to four responses to a prompt.
+fn group() -> impl Strategy<Value = Vec<Sequence>> {
+    (vec(0..2_u32, 1..6), vec(vec(0..3_u32, 1..10), 1..5)).prop_map(|(prompt, responses)| {
+        responses.iter().map(|response| Sequence::from_response(&prompt, response)).collect()
     })
+}
+
+/// Each derivative depends on all of the group's outputs.
+fn group_loss(index: usize, outputs: &[f64]) -> Vec<f64> {
+    let mixed: f64 =
+        outputs.iter().zip([0.1, -0.1, 0.05, -0.07]).map(|(output, weight)| weight * output).sum();
+    (0..outputs.len()).map(|member| derivative(index, member, mixed)).collect()
 }
 
 /// An arbitrary smooth loss, different for each output.
@@ -68,9 +75,9 @@ proptest! {
         sequences.push(Sequence::from_response(&[1, 2], &[]));
         let loss = |index, total: f64| derivative(index, 0, 0.1 * total);
         let mut totals = vec![Vec::new(); sequences.len()];
-        together.learn_totals(&all(&sequences), 0.7, &mut |index, total| {
-            totals[index].push(total);
-            loss(index, total)
+        together.learn_totals(&Vec::from_iter(sequences.chunks(1)), 0.7, &mut |index, own| {
+            totals[index].push(own[0]);
+            vec![loss(index, own[0])]
         }).unwrap();
 
         for (index, sequence) in sequences.iter().enumerate() {
@@ -82,16 +89,15 @@ proptest! {
     }
 
     #[test]
-    fn pair_losses(name in select(&LANGUAGE_MODELS[..]), pairs in vec(pair(), 1..6), tokens in 1..60_usize) {
+    fn group_losses(name in select(&LANGUAGE_MODELS[..]), groups in vec(group(), 1..6), tokens in 1..60_usize) {
         let cpu = Cpu::new();
         let mut together = causal(&cpu, name, Role::Trained, budget(tokens));
         let mut alone = causal(&cpu, name, Role::Trained, Limits::default());
-        let loss = |index, [chosen, rejected]: [f64; 2]| [0, 1].map(|side| derivative(index, side, 0.1 * (chosen - rejected)));
-        together.learn_pairs(&all(&pairs), &mut |index, totals| loss(index, totals)).unwrap();
+        together.learn_totals(&Vec::from_iter(groups.iter().map(Vec::as_slice)), 1.0, &mut group_loss).unwrap();
 
-        for (index, pair) in pairs.iter().enumerate() {
-            let totals = pair.sides().map(|side| alone.log_probs(&[side], 1.0).unwrap()[0].iter().sum());
-            for (side, derivative) in pair.sides().into_iter().zip(loss(index, totals)) {
+        for (index, group) in groups.iter().enumerate() {
+            let totals = Vec::from_iter(group.iter().map(|side| alone.total_log_probs(&[side]).unwrap()[0]));
+            for (side, derivative) in group.iter().zip(group_loss(index, &totals)) {
                 alone.learn_tokens(&[side], 1.0, &mut |_, _| derivative).unwrap();
             }
         }
@@ -117,15 +123,14 @@ proptest! {
     }
 
     #[test]
-    fn scores(pairs in vec(pair(), 1..6), tokens in 1..60_usize) {
+    fn scores(groups in vec(group(), 1..6), tokens in 1..60_usize) {
         let cpu = Cpu::new();
         let (mut together, mut alone) = (scalar(&cpu, budget(tokens)), scalar(&cpu, Limits::default()));
-        let loss = |index, scores: [f64; 2]| [0, 1].map(|side| derivative(index, side, scores[1 - side]));
-        together.learn_scores(&all(&pairs), &mut |index, scores| loss(index, scores)).unwrap();
+        together.learn_scores(&Vec::from_iter(groups.iter().map(Vec::as_slice)), &mut group_loss).unwrap();
 
-        for (index, pair) in pairs.iter().enumerate() {
-            let scores = pair.sides().map(|side| alone.scores(&[side]).unwrap()[0]);
-            for (side, derivative) in pair.sides().into_iter().zip(loss(index, scores)) {
+        for (index, group) in groups.iter().enumerate() {
+            let scores = Vec::from_iter(group.iter().map(|side| alone.scores(&[side]).unwrap()[0]));
+            for (side, derivative) in group.iter().zip(group_loss(index, &scores)) {
                 let followed = Sequence::from_response(side.tokens(), &[0]);
                 alone.learn_values(&[&followed], &mut |_, _| derivative).unwrap();
             }

@@ -5,8 +5,7 @@ use std::path::Path;
 use pistar_kernels::cuda::{Cuda, Device};
 use pistar_kernels::{Backend, Cpu, DType};
 use pistar_methods::{
-    LanguageModel, Learner, Pair, Policy, Purpose, RandomKey, SampleRequest, Sampling, Scorer, Sequence,
-    Update,
+    LanguageModel, Learner, Policy, Purpose, RandomKey, SampleRequest, Sampling, Scorer, Sequence, Update,
 };
 use pistar_model::{
     AdapterConfig, Checkpoint, Limits, Loader, Lora, LoraTargets, Resumable, Role, ScoreHead,
@@ -252,9 +251,7 @@ fn pefts_classifier_gives_its_scores_and_gradients() {
     }
 
     let mut model = loader.scalar_model(&checkpoint, Role::Trained, ScoreHead::Stored).unwrap();
-    let pairs: Vec<Pair> =
-        sequences.iter().map(|sequence| Pair::new(sequence.clone(), sequence.clone())).collect();
-    model.learn_scores(&all(&pairs), &mut |_, _| [0.01, 0.0]).unwrap();
+    model.learn_scores(&Vec::from_iter(sequences.chunks(1)), &mut |_, _| vec![0.01]).unwrap();
     assert_tensors_close(
         &model.gradients().unwrap(),
         &tensors("lora/llama-reward/expected/gradients.safetensors"),

@@ -73,12 +73,8 @@ impl Policy for Replay<CausalModel<Cpu>> {
         self.model.learn_tokens(sequences, temperature, loss)
     }
 
-    fn learn_totals(&mut self, sequences: &[&Sequence], temperature: f64, loss: TotalLoss) -> Result<()> {
-        self.model.learn_totals(sequences, temperature, loss)
-    }
-
-    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
-        self.model.learn_pairs(pairs, loss)
+    fn learn_groups(&mut self, groups: &[&[Sequence]], temperature: f64, loss: GroupLoss) -> Result<()> {
+        self.model.learn_groups(groups, temperature, loss)
     }
 }
 
@@ -97,8 +93,8 @@ impl Scorer for Replay<ScalarModel<Cpu>> {
         self.model.scores(sequences)
     }
 
-    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> Result<()> {
-        self.model.learn_scores(pairs, loss)
+    fn learn_scores(&mut self, groups: &[&[Sequence]], loss: TotalsLoss) -> Result<()> {
+        self.model.learn_scores(groups, loss)
     }
 }
 
@@ -142,21 +138,29 @@ fn assert_metric(report: &StepReport, name: &str, expected: &Value) {
 #[test]
 fn a_reward_model_step_matches_pytorch() {
     let expected = json("gpt2-reward/expected/pairs.json");
-    let pair = |row: &Value| Pair {
-        chosen: Sequence::from_response(&[], &tokens(&row["chosen"])),
-        rejected: Sequence::from_response(&[], &tokens(&row["rejected"])),
-        preference: if row["tie"] == true {
+    let pair = |row: &Value| {
+        let [chosen, rejected] =
+            ["chosen", "rejected"].map(|side| Sequence::from_response(&[], &tokens(&row[side])));
+        let preference = if row["tie"] == true {
             Preference::Tie
         } else {
             Preference::Chosen { margin: number(&row["margin"]) }
-        },
+        };
+        Ranking::pair(chosen, rejected, preference)
     };
-    let pairs: Vec<Pair> = items(&expected["pairs"]).iter().map(pair).collect();
+    let pairs: Vec<Ranking> = items(&expected["pairs"]).iter().map(pair).collect();
     let mut scorer = Replay::new(scalar(&Cpu::new(), budget(24)), &expected);
     for (pair, row) in pairs.iter().zip(items(&expected["pairs"])) {
-        assert_close("scores", &scorer.scores(&pair.sides()).unwrap(), &numbers(&row["scores"]), 1e-5);
+        assert_close(
+            "scores",
+            &scorer.scores(&all(&pair.responses)).unwrap(),
+            &numbers(&row["scores"]),
+            1e-5,
+        );
     }
-    let report = run(RewardModel { scorer: &mut scorer, pairs: &pairs, held_out: &[] }, plan(1, pairs.len()));
+    let method =
+        RewardModel { scorer: &mut scorer, rankings: &pairs, held_out: &[], settings: Default::default() };
+    let report = run(method, plan(1, pairs.len()));
     assert_metric(&report, "loss", &expected["loss"]);
     assert_tensors_close(
         &scorer.gradients,
@@ -235,14 +239,19 @@ fn dpo_matches_trl() {
     let expected = json("dpo/batch.json");
     let side =
         |row: &Value, side: &str| Sequence::from_response(&tokens(&row["prompt"]), &tokens(&row[side]));
-    let pairs: Vec<Pair> = items(&expected["pairs"])
+    let pairs: Vec<Ranking> = items(&expected["pairs"])
         .iter()
-        .map(|row| Pair::new(side(row, "chosen"), side(row, "rejected")))
+        .map(|row| Ranking::pair(side(row, "chosen"), side(row, "rejected"), Preference::CHOSEN))
         .collect();
     let step = |settings: dpo::Settings| {
         let (mut policy, reference) = policy_and_reference(&expected);
-        let method =
-            dpo::Dpo { policy: &mut policy, reference: &reference, pairs: &pairs, held_out: &[], settings };
+        let method = dpo::Dpo {
+            policy: &mut policy,
+            reference: &reference,
+            rankings: &pairs,
+            held_out: &[],
+            settings,
+        };
         (run(method, plan(1, pairs.len())), policy.gradients)
     };
 
@@ -266,7 +275,38 @@ fn dpo_matches_trl() {
 }
 
 #[test]
-fn grpo_as_published_matches_trl() {
+fn kto_matches_trl() {
+    let expected = json("kto/batch.json");
+    let rated = |row: &Value| Rated {
+        sequence: Sequence::from_response(&tokens(&row["prompt_ids"]), &tokens(&row["completion_ids"])),
+        is_desirable: row["label"] == true,
+    };
+    let rows = Vec::from_iter(items(&expected["rows"]).iter().map(rated));
+    let step = |reference_point| {
+        let [beta, desirable_weight, undesirable_weight] = ["beta", "desirable_weight", "undesirable_weight"]
+            .map(|name| number(&expected["settings"][name]));
+        let settings = kto::Settings { beta, desirable_weight, undesirable_weight, reference_point };
+        let (mut policy, reference) = policy_and_reference(&expected);
+        let method = kto::Kto {
+            policy: &mut policy,
+            reference: &reference,
+            rows: &rows,
+            held_out: &[],
+            max_length: 32,
+            settings,
+        };
+        (run(method, Plan { shuffle: false, ..plan(1, rows.len()) }), policy.gradients)
+    };
+
+    let (report, gradients) = step(kto::ReferencePoint::Kl);
+    assert_metric(&report, "kl", &expected["kl"]);
+    assert_metric(&report, "loss", &expected["loss"]);
+    assert_tensors_close(&gradients, &tensors("kto/gradients.safetensors"), GRADIENT_TOLERANCE);
+    assert_metric(&step(kto::ReferencePoint::Zero).0, "loss", &expected["apo_zero_unpaired"]);
+}
+
+#[test]
+fn grpo_as_published_and_with_each_option_matches_trl() {
     let expected = json("grpo/batch.json");
     let setting = |name: &str| number(&expected["settings"][name]);
     let (group, max_tokens) =
@@ -274,16 +314,16 @@ fn grpo_as_published_matches_trl() {
     let prompts = prompts(&expected, group);
     let reward =
         FixedRewards(items(&expected["episodes"]).iter().map(|episode| number(&episode["reward"])).collect());
-    let step = |aggregation| {
-        let settings = grpo::Settings {
-            beta: setting("beta"),
-            kl: grpo::KlPenalty::LossK3,
-            sampling: Sampling { temperature: setting("temperature"), max_tokens },
-            group,
-            aggregation,
-            clip_range: ClipRange { low: setting("epsilon"), high: setting("epsilon_high") },
-            ..grpo::Settings::grpo(max_tokens)
-        };
+    let published = grpo::Settings {
+        beta: setting("beta"),
+        kl: grpo::KlPenalty::LossK3,
+        sampling: Sampling { temperature: setting("temperature"), max_tokens },
+        group,
+        aggregation: grpo::Aggregation::PerSequence,
+        clip_range: ClipRange { low: setting("epsilon"), high: setting("epsilon_high") },
+        ..grpo::Settings::grpo(max_tokens)
+    };
+    let step = |settings| {
         let (mut policy, reference) = policy_and_reference(&expected);
         let method = grpo::Grpo {
             policy: &mut policy,
@@ -296,11 +336,31 @@ fn grpo_as_published_matches_trl() {
         (run(method, plan(1, reward.0.len())), policy.gradients)
     };
 
-    let (report, gradients) = step(grpo::Aggregation::PerSequence);
+    let (report, gradients) = step(published);
     assert_metric(&report, "loss", &expected["loss"]);
     assert_tensors_close(&gradients, &tensors("grpo/gradients.safetensors"), GRADIENT_TOLERANCE);
-    assert_metric(&step(grpo::Aggregation::PerToken).0, "loss", &expected["variants"]["dapo"]["loss"]);
-    assert_metric(&step(grpo::Aggregation::Constant).0, "loss", &expected["variants"]["dr_grpo"]["loss"]);
+
+    let variants = &expected["variants"];
+    let changed = |name: &str, setting: &str| number(&variants[name]["settings"][setting]);
+    let dapo = grpo::Settings { aggregation: grpo::Aggregation::PerToken, ..published };
+    let dr_grpo = grpo::Settings { aggregation: grpo::Aggregation::Constant, ..published };
+    let entropy = grpo::Settings { entropy_bonus: changed("entropy", "entropy_coef"), ..published };
+    for (name, settings) in [("dapo", dapo), ("dr_grpo", dr_grpo), ("entropy", entropy)] {
+        assert_metric(&step(settings).0, "loss", &variants[name]["loss"]);
+    }
+
+    let clip_range = ClipRange { low: changed("gspo", "epsilon"), high: changed("gspo", "epsilon_high") };
+    let gspo = grpo::Settings { ratio_level: grpo::RatioLevel::Sequence, clip_range, ..published };
+    let clip_range = ClipRange { high: changed("cispo", "epsilon_high"), ..published.clip_range };
+    let cispo = grpo::Settings { clipping: grpo::Clipping::Weight, clip_range, ..dapo };
+    let masked = grpo::Settings { mask_truncated: true, ..dapo };
+    for (name, settings) in [("gspo", gspo), ("cispo", cispo), ("masked", masked)] {
+        let (report, gradients) = step(settings);
+        assert!(report.metrics["policy/clipfrac_avg"] > 0.0, "{name}");
+        assert_metric(&report, "loss", &variants[name]["loss"]);
+        let theirs = tensors(&format!("grpo/{name}-gradients.safetensors"));
+        assert_tensors_close(&gradients, &theirs, GRADIENT_TOLERANCE);
+    }
 }
 
 #[test]

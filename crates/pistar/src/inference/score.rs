@@ -139,7 +139,7 @@ impl Score {
             let Scores { rewards, metrics, extras } = loaded.score(&completions, &TrainerState::default())?;
             logged.merge(metrics);
             let mut scored = rewards.totals.into_iter().zip(extras);
-            Ok(part.iter().map(|row| reward_line(row, &mut scored)).collect())
+            part.iter().map(|row| reward_line(row, &mut scored)).collect()
         })?;
         for (name, mean) in logged.means() {
             note("logged", format_args!("{name}: {mean}"));
@@ -148,8 +148,17 @@ impl Score {
     }
 }
 
-/// Takes the row's one or two responses from `scored`.
-fn reward_line(row: &Row, scored: &mut impl Iterator<Item = (f64, Extra)>) -> Value {
+/// Takes the row's responses from `scored`.
+fn reward_line(row: &Row, scored: &mut impl Iterator<Item = (f64, Extra)>) -> Result<Value> {
+    if row.compares() && !row.is_pair() {
+        let (rewards, extras): (Vec<_>, Vec<_>) = scored.take(row.exchanges()?.len()).unzip();
+        let has_extras = extras.iter().any(|extra| !extra.is_empty());
+        return Ok(if has_extras {
+            json!({"rewards": rewards, "extras": extras})
+        } else {
+            json!({"rewards": rewards})
+        });
+    }
     let fields: &[_] = match row.is_pair() {
         true => &[("chosen", "chosen_extra"), ("rejected", "rejected_extra")],
         false => &[("reward", "extra")],
@@ -161,7 +170,7 @@ fn reward_line(row: &Row, scored: &mut impl Iterator<Item = (f64, Extra)>) -> Va
             line[extra_field] = extra.into();
         }
     }
-    line
+    Ok(line)
 }
 
 fn print_in_parts<T>(rows: &[T], mut lines: impl FnMut(&[T]) -> Result<Vec<Value>>) -> Result<()> {

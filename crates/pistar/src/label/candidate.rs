@@ -29,7 +29,7 @@ pub enum Winner {
 impl Candidate {
     pub fn of(row: &Row) -> Result<Self> {
         let mut sides = match row.column(RESPONSES).and_then(Value::as_array).map(Vec::as_slice) {
-            _ if row.is_pair() => row.comparison()?.0,
+            _ if row.is_pair() => row.exchanges()?.try_into().expect("a pair has two sides"),
             Some([Value::String(first), Value::String(second)]) => {
                 [row.answered(first)?, row.answered(second)?]
             }

@@ -10,6 +10,7 @@ mod eval;
 mod eval_without_samples;
 mod failures;
 mod faults;
+mod feedback;
 mod hub;
 mod inference;
 mod inspect;

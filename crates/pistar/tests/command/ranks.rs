@@ -14,6 +14,7 @@ stages:
   - {method: sft, data: demos.jsonl, eval_data: demos.jsonl, weight_decay: 0.1}
   - {method: reward, data: pairs.jsonl, eval_data: pairs.jsonl, use_peft: true}
   - {method: dpo, data: pairs.jsonl, eval_data: pairs.jsonl, sft_weight: 0.5}
+  - {method: kto, data: pairs.jsonl, eval_data: pairs.jsonl}
   - {method: ppo, data: prompts.jsonl, eval_data: one.jsonl, num_ppo_epochs: 2, num_mini_batches: 2, target_kl: 0.01,
      kl_horizon: 20, ptx_data: demos.jsonl, ptx_batch_size: 2}
   - {method: rloo, data: prompts.jsonl, num_generations: 4, num_train_epochs: 1, use_peft: true}
@@ -21,7 +22,7 @@ stages:
   - {method: rft, data: prompts.jsonl, eval_data: prompts.jsonl, best_of_n: true}
   - {method: distill, data: prompts.jsonl, teacher: stage:sft}
 ";
-const STAGES: [&str; 8] = ["sft", "reward", "dpo", "ppo", "rloo", "grpo", "rft", "distill"];
+const STAGES: [&str; 9] = ["sft", "reward", "dpo", "kto", "ppo", "rloo", "grpo", "rft", "distill"];
 
 /// With rows of many lengths, and a recipe `N.yaml` of every method for N ranks.
 fn furnished(sandbox: Sandbox) -> Sandbox {

@@ -21,6 +21,7 @@ fn every_method(sandbox: &Sandbox) -> Vec<String> {
         "sft --data demos.jsonl --eval-data demos.jsonl --warmup-ratio 0.3".into(),
         "reward --data pairs.jsonl --eval-data pairs.jsonl".into(),
         "dpo --data pairs.jsonl --weight-decay 0.1".into(),
+        "kto --data pairs.jsonl".into(),
         format!(
             "ppo {SAMPLING} --reward regex:e --num-ppo-epochs 2 --num-mini-batches 2 --target-kl 0.01 --kl-horizon 9 --ptx-data demos.jsonl"
         ),

@@ -7,8 +7,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use anyhow::Result;
 use pistar_kernels::DType;
 use pistar_methods::{
-    self as methods, Critic, LanguageModel, Learner, Pair, PairLoss, PerToken, Policy, Response,
-    SampleRequest, Sampling, Scorer, Sequence, Student, Token, TokenLoss, TokenScore, TotalLoss, Update,
+    self as methods, Critic, GroupLoss, LanguageModel, Learner, PerToken, Policy, Response, SampleRequest,
+    Sampling, Scorer, Sequence, Student, Token, TokenLoss, TokenScore, TotalsLoss, Update,
 };
 use pistar_model::{Generation, Resumable, RewardStatistics, Role, ScoreHead};
 use rayon::ThreadPool;
@@ -142,17 +142,13 @@ impl Policy for CausalHandle {
         self.write(|model| model.learn_tokens(sequences, temperature, loss))
     }
 
-    fn learn_totals(
+    fn learn_groups(
         &mut self,
-        sequences: &[&Sequence],
+        groups: &[&[Sequence]],
         temperature: f64,
-        loss: TotalLoss,
+        loss: GroupLoss,
     ) -> methods::Result<()> {
-        self.write(|model| model.learn_totals(sequences, temperature, loss))
-    }
-
-    fn learn_pairs(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
-        self.write(|model| model.learn_pairs(pairs, loss))
+        self.write(|model| model.learn_groups(groups, temperature, loss))
     }
 }
 
@@ -177,8 +173,8 @@ impl Scorer for ScalarHandle {
         self.read(|model| model.scores(sequences))
     }
 
-    fn learn_scores(&mut self, pairs: &[&Pair], loss: PairLoss) -> methods::Result<()> {
-        self.write(|model| model.learn_scores(pairs, loss))
+    fn learn_scores(&mut self, groups: &[&[Sequence]], loss: TotalsLoss) -> methods::Result<()> {
+        self.write(|model| model.learn_scores(groups, loss))
     }
 }
 

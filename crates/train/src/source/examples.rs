@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use pistar_data::{Encoder, Prepared, Report, Row};
-use pistar_methods::{Pair, Prompt, Sequence, Token};
+use pistar_methods::{Prompt, Ranking, Rated, Sequence, Token};
 
 use super::model::ModelFiles;
 use super::progress::RowProgress;
@@ -79,9 +79,15 @@ impl Example for Sequence {
     }
 }
 
-impl Example for Pair {
+impl Example for Rated {
     fn token_lists(&self) -> impl Iterator<Item = &[Token]> {
-        self.sides().into_iter().map(Sequence::tokens)
+        self.sequence.token_lists()
+    }
+}
+
+impl Example for Ranking {
+    fn token_lists(&self) -> impl Iterator<Item = &[Token]> {
+        self.responses.iter().map(Sequence::tokens)
     }
 }
 

@@ -30,6 +30,13 @@ impl<T: Example> Data<T> {
     pub fn longest(&self) -> usize {
         self.training.longest().max(self.held_out.as_ref().map_or(0, |examples| examples.longest()))
     }
+
+    /// A bound on the tokens of one example, whose sequences must be in a micro-batch together.
+    pub fn largest(&self) -> usize {
+        let counts =
+            self.training().iter().chain(self.held_out()).map(|example| example.token_lists().count());
+        counts.max().unwrap_or(0) * self.longest()
+    }
 }
 
 /// Which of its sources' rows a setting stands for.

@@ -1,9 +1,7 @@
 //! Direct preference optimisation as a stage.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
-use pistar_data::LongPairs;
+use pistar_data::LongResponses;
 use pistar_methods::Plan;
 use pistar_methods::dpo::{Dpo, Loss, Settings};
 use pistar_model::Role;
@@ -12,6 +10,7 @@ use pistar_model::memory::Output;
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
+use super::reference::Reference;
 use crate::config::{Common, Interpreter};
 use crate::source::ModelFiles;
 use crate::{choices, settings};
@@ -28,11 +27,9 @@ settings! {
         label_smoothing: f64 = 0.0,
         /// The weight of an added next-token loss on the chosen responses
         sft_weight: f64 = Settings::default().sft_weight,
-        /// Another reference with the same tokenizer: a folder or a hub name
-        #[setting(placeholder("MODEL"), otherwise("the starting model"), before(None::<String>))]
-        ref_model: Option<String>,
     }
     includes {
+        reference: Reference,
         common: Common,
         interpreter: Interpreter,
     }
@@ -51,7 +48,7 @@ choices!(
 
 impl MethodConfig for Config {
     const NAME: &str = "dpo";
-    const SUMMARY: &str = "Learn from preference pairs directly, with no reward model";
+    const SUMMARY: &str = "Learn from preference pairs or rankings directly, with no reward model";
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 2e-5, large_model: 1e-6 };
     type Settings = Settings;
 
@@ -72,17 +69,11 @@ impl MethodConfig for Config {
 
     fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
         let (model, data) = inputs.model_and_data(ModelFiles::require_language_model, |encoder, rows| {
-            encoder.pairs(rows, LongPairs::Cut)
+            encoder.rankings(rows, LongResponses::Cut)
         })?;
-        let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, 2 * data.longest())?;
-        let reference = match &self.ref_model {
-            Some(name) => Arc::new(inputs.model("ref_model", name)?),
-            None => inputs.reference(&model)?,
-        };
-        reference.require_language_model()?;
-        model.require_same_tokens(&reference)?;
-        let reference =
-            inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, 2 * data.longest())?;
+        let policy = inputs.models.causal(&model, Role::Trained, Output::LogProbs, data.largest())?;
+        let reference = self.reference.open(&model, inputs)?;
+        let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, data.largest())?;
         inputs.summary.aim = Some(settings.aim());
 
         Ok(Box::new(move |run| {
@@ -91,7 +82,7 @@ impl MethodConfig for Config {
             run.train(&mut Dpo {
                 policy: &mut policy,
                 reference: &reference,
-                pairs: data.training(),
+                rankings: data.training(),
                 held_out: data.held_out(),
                 settings,
             })?;

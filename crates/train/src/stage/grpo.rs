@@ -5,7 +5,7 @@ use std::num::NonZero;
 use anyhow::{Result, ensure};
 use pistar_methods::Plan;
 use pistar_methods::advantage::Baseline;
-use pistar_methods::grpo::{Aggregation, Grpo, Scale, Settings};
+use pistar_methods::grpo::{Aggregation, Clipping, Grpo, RatioLevel, Scale, Settings};
 use pistar_methods::loss::ClipRange;
 use pistar_model::Role;
 use pistar_model::memory::Output;
@@ -14,8 +14,11 @@ use super::beta::{BetaChoice, DEFAULT_BETA};
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
-use crate::config::{Common, Kl, Objective, RateSteering, Rollouts};
+use crate::config::{Common, Condition, Kl, Objective, RateSteering, Rollouts};
 use crate::{choices, settings};
+
+/// Large enough that CISPO caps only the rare token whose probability has risen severalfold.
+const CISPO_LARGEST_RATIO: f64 = 5.0;
 
 fn rloo() -> Settings {
     Settings::rloo(Rollouts::DEFAULT_LENGTH)
@@ -30,18 +33,28 @@ settings! {
         /// Whose standard deviation divides the advantages
         #[setting(placeholder("BY"))]
         scale_rewards: Scale = grpo().scale,
-        /// Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo)
+        /// Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo); cispo is dapo with the ratio capped and not clipped
         #[setting(placeholder("TYPE"))]
-        loss_type: Aggregation = grpo().aggregation,
+        loss_type: LossType = LossType::Dapo,
+        /// Weight and clip by each token's probability ratio, or by its response's geometric mean (GSPO)
+        #[setting(placeholder("LEVEL"), before(RatioLevel::Token))]
+        importance_sampling_level: RatioLevel = grpo().ratio_level,
+        /// Leave the responses that reach the length limit out of the loss
+        #[setting(before(false))]
+        mask_truncated_completions: bool,
+        /// The weight of a bonus for the tokens' mean entropy
+        #[setting(before(0.0))]
+        entropy_coef: f64 = grpo().entropy_bonus,
         /// Passes over each batch of samples
         num_iterations: usize = grpo().iterations,
         /// Sample this many times [[per_device_train_batch_size]] in a step, and update after each [[gradient_accumulation_steps]] of them
         #[setting(otherwise("[[gradient_accumulation_steps]]"), before(None::<u32>))]
         steps_per_generation: Option<NonZero<u32>>,
         /// How far a token's probability ratio may fall below 1 before it is clipped
+        #[setting(needs(Condition::IsNot("loss_type", "cispo")))]
         epsilon: f64 = grpo().clip_range.low,
-        /// How far it may rise above 1
-        #[setting(otherwise("[[epsilon]]"), derived())]
+        /// How far it may rise above 1; for cispo, the largest ratio
+        #[setting(otherwise("[[epsilon]], or 5 for cispo"), derived())]
         epsilon_high: Option<f64>,
     }
     includes {
@@ -64,12 +77,20 @@ settings! {
     }
     adjusts {
         scale_rewards.default(rloo().scale),
-        loss_type.default(rloo().aggregation),
+        loss_type.default(LossType::DrGrpo),
     }
 }
 
 choices!(for Scale { Group = "group" | "true", Batch = "batch", None = "none" | "false" });
-choices!(for Aggregation { PerSequence = "grpo", PerToken = "dapo", Constant = "dr_grpo" | "dr-grpo" });
+choices!(for RatioLevel { Token = "token", Sequence = "sequence" });
+choices!(
+    pub enum LossType {
+        Grpo = "grpo",
+        Dapo = "dapo",
+        DrGrpo = "dr_grpo" | "dr-grpo",
+        Cispo = "cispo",
+    }
+);
 
 impl MethodConfig for GrpoConfig {
     const NAME: &str = "grpo";
@@ -79,6 +100,12 @@ impl MethodConfig for GrpoConfig {
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        let (aggregation, clipping, usual_high) = match self.loss_type {
+            LossType::Grpo => (Aggregation::PerSequence, Clipping::Objective, self.epsilon),
+            LossType::Dapo => (Aggregation::PerToken, Clipping::Objective, self.epsilon),
+            LossType::DrGrpo => (Aggregation::Constant, Clipping::Objective, self.epsilon),
+            LossType::Cispo => (Aggregation::PerToken, Clipping::Weight, CISPO_LARGEST_RATIO),
+        };
         let settings = Settings {
             beta: self.objective.beta.unwrap_or(DEFAULT_BETA),
             adaptive_kl: self.kl.controller(),
@@ -87,8 +114,12 @@ impl MethodConfig for GrpoConfig {
             group: self.rollouts.num_generations,
             baseline: Baseline::GroupMean,
             scale: self.scale_rewards,
-            aggregation: self.loss_type,
-            clip_range: ClipRange { low: self.epsilon, high: *self.epsilon_high.get_or_insert(self.epsilon) },
+            aggregation,
+            clipping,
+            clip_range: ClipRange { low: self.epsilon, high: *self.epsilon_high.get_or_insert(usual_high) },
+            ratio_level: self.importance_sampling_level,
+            mask_truncated: self.mask_truncated_completions,
+            entropy_bonus: self.entropy_coef,
             iterations: self.num_iterations,
             minibatches: self.minibatches()?,
             scale_with_kl: self.kl.scale_with_kl,

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::definition::Definition;
-use super::{distill, dpo, grpo, ppo, reward, rft, sft};
+use super::{distill, dpo, grpo, kto, ppo, reward, rft, sft};
 
 macro_rules! methods {
     ($($(#[$doc:meta])* $variant:ident => $stage:ty,)+) => {
@@ -35,6 +35,8 @@ methods! {
     Rft => rft::Config,
     /// On-policy distillation.
     Distill => distill::Config,
+    /// Kahneman–Tversky optimisation, from responses that are marked good or bad.
+    Kto => kto::Config,
 }
 
 pub fn definition(method: Method) -> &'static Definition {

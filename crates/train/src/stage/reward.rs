@@ -1,9 +1,9 @@
 //! Fitting a reward model as a stage.
 
 use anyhow::Result;
-use pistar_data::LongPairs;
+use pistar_data::LongResponses;
 use pistar_methods::Plan;
-use pistar_methods::reward_model::{self, Assessment, RewardModel, assess, assess_sample};
+use pistar_methods::reward_model::{Assessment, RewardModel, Settings, assess, assess_sample};
 use pistar_model::{Head, RewardStatistics, Role, ScoreHead};
 use serde_json::json;
 
@@ -16,7 +16,11 @@ use crate::run::{Run, check_outputs};
 use crate::settings;
 
 settings! {
-    pub struct Config {}
+    pub struct Config under "Objective" {
+        /// The weight of an added (chosen + rejected)², which holds the scores near zero
+        #[setting(before(0.0))]
+        center_rewards_coefficient: f64 = Settings::default().centering,
+    }
     includes {
         common: Common,
         interpreter: Interpreter,
@@ -28,31 +32,34 @@ settings! {
 
 impl MethodConfig for Config {
     const NAME: &str = "reward";
-    const SUMMARY: &str = "Fit a Bradley–Terry reward model to preference pairs";
+    const SUMMARY: &str = "Fit a Bradley–Terry reward model to preference pairs or rankings";
     const HEAD: Head = Head::SCORE;
     const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 1e-4 };
-    type Settings = ();
+    type Settings = Settings;
 
-    fn resolve(&mut self, plan: &Plan) -> Result<()> {
-        Ok(plan.check(1)?)
+    fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
+        let settings = Settings { centering: self.center_rewards_coefficient };
+        settings.check(plan)?;
+        Ok(settings)
     }
 
-    fn prepare(&self, (): (), inputs: &mut Inputs) -> Result<Work> {
+    fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
         let (model, data) = inputs.model_and_data(
             |model| Ok(model.tokenizer.scorer_pad().map(drop)?),
-            |encoder, rows| encoder.pairs(rows, LongPairs::Drop),
+            |encoder, rows| encoder.rankings(rows, LongResponses::Drop),
         )?;
         let seed = self.common.training.seed;
         let head = if model.head == Head::SCORE { ScoreHead::Stored } else { ScoreHead::Random { seed } };
-        let scorer = inputs.models.scalar(&model, Role::Trained, head, 0.0, 2 * data.longest())?;
-        inputs.summary.aim = Some(reward_model::aim());
+        let scorer = inputs.models.scalar(&model, Role::Trained, head, 0.0, data.largest())?;
+        inputs.summary.aim = Some(settings.aim());
 
         Ok(Box::new(move |run| {
             let mut scorer = run.load_trained(&scorer)?;
             run.train(&mut RewardModel {
                 scorer: &mut scorer,
-                pairs: data.training(),
+                rankings: data.training(),
                 held_out: data.held_out(),
+                settings,
             })?;
             if run.only_evaluates() {
                 return Ok(());

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use pistar_data::{Encoder, LongPairs};
+use pistar_data::{Encoder, LongResponses};
 use pistar_methods::evaluation::interval;
-use pistar_methods::reward_model::{Assessment, Scored};
-use pistar_methods::{LanguageModel, Moments, Pair, Sequence, dpo};
+use pistar_methods::reward_model::Assessment;
+use pistar_methods::{LanguageModel, Moments, Ranking, Sequence, dpo};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::ModelVariant;
@@ -54,7 +54,7 @@ impl Eval {
 
         let was_tuned_on_demonstrations = run.record.as_ref().is_some_and(|record| record.method == "sft");
         let first = &rows.rows[0];
-        if !first.is_pair() || (was_tuned_on_demonstrations && encoder.sequence(first).is_ok()) {
+        if !first.compares() || (was_tuned_on_demonstrations && encoder.sequence(first).is_ok()) {
             ensure!(
                 first.exchanges().is_ok() || first.prompt().is_err(),
                 "{} has prompts with no responses\nhint: give a --reward to measure the model's own",
@@ -72,10 +72,10 @@ impl Eval {
         );
         let beta = self.beta.or_else(|| run.setting("beta")).unwrap_or(dpo::Settings::default().beta);
         ensure!(beta > 0.0, "--beta is {beta}\nhint: give a β above 0");
-        let prepared = encoder.pairs(&rows.rows, LongPairs::Cut)?;
+        let prepared = encoder.rankings(&rows.rows, LongResponses::Cut)?;
         inputs::note_losses(&rows.unread_and(prepared.report));
-        let sides = Vec::from_iter(prepared.items.iter().flat_map(Pair::sides));
-        Ok(on_pairs(&prepared.items, &totals(&sides)?, beta))
+        let rankings = Vec::from_iter(&prepared.items);
+        Ok(on_rankings(&rankings, &totals(&Ranking::responses_of(&rankings))?, beta))
     }
 }
 
@@ -93,7 +93,7 @@ fn total_log_probs(
     let mut progress = Progress::new(label, sequences.len() as u64);
     let mut totals = Vec::new();
     for part in sequences.chunks(SEQUENCES_AT_A_TIME) {
-        totals.extend(model.log_probs(part, 1.0)?.iter().map(|tokens| tokens.iter().sum::<f64>()));
+        totals.extend(model.total_log_probs(part)?);
         progress.advance_to(totals.len() as u64, "sequences");
     }
     progress.finish();
@@ -137,14 +137,9 @@ fn token_losses(sequences: &[Sequence], totals: &[f64]) -> Vec<f64> {
 }
 
 /// Measures the reward that the policy implies, β·log(π/π_ref), as any other.
-fn on_pairs(pairs: &[Pair], totals: &[Vec<f64>], beta: f64) -> (Value, String) {
-    let implied = |index: usize| beta * (totals[0][index] - totals[1][index]);
-    let scored = Vec::from_iter(pairs.iter().enumerate().map(|(index, pair)| Scored {
-        preference: pair.preference,
-        scores: [implied(2 * index), implied(2 * index + 1)],
-        lengths: pair.sides().map(|side| side.trained_count() as f64),
-    }));
-    let seen = Assessment::of(&scored);
+fn on_rankings(rankings: &[&Ranking], totals: &[Vec<f64>], beta: f64) -> (Value, String) {
+    let implied = totals[0].iter().zip(&totals[1]).map(|(policy, reference)| beta * (policy - reference));
+    let seen = Assessment::of_rankings(rankings, Ranking::regroup(rankings, implied));
     let mut results = assessment_json(&seen);
     results["beta"] = json!(beta);
     let title = format!("The reward that the policy implies, β·log(π/π_ref), at β = {beta}");

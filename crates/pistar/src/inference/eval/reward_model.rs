@@ -29,10 +29,10 @@ pub fn measure(
     );
     rows.rows.truncate(flags.max_prompts.map_or(usize::MAX, |most| most.get()));
     if !flags.reading.skip_bad_rows {
-        rows.rows.iter().try_for_each(|row| row.comparison().map(drop))?;
+        rows.rows.iter().try_for_each(|row| row.ranking().map(drop))?;
     }
     let loaded = check_and_load(&mut rows, rewards, None, flags.max_length, session)?;
-    rows.rows.retain(|row| row.is_pair());
+    rows.rows.retain(|row| row.compares());
     ensure!(
         !rows.rows.is_empty(),
         "{} has no usable pair\nhint: leave out --skip-bad-rows to see why",
@@ -47,12 +47,13 @@ pub fn measure(
             .score(&Vec::from_iter(sides.into_iter().flatten()), &TrainerState::default())?
             .rewards
             .totals;
-        for (row, &scores) in part.iter().zip(scores.as_chunks().0) {
-            let (sides, preference) = row.comparison()?;
+        let mut scores = scores.into_iter();
+        for row in part {
+            let (responses, comparisons) = row.ranking()?;
             scored.push(Scored {
-                preference,
-                scores,
-                lengths: sides.map(|side| side.response().chars().count() as f64),
+                comparisons,
+                scores: scores.by_ref().take(responses.len()).collect(),
+                lengths: responses.iter().map(|one| one.response().chars().count() as f64).collect(),
             });
         }
         progress.advance_to(scored.len() as u64, "");
