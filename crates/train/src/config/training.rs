@@ -14,7 +14,7 @@ pub const LARGEST_BATCH: usize = 1 << 20;
 settings! {
     pub struct Training under "Training" {
         /// The peak learning rate
-        #[setting(otherwise("chosen by the method and the model's size, and ten times higher with LoRA"))]
+        #[setting(otherwise("chosen by the method, the model's size and LoRA"))]
         learning_rate: Option<f64>,
         /// How the rate falls after the warm-up
         #[setting(placeholder("TYPE"))]
