@@ -49,7 +49,9 @@ def stubs() -> str:
     text = PREFACE + documented("_Common", "Config", "The settings that every method has.", common)
     for name, method in declared.items():
         own = [setting for setting in method.arguments() if setting not in common]
-        text += documented(name, "_Common", f"{method.summary}.\n\nIt also has the settings of `_Common`.", own)
+        text += documented(
+            name, "_Common", f"{method.summary}.\n\nIt also has the settings of `_Common`.", own
+        )
         text += constructor(method.arguments())
     return text
 

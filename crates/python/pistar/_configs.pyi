@@ -46,8 +46,7 @@ class _Common(Config):
             Default: 0.
         max_prompt_length: A prompt of more tokens than this loses its start. Default: no limit but
             `max_length`.
-        learning_rate: The peak learning rate. Default: chosen by the method and the model's size, and
-            ten times higher with LoRA.
+        learning_rate: The peak learning rate. Default: chosen by the method, the model's size and LoRA.
         lr_scheduler_type: How the rate falls after the warm-up. One of 'linear', 'cosine', 'constant'.
             Default: 'linear'.
         min_lr_rate: The share of the peak that the rate falls to. Default: 0.0.
@@ -71,8 +70,6 @@ class _Common(Config):
         eval_steps: Measure on the held-out rows every so many steps, or every such share of the run.
             Default: only after the last.
         eval_every_epoch: Also measure after each epoch. Default: False.
-        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
-            do. Default: False.
         load_best_model_at_end: Save the model of the best evaluation, and not the last. Default: False.
         early_stopping_patience: End the run after so many evaluations in a row that are no better than
             the best. Default: it takes all its steps.
@@ -112,7 +109,9 @@ class _Common(Config):
     """
 
 class SFTConfig(_Common):
-    """Fine-tune on demonstrations. It also has the settings of `_Common`.
+    """Fine-tune on demonstrations.
+
+    It also has the settings of `_Common`.
 
     Args:
         packing: Fill a step by tokens: a batch then counts packs of whole rows, each of up to
@@ -120,6 +119,8 @@ class SFTConfig(_Common):
         num_train_epochs: Passes over the data. Default: 1.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 8.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
     """
 
     def __init__(
@@ -149,42 +150,50 @@ class SFTConfig(_Common):
     ) -> None: ...
 
 class RewardConfig(_Common):
-    """Fit a Bradley–Terry reward model to preference pairs. It also has the settings of `_Common`.
+    """Fit a Bradley–Terry reward model to preference pairs or rankings.
+
+    It also has the settings of `_Common`.
 
     Args:
+        center_rewards_coefficient: The weight of an added (chosen + rejected)², which holds the scores
+            near zero. Default: 0.0.
         num_train_epochs: Passes over the data. Default: 1.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 8.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
     """
 
     def __init__(
-        self, output_dir: str | PathLike[str] | None = None, *, max_length: int = ...,
-        overwrite_output_dir: bool = ..., save_dtype: str = ..., report_to: str | Sequence[str] = ...,
-        run_name: str | None = ..., model_revision: str | None = ..., chat_template: str | None = ...,
-        eos_token: str | None = ..., column: str | Sequence[str] = ..., skip_bad_rows: bool = ...,
-        dataset_config: str | None = ..., dataset_train_split: str = ..., dataset_test_split: str = ...,
-        system_prompt: str | None = ..., chat_template_kwargs: Mapping[str, Any] | None = ...,
-        data_weights: float | Sequence[float] = ..., test_split_size: float | None = ...,
-        dataset_seed: int = ..., max_prompt_length: int | None = ..., learning_rate: float | None = ...,
-        lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
-        warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
-        adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
-        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
-        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
-        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
-        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
-        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
-        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
-        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
-        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
-        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
-        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
-        token_budget: int | None = ..., profile: bool = ..., python: str | PathLike[str] = ...,
-        **trl_arguments: Any,
+        self, output_dir: str | PathLike[str] | None = None, *, center_rewards_coefficient: float = ...,
+        max_length: int = ..., overwrite_output_dir: bool = ..., save_dtype: str = ...,
+        report_to: str | Sequence[str] = ..., run_name: str | None = ..., model_revision: str | None = ...,
+        chat_template: str | None = ..., eos_token: str | None = ..., column: str | Sequence[str] = ...,
+        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
+        dataset_test_split: str = ..., system_prompt: str | None = ...,
+        chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
+        test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
+        learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
+        warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
+        adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
+        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
+        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
+        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
+        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
+        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
+        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
+        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
+        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
+        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
+        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
+        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class DPOConfig(_Common):
-    """Learn from preference pairs directly, with no reward model. It also has the settings of `_Common`.
+    """Learn from preference pairs or rankings directly, with no reward model.
+
+    It also has the settings of `_Common`.
 
     Args:
         beta: The coefficient β of the KL penalty against the starting model. Default: 0.1.
@@ -195,6 +204,8 @@ class DPOConfig(_Common):
         num_train_epochs: Passes over the data. Default: 1.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 8.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
     """
 
     def __init__(
@@ -224,8 +235,55 @@ class DPOConfig(_Common):
         **trl_arguments: Any,
     ) -> None: ...
 
+class KTOConfig(_Common):
+    """Learn from single responses that are marked good or bad.
+
+    It also has the settings of `_Common`.
+
+    Args:
+        beta: How quickly a response's loss levels off as it moves from the reference. Default: 0.1.
+        desirable_weight: The weight of a good response's loss. Default: 1.0.
+        undesirable_weight: The weight of a bad response's loss. Default: 1.0.
+        loss_type: Whether gains and losses are measured from an estimate of the KL, or from zero. One
+            of 'kto', 'apo_zero_unpaired'. Default: 'kto'.
+        num_train_epochs: Passes over the data. Default: 1.0.
+        per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
+            Default: 8.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: True.
+    """
+
+    def __init__(
+        self, output_dir: str | PathLike[str] | None = None, *, beta: float = ...,
+        desirable_weight: float = ..., undesirable_weight: float = ..., loss_type: str = ...,
+        max_length: int = ..., overwrite_output_dir: bool = ..., save_dtype: str = ...,
+        report_to: str | Sequence[str] = ..., run_name: str | None = ..., model_revision: str | None = ...,
+        chat_template: str | None = ..., eos_token: str | None = ..., column: str | Sequence[str] = ...,
+        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
+        dataset_test_split: str = ..., system_prompt: str | None = ...,
+        chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
+        test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
+        learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
+        warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
+        adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
+        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
+        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
+        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
+        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
+        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
+        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
+        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
+        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
+        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
+        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
+        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
+    ) -> None: ...
+
 class PPOConfig(_Common):
-    """Optimise a reward by PPO, with a critic. It also has the settings of `_Common`.
+    """Optimise a reward by PPO, with a critic.
+
+    It also has the settings of `_Common`.
 
     Args:
         num_ppo_epochs: Passes over each step's samples. Default: 2.
@@ -263,6 +321,8 @@ class PPOConfig(_Common):
         num_train_epochs: Passes over the data. Default: 3.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 32.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
         max_step_kl: Lower the learning rate while a step moves the policy by more than this KL, in nats
             per token. Default: the rate is not steered.
     """
@@ -302,19 +362,28 @@ class PPOConfig(_Common):
     ) -> None: ...
 
 class RLOOConfig(_Common):
-    """Optimise a reward, comparing each response with the others to its prompt. It also has the settings of `_Common`.
+    """Optimise a reward, comparing each response with the others to its prompt.
+
+    It also has the settings of `_Common`.
 
     Args:
         scale_rewards: Whose standard deviation divides the advantages. One of 'group', 'batch', 'none'.
             Default: 'none'.
-        loss_type: Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo).
-            One of 'grpo', 'dapo', 'dr_grpo'. Default: 'dr_grpo'.
+        loss_type: Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo);
+            cispo is dapo with the ratio capped and not clipped. One of 'grpo', 'dapo', 'dr_grpo',
+            'cispo'. Default: 'dr_grpo'.
+        importance_sampling_level: Weight and clip by each token's probability ratio, or by its
+            response's geometric mean (GSPO). One of 'token', 'sequence'. Default: 'token'.
+        mask_truncated_completions: Leave the responses that reach the length limit out of the loss.
+            Default: False.
+        entropy_coef: The weight of a bonus for the tokens' mean entropy. Default: 0.0.
         num_iterations: Passes over each batch of samples. Default: 1.
         steps_per_generation: Sample this many times `per_device_train_batch_size` in a step, and update
             after each `gradient_accumulation_steps` of them. Default: `gradient_accumulation_steps`.
         epsilon: How far a token's probability ratio may fall below 1 before it is clipped. Default:
             0.2.
-        epsilon_high: How far it may rise above 1. Default: `epsilon`.
+        epsilon_high: How far it may rise above 1; for cispo, the largest ratio. Default: `epsilon`, or
+            5 for cispo.
         beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
@@ -336,13 +405,16 @@ class RLOOConfig(_Common):
         num_train_epochs: Passes over the data. Default: 3.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 32.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
         max_step_kl: Lower the learning rate while a step moves the policy by more than this KL, in nats
             per token. Default: the rate is not steered.
     """
 
     def __init__(
         self, output_dir: str | PathLike[str] | None = None, *, scale_rewards: str = ...,
-        loss_type: str = ..., num_iterations: int = ..., steps_per_generation: int | None = ...,
+        loss_type: str = ..., importance_sampling_level: str = ..., mask_truncated_completions: bool = ...,
+        entropy_coef: float = ..., num_iterations: int = ..., steps_per_generation: int | None = ...,
         epsilon: float = ..., epsilon_high: float | None = ..., beta: float | None = ...,
         reward_weights: float | Sequence[float] = ..., reward_timeout: int = ...,
         python: str | PathLike[str] = ..., kl_in: str = ..., kl_estimator: str | None = ...,
@@ -373,19 +445,28 @@ class RLOOConfig(_Common):
     ) -> None: ...
 
 class GRPOConfig(_Common):
-    """Optimise a reward, comparing each response with its group's mean and standard deviation. It also has the settings of `_Common`.
+    """Optimise a reward, comparing each response with its group's mean and standard deviation.
+
+    It also has the settings of `_Common`.
 
     Args:
         scale_rewards: Whose standard deviation divides the advantages. One of 'group', 'batch', 'none'.
             Default: 'group'.
-        loss_type: Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo).
-            One of 'grpo', 'dapo', 'dr_grpo'. Default: 'dapo'.
+        loss_type: Average the loss per sequence (grpo), per token (dapo), or over a constant (dr_grpo);
+            cispo is dapo with the ratio capped and not clipped. One of 'grpo', 'dapo', 'dr_grpo',
+            'cispo'. Default: 'dapo'.
+        importance_sampling_level: Weight and clip by each token's probability ratio, or by its
+            response's geometric mean (GSPO). One of 'token', 'sequence'. Default: 'token'.
+        mask_truncated_completions: Leave the responses that reach the length limit out of the loss.
+            Default: False.
+        entropy_coef: The weight of a bonus for the tokens' mean entropy. Default: 0.0.
         num_iterations: Passes over each batch of samples. Default: 1.
         steps_per_generation: Sample this many times `per_device_train_batch_size` in a step, and update
             after each `gradient_accumulation_steps` of them. Default: `gradient_accumulation_steps`.
         epsilon: How far a token's probability ratio may fall below 1 before it is clipped. Default:
             0.2.
-        epsilon_high: How far it may rise above 1. Default: `epsilon`.
+        epsilon_high: How far it may rise above 1; for cispo, the largest ratio. Default: `epsilon`, or
+            5 for cispo.
         beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
@@ -407,13 +488,16 @@ class GRPOConfig(_Common):
         num_train_epochs: Passes over the data. Default: 3.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 32.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
         max_step_kl: Lower the learning rate while a step moves the policy by more than this KL, in nats
             per token. Default: the rate is not steered.
     """
 
     def __init__(
         self, output_dir: str | PathLike[str] | None = None, *, scale_rewards: str = ...,
-        loss_type: str = ..., num_iterations: int = ..., steps_per_generation: int | None = ...,
+        loss_type: str = ..., importance_sampling_level: str = ..., mask_truncated_completions: bool = ...,
+        entropy_coef: float = ..., num_iterations: int = ..., steps_per_generation: int | None = ...,
         epsilon: float = ..., epsilon_high: float | None = ..., beta: float | None = ...,
         reward_weights: float | Sequence[float] = ..., reward_timeout: int = ...,
         python: str | PathLike[str] = ..., kl_in: str = ..., kl_estimator: str | None = ...,
@@ -444,7 +528,9 @@ class GRPOConfig(_Common):
     ) -> None: ...
 
 class RFTConfig(_Common):
-    """Fine-tune on the model's own samples, filtered by a reward. It also has the settings of `_Common`.
+    """Fine-tune on the model's own samples, filtered by a reward.
+
+    It also has the settings of `_Common`.
 
     Args:
         reward_max: A number that no reward exceeds. Default: the reward's own bound, else each prompt's
@@ -462,6 +548,8 @@ class RFTConfig(_Common):
         num_train_epochs: Passes over the data. Default: 3.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 8.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
     """
 
     def __init__(
@@ -494,7 +582,9 @@ class RFTConfig(_Common):
     ) -> None: ...
 
 class DistillationConfig(_Common):
-    """Move a model towards a teacher, on the model's own samples. It also has the settings of `_Common`.
+    """Move a model towards a teacher, on the model's own samples.
+
+    It also has the settings of `_Common`.
 
     Args:
         kl_over: Sum each position's KL over the whole vocabulary, or estimate it from the sampled
@@ -507,6 +597,8 @@ class DistillationConfig(_Common):
         num_train_epochs: Passes over the data. Default: 3.0.
         per_device_train_batch_size: Sequences, pairs or sampled responses in a step, on each rank.
             Default: 32.
+        eval_on_start: Also measure before the first step, as `sft` and the methods that sample always
+            do. Default: False.
     """
 
     def __init__(

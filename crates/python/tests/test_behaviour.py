@@ -182,7 +182,7 @@ def test_a_trainer_and_a_model_take_their_threads_with_them():
 
 def test_the_example_notebook_runs_with_one_bar_that_is_updated_in_place():
     Path("base/chat_template.jinja").write_text(TEMPLATE)
-    text = (ROOT / "examples/python/brief.ipynb").read_text(encoding="utf-8")
+    text = (ROOT / "examples/python/cheerful.ipynb").read_text(encoding="utf-8")
     notebook = nbformat.reads(text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "base"), as_version=4)
     nbclient.NotebookClient(
         notebook, timeout=120, extra_arguments=["--HistoryManager.enabled=False"]
