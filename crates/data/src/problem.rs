@@ -86,8 +86,9 @@ pub enum RowProblem {
     MixedSides,
 
     #[error(
-        "`{key}` has {responses} responses, with {numbers} scores or ranks\n\
-         hint: give two or more, and a number for each in `scores` (highest is best) or `ranks` (lowest is best)"
+        "the row is not a preference pair or a ranking: `{key}` has {responses} responses, with {numbers} scores or ranks\n\
+         hint: give two or more, and a number for each in `scores` (highest is best) or `ranks` (lowest is best), \
+         or label pairs with `pistar label`"
     )]
     Unranked { key: &'static str, responses: usize, numbers: usize },
 
