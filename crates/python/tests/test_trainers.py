@@ -200,8 +200,8 @@ config = pistar.RLOOConfig(sys.argv[1], per_device_train_batch_size=int(sys.argv
 trainer = pistar.RLOOTrainer("base", has_e, config, {PROMPTS})
 trainer.train()
 trainer.save_model(sys.argv[1] + "-saved")
-rewards = [log["reward"] for log in trainer.state.log_history if "reward" in log]
-sys.stdout.write(f"{{rewards}} {{trainer.evaluate({PROMPTS})['eval_reward']}}\\n")
+rewarded = [round(32 * log["reward"]) for log in trainer.state.log_history if "reward" in log]
+sys.stdout.write(f"{{rewarded}} {{trainer.evaluate({PROMPTS})['eval_reward']}}\\n")
 """
     Path("program.py").write_text(program)
     alone = python("program.py", "one", "32").stdout
