@@ -80,8 +80,16 @@ std::vector<float> vectors(const Layout& layout, const void* data, bool are_colu
 
 extern "C" {
 
+// With OLD defined, it is a release from before the card.
+#ifdef OLD
+size_t cublasLtGetVersion() { return 120000; }
+int cublasLtCreate(int**) { return NOT_SUPPORTED; }
+#else
 size_t cublasLtGetVersion() { return 129900; }
 int cublasLtCreate(int** handle) { return *handle = new int, SUCCESS; }
+#endif
+
+const char* cublasLtGetStatusName(int) { return "the shim refused a call"; }
 int cublasLtDestroy(int* handle) { return delete handle, SUCCESS; }
 
 int cublasLtMatrixLayoutCreate(Layout** layout, int type, uint64_t rows, uint64_t columns, int64_t stride) {
@@ -119,6 +127,8 @@ int cublasLtMatmulPreferenceSetAttribute(int*, int attribute, const void*, size_
 int cublasLtMatmulAlgoGetHeuristic(int*, Description* how, Layout* a, Layout* b, Layout* c, Layout* d, int*, int,
                                    Heuristic* results, int* count) {
     *results = {}, *count = 1;
+    // cuBLAS has both ways of saying that it has no algorithm.
+    if (shim::has_fault("algorithms")) return *count = 0, how->transposes_a ? NOT_SUPPORTED : SUCCESS;
     return check(*how, *a, *b, *c, *d);
 }
 
@@ -139,7 +149,9 @@ int cublasLtMatmul(int*, Description* description, const float* alpha, const voi
                 float sum = 0;
                 for (size_t i = 0; i < k; i++) sum += rows[row * k + i] * columns[column * k + i];
                 sum = alpha * sum + (beta != 0 ? beta * of_c.get(c, row, column) : 0);
-                of_d.set(d, row, column, how.bias ? sum + of_d.get(how.bias, row, 0) : sum);
+                // As in some releases, a bias goes wrong where the output is wider than the factors.
+                bool adds_bias = how.bias && of_a.type == of_d.type;
+                of_d.set(d, row, column, adds_bias ? sum + of_d.get(how.bias, row, 0) : sum);
             }
         }
     };

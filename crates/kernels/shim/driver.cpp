@@ -1,4 +1,6 @@
 // Stands in for libcuda: small GPUs whose memory is the host's. It refuses bad addresses and launch sizes.
+//
+// SHIM_CARD=turing makes them cards with no bfloat16 and little shared memory. SHIM_FAULT names something to go wrong.
 #include "driver.h"
 
 #include <dlfcn.h>
@@ -26,14 +28,17 @@ enum Status {
     INVALID_IMAGE = 200,
     INVALID_CONTEXT = 201,
     NOT_FOUND = 500,
+    ILLEGAL_ADDRESS = 700,
+    DRIVER_MISMATCH = 803,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
 };
 
 enum Attribute { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_MEMORY_OPT_IN = 97 };
 constexpr int MAX_DYNAMIC_SHARED_SIZE = 8;
-// A consumer card's, which is the least.
-constexpr int SHARED_BYTES = 99 << 10;
+const bool IS_TURING = getenv("SHIM_CARD") && std::string(getenv("SHIM_CARD")) == "turing";
+// Otherwise a consumer card's, which is the least since Ampere.
+const int SHARED_BYTES = (IS_TURING ? 64 : 99) << 10;
 constexpr size_t TOTAL_BYTES = size_t(4) << 30;
 
 using Graph = std::vector<std::function<void()>>;
@@ -44,6 +49,7 @@ struct Stream {
 
 struct Function {
     const shim::Kernel* kernel;
+    std::string name;
     unsigned shared_limit = 48 << 10;
 };
 
@@ -53,6 +59,8 @@ size_t allocated;
 // The streams that are being captured, each with whether a forbidden call has spoilt its capture.
 std::map<Stream*, bool> captures;
 thread_local void* context;
+// As on a real card, every later call of the process then fails.
+bool has_crashed;
 
 template <class T, class Value>
 int give(T* place, Value value) {
@@ -60,7 +68,7 @@ int give(T* place, Value value) {
     return SUCCESS;
 }
 
-int check_context() { return context ? SUCCESS : INVALID_CONTEXT; }
+int check_context() { return has_crashed ? ILLEGAL_ADDRESS : context ? SUCCESS : INVALID_CONTEXT; }
 
 }  // namespace
 
@@ -72,8 +80,10 @@ bool shim::is_allocated(const void* address, size_t bytes) {
     return uintptr_t(address) + bytes <= start + size;
 }
 
+bool shim::has_fault(const char* name) { return getenv("SHIM_FAULT") && strcmp(getenv("SHIM_FAULT"), name) == 0; }
+
 int shim::enqueue(void* stream, std::function<void()> work) {
-    if (!context) return INVALID_CONTEXT;
+    if (int status = check_context()) return status;
     std::lock_guard lock(device);
     if (Graph* graph = static_cast<Stream*>(stream)->capture) graph->push_back(work);
     else work();
@@ -83,6 +93,7 @@ int shim::enqueue(void* stream, std::function<void()> work) {
 extern "C" {
 
 int cuInit(unsigned) {
+    if (shim::has_fault("mismatch")) return DRIVER_MISMATCH;
     const char* visible = getenv("CUDA_VISIBLE_DEVICES");
     return visible && *visible != '0' ? NO_DEVICE : SUCCESS;
 }
@@ -100,8 +111,8 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, TOTAL_BYTES); }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     switch (attribute) {
-        case CAPABILITY_MAJOR: return give(value, 8);
-        case CAPABILITY_MINOR: return give(value, 6);
+        case CAPABILITY_MAJOR: return give(value, IS_TURING ? 7 : 8);
+        case CAPABILITY_MINOR: return give(value, IS_TURING ? 5 : 6);
         case SHARED_MEMORY_OPT_IN: return give(value, SHARED_BYTES);
         default: return INVALID_VALUE;
     }
@@ -142,8 +153,16 @@ int cuMemFree_v2(uintptr_t address) {
 }
 
 int cuStreamCreate(Stream** stream, unsigned) { return context ? give(stream, new Stream) : INVALID_CONTEXT; }
+int cuStreamCreateWithPriority(Stream** stream, unsigned flags, int) { return cuStreamCreate(stream, flags); }
+int cuCtxGetStreamPriorityRange(int* lowest, int* highest) { return *lowest = 0, give(highest, -5); }
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
 int cuStreamSynchronize(Stream* stream) { return stream->capture ? CAPTURE_UNSUPPORTED : check_context(); }
+
+// Work runs as soon as it is given, so there is never anything to wait for.
+int cuEventCreate(bool** is_recorded, unsigned) { return context ? give(is_recorded, new bool()) : INVALID_CONTEXT; }
+int cuEventRecord(bool* is_recorded, Stream*) { return give(is_recorded, true); }
+int cuStreamWaitEvent(Stream*, bool* is_recorded, unsigned) { return *is_recorded ? SUCCESS : INVALID_VALUE; }
+int cuEventDestroy_v2(bool* is_recorded) { return delete is_recorded, SUCCESS; }
 
 int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, Stream* stream) {
     if (!shim::is_allocated(to, bytes)) return INVALID_VALUE;
@@ -180,7 +199,7 @@ int cuModuleUnload(void* module) { return dlclose(module); }
 
 int cuModuleGetFunction(Function** function, void* module, const char* name) {
     auto kernel = static_cast<const shim::Kernel*>(dlsym(module, (std::string("entry_") + name).c_str()));
-    return kernel ? give(function, new Function{kernel}) : NOT_FOUND;
+    return kernel ? give(function, new Function{kernel, name}) : NOT_FOUND;
 }
 
 int cuFuncSetAttribute(Function* function, int attribute, int value) {
@@ -192,6 +211,8 @@ int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsig
                    unsigned threads_z, unsigned shared_bytes, Stream* stream, uint64_t** arguments, void**) {
     if (x == 0 || x > INT32_MAX || y == 0 || y > 65535 || threads == 0 || threads > 1024) return INVALID_VALUE;
     if (z * threads_y * threads_z != 1 || shared_bytes > function->shared_limit) return INVALID_VALUE;
+    if (shim::has_fault("crash") && (function->name == "rotate" || function->name == "adamw")) has_crashed = true;
+    if (shim::has_fault("memory") && access(("full-" + std::to_string(getpid())).c_str(), F_OK) == 0) return OUT_OF_MEMORY;
     const shim::Kernel* kernel = function->kernel;
     std::vector<uint64_t> words;
     while (*arguments) words.push_back(**arguments++);
@@ -210,7 +231,7 @@ int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsig
 int cuStreamBeginCapture_v2(Stream* stream, int) {
     std::lock_guard lock(device);
     if (stream->capture) return INVALID_VALUE;
-    captures[stream] = false;
+    captures[stream] = shim::has_fault("graphs");
     return give(&stream->capture, new Graph);
 }
 

@@ -10,4 +10,7 @@ int enqueue(void* stream, std::function<void()> work);
 
 bool is_allocated(const void* address, size_t bytes);
 
+// Whether the variable SHIM_FAULT names this one.
+bool has_fault(const char* name);
+
 }  // namespace shim

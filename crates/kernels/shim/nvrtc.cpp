@@ -36,11 +36,17 @@ std::string entries(const std::string& source) {
 
 extern "C" {
 
-// No real version, so that a cache never confuses the two.
+// No real version, so that a cache never confuses the two. With OLD defined, it is a release from before the card.
+#ifdef OLD
+int nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 0, SUCCESS; }
+int nvrtcGetSupportedArchs(int* known) { return known[0] = 60, known[1] = 70, SUCCESS; }
+#else
 int nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 99, SUCCESS; }
+int nvrtcGetSupportedArchs(int* known) { return known[0] = 75, known[1] = 86, SUCCESS; }
+#endif
 
-int nvrtcGetNumSupportedArchs(int* count) { return *count = 1, SUCCESS; }
-int nvrtcGetSupportedArchs(int* known) { return *known = 86, SUCCESS; }
+int nvrtcGetNumSupportedArchs(int* count) { return *count = 2, SUCCESS; }
+const char* nvrtcGetErrorString(int) { return "the shim refused a call"; }
 
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char** texts,
                        const char** names) {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use crate::profile::MemoryUse;
 use crate::{
     Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Shape,
-    Truncation,
+    Slowdown, Truncation,
 };
 
 /// A device, and a layer's worth of work at a time on it.
@@ -20,6 +21,21 @@ pub trait Backend: Clone + Send + Sync + 'static {
     type Tree: Send + Sync;
     /// For each token being decoded, the rows of a key-value cache that it sees.
     type Contexts: Send + Sync;
+
+    /// The type of the factors of matrix products.
+    fn precision(&self) -> DType {
+        DType::F32
+    }
+
+    /// `None` where the memory is the process's own, which the system counts.
+    fn memory_use(&self) -> Option<MemoryUse> {
+        None
+    }
+
+    /// Those that have been met since the last call.
+    fn take_slowdowns(&self) -> Vec<Slowdown> {
+        Vec::new()
+    }
 
     fn zeros(&self, shape: Shape) -> Result<Self::Buffer>;
 

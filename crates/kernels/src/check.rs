@@ -34,9 +34,23 @@ impl Finding {
 
 /// `precision` is what the back end computes in.
 pub fn every_operation<B: Backend>(backend: &B, precision: DType) -> impl Iterator<Item = Finding> {
+    operations(backend, precision, |_| true)
+}
+
+pub fn operation_names() -> Vec<&'static str> {
+    cases::<Cpu>().iter().map(|case| case.name).collect()
+}
+
+/// Checks those whose names are wanted.
+pub fn operations<B: Backend>(
+    backend: &B,
+    precision: DType,
+    is_wanted: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = Finding> {
     let reference =
         Cpu::with_instructions(Instructions::Plain).expect("plain instructions are always available");
-    cases::<B>().into_iter().zip(cases::<Cpu>()).map(move |(ours, theirs)| {
+    let cases = cases::<B>().into_iter().zip(cases::<Cpu>());
+    cases.filter(move |(case, _)| is_wanted(case.name)).map(move |(ours, theirs)| {
         let outputs = Trial::outputs(backend, ours.run);
         let error =
             outputs.and_then(|outputs| Ok(largest_error(&outputs, &Trial::outputs(&reference, theirs.run)?)));

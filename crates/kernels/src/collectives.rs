@@ -26,22 +26,31 @@ impl Shard {
     }
 }
 
-/// On float32 buffers. All ranks must make the same calls in the same order.
+/// A sum over the ranks that is under way. Calling it adds this rank's part to a total, in which `None` is zero.
+pub type PendingSum<B> = Box<dyn FnOnce(&mut Option<<B as Backend>::Buffer>) -> Result<()>>;
+
+/// Parts are float32. All ranks must make the same calls in the same order.
 pub trait Collectives<B: Backend>: Send + Sync {
     fn shard(&self) -> Shard;
 
+    /// The largest of all ranks' numbers.
+    fn largest(&self, own: usize) -> Result<usize>;
+
+    /// Of a float32 buffer.
     fn own_part(&self, backend: &B, whole: &B::Buffer) -> Result<B::Buffer>;
 
-    /// This rank's part of the sum of all ranks' buffers.
-    fn sum_parts(&self, backend: &B, whole: &B::Buffer) -> Result<B::Buffer>;
+    /// Starts to sum all ranks' float32 buffers. A GPU goes on computing meanwhile.
+    fn start_sum(&self, backend: &B, whole: B::Buffer) -> Result<PendingSum<B>>;
 
-    /// Replaces `whole` with all ranks' parts.
+    /// Replaces `whole` with all ranks' parts, rounded to its own type.
     fn join_parts(&self, backend: &B, part: &B::Buffer, whole: &mut B::Buffer) -> Result<()>;
 }
 
 /// What the CPU back end needs of a library such as MPI. A `whole` is exactly as long as all parts together.
 pub trait HostCollectives: Send + Sync {
     fn shard(&self) -> Shard;
+
+    fn largest(&self, own: usize) -> usize;
 
     fn reduce_scatter(&self, whole: &[f32], part: &mut [f32]);
 

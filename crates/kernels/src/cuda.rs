@@ -14,28 +14,34 @@ mod cublas;
 mod device;
 mod grid;
 mod handle;
+mod launch;
 mod libraries;
 mod linear;
 mod nccl;
 mod norm;
+mod nvrtc;
 mod operations;
 mod optimizer;
 mod peak;
+mod product;
 mod queue;
 mod rotary;
 mod rows;
 mod sample;
+mod side_stream;
 mod softmax;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod tiling;
+mod toolkit;
 mod tree;
 
 pub use device::Device;
 pub use handle::Cuda;
-pub use libraries::{Library, driver_version};
+pub use libraries::driver_version;
 pub use nccl::{Nccl, NcclId};
+pub use toolkit::Toolkit;
 
 pub use crate::error::cuda::Error;
 pub use crate::version::Version;

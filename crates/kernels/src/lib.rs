@@ -13,10 +13,11 @@ mod instructions;
 mod mapped;
 mod operands;
 pub mod profile;
+mod slowdown;
 mod version;
 
 pub use backend::Backend;
-pub use collectives::{Collectives, HostCollectives, Shard};
+pub use collectives::{Collectives, HostCollectives, PendingSum, Shard};
 pub use cpu::Cpu;
 pub use error::{Error, Result};
 pub use instructions::Instructions;
@@ -25,3 +26,4 @@ pub use operands::{
     Activation, AdamW, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, PickScore, Reach, Rotation,
     Sampled, Shape, Truncation,
 };
+pub use slowdown::Slowdown;

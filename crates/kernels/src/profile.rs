@@ -32,6 +32,15 @@ pub struct Entry {
     pub flops: u64,
 }
 
+/// Of a device's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryUse {
+    /// At any one time so far.
+    pub most_in_buffers: usize,
+    /// What has been taken from the driver for buffers, with the gaps between them.
+    pub held: usize,
+}
+
 /// Adds the time until it is dropped to its entry.
 pub struct Timer {
     entry: Entry,

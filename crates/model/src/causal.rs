@@ -98,6 +98,10 @@ impl<B: Backend> Resumable for CausalModel<B> {
         resume::store(&self.transformer.parameters, folder, || self.save(folder, DType::F32))
     }
 
+    fn finish_saving(&self) -> Result<()> {
+        self.transformer.parameters.serve_master_weights()
+    }
+
     fn restore(&mut self, folder: &Path) -> Result<()> {
         resume::restore(&mut self.transformer.parameters, folder)
     }

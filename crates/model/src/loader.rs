@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use pistar_kernels::{Backend, Collectives, DType};
+use pistar_kernels::{Backend, Collectives, DType, Shard};
 use pistar_methods::Token;
 
 use crate::causal::CausalModel;
@@ -30,7 +30,7 @@ pub struct Loader<B: Backend> {
     /// With this, training changes an adapter: the checkpoint's own, or else a new one. Without it, training
     /// changes every weight, and a checkpoint's adapter is merged in first.
     pub lora: Option<Lora>,
-    /// With this, the ranks sum their gradients, and each keeps the optimiser's state for a part of the weights.
+    /// With this, the ranks sum their gradients, and each updates a part of the weights.
     pub collectives: Option<Arc<dyn Collectives<B>>>,
     shared: Arc<Mutex<SharedWeights<B>>>,
 }
@@ -89,6 +89,8 @@ impl<B: Backend> Loader<B> {
         let mode = if layout.tensors.adapter.is_some() { AdapterMode::Separate } else { AdapterMode::Merged };
         let new_adapter = self.lora.as_ref().filter(|_| !checkpoint.has_adapter());
 
+        let shard = self.collectives.as_ref().map_or(Shard::WHOLE, |collectives| collectives.shard());
+
         let weight = |id: TensorId, tensor: &Tensor| {
             let new_values = match new_adapter {
                 _ if id == layout.head.weight => head_source.values(id, tensor),
@@ -96,9 +98,9 @@ impl<B: Backend> Loader<B> {
                 _ => checkpoint.new_token_rows(&layout, id)?,
             };
             let role = role.of_tensor(&layout.tensors, id);
-            let read = || Weight::new(&self.backend, tensor, role, checkpoint.read(tensor, mode)?);
+            let read = || Weight::new(&self.backend, tensor, role, shard, checkpoint.read(tensor, mode)?);
             match new_values {
-                Some(values) => Weight::new(&self.backend, tensor, role, (values, DType::F32)),
+                Some(values) => Weight::new(&self.backend, tensor, role, shard, (values, DType::F32)),
                 None if role == Role::Frozen && !tensor.in_adapter => self.share(checkpoint, tensor, read),
                 None => read(),
             }

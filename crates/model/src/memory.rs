@@ -24,21 +24,27 @@ pub struct Sizes {
     activation: f64,
     /// With its gradient, where that has a buffer of its own.
     logit: f64,
-    /// A trained weight's share of AdamW's state.
-    moments: f64,
+    /// The ranks that share the training.
+    ranks: f64,
 }
 
 impl Sizes {
     pub const CPU: Self =
-        Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0, moments: 2.0 };
+        Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0, ranks: 1.0 };
     pub const GPU_FLOAT32: Self =
-        Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0, moments: 2.0 };
+        Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0, ranks: 1.0 };
     pub const GPU_BFLOAT16: Self =
-        Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5, moments: 2.0 };
+        Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5, ranks: 1.0 };
 
     /// For one of so many ranks.
     pub fn sharded(self, ranks: usize) -> Self {
-        Self { moments: self.moments / ranks as f64, ..self }
+        Self { ranks: ranks as f64, ..self }
+    }
+
+    /// A trained weight of a large matrix. If it has a narrow copy, only that is whole.
+    fn sharded_weight(self) -> f64 {
+        let narrow_copy = self.wide_weight - 1.0;
+        if narrow_copy > 0.0 { narrow_copy + 1.0 / self.ranks } else { self.wide_weight }
     }
 }
 
@@ -68,6 +74,10 @@ struct Workload {
     output: Output,
     /// Zero for a frozen model.
     trained_weights: f64,
+    /// Those of them whose gradients ranks sum layer by layer.
+    sharded_weights: f64,
+    /// The most in one of those matrices.
+    largest_sharded: f64,
     longest_sequence: usize,
 }
 
@@ -85,8 +95,12 @@ impl Footprint {
         let tensors = checkpoint.layout_for(role, lora, head)?.tensors;
         let mut trained_weights = 0.0;
         let mut shared = 0.0;
+        let mut sharded = Vec::new();
         for (id, tensor) in tensors.with_ids() {
             let weights = tensor.shape.elements() as f64;
+            if role.of_tensor(&tensors, id) == Role::Trained && tensor.is_sharded() {
+                sharded.push(weights);
+            }
             match role.of_tensor(&tensors, id) {
                 Role::Trained => trained_weights += weights,
                 Role::Frozen if !tensor.in_adapter => shared += weights,
@@ -98,7 +112,14 @@ impl Footprint {
             self.shared.entry(checkpoint.base.clone()).or_insert((0.0, checkpoint.stored_dtype()));
         *held = held.max(shared);
         let architecture = checkpoint.config.architecture.clone();
-        self.workloads.push(Workload { architecture, output, trained_weights, longest_sequence });
+        self.workloads.push(Workload {
+            architecture,
+            output,
+            trained_weights,
+            sharded_weights: sharded.iter().sum(),
+            largest_sharded: sharded.into_iter().fold(0.0, f64::max),
+            longest_sequence,
+        });
         Ok(())
     }
 
@@ -117,7 +138,10 @@ impl Footprint {
     pub fn resident(&self, sizes: Sizes) -> u64 {
         let size_of = |dtype| if dtype == DType::BF16 { sizes.narrow_weight } else { sizes.wide_weight };
         let shared: f64 = self.shared.values().map(|&(weights, dtype)| weights * size_of(dtype)).sum();
-        bytes(self.own * sizes.wide_weight + sizes.moments * self.trained_weights() as f64 + shared)
+        let sharded: f64 = self.workloads.iter().map(|workload| workload.sharded_weights).sum();
+        let own = (self.own - sharded) * sizes.wide_weight + sharded * sizes.sharded_weight();
+        let moments = 2.0 * self.trained_weights() as f64 / sizes.ranks;
+        bytes(own + moments + shared)
     }
 
     /// The bytes of those, and of the gradients, activations or cache of the model that needs most.
@@ -129,6 +153,18 @@ impl Footprint {
 }
 
 impl Workload {
+    /// In floats. While ranks sum them, two layers' gradients and a table's are whole, and have parts of their own.
+    fn gradients(&self, sizes: Sizes) -> f64 {
+        let layer = self.sharded_weights / self.architecture.layers as f64;
+        let in_transit = (self.largest_sharded + 2.0 * layer) * (1.0 + 1.0 / sizes.ranks);
+        let sharded = if sizes.ranks > 1.0 {
+            self.sharded_weights / sizes.ranks + in_transit
+        } else {
+            self.sharded_weights
+        };
+        self.trained_weights - self.sharded_weights + sharded
+    }
+
     /// In floats, beyond the weights and the optimiser's state.
     fn working_memory(&self, limits: Limits, sizes: Sizes) -> f64 {
         let Architecture { hidden, heads, intermediate, vocabulary, layers, activation, .. } =
@@ -142,7 +178,7 @@ impl Workload {
         let activations = (heads.width() + heads.query_width() + up + before_norms) as f64 * sizes.activation;
         let layer_tape = tokens * (2.0 * hidden as f64 + activations);
         let kept = if limits.gradient_checkpointing { tokens * hidden as f64 } else { layer_tape };
-        let backward = if self.trained_weights > 0.0 { self.trained_weights + layers * kept } else { 0.0 };
+        let backward = if self.trained_weights > 0.0 { self.gradients(sizes) + layers * kept } else { 0.0 };
         let logits =
             if self.output == Output::Scores { 0 } else { limits.logit_rows(vocabulary) * vocabulary };
         let cached = if self.output == Output::Samples {

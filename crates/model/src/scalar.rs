@@ -134,6 +134,10 @@ impl<B: Backend> Resumable for ScalarModel<B> {
         resume::store(&self.transformer.parameters, folder, || self.save(folder, DType::F32, None, None))
     }
 
+    fn finish_saving(&self) -> Result<()> {
+        self.transformer.parameters.serve_master_weights()
+    }
+
     fn restore(&mut self, folder: &Path) -> Result<()> {
         resume::restore(&mut self.transformer.parameters, folder)
     }

@@ -1,7 +1,7 @@
 //! `pistar doctor`
 
 use anyhow::{Result, bail};
-use pistar_kernels::check::{Finding, every_operation};
+use pistar_kernels::check::{Finding, operation_names, operations};
 use pistar_kernels::{Cpu, DType, Instructions};
 use pistar_train::session::gpu::{self, FoundLibrary, Gpu, Survey};
 use pistar_train::session::{available_memory, describe_cpu};
@@ -15,6 +15,9 @@ settings! {
     pub struct Doctor {
         /// Print JSON, with every operation's error
         json: bool,
+        /// Check only this operation; after some faults, a GPU fails all that the same process asks of it
+        #[setting(placeholder("NAME"), otherwise("all"))]
+        operation: Option<String>,
     }
 }
 
@@ -23,6 +26,8 @@ struct Examination {
     /// Whether lines for people are printed as they are found.
     #[serde(skip)]
     speaks: bool,
+    #[serde(skip)]
+    only_operation: Option<String>,
     libraries: Vec<FoundLibrary>,
     devices: Vec<Device>,
     /// The first is the one to mend first.
@@ -36,6 +41,7 @@ struct Device {
     /// Absent for a GPU that can't be used.
     available_bytes: Option<u64>,
     checks: Vec<Check>,
+    slowdowns: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -51,7 +57,12 @@ struct Check {
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let mut examination = Examination { speaks: !self.json, ..Examination::default() };
+        let names = operation_names();
+        if let Some(name) = self.operation.as_deref().filter(|name| !names.contains(name)) {
+            bail!("no operation is called \"{name}\"\nhint: give one of \"{}\"", names.join("\", \""));
+        }
+        let mut examination =
+            Examination { speaks: !self.json, only_operation: self.operation, ..Examination::default() };
         examination.cpu()?;
         examination.gpus()?;
         if self.json {
@@ -69,7 +80,8 @@ impl Examination {
         let description = describe_cpu(&Cpu::new());
         let mut device = self.introduce("cpu".into(), description, Some(available_memory()))?;
         for instructions in Instructions::available().into_iter().filter(|&set| set != Instructions::Plain) {
-            let findings = every_operation(&Cpu::with_instructions(instructions)?, DType::F32).collect();
+            let cpu = Cpu::with_instructions(instructions)?;
+            let findings = operations(&cpu, DType::F32, |name| self.is_wanted(name)).collect();
             self.add_findings(&mut device, instructions.to_string(), findings)?;
         }
         self.devices.push(device);
@@ -91,9 +103,15 @@ impl Examination {
 
     fn gpu(&mut self, name: String, gpu: &Gpu) -> Result<()> {
         let mut device = self.introduce(name, gpu.description(), gpu.free_memory())?;
-        for precision in [DType::F32, DType::BF16] {
-            match gpu.check(precision) {
-                Ok(findings) => self.add_findings(&mut device, precision.to_string(), findings)?,
+        for &precision in gpu.precisions() {
+            match gpu.check(precision, |name| self.is_wanted(name)) {
+                Ok((findings, slowdowns)) => {
+                    self.add_findings(&mut device, precision.to_string(), findings)?;
+                    for slowdown in slowdowns {
+                        self.say("", format_args!("{precision}: {slowdown}"))?;
+                        device.slowdowns.push(slowdown.to_string());
+                    }
+                }
                 Err(cause) => {
                     self.problem(format!("{} can't be used: {cause}", device.name))?;
                     break;
@@ -107,7 +125,7 @@ impl Examination {
     fn introduce(&self, name: String, description: String, available_bytes: Option<u64>) -> Result<Device> {
         let available = available_bytes.map(|bytes| format!(", {} available", size(bytes)));
         self.say(&name, format_args!("{description}{}", available.unwrap_or_default()))?;
-        Ok(Device { name, description, available_bytes, checks: Vec::new() })
+        Ok(Device { name, description, available_bytes, checks: Vec::new(), slowdowns: Vec::new() })
     }
 
     fn add_findings(&mut self, device: &mut Device, mode: String, findings: Vec<Finding>) -> Result<()> {
@@ -118,12 +136,21 @@ impl Examination {
             bound: finding.bound,
             passed: finding.fault().is_none(),
         }));
-        match findings.iter().find_map(Finding::fault) {
-            Some(fault) => self.problem(format!("on {} with {mode}, {fault}", device.name)),
-            None => {
-                self.say("", format_args!("{mode}: all {} checks agree with the reference", findings.len()))
-            }
+        let faults = Vec::from_iter(findings.iter().filter_map(Finding::fault));
+        if faults.is_empty() {
+            let checks = match &findings[..] {
+                [one] => format!("\"{}\" agrees", one.operation),
+                all => format!("all {} checks agree", all.len()),
+            };
+            self.say("", format_args!("{mode}: {checks} with the reference"))?;
         }
+        faults
+            .into_iter()
+            .try_for_each(|fault| self.problem(format!("on {} with {mode}, {fault}", device.name)))
+    }
+
+    fn is_wanted(&self, operation: &str) -> bool {
+        self.only_operation.as_ref().is_none_or(|only| only == operation)
     }
 
     fn problem(&mut self, text: String) -> Result<()> {

@@ -21,6 +21,7 @@ pub fn in_session<T: Task>(task: T) -> Result<T::Output> {
     let observers = on_terminal();
     let session = Runtime::default().session(task.machine(), &observers)?;
     let output = session.install(|| task.run(&session, &observers))?;
+    session.warn_of_slowdowns(&observers);
     profile::show(&session)?;
     Ok(output)
 }

@@ -9,7 +9,16 @@ use crate::terminal::{note, say};
 /// Says where the session's time has gone, if it keeps a profile.
 pub fn show(session: &Session) -> Result<()> {
     if let Some(profile) = &session.profile {
+        // Measuring the peak speed takes memory of its own.
+        let memory = session.memory_use();
         print_profile(&profile.entries(), session.peak_flops()?);
+        if let Some(profile::MemoryUse { most_in_buffers, held }) = memory {
+            let [buffers, held] = [most_in_buffers, held].map(|bytes| bytes.div_ceil(1_000_000));
+            note(
+                "memory",
+                format_args!("at most {buffers} MB in buffers, of {held} MB taken from the driver"),
+            );
+        }
     }
     Ok(())
 }

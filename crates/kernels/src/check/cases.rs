@@ -50,6 +50,7 @@ pub(super) fn cases<B: Backend>() -> Vec<Case<B>> {
         rounded("softmax, backward", softmax_backward),
         rounded("KL divergence", kl_divergence),
         exact("sample", sample),
+        rounded("output head", output_head),
         exact("gradient norm", sum_of_squares),
         exact("AdamW", adamw),
         rounded("products of changed weights", changed_weights),
@@ -356,6 +357,33 @@ fn sample<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
             trial.keep_numbers(sampled.iter().map(|sampled| sampled.token.into()));
             trial.keep_numbers(sampled.iter().map(|sampled| sampled.log_prob.exp()));
         }
+    }
+    Ok(())
+}
+
+/// A back end may lay out the logits that it has made otherwise than those that it is given.
+fn output_head<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for vocabulary in [3, 1001, 64] {
+        let hidden = trial.matrix(3, 24)?;
+        let table = trial.matrix(vocabulary, 24)?;
+        let draws = [0, 2].map(|row| Draw { row, uniform: trial.uniform() });
+        let sampled =
+            backend.sample(TEMPERATURE, Truncation::default(), &draws, backend.logits(&hidden, &table)?)?;
+        trial.keep_numbers(sampled.iter().map(|sampled| sampled.log_prob));
+
+        let mut scored = backend.logits(&hidden, &table)?;
+        backend.add(&backend.logits(&hidden, &trial.matrix(2, 24)?)?, 1.0, 1, &mut scored)?;
+        let mut distilled = backend.logits(&trial.matrix(3, 24)?, &table)?;
+        trial.keep_numbers(backend.kl_divergence(TEMPERATURE, &[0.5, 1.0, 2.0], &scored, &mut distilled)?);
+        backend.softmax(TEMPERATURE, &picks(), &mut scored)?;
+        backend.softmax_backward(TEMPERATURE, &picks(), &[0.5, -1.0, 2.0, 0.25], &mut scored)?;
+        let mut d_table = None;
+        for d_logits in [scored, distilled] {
+            trial.keep(&backend.columns(&d_logits, 1.0, 1..vocabulary)?)?;
+            trial.keep(&backend.linear_input_gradient(&d_logits, &table)?)?;
+            backend.linear_weight_gradient(&d_logits, &hidden, &mut d_table)?;
+        }
+        d_table.iter().try_for_each(|sum| trial.keep(sum))?;
     }
     Ok(())
 }

@@ -2,11 +2,15 @@
 
 use super::Cpu;
 use super::buffer::Buffer;
-use crate::{Collectives, HostCollectives, Result, Shape, Shard, profile};
+use crate::{Collectives, HostCollectives, PendingSum, Result, Shape, Shard, profile};
 
 impl<T: HostCollectives> Collectives<Cpu> for T {
     fn shard(&self) -> Shard {
         HostCollectives::shard(self)
+    }
+
+    fn largest(&self, own: usize) -> Result<usize> {
+        Ok(HostCollectives::largest(self, own))
     }
 
     fn own_part(&self, cpu: &Cpu, whole: &Buffer) -> Result<Buffer> {
@@ -14,7 +18,7 @@ impl<T: HostCollectives> Collectives<Cpu> for T {
         padded(cpu, &whole.values()[shard.range(whole.shape)], shard.part_shape(whole.shape))
     }
 
-    fn sum_parts(&self, cpu: &Cpu, whole: &Buffer) -> Result<Buffer> {
+    fn start_sum(&self, cpu: &Cpu, whole: Buffer) -> Result<PendingSum<Cpu>> {
         let _timer = profile::kernel("reduce-scatter");
         let shard = HostCollectives::shard(self);
         let mut part = Buffer::new(&cpu.arena, shard.part_shape(whole.shape))?;
@@ -22,8 +26,16 @@ impl<T: HostCollectives> Collectives<Cpu> for T {
         let even = (all.elements() != whole.shape.elements())
             .then(|| padded(cpu, whole.values(), all))
             .transpose()?;
-        self.reduce_scatter(even.as_ref().unwrap_or(whole).values(), part.values_mut());
-        Ok(part)
+        self.reduce_scatter(even.as_ref().unwrap_or(&whole).values(), part.values_mut());
+        Ok(Box::new(|total| {
+            match total {
+                Some(total) => {
+                    total.values_mut().iter_mut().zip(part.values()).for_each(|(sum, term)| *sum += term)
+                }
+                None => *total = Some(part),
+            }
+            Ok(())
+        }))
     }
 
     fn join_parts(&self, cpu: &Cpu, part: &Buffer, whole: &mut Buffer) -> Result<()> {

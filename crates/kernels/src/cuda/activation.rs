@@ -2,9 +2,9 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::Grid;
+use super::launch::arguments;
 use crate::error::cuda::Result;
 use crate::{Activation, Nonlinearity};
 

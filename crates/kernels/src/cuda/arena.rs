@@ -51,9 +51,16 @@ struct Slab {
     free: RangeAllocator<usize>,
 }
 
-/// Slabs by their address.
 #[derive(Clone, Default)]
-pub(super) struct Arena(Arc<Mutex<BTreeMap<u64, Slab>>>);
+pub(super) struct Arena(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// By their address.
+    slabs: BTreeMap<u64, Slab>,
+    bytes_in_use: usize,
+    most_bytes_in_use: usize,
+}
 
 /// Bytes in an arena, which hold whatever was there before.
 pub(super) struct Block {
@@ -66,9 +73,13 @@ impl Arena {
     /// `None` if no slab has room.
     pub fn take(&self, bytes: usize) -> Option<Block> {
         let size = rounded(bytes);
-        self.slabs().iter_mut().find_map(|(&slab, Slab { free, .. })| {
-            free.allocate_range(size).ok().map(|bytes| Block { arena: self.clone(), slab, bytes })
-        })
+        let state = &mut *self.state();
+        let mut slabs = state.slabs.iter_mut();
+        let (slab, bytes) =
+            slabs.find_map(|(&slab, Slab { free, .. })| Some((slab, free.allocate_range(size).ok()?)))?;
+        state.bytes_in_use += size;
+        state.most_bytes_in_use = state.most_bytes_in_use.max(state.bytes_in_use);
+        Some(Block { arena: self.clone(), slab, bytes })
     }
 
     /// Adds a slab with room for `bytes`. Slabs grow with the arena, so that little is lost at their ends.
@@ -80,20 +91,26 @@ impl Arena {
         }
         let size = rounded((self.held() / 4).max(LEAST_SLAB_BYTES).clamp(needed, room));
         let memory = Allocation::new(context, size)?;
-        self.slabs().insert(memory.address, Slab { _memory: memory, free: RangeAllocator::new(0..size) });
+        self.state()
+            .slabs
+            .insert(memory.address, Slab { _memory: memory, free: RangeAllocator::new(0..size) });
         Ok(())
     }
 
     pub fn held(&self) -> usize {
-        self.slabs().values().map(|slab| slab.free.initial_range().end).sum()
+        self.state().slabs.values().map(|slab| slab.free.initial_range().end).sum()
+    }
+
+    pub fn most_in_use(&self) -> usize {
+        self.state().most_bytes_in_use
     }
 
     /// Gives empty slabs back to the driver. Call `Queue::forget_memory` first, since held work may name them.
     pub fn shrink(&self) {
-        self.slabs().retain(|_, slab| !slab.free.is_empty());
+        self.state().slabs.retain(|_, slab| !slab.free.is_empty());
     }
 
-    fn slabs(&self) -> MutexGuard<'_, BTreeMap<u64, Slab>> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -115,7 +132,9 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let Some(slab) = self.arena.slabs().get_mut(&self.slab) {
+        let mut state = self.arena.state();
+        state.bytes_in_use -= self.size();
+        if let Some(slab) = state.slabs.get_mut(&self.slab) {
             slab.free.free_range(self.bytes.clone());
         }
     }

@@ -2,9 +2,9 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::Grid;
+use super::launch::arguments;
 use super::tiling::{FRAGMENT, TILE, Tiling};
 use super::tree::Tree;
 use crate::error::cuda::Result;
@@ -12,13 +12,13 @@ use crate::{DType, Heads, Shape};
 
 pub(super) fn forward(cuda: &Cuda, heads: Heads, tree: &Tree, qkv: &Buffer) -> Result<Buffer> {
     assert_eq!(qkv.shape, Shape::new(tree.tokens, heads.width()));
-    let tiling = Tiling::for_trees(heads.size, cuda.precision());
+    let tiling = Tiling::for_trees(heads.size, cuda.precision(), cuda.device().shared_memory);
     let qkv = &qkv.operand(cuda)?.block;
     let output = Buffer::new(cuda, Shape::new(tree.tokens, heads.query_width()), cuda.precision())?;
     cuda.launch(
         "attention",
         (Family::Attention(tiling), "attention"),
-        tiling.grid(cuda.device(), [heads.query, tree.tiles()], TILE + 2 * tiling.step)?,
+        tiling.tree_grid([heads.query, tree.tiles()], 1)?,
         arguments![
             qkv,
             tree.tokens,
@@ -44,9 +44,8 @@ pub(super) fn backward(
         qkv.shape == Shape::new(tokens, heads.width())
             && d_output.shape == Shape::new(tokens, heads.query_width())
     );
-    let tiling = Tiling::for_trees(heads.size, cuda.precision());
+    let tiling = Tiling::for_trees(heads.size, cuda.precision(), cuda.device().shared_memory);
     let family = Family::Attention(tiling);
-    let rows = 2 * (TILE + tiling.step);
     let mut d_qkv = Buffer::new(cuda, qkv.shape, cuda.precision())?;
     let qkv = &qkv.operand(cuda)?.block;
     let d_output = &d_output.operand(cuda)?.block;
@@ -55,7 +54,7 @@ pub(super) fn backward(
     cuda.launch(
         "attention, queries' gradient",
         (family, "query_gradient"),
-        tiling.grid(cuda.device(), [heads.query, tree.tiles()], rows)?,
+        tiling.tree_grid([heads.query, tree.tiles()], 2)?,
         arguments![
             qkv,
             d_output,
@@ -72,7 +71,7 @@ pub(super) fn backward(
     cuda.launch(
         "attention, keys' gradient",
         (family, "key_gradient_parts"),
-        tiling.grid(cuda.device(), [heads.query, shares.count], rows)?,
+        tiling.tree_grid([heads.query, shares.count], 2)?,
         arguments![qkv, d_output, tokens, heads.key_value, places, &shares.items, &summaries, &parts.block],
     )?;
     cuda.launch(

@@ -5,9 +5,10 @@ use std::sync::OnceLock;
 
 use super::Cuda;
 use super::arena::Block;
-use super::command::{Argument, Command, arguments};
+use super::command::Command;
 use super::compile::Family;
-use super::grid::Grid;
+use super::grid::{Grid, PACK};
+use super::launch::{Argument, arguments, tagged};
 use crate::error::cuda::Result;
 use crate::{DType, Shape, profile};
 
@@ -19,6 +20,8 @@ pub(super) const ROW_MULTIPLE: usize = 16;
 pub struct Buffer {
     pub(super) block: Block,
     pub(super) shape: Shape,
+    /// The values from the start of one row to the next. Only logits and their gradient have more than `shape` says.
+    pub(super) stride: usize,
     pub(super) dtype: DType,
     /// A float32 buffer's values in bfloat16, made when a product first needs them.
     pub(super) narrow_copy: OnceLock<Box<Buffer>>,
@@ -28,9 +31,23 @@ pub struct Buffer {
 
 impl Buffer {
     pub(super) fn new(cuda: &Cuda, shape: Shape, dtype: DType) -> Result<Self> {
+        Self::with_stride(cuda, shape, shape.columns, dtype)
+    }
+
+    /// With every row on a boundary of 16 bytes, which cuBLAS's fast kernels need. GPT-2's vocabulary, for one, is odd.
+    pub(super) fn for_logits(cuda: &Cuda, shape: Shape) -> Result<Self> {
+        Self::with_stride(cuda, shape, shape.columns.next_multiple_of(PACK), DType::F32)
+    }
+
+    /// For the gradient of these logits.
+    pub(super) fn for_gradient(&self, cuda: &Cuda) -> Result<Self> {
+        Self::with_stride(cuda, self.shape, self.stride, cuda.precision())
+    }
+
+    fn with_stride(cuda: &Cuda, shape: Shape, stride: usize, dtype: DType) -> Result<Self> {
         let rows = shape.rows.checked_next_multiple_of(ROW_MULTIPLE).unwrap_or(usize::MAX);
-        let block = cuda.allocate(rows.saturating_mul(shape.columns).saturating_mul(dtype.bytes()))?;
-        Ok(Self { block, shape, dtype, narrow_copy: OnceLock::new(), normalisers: None })
+        let block = cuda.allocate(rows.saturating_mul(stride).saturating_mul(dtype.bytes()))?;
+        Ok(Self { block, shape, stride, dtype, narrow_copy: OnceLock::new(), normalisers: None })
     }
 
     pub(super) fn zeros(cuda: &Cuda, shape: Shape) -> Result<Self> {
@@ -50,8 +67,10 @@ impl Buffer {
     }
 
     pub(super) fn values(&self, cuda: &Cuda) -> Result<Vec<f32>> {
-        let widened = self.widened(cuda)?;
-        cuda.queue().read(&widened.as_ref().unwrap_or(self).block, self.shape.elements())
+        if self.dtype != DType::F32 || self.stride != self.shape.columns {
+            return self.converted(cuda, DType::F32)?.values(cuda);
+        }
+        cuda.queue().read(&self.block, self.shape.elements())
     }
 
     /// With the extra rows.
@@ -95,8 +114,8 @@ impl Buffer {
         let mut output = Self::new(cuda, Shape::new(self.shape.rows, width), dtype)?;
         let grid = Grid::packs(output.padded());
         let arguments = arguments![
-            self,
-            self.shape.columns,
+            self.tagged_address(),
+            self.stride,
             columns.start,
             factor,
             width,
@@ -125,15 +144,16 @@ impl Buffer {
         self.normalisers = None;
     }
 
-    /// As `Values` in `common.cuh`.
+    /// As `Values`, for a kernel that is told the stride.
     pub(super) fn tagged_address(&self) -> u64 {
-        self.block.address() | u64::from(self.dtype == DType::BF16)
+        tagged(self.block.address(), self.dtype)
     }
 }
 
-/// As `Values`.
+/// As `Values`, for a kernel that takes the rows to lie end to end.
 impl Argument for &Buffer {
     fn word(self) -> u64 {
+        assert_eq!(self.stride, self.shape.columns);
         self.tagged_address()
     }
 }
@@ -142,6 +162,6 @@ impl Argument for &Buffer {
 impl Argument for &mut Buffer {
     fn word(self) -> u64 {
         self.forget_derived();
-        self.tagged_address()
+        (&*self).word()
     }
 }

@@ -3,14 +3,14 @@
 use super::Cuda;
 use super::arena::Block;
 use super::buffer::{Buffer, ROW_MULTIPLE};
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::Grid;
+use super::launch::arguments;
 use super::rows::Rows;
-use super::tiling::{FRAGMENT, Tiling, WARPS};
+use super::tiling::{FRAGMENT, Tiling};
 use super::tree::starts_of;
 use crate::error::cuda::Result;
-use crate::{DType, Heads, Shape};
+use crate::{Heads, Shape};
 
 pub struct Contexts {
     /// As `cached_attention` in `decode.cu` reads it.
@@ -34,10 +34,6 @@ impl Contexts {
     }
 }
 
-pub(super) fn tiling(head_size: usize, dtype: DType) -> Tiling {
-    Tiling::new(head_size, dtype, 2 * FRAGMENT)
-}
-
 pub(super) fn store(cuda: &Cuda, heads: Heads, qkv: &Buffer, slots: &Rows, cache: &mut Buffer) -> Result<()> {
     slots.assert_within(cache);
     let width = 2 * heads.key_width();
@@ -59,7 +55,7 @@ pub(super) fn attend(
             && cache.shape.columns == 2 * heads.key_width()
     );
     assert!(contexts.highest_slot.is_none_or(|slot| (slot as usize) < cache.shape.rows));
-    let tiling = tiling(heads.size, cuda.precision());
+    let tiling = Tiling::for_decoding(heads.size, cuda.precision(), cuda.device().shared_memory);
     let output = Buffer::new(cuda, Shape::new(contexts.count, heads.query_width()), cuda.precision())?;
     let blocks = [qkv.padded().rows, heads.key_value * (heads.query / heads.key_value).div_ceil(FRAGMENT)];
     let qkv = &qkv.operand(cuda)?.block;
@@ -67,7 +63,7 @@ pub(super) fn attend(
     cuda.launch(
         "attention, cached",
         (Family::Decode(tiling), "cached_attention"),
-        tiling.grid(cuda.device(), blocks, FRAGMENT + 2 * WARPS * tiling.step)?,
+        tiling.decoding_grid(blocks)?,
         arguments![qkv, cache, &contexts.block, heads.query, heads.key_value, &output.block],
     )?;
     Ok(output)

@@ -6,11 +6,12 @@ use cudarc::driver::result::{self as driver, ctx, device, primary_ctx};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute as Attribute};
 
 use super::libraries::driver_version;
+use crate::DType;
 use crate::error::cuda::{Error, Result};
 use crate::version::Version;
 
-/// The first with bfloat16 tensor cores.
-const OLDEST_CAPABILITY: Version = Version { major: 8, minor: 0 };
+/// Ampere.
+const OLDEST_WITH_BFLOAT16: Version = Version { major: 8, minor: 0 };
 
 #[derive(Clone, Debug)]
 pub struct Device {
@@ -58,10 +59,12 @@ impl Device {
         })
     }
 
+    /// The types that it can compute in, with the fastest last.
+    pub fn precisions(&self) -> &'static [DType] {
+        if self.capability < OLDEST_WITH_BFLOAT16 { &[DType::F32] } else { &[DType::F32, DType::BF16] }
+    }
+
     pub(super) fn context(&self) -> Result<Context> {
-        if self.capability < OLDEST_CAPABILITY {
-            return Err(Error::OldDevice { name: self.name.clone(), capability: self.capability });
-        }
         // SAFETY: the handle is the driver's own.
         Ok(Context(unsafe { primary_ctx::retain(self.handle) }?))
     }

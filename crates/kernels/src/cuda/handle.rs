@@ -3,12 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::arena::{Arena, Block};
-use super::command::{Command, Kernel};
+use super::command::Command;
 use super::compile::Compiler;
 use super::device::{Context, Device};
 use super::grid::Grid;
-use super::libraries::{Library, driver_version};
+use super::launch::{Kernel, Launch};
 use super::queue::Queue;
+use super::stream::Stream;
+use super::toolkit::Toolkit;
 use crate::error::cuda::{Error, Result};
 use crate::{DType, profile};
 
@@ -28,11 +30,14 @@ impl Cuda {
     /// `precision` is float32 or bfloat16.
     pub fn new(device: &Device, precision: DType) -> Result<Self> {
         assert_ne!(precision, DType::F16);
-        let driver = driver_version()?;
+        let capability = device.capability;
+        if !device.precisions().contains(&precision) {
+            return Err(Error::NoBfloat16 { name: device.name.clone(), capability });
+        }
+        let Toolkit { nvrtc, cublas } = Toolkit::find(device)?;
         let context = device.context()?;
-        let compiler = Compiler::new(driver, device.capability)?;
-        Library::Cublas.load(driver)?;
-        let queue = Mutex::new(Queue::new(context, compiler)?);
+        let stream = Stream::new(context, Compiler { nvrtc, capability }, cublas)?;
+        let queue = Mutex::new(Queue::new(context, stream)?);
         Ok(Self(Arc::new(Shared {
             device: device.clone(),
             context,
@@ -59,7 +64,6 @@ impl Cuda {
         self.0.context
     }
 
-    #[cfg(test)]
     pub(super) fn arena(&self) -> &Arena {
         &self.0.arena
     }
@@ -104,6 +108,6 @@ impl Cuda {
         if grid.blocks.contains(&0) {
             return Ok(());
         }
-        self.queue().submit(Command::Launch { kernel, grid, arguments }, || profile::kernel(label))
+        self.queue().submit(Command::Launch(Launch { kernel, grid, arguments }), || profile::kernel(label))
     }
 }

@@ -1,25 +1,44 @@
-//! Finding NVIDIA's libraries. cudarc panics at a call into one that is missing, so every way into the back
-//! end starts here.
+//! Finding NVIDIA's libraries. Each is called through the handle that was opened here. Asking the system for it again
+//! by name could give another copy, such as an old toolkit's.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use cudarc::driver;
 use cudarc::driver::sys::CUresult;
-use cudarc::{cublaslt, driver, nvrtc};
 
 use crate::error::cuda::{Error, Result};
 use crate::version::Version;
 
 const OLDEST_CUDA: i32 = 12;
+/// CUDA 13 has dropped the cards before this one, which is Turing.
+const OLDEST_CAPABILITY_OF_CUDA_13: Version = Version { major: 7, minor: 5 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Library {
-    Nvrtc,
-    Cublas,
+/// Declares a library's functions, and `of`, which finds them in it and keeps it loaded for good.
+macro_rules! functions {
+    (struct $name:ident { $(fn $function:ident($($parameter:ty),* $(,)?) -> $result:ty;)* }) => {
+        #[allow(non_snake_case)]
+        #[derive(Clone, Copy)]
+        struct $name {
+            $($function: unsafe extern "C" fn($($parameter),*) -> $result,)*
+        }
+
+        impl $name {
+            fn of(library: libloading::Library) -> Option<Self> {
+                let library = std::mem::ManuallyDrop::new(library);
+                // SAFETY: the types are those of the library's header, with device pointers as 64-bit numbers.
+                Some(unsafe { Self { $($function: *library.get(stringify!($function)).ok()?,)* } })
+            }
+        }
+    };
 }
 
-/// Starts the driver, and gives the latest CUDA that it supports.
+pub(super) use functions;
+
+/// Starts the driver, and gives the latest CUDA that it supports. cudarc panics at a call into a driver that is
+/// missing, so every way into the back end starts here.
 pub fn driver_version() -> Result<Version> {
     // SAFETY: this loads NVIDIA's driver library, whose initialisers are sound.
     if !unsafe { driver::sys::is_culib_present() } {
@@ -37,105 +56,43 @@ pub fn driver_version() -> Result<Version> {
     if version.major < OLDEST_CUDA { Err(Error::OldDriver(version)) } else { Ok(version) }
 }
 
-impl Library {
-    pub const ALL: [Self; 2] = [Self::Nvrtc, Self::Cublas];
+/// Where a library may be installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    LibraryPath,
+    Toolkit,
+    Wheel,
+}
 
-    pub fn name(self) -> &'static str {
+impl Place {
+    pub const ALL: [Self; 3] = [Self::LibraryPath, Self::Toolkit, Self::Wheel];
+
+    /// The copies of a library that are here and can be loaded, each with its folder.
+    pub fn open(self, file: String) -> impl Iterator<Item = (PathBuf, libloading::Library)> {
+        self.folders().into_iter().filter_map(move |folder| {
+            let library = open(folder.join(&file))?;
+            Some((folder, library))
+        })
+    }
+
+    fn folders(self) -> Vec<PathBuf> {
         match self {
-            Self::Nvrtc => "NVRTC",
-            Self::Cublas => "cuBLAS",
-        }
-    }
-
-    /// Loads the one on the library path, or else a toolkit's or a pip wheel's. The driver must be able to run it.
-    pub fn load(self, driver: Version) -> Result<Version> {
-        let wheels = match driver.major {
-            12 => "nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12",
-            _ => "nvidia-cublas nvidia-cuda-nvrtc",
-        };
-        let name = self.name();
-        let majors = OLDEST_CUDA..=driver.major;
-        let found_in = |folders: &[PathBuf]| {
-            let mut choices =
-                majors.clone().rev().flat_map(|major| folders.iter().map(move |at| (major, at)));
-            choices.any(|(major, folder)| self.load_from(folder, major) && self.is_present())
-        };
-        // A suitable one is loaded first, since cudarc would settle for an older one on the library path.
-        let on_the_path = [PathBuf::new()];
-        if !(found_in(&on_the_path)
-            || found_in(&toolkit_folders())
-            || found_in(&WHEEL_FOLDERS)
-            || self.is_present())
-        {
-            return Err(Error::NoLibrary { name, wheels });
-        }
-        let version = self.version()?;
-        if !majors.contains(&version.major) {
-            return Err(Error::UnsuitableLibrary { name, version, driver, wheels });
-        }
-        Ok(version)
-    }
-
-    fn is_present(self) -> bool {
-        // SAFETY: these load NVIDIA's libraries, whose initialisers are sound.
-        unsafe {
-            match self {
-                Self::Nvrtc => nvrtc::sys::is_culib_present(),
-                Self::Cublas => cublaslt::sys::is_culib_present(),
+            // The system searches for a name that has no folder.
+            Self::LibraryPath => vec![PathBuf::new()],
+            Self::Toolkit => {
+                let named =
+                    ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+                let roots = named.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
+                roots.flat_map(|root| [root.join("lib64"), root.join("lib")]).collect()
             }
+            Self::Wheel => WHEEL_FOLDERS.clone(),
         }
-    }
-
-    /// cudarc asks the system for libraries by name alone, and the system knows the names of those it has loaded.
-    fn load_from(self, folder: &Path, major: i32) -> bool {
-        let keep_loaded = |path: PathBuf| {
-            // SAFETY: as in `is_present`.
-            unsafe { libloading::Library::new(path) }.map(std::mem::forget).is_ok()
-        };
-        match self {
-            Self::Cublas => keep_loaded(folder.join(format!("libcublasLt.so.{major}"))),
-            Self::Nvrtc => {
-                // NVRTC itself asks for this one by name.
-                let builtins = format!("libnvrtc-builtins.so.{major}.");
-                let files = folder.read_dir().into_iter().flatten().flatten();
-                for file in files.filter(|file| file.file_name().to_string_lossy().starts_with(&builtins)) {
-                    keep_loaded(file.path());
-                }
-                keep_loaded(folder.join(format!("libnvrtc.so.{major}")))
-            }
-        }
-    }
-
-    fn version(self) -> Result<Version> {
-        let mut version = Version { major: 0, minor: 0 };
-        match self {
-            Self::Nvrtc => {
-                // SAFETY: the library is present, and the pointers are to live integers.
-                unsafe { nvrtc::sys::nvrtcVersion(&mut version.major, &mut version.minor) }.result()?
-            }
-            Self::Cublas => {
-                // SAFETY: the library is present.
-                let number = unsafe { cublaslt::sys::cublasLtGetVersion() } as i32;
-                version = Version { major: number / 10_000, minor: number % 10_000 / 100 };
-            }
-        }
-        Ok(version)
     }
 }
 
-/// From the library path, or else from a toolkit or a pip wheel.
-pub(super) fn load_by_name(name: &str) -> Option<libloading::Library> {
-    // SAFETY: as in `Library::is_present`.
-    let load = |path: PathBuf| unsafe { libloading::Library::new(path) }.ok();
-    load(name.into()).or_else(|| {
-        toolkit_folders().iter().chain(&*WHEEL_FOLDERS).find_map(|folder| load(folder.join(name)))
-    })
-}
-
-fn toolkit_folders() -> Vec<PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let roots = named.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-    roots.flat_map(|root| [root.join("lib64"), root.join("lib")]).collect()
+pub(super) fn open(path: impl AsRef<OsStr>) -> Option<libloading::Library> {
+    // SAFETY: the paths are those of NVIDIA's libraries, whose initialisers are sound.
+    unsafe { libloading::Library::new(path.as_ref()) }.ok()
 }
 
 /// Where pip puts NVIDIA's wheels for the Python on the PATH. `-I` keeps the working folder's modules from running.
@@ -147,3 +104,45 @@ static WHEEL_FOLDERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         sites.lines().flat_map(|site| Path::new(site).join("nvidia").read_dir()).flatten().flatten();
     packages.map(|package| package.path().join("lib")).collect()
 });
+
+/// The major versions of CUDA whose libraries run on both a driver and a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Releases {
+    newest: i32,
+}
+
+impl Releases {
+    pub fn new(driver: Version, capability: Version) -> Self {
+        Self { newest: if capability < OLDEST_CAPABILITY_OF_CUDA_13 { OLDEST_CUDA } else { driver.major } }
+    }
+
+    pub fn newest_first(self) -> impl Iterator<Item = i32> {
+        (OLDEST_CUDA..=self.newest).rev()
+    }
+
+    /// What to give `pip install` for NVRTC and cuBLAS.
+    pub fn wheels(self) -> &'static str {
+        match self.newest {
+            OLDEST_CUDA => "nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12",
+            _ => "nvidia-cublas nvidia-cuda-nvrtc",
+        }
+    }
+
+    pub fn missing(self, name: &'static str) -> Error {
+        Error::NoLibrary { name, newest_cuda: self.newest, wheels: self.wheels() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_that_cuda_13_has_dropped_gets_the_libraries_of_cuda_12() {
+        let releases =
+            |major, minor| Releases::new(Version { major: 13, minor: 0 }, Version { major, minor });
+        assert_eq!(Vec::from_iter(releases(7, 5).newest_first()), [13, 12]);
+        assert_eq!(Vec::from_iter(releases(7, 0).newest_first()), [12]);
+        assert!(releases(6, 0).wheels().contains("nvidia-cuda-nvrtc-cu12"));
+    }
+}

@@ -1,9 +1,9 @@
 //! Layer norm and RMS norm.
 
 use super::buffer::Buffer;
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::{Grid, REDUCTION_THREADS};
+use super::launch::arguments;
 use super::{Cuda, rows};
 use crate::error::cuda::Result;
 use crate::{DType, Heads, Norm, NormKind, Shape};

@@ -7,9 +7,10 @@ use super::cache::Contexts;
 use super::rows::Rows;
 use super::tree::Tree;
 use super::{Cuda, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
+use crate::profile::MemoryUse;
 use crate::{
     Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled,
-    Shape, Truncation,
+    Shape, Slowdown, Truncation,
 };
 
 impl Backend for Cuda {
@@ -17,6 +18,18 @@ impl Backend for Cuda {
     type Rows = Rows;
     type Tree = Tree;
     type Contexts = Contexts;
+
+    fn precision(&self) -> DType {
+        Cuda::precision(self)
+    }
+
+    fn memory_use(&self) -> Option<MemoryUse> {
+        Some(MemoryUse { most_in_buffers: self.arena().most_in_use(), held: self.arena().held() })
+    }
+
+    fn take_slowdowns(&self) -> Vec<Slowdown> {
+        self.queue().take_slowdowns()
+    }
 
     fn zeros(&self, shape: Shape) -> Result<Buffer> {
         Ok(Buffer::zeros(self, shape)?)
@@ -82,11 +95,11 @@ impl Backend for Cuda {
         bias: Option<&Buffer>,
         residual: Option<&Buffer>,
     ) -> Result<Buffer> {
-        Ok(linear::forward(self, [input, weight], bias, residual, self.precision())?)
+        Ok(linear::forward(self, [input, weight], bias, residual)?)
     }
 
     fn logits(&self, input: &Buffer, weight: &Buffer) -> Result<Buffer> {
-        Ok(linear::forward(self, [input, weight], None, None, DType::F32)?)
+        Ok(linear::logits(self, input, weight)?)
     }
 
     fn linear_input_gradient(&self, d_output: &Buffer, weight: &Buffer) -> Result<Buffer> {

@@ -2,9 +2,9 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::{Grid, PACK, REDUCTION_THREADS};
+use super::launch::arguments;
 use crate::AdamW;
 use crate::error::cuda::Result;
 use crate::operands::AdamWFactors;

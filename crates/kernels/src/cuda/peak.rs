@@ -16,7 +16,7 @@ impl Cuda {
             let time = |rounds: usize| {
                 let start = Instant::now();
                 for _ in 0..rounds {
-                    linear::forward(self, [&square; 2], None, None, self.precision())?;
+                    linear::forward(self, [&square; 2], None, None)?;
                 }
                 self.queue().read::<f32>(&square.block, 1).map(|_| start.elapsed())
             };

@@ -9,9 +9,9 @@ use cudarc::driver::sys::CUstream;
 
 use super::arena::{ALIGNMENT, Allocation, Block};
 use super::command::Command;
-use super::compile::Compiler;
 use super::device::Context;
 use super::stream::{Graph, Stream};
+use crate::Slowdown;
 use crate::error::cuda::Result;
 use crate::profile::{self, Timer};
 
@@ -32,19 +32,20 @@ pub(super) struct Queue {
     graphs: HashMap<Vec<Command>, Option<Graph>>,
     /// A step's uploads arrive here in one copy. Their blocks may be in use by its earlier commands.
     inbox: Allocation,
+    /// Until the driver refuses to make one.
+    uses_graphs: bool,
     stream: Stream,
 }
 
 impl Queue {
-    pub fn new(context: Context, compiler: Compiler) -> Result<Self> {
-        let stream = Stream::new(context, compiler)?;
+    pub fn new(context: Context, stream: Stream) -> Result<Self> {
         let inbox = Allocation::new(context, INBOX_BYTES)?;
-        Ok(Self { step: None, graphs: HashMap::new(), inbox, stream })
+        Ok(Self { step: None, graphs: HashMap::new(), inbox, uses_graphs: true, stream })
     }
 
     /// Holds commands back until something is read. A profile times them one by one instead.
     pub fn begin_step(&mut self) {
-        if !profile::is_enabled() {
+        if self.uses_graphs && !profile::is_enabled() {
             self.step.get_or_insert_default();
         }
     }
@@ -57,8 +58,8 @@ impl Queue {
         if !profile::is_enabled() {
             return self.stream.run(&command);
         }
-        if let Command::Launch { kernel, grid, .. } = command {
-            self.stream.function(kernel, grid)?;
+        if let Command::Launch(launch) = &command {
+            self.stream.function(launch)?;
         }
         self.stream.synchronize()?;
         let _timer = timer();
@@ -101,6 +102,10 @@ impl Queue {
         self.stream.bound_handle()
     }
 
+    pub fn take_slowdowns(&mut self) -> Vec<Slowdown> {
+        std::mem::take(&mut self.stream.slowdowns)
+    }
+
     /// Leaves nothing here that names a block, so that empty slabs can be freed.
     pub fn forget_memory(&mut self) -> Result<()> {
         self.flush()?;
@@ -117,10 +122,16 @@ impl Queue {
         }
         match self.graphs.get_mut(&commands) {
             Some(Some(graph)) => self.stream.replay(graph),
-            Some(place) => {
-                let graph = place.insert(self.stream.capture(&commands)?);
-                self.stream.replay(graph)
-            }
+            Some(place) => match self.stream.capture(&commands) {
+                Ok(graph) => self.stream.replay(place.insert(graph)),
+                // Nothing runs during a capture. If the commands themselves are at fault, they fail again here.
+                Err(cause) => {
+                    commands.iter().try_for_each(|command| self.stream.run(command))?;
+                    self.uses_graphs = false;
+                    self.stream.slowdowns.push(Slowdown::NoGraphs { cause: cause.without_hint() });
+                    Ok(())
+                }
+            },
             None => {
                 commands.iter().try_for_each(|command| self.stream.run(command))?;
                 if self.graphs.len() == MOST_GRAPHS {

@@ -2,9 +2,9 @@
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::{Grid, PACK};
+use super::launch::arguments;
 use super::rows::Rows;
 use crate::error::cuda::Result;
 use crate::{DType, Heads, Rotation, Shape};

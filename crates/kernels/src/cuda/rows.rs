@@ -3,9 +3,9 @@
 use super::Cuda;
 use super::arena::Block;
 use super::buffer::{Buffer, ROW_MULTIPLE};
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::{Grid, PACK};
+use super::launch::arguments;
 use crate::error::cuda::Result;
 use crate::{DType, Shape};
 
@@ -68,9 +68,11 @@ pub(super) fn add(
     target: &mut Buffer,
 ) -> Result<()> {
     let width = source.shape.columns;
-    let target_width = target.shape.columns;
-    assert!(source.shape.rows == target.shape.rows && first_column + width <= target_width);
-    let arguments = arguments![source, width, 0u64, factor, width, true, target, target_width, first_column];
+    assert!(source.shape.rows == target.shape.rows && first_column + width <= target.shape.columns);
+    target.forget_derived();
+    let [from, to] = [source, target].map(Buffer::tagged_address);
+    let arguments =
+        arguments![from, source.stride, 0u64, factor, width, true, to, target.stride, first_column];
     cuda.launch("add", (Family::Rows, "transfer"), Grid::packs(source.padded()), arguments)
 }
 

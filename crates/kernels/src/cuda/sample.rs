@@ -2,9 +2,9 @@
 
 use super::Cuda;
 use super::buffer::{Buffer, ROW_MULTIPLE};
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::Grid;
+use super::launch::arguments;
 use super::rows::NONE;
 use crate::error::cuda::Result;
 use crate::operands::sharpness_at;
@@ -37,7 +37,16 @@ pub(super) fn sample(
         "sample",
         (Family::Sample, "sample"),
         Grid { threads: grid.threads.max(*THREADS.start()), ..grid },
-        arguments![logits, width, sharpness_at(temperature), top_k, top_p, &list, &sampled],
+        arguments![
+            logits.tagged_address(),
+            logits.stride,
+            width,
+            sharpness_at(temperature),
+            top_k,
+            top_p,
+            &list,
+            &sampled
+        ],
     )?;
     let sampled: Vec<[u64; 2]> = cuda.queue().read(&sampled, draws.len())?;
     let unpack =

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Cuda;
 use super::buffer::Buffer;
-use super::command::arguments;
 use super::compile::Family;
 use super::grid::{Grid, REDUCTION_THREADS};
+use super::launch::arguments;
 use crate::error::cuda::Result;
 use crate::operands::sharpness_at;
 use crate::{Pick, PickScore, Shape};
@@ -25,14 +25,15 @@ pub(super) fn forward(
     let picks = cuda.list(&picks.iter().map(|&pick| place(pick, shape)).collect::<Vec<_>>())?;
     let normalisers = cuda.allocate(shape.rows * NORMALISER_BYTES)?;
     let scores = cuda.allocate(count * size_of::<[f64; 2]>())?;
-    let arguments = arguments![&*logits, shape.columns, sharpness_at(temperature), &normalisers];
+    let (values, stride) = (logits.tagged_address(), logits.stride);
+    let arguments = arguments![values, stride, shape.columns, sharpness_at(temperature), &normalisers];
     cuda.launch(
         "softmax",
         (Family::Softmax, "normalise"),
         Grid::block_for_each_row(shape, REDUCTION_THREADS),
         arguments,
     )?;
-    let arguments = arguments![&*logits, shape.columns, &normalisers, &picks, count, &scores];
+    let arguments = arguments![values, stride, &normalisers, &picks, count, &scores];
     cuda.launch("softmax", (Family::Softmax, "score_picks"), Grid::thread_for_each(count), arguments)?;
     logits.normalisers = Some(normalisers);
     let scores: Vec<[f64; 2]> = cuda.queue().read(&scores, count)?;
@@ -62,16 +63,16 @@ pub(super) fn backward(
     let factors = cuda.list(&floats(&factors))?;
     let terms = cuda.list(&floats(&terms))?;
 
-    let mut gradient = Buffer::new(cuda, shape, cuda.precision())?;
-    let arguments = arguments![logits, shape.columns, normalisers, &factors, &mut gradient];
+    let gradient = logits.for_gradient(cuda)?;
+    let [from, to] = [logits, &gradient].map(Buffer::tagged_address);
+    let arguments = arguments![from, logits.stride, shape.columns, normalisers, &factors, to];
     cuda.launch(
         "softmax, backward",
         (Family::Softmax, "scale_probabilities"),
         Grid::packs(shape),
         arguments,
     )?;
-    let arguments =
-        arguments![logits, shape.columns, normalisers, &factors, &picks, &terms, count, &mut gradient];
+    let arguments = arguments![from, logits.stride, normalisers, &factors, &picks, &terms, count, to];
     cuda.launch(
         "softmax, backward",
         (Family::Softmax, "add_picks"),
@@ -92,19 +93,21 @@ pub(super) fn kl_divergence(
     assert!(teacher.shape == shape && weights.len() == shape.rows);
     let weights = cuda.list(&floats(weights))?;
     let kls = cuda.allocate(shape.rows * size_of::<f32>())?;
-    let mut gradient = Buffer::new(cuda, shape, cuda.precision())?;
+    let gradient = logits.for_gradient(cuda)?;
     cuda.launch(
         "KL divergence",
         (Family::Softmax, "kl_divergence"),
         Grid::block_for_each_row(shape, REDUCTION_THREADS),
         arguments![
-            &*logits,
-            teacher,
+            logits.tagged_address(),
+            logits.stride,
+            teacher.tagged_address(),
+            teacher.stride,
             shape.columns,
             sharpness_at(temperature),
             &weights,
             &kls,
-            &mut gradient
+            gradient.tagged_address()
         ],
     )?;
     *logits = gradient;

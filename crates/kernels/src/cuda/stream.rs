@@ -8,11 +8,14 @@ use bytemuck::Pod;
 use cudarc::driver::result::{self as driver, function, graph, module, stream};
 use cudarc::driver::sys::{self, CUfunction_attribute, CUstreamCaptureMode};
 
-use super::command::{Command, Kernel};
+use super::command::Command;
 use super::compile::{Compiler, Family};
-use super::cublas::Cublas;
+use super::cublas::{Cublas, CublasLibrary, Outcome};
 use super::device::{Context, capture_lock};
 use super::grid::Grid;
+use super::launch::{Kernel, Launch};
+use super::product::{Form, Product};
+use crate::Slowdown;
 use crate::error::cuda::Result;
 
 pub(super) struct Stream {
@@ -22,6 +25,10 @@ pub(super) struct Stream {
     compiler: Compiler,
     modules: HashMap<Family, sys::CUmodule>,
     functions: HashMap<Kernel, sys::CUfunction>,
+    /// Whether cuBLAS has refused a product yet.
+    has_own_products: bool,
+    /// Those that the user has not yet been told of.
+    pub slowdowns: Vec<Slowdown>,
 }
 
 /// Commands that the driver launches as one.
@@ -34,11 +41,18 @@ unsafe impl Send for Stream {}
 unsafe impl Send for Graph {}
 
 impl Stream {
-    pub fn new(context: Context, compiler: Compiler) -> Result<Self> {
+    pub fn new(context: Context, compiler: Compiler, cublas: CublasLibrary) -> Result<Self> {
         context.bind()?;
-        let cublas = Cublas::new(context)?;
-        let handle = stream::create(stream::StreamKind::NonBlocking)?;
-        Ok(Self { context, handle, cublas, compiler, modules: HashMap::new(), functions: HashMap::new() })
+        Ok(Self {
+            context,
+            cublas: Cublas::new(cublas, context)?,
+            handle: stream::create(stream::StreamKind::NonBlocking)?,
+            compiler,
+            modules: HashMap::new(),
+            functions: HashMap::new(),
+            has_own_products: false,
+            slowdowns: Vec::new(),
+        })
     }
 
     pub fn run(&mut self, command: &Command) -> Result<()> {
@@ -48,30 +62,45 @@ impl Stream {
         // still mapped, and its next owner's work comes later on this stream.
         unsafe {
             match *command {
-                Command::Launch { kernel, grid, ref arguments } => {
-                    let function = self.function(kernel, grid)?;
-                    let mut pointers: Vec<_> =
-                        arguments.iter().map(|word| (&raw const *word).cast_mut().cast()).collect();
-                    // The driver doesn't need this end mark; the test shim counts the arguments by it.
-                    pointers.push(std::ptr::null_mut());
-                    let Grid { blocks: [x, y], threads, shared_bytes } = grid;
-                    let blocks = (x as u32, y as u32, 1);
-                    let threads = (threads as u32, 1, 1);
-                    driver::launch_kernel(
-                        function,
-                        blocks,
-                        threads,
-                        shared_bytes as u32,
-                        self.handle,
-                        &mut pointers,
-                    )?;
-                }
-                Command::Multiply(ref product) => self.cublas.multiply(product, self.handle)?,
+                Command::Launch(ref launch) => self.launch(launch)?,
+                Command::Multiply(ref product) => self.multiply(product)?,
                 Command::Zero { address, bytes } => driver::memset_d8_async(address, 0, bytes, self.handle)?,
                 Command::Copy { from, to, bytes } => driver::memcpy_dtod_async(to, from, bytes, self.handle)?,
             }
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// The arguments must be those that the kernel declares, and its addresses must hold what it expects.
+    unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let function = self.function(launch)?;
+        let mut pointers: Vec<_> =
+            launch.arguments.iter().map(|word| (&raw const *word).cast_mut().cast()).collect();
+        // The driver doesn't need this end mark; the test shim counts the arguments by it.
+        pointers.push(std::ptr::null_mut());
+        let Grid { blocks: [x, y], threads, shared_bytes } = launch.grid;
+        let blocks = (x as u32, y as u32, 1);
+        let threads = (threads as u32, 1, 1);
+        // SAFETY: the caller vouches for the arguments.
+        Ok(unsafe {
+            driver::launch_kernel(function, blocks, threads, shared_bytes as u32, self.handle, &mut pointers)
+        }?)
+    }
+
+    /// # Safety
+    /// The product's addresses must hold what its form says.
+    unsafe fn multiply(&mut self, product: &Product) -> Result<()> {
+        // SAFETY: the caller vouches for the addresses, and `run` has bound the context.
+        if unsafe { self.cublas.multiply(product, self.handle) }? == Outcome::Started {
+            return Ok(());
+        }
+        if !std::mem::replace(&mut self.has_own_products, true) {
+            let Form { left, right, .. } = product.form;
+            self.slowdowns.push(Slowdown::NoAlgorithm { left: left.shape(), right: right.shape() });
+        }
+        // SAFETY: the launch is the same work on the same addresses.
+        unsafe { self.launch(&product.as_launch()) }
     }
 
     /// The commands must have been run before, so that their kernels are loaded.
@@ -126,7 +155,8 @@ impl Stream {
     }
 
     /// Compiles and loads the kernel if this is its first use. A kernel must always ask for the same shared memory.
-    pub fn function(&mut self, kernel @ (family, name): Kernel, grid: Grid) -> Result<sys::CUfunction> {
+    pub fn function(&mut self, launch: &Launch) -> Result<sys::CUfunction> {
+        let Launch { kernel: kernel @ (family, name), grid, .. } = *launch;
         if let Some(&function) = self.functions.get(&kernel) {
             return Ok(function);
         }

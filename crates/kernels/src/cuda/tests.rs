@@ -9,6 +9,8 @@ use rayon::prelude::*;
 use super::arena::{Allocation, Block};
 use super::command::Command;
 use super::compile::{Compiler, Family};
+use super::libraries::Releases;
+use super::nvrtc::Nvrtc;
 use super::tiling::Tiling;
 use super::*;
 use crate::{Backend, Cpu, DType, Draw, Heads, Pick, Reach, Shape, Truncation, check};
@@ -21,25 +23,32 @@ fn open(precision: DType) -> Cuda {
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles() {
     use Family::*;
-    let mut families = vec![Rows, Norm, Activation, Rotary, Softmax, Sample, Optimizer];
-    for (size, dtype) in
-        [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (256, DType::BF16), (80, DType::F32)]
-    {
-        families.extend([Attention(Tiling::for_trees(size, dtype)), Decode(cache::tiling(size, dtype))]);
-    }
+    let families = |dtypes: &[DType]| {
+        let mut families = vec![Rows, Norm, Activation, Rotary, Softmax, Sample, Optimizer, Product];
+        let heads =
+            [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (256, DType::BF16), (80, DType::F32)];
+        for (size, dtype) in heads.into_iter().filter(|(_, dtype)| dtypes.contains(dtype)) {
+            families.push(Attention(Tiling::for_trees(size, dtype, 99 << 10)));
+            families.push(Decode(Tiling::for_decoding(size, dtype, 99 << 10)));
+        }
+        families
+    };
+    let both = [DType::F32, DType::BF16];
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cuda/device_code");
     let files = folder.read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
     let files: BTreeSet<String> = files.filter(|name| name.ends_with(".cu")).collect();
-    assert_eq!(files, families.iter().map(|family| family.source().0.to_owned()).collect());
+    assert_eq!(files, families(&both).iter().map(|family| family.source().0.to_owned()).collect());
 
-    let compiler = |major| Compiler::new(Version { major: 13, minor: 0 }, Version { major, minor: 0 });
-    assert!(matches!(compiler(99), Err(Error::OldCompiler { .. })));
-    for major in [8, 9] {
-        families.par_iter().for_each(|&family| {
-            let code = compiler(major)
-                .unwrap()
-                .compile(family)
-                .unwrap_or_else(|error| panic!("{family:?}: {error}"));
+    let compiler = |major, minor| {
+        let capability = Version { major, minor };
+        let releases = Releases::new(Version { major: 13, minor: 0 }, capability);
+        Nvrtc::find(releases, capability).map(|nvrtc| Compiler { nvrtc, capability })
+    };
+    assert!(matches!(compiler(99, 0), Err(Error::OldCompiler { .. })));
+    for (major, minor, dtypes) in [(7, 5, &both[..1]), (8, 0, &both), (9, 0, &both)] {
+        let compiler = compiler(major, minor).unwrap();
+        families(dtypes).par_iter().for_each(|&family| {
+            let code = compiler.compile(family).unwrap_or_else(|error| panic!("{family:?}: {error}"));
             assert!(code.starts_with(b"\x7fELF"), "{family:?}");
         });
     }
@@ -60,10 +69,10 @@ mod on_device {
         }
     }
 
-    /// Gemma 3's. They aren't among the checks, since in float32 they need more shared memory than most cards have.
+    /// Gemma 3's. They aren't among the checks, since they are slow to compile.
     #[test]
     #[ignore = "needs a GPU or the shim"]
-    fn heads_of_256_agree_with_the_cpu_in_bfloat16() {
+    fn heads_of_256_agree_with_the_cpu() {
         fn attend<B: Backend>(backend: &B) -> [Vec<f32>; 3] {
             let heads = Heads { query: 2, key_value: 1, size: 256 };
             let tokens = 90;
@@ -86,10 +95,25 @@ mod on_device {
             ]
             .map(|output| backend.download(&output.unwrap()).unwrap())
         }
-        for (got, expected) in attend(&open(DType::BF16)).iter().zip(attend(&Cpu::new())) {
-            let size = expected.iter().map(|value| value.abs()).fold(0.0, f32::max);
-            assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 3.0 / 256.0 * size));
+        for (precision, bound) in [(DType::BF16, 3.0 / 256.0), (DType::F32, 2e-5)] {
+            for (got, expected) in attend(&open(precision)).iter().zip(attend(&Cpu::new())) {
+                let size = expected.iter().map(|value| value.abs()).fold(0.0, f32::max);
+                assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= bound * size));
+            }
         }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the shim"]
+    fn an_odd_vocabularys_logits_and_their_gradient_have_aligned_rows() {
+        let cuda = open(DType::BF16);
+        let ones = |rows| cuda.upload(&vec![1.0; rows * 8], Shape::new(rows, 8), DType::F32).unwrap();
+        let mut logits = cuda.logits(&ones(2), &ones(13)).unwrap();
+        assert_eq!((logits.stride, cuda.download(&logits).unwrap()), (16, vec![8.0; 26]));
+        let picks = [Pick { row: 1, token: 12 }];
+        cuda.softmax(1.0, &picks, &mut logits).unwrap();
+        cuda.softmax_backward(1.0, &picks, &[1.0], &mut logits).unwrap();
+        assert_eq!((logits.stride, logits.shape), (16, Shape::new(2, 13)));
     }
 
     #[test]

@@ -1,10 +1,7 @@
 //! What can go wrong with a GPU, and what to do about it.
 
-use cudarc::cublaslt::result::CublasError;
-use cudarc::cublaslt::sys::cublasStatus_t;
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
-use cudarc::nvrtc::result::NvrtcError;
 
 use crate::version::Version;
 
@@ -27,53 +24,62 @@ pub enum Error {
     #[error("NVIDIA's driver supports CUDA {0}, and pistar needs 12 or later\nhint: update the driver")]
     OldDriver(Version),
 
-    #[error("the {name} has compute capability {capability}, and pistar needs 8.0 (Ampere) or later")]
-    OldDevice { name: String, capability: Version },
-
-    #[error("NVIDIA's {name} library was not found\nhint: run `pip install {wheels}`, or set CUDA_HOME")]
-    NoLibrary { name: &'static str, wheels: &'static str },
+    #[error(
+        "the {name} has compute capability {capability}, and bfloat16 needs 8.0 (Ampere) or later\n\
+         hint: leave out [[dtype]], to compute in float32"
+    )]
+    NoBfloat16 { name: String, capability: Version },
 
     #[error(
-        "{name} {version} was found, which doesn't suit a driver for CUDA {driver}\n\
-         hint: take it off the library path, and run `pip install {wheels}`"
+        "NVIDIA's {name} library was not found, in a version for CUDA {}\n\
+         hint: run `pip install {wheels}`, or set CUDA_HOME",
+        if *newest_cuda == 12 { "12".into() } else { format!("12 to {newest_cuda}") }
     )]
-    UnsuitableLibrary { name: &'static str, version: Version, driver: Version, wheels: &'static str },
+    NoLibrary { name: &'static str, newest_cuda: i32, wheels: &'static str },
 
     #[error(
         "NVRTC {version} can't compile for compute capability {capability}\n\
-         hint: install a later one, in place of this one"
+         hint: run `pip install --upgrade {wheels}`"
     )]
-    OldCompiler { version: Version, capability: Version },
+    OldCompiler { version: Version, capability: Version, wheels: &'static str },
 
     #[error("the GPU ran out of memory while asking for {} MB more\nhint: {LESS_MEMORY}", bytes.div_ceil(1 << 20))]
     OutOfMemory { bytes: usize },
 
-    #[error(
-        "attention heads of {size} need more shared memory than this GPU has\n\
-         hint: use [[dtype=bfloat16]] or [[device=cpu]]"
-    )]
+    #[error("attention heads of {size} need more shared memory than this GPU has\nhint: use [[device=cpu]]")]
     HeadTooLarge { size: usize },
 
     #[error("NVRTC can't compile {file}:\n{log}")]
     Compile { file: &'static str, log: String },
 
     #[error("NVIDIA's driver failed: {}\nhint: {}", describe(.0), remedy(.0.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY))]
-    Driver(#[from] DriverError),
+    Driver(DriverError),
 
-    #[error("cuBLAS failed: {:?}\nhint: {}", .0.0, remedy(.0.0 == cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED))]
-    Cublas(#[from] CublasError),
+    #[error("cuBLAS failed: {status}\nhint: {}", remedy(*is_out_of_memory))]
+    Cublas { status: String, is_out_of_memory: bool },
 
     #[error("NCCL failed: {0}\nhint: each rank needs a GPU of its own; NCCL_DEBUG=WARN shows the cause")]
     Nccl(String),
 
-    #[error("NVRTC failed: {:?}", .0.0)]
-    Nvrtc(#[from] NvrtcError),
+    #[error("NVRTC failed: {0}")]
+    Nvrtc(String),
+}
+
+/// The driver's error is part of the message. As a source, it would be printed after the hint.
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Driver(error)
+    }
 }
 
 impl Error {
     /// Whether the machine simply has no GPU, as opposed to one that can't be used.
     pub fn is_absence(&self) -> bool {
         matches!(self, Self::NoDriver | Self::NoDevice)
+    }
+
+    pub(crate) fn without_hint(&self) -> String {
+        self.to_string().lines().next().unwrap_or_default().into()
     }
 }
 
@@ -83,5 +89,8 @@ fn remedy(is_out_of_memory: bool) -> &'static str {
 }
 
 fn describe(error: &DriverError) -> String {
-    error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
+    match error.error_string() {
+        Ok(text) => format!("{} ({:?})", text.to_string_lossy(), error.0),
+        Err(_) => format!("{:?}", error.0),
+    }
 }

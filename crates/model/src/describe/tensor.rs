@@ -74,6 +74,11 @@ impl TensorKind {
 }
 
 impl Tensor {
+    /// Whether it is large enough that ranks which train it keep only parts of its gradient and float32 values.
+    pub fn is_sharded(&self) -> bool {
+        self.kind.is_matrix() && !self.in_adapter && self.shape.rows > 1
+    }
+
     pub fn new(kind: TensorKind, stack: &Stack, inputs: usize) -> Self {
         let part = |(module, outputs): &(String, usize)| {
             let (suffix, dimensions) = match kind {

@@ -26,6 +26,11 @@ impl TensorList {
         TensorId(self.tensors.len() - 1)
     }
 
+    /// The id that the next tensor will get.
+    pub fn next_id(&self) -> TensorId {
+        TensorId(self.tensors.len())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Tensor> {
         self.tensors.iter()
     }

@@ -11,11 +11,13 @@ use super::output_projection::{OutputProjection, OutputTape};
 use super::parameters::Parameters;
 use crate::describe::architecture::{Architecture, Residual};
 use crate::describe::tensor::stack;
-use crate::describe::tensor_list::TensorList;
+use crate::describe::tensor_list::{TensorId, TensorList};
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
+    /// Its tensors follow one another from this one.
+    pub first_tensor: TensorId,
     pub mixer_norm: NormModule,
     pub mixer: Mixer,
     pub mixer_output: OutputProjection,
@@ -43,6 +45,7 @@ impl Layer {
             NormModule::new(architecture, tensors, format!("{layer}.{module}"))
         };
 
+        let first_tensor = tensors.next_id();
         let mixer_norm = norm(tensors, names.attention_norm);
         let mixer = Mixer::new(architecture, tensors, &layer);
         let output_stack = stack(&layer, &[names.attention_output], &[hidden]);
@@ -55,7 +58,7 @@ impl Layer {
             mixer_output.norm = Some(norm(tensors, after_mixer));
             feed_forward.set_output_norm(norm(tensors, after_feed_forward));
         }
-        Self { mixer_norm, mixer, mixer_output, feed_forward_norm, feed_forward, residual }
+        Self { first_tensor, mixer_norm, mixer, mixer_output, feed_forward_norm, feed_forward, residual }
     }
 
     pub fn linear_modules(&self) -> Vec<&Linear> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pistar_kernels::{AdamW, Backend, Collectives, DType, Shard, profile};
-use pistar_methods::{Purpose, RandomKey, Update};
+use pistar_kernels::{Backend, Collectives, DType, Shard, profile};
+use pistar_methods::{Purpose, RandomKey};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
@@ -36,13 +36,21 @@ impl Role {
 
 pub(crate) enum Weight<B: Backend> {
     Frozen(Arc<B::Buffer>),
-    Trained {
-        buffer: B::Buffer,
-        /// `None` is zero. Between steps it holds no memory, so sampling or another model can use that.
-        gradient: Option<B::Buffer>,
-        /// `None` until the first update. With several ranks, they cover only this rank's part of the weight.
-        moments: Option<[B::Buffer; 2]>,
-    },
+    Trained(Trained<B>),
+}
+
+pub(crate) struct Trained<B: Backend> {
+    /// What the passes read.
+    pub buffer: B::Buffer,
+    /// Where ranks share a weight that they compute with in a narrower type: this rank's part of it in float32.
+    /// Otherwise `buffer` is float32 itself.
+    pub master_part: Option<B::Buffer>,
+    /// `None` is zero. Between steps it holds no memory, so sampling or another model can use that.
+    pub gradient: Option<B::Buffer>,
+    /// With several ranks, `gradient` is moved here, as this rank's part of the sum over all. `None` is zero.
+    pub summed_gradient: Option<B::Buffer>,
+    /// `None` until the first update. With several ranks, they cover only this rank's part of the weight.
+    pub moments: Option<[B::Buffer; 2]>,
 }
 
 pub(crate) struct Parameters<B: Backend> {
@@ -52,29 +60,61 @@ pub(crate) struct Parameters<B: Backend> {
     pub collectives: Option<Arc<dyn Collectives<B>>>,
     pub weights: Vec<Weight<B>>,
     pub updates: u64,
-    /// Whether gradients are by now this rank's parts of the sums over all ranks.
-    are_gradients_summed: bool,
+    /// Whether every gradient has by now gone into `summed_gradient`, which is left to do for the small ones.
+    pub are_gradients_summed: bool,
 }
 
 impl<B: Backend> Weight<B> {
-    pub fn new(backend: &B, tensor: &Tensor, role: Role, (values, exact): Values) -> Result<Self> {
-        let upload = |dtype| backend.upload(&values, tensor.shape, dtype);
+    pub fn new(
+        backend: &B,
+        tensor: &Tensor,
+        role: Role,
+        shard: Shard,
+        (values, exact): Values,
+    ) -> Result<Self> {
         Ok(match role {
-            Role::Frozen | Role::Merged => Self::Frozen(Arc::new(upload(exact)?)),
-            Role::Trained => Self::Trained { buffer: upload(DType::F32)?, gradient: None, moments: None },
+            Role::Frozen | Role::Merged => {
+                Self::Frozen(Arc::new(backend.upload(&values, tensor.shape, exact)?))
+            }
+            Role::Trained => Self::Trained(Trained::new(backend, tensor, shard, &values)?),
         })
+    }
+
+    pub fn trained(&self) -> Option<&Trained<B>> {
+        if let Self::Trained(trained) = self { Some(trained) } else { None }
     }
 
     fn buffer(&self) -> &B::Buffer {
         match self {
             Self::Frozen(buffer) => buffer,
-            Self::Trained { buffer, .. } => buffer,
+            Self::Trained(trained) => &trained.buffer,
         }
     }
+}
 
-    fn gradient(&self) -> Option<&B::Buffer> {
-        if let Self::Trained { gradient, .. } = self { gradient.as_ref() } else { None }
+impl<B: Backend> Trained<B> {
+    pub fn new(backend: &B, tensor: &Tensor, shard: Shard, values: &[f32]) -> Result<Self> {
+        let mut buffer = backend.upload(values, tensor.shape, DType::F32)?;
+        let mut master_part = None;
+        if shard.ranks > 1 && tensor.is_sharded() && backend.precision() != DType::F32 {
+            buffer = backend.columns(&buffer, 1.0, 0..tensor.shape.columns)?;
+            master_part =
+                Some(upload_part(backend, tensor, shard, values[shard.range(tensor.shape)].to_vec())?);
+        }
+        Ok(Self { buffer, master_part, gradient: None, summed_gradient: None, moments: None })
     }
+}
+
+/// A buffer for a rank's part of something that has a tensor's shape.
+pub(crate) fn upload_part<B: Backend>(
+    backend: &B,
+    tensor: &Tensor,
+    shard: Shard,
+    mut values: Vec<f32>,
+) -> Result<B::Buffer> {
+    let shape = shard.part_shape(tensor.shape);
+    values.resize(shape.elements(), 0.0);
+    Ok(backend.upload(&values, shape, DType::F32)?)
 }
 
 impl<B: Backend> Parameters<B> {
@@ -103,7 +143,7 @@ impl<B: Backend> Parameters<B> {
         values: impl Fn(TensorId, &Tensor) -> Result<Values>,
     ) -> Result<Self> {
         Self::new(backend, tensors, |id, tensor| {
-            Weight::new(backend, tensor, role.of_tensor(tensors, id), values(id, tensor)?)
+            Weight::new(backend, tensor, role.of_tensor(tensors, id), Shard::WHOLE, values(id, tensor)?)
         })
     }
 
@@ -111,8 +151,11 @@ impl<B: Backend> Parameters<B> {
         self.weights[id.0].buffer()
     }
 
+    /// Where ranks share the weight, the others must be in `serve_master_weights`.
     pub fn values(&self, id: TensorId) -> Result<Values> {
-        Ok((self.backend.download(self.weight(id))?, self.backend.dtype(self.weight(id))))
+        let gathered = self.request_master_weight(id)?;
+        let exact = gathered.as_ref().unwrap_or(self.weight(id));
+        Ok((self.backend.download(exact)?, self.backend.dtype(exact)))
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -123,13 +166,13 @@ impl<B: Backend> Parameters<B> {
     pub fn with_gradient(&mut self, id: TensorId) -> (&B::Buffer, Option<&mut Option<B::Buffer>>) {
         match &mut self.weights[id.0] {
             Weight::Frozen(buffer) => (buffer, None),
-            Weight::Trained { buffer, gradient, .. } => (buffer, Some(gradient)),
+            Weight::Trained(Trained { buffer, gradient, .. }) => (buffer, Some(gradient)),
         }
     }
 
     /// The same, with the gradient as a buffer that can be added to.
     pub fn with_gradient_buffer(&mut self, id: TensorId) -> Result<(&B::Buffer, Option<&mut B::Buffer>)> {
-        if let Weight::Trained { buffer, gradient: gradient @ None, .. } = &mut self.weights[id.0] {
+        if let Weight::Trained(Trained { buffer, gradient: gradient @ None, .. }) = &mut self.weights[id.0] {
             *gradient = Some(self.backend.zeros(self.backend.shape(buffer))?);
         }
         let (weight, gradient) = self.with_gradient(id);
@@ -149,96 +192,39 @@ impl<B: Backend> Parameters<B> {
         self.collectives.as_ref().map_or(Shard::WHOLE, |collectives| collectives.shard())
     }
 
-    /// A rank that had no rows still takes part, with zeros.
-    fn sum_gradients(&mut self) -> Result<()> {
-        let Some(collectives) = &self.collectives else { return Ok(()) };
-        if self.are_gradients_summed {
-            return Ok(());
-        }
-        for (weight, tensor) in self.weights.iter_mut().zip(self.tensors.iter()) {
-            let Weight::Trained { gradient, .. } = weight else { continue };
-            let own = gradient.take().map_or_else(|| self.backend.zeros(tensor.shape), Ok)?;
-            *gradient = Some(collectives.sum_parts(&self.backend, &own)?);
-        }
-        self.are_gradients_summed = true;
-        Ok(())
-    }
-
-    pub fn gradient_norm(&mut self) -> Result<f64> {
-        let _timer = profile::phase("optimiser");
-        self.sum_gradients()?;
-        let gradients: Vec<&B::Buffer> = self.weights.iter().filter_map(Weight::gradient).collect();
-        Ok(self.backend.sum_of_squares(&gradients)?.sqrt())
-    }
-
-    /// Biases and norms' gains don't decay, as in transformers' trainer.
-    pub fn step(&mut self, update: Update) -> Result<()> {
-        let _timer = profile::phase("optimiser");
-        self.sum_gradients()?;
-        self.updates += 1;
-        self.are_gradients_summed = false;
-        let shard = self.shard();
-        for (weight, tensor) in self.weights.iter_mut().zip(self.tensors.iter()) {
-            let Weight::Trained { buffer, gradient, moments } = weight else { continue };
-            let zeros = || self.backend.zeros(shard.part_shape(tensor.shape));
-            let moments = match moments {
-                Some(moments) => moments,
-                None => moments.insert([zeros()?, zeros()?]),
-            };
-            let adamw = AdamW {
-                learning_rate: update.learning_rate,
-                weight_decay: if tensor.kind.is_matrix() { update.weight_decay } else { 0.0 },
-                gradient_scale: update.gradient_scale,
-                betas: update.optimizer.betas,
-                epsilon: update.optimizer.epsilon,
-                step: update.optimizer.step_for_bias(self.updates),
-            };
-            let gradient = gradient.take().map_or_else(zeros, Ok)?;
-            match &self.collectives {
-                None => self.backend.adamw(adamw, &gradient, moments, buffer)?,
-                Some(collectives) => {
-                    let mut part = collectives.own_part(&self.backend, buffer)?;
-                    self.backend.adamw(adamw, &gradient, moments, &mut part)?;
-                    collectives.join_parts(&self.backend, &part, buffer)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn discard_gradient(&mut self) {
-        self.are_gradients_summed = false;
-        for weight in &mut self.weights {
-            if let Weight::Trained { gradient, .. } = weight {
-                *gradient = None;
-            }
-        }
-    }
-
     pub fn named_weights(&self) -> Result<NamedTensors> {
-        self.named(|weight| Some(weight.buffer()))
+        self.named(|id| Ok(Some(self.values(id)?.0)))
     }
 
     /// Leaves out the tensors that no gradient has reached.
     pub fn named_gradients(&self) -> Result<NamedTensors> {
-        self.named(Weight::gradient)
+        self.named(|id| {
+            let gradient = self.weights[id.0].trained().and_then(|trained| trained.gradient.as_ref());
+            Ok(gradient.map(|gradient| self.backend.download(gradient)).transpose()?)
+        })
     }
 
-    fn named(&self, buffer_of: impl Fn(&Weight<B>) -> Option<&B::Buffer>) -> Result<NamedTensors> {
+    fn named(&self, values_of: impl Fn(TensorId) -> Result<Option<Vec<f32>>>) -> Result<NamedTensors> {
         let mut named = NamedTensors::new();
         for (id, tensor) in self.tensors.with_ids() {
-            if let Some(buffer) = buffer_of(&self.weights[id.0]) {
+            if let Some(values) = values_of(id)? {
                 let names = tensor.parts.iter().map(|part| part.name.clone());
-                named.extend(names.zip(self.stored_parts(id, buffer)?));
+                named.extend(names.zip(tensor.stored_parts(values)));
             }
         }
         Ok(named)
     }
+}
 
-    /// A buffer of a tensor's shape, cut and turned into the checkpoint's tensors.
-    pub fn stored_parts(&self, id: TensorId, buffer: &B::Buffer) -> Result<Vec<Vec<f32>>> {
-        Ok(self.tensors[id].stored_parts(self.backend.download(buffer)?))
-    }
+/// Each trained weight with its tensor.
+pub(crate) fn each_trained<'a, B: Backend>(
+    weights: &'a mut [Weight<B>],
+    tensors: &'a TensorList,
+) -> impl Iterator<Item = (&'a mut Trained<B>, &'a Tensor)> {
+    weights.iter_mut().zip(tensors.iter()).filter_map(|(weight, tensor)| match weight {
+        Weight::Trained(trained) => Some((trained, tensor)),
+        Weight::Frozen(_) => None,
+    })
 }
 
 /// A new tensor's values. A matrix's are drawn from a normal distribution. An adapter starts as in PEFT, so it

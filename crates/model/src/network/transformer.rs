@@ -9,6 +9,7 @@ use super::layer::LayerTape;
 use super::layout::Layout;
 use super::limits::Limits;
 use super::parameters::Parameters;
+use super::sharding::LayerwiseSum;
 use crate::describe::architecture::Architecture;
 use crate::error::{Error, Result};
 
@@ -45,7 +46,7 @@ impl<B: Backend> Transformer<B> {
     }
 
     /// Runs each micro-batch forward and backward. In between, `head` gets the final hidden states and adds to
-    /// their gradient.
+    /// their gradient. All ranks must call it, even those with no sequences.
     pub fn learn(
         &mut self,
         request: Request,
@@ -56,8 +57,10 @@ impl<B: Backend> Transformer<B> {
             return Err(Error::Frozen);
         }
         self.check_request(request)?;
-        for batch in request.micro_batches(self.limits.token_budget) {
-            let (input, trees) = self.prepare(&batch)?;
+        let batches = Vec::from_iter(request.micro_batches(self.limits.token_budget));
+        let passes = self.parameters.passes_to_sum(batches.len())?;
+        for batch in &batches {
+            let (input, trees) = self.prepare(batch)?;
             let mut saved = Vec::new();
             let output = self.layers_forward(&input, self.attention_over(&trees), |tape| {
                 if self.limits.gradient_checkpointing {
@@ -71,11 +74,20 @@ impl<B: Backend> Transformer<B> {
             let shape = self.backend().shape(&output);
             let mut d_hidden = self.backend().zeros(shape)?;
             let mut d_output = self.backend().zeros(shape)?;
-            head(self, &batch, &hidden, &mut d_hidden)?;
+            head(self, batch, &hidden, &mut d_hidden)?;
             self.layout.final_norm.backward(&mut self.parameters, &output, &d_hidden, &mut d_output)?;
             self.layers_backward(&input, &trees, saved, d_output)?;
         }
-        Ok(())
+        (batches.len()..passes).try_for_each(|_| self.sum_without_a_pass())
+    }
+
+    /// Takes part in the sums of a backward pass that only other ranks make.
+    fn sum_without_a_pass(&mut self) -> Result<()> {
+        let mut sum = LayerwiseSum::new(&self.parameters);
+        for layer in self.layout.layers.iter().rev() {
+            sum.advance_to(layer.first_tensor, &mut self.parameters)?;
+        }
+        sum.finish(&mut self.parameters)
     }
 
     pub fn hidden_states(&self, batch: &MicroBatch) -> Result<B::Buffer> {
@@ -178,6 +190,7 @@ impl<B: Backend> Transformer<B> {
         saved: Vec<Saved<B>>,
         mut d_stream: B::Buffer,
     ) -> Result<()> {
+        let mut sum = LayerwiseSum::new(&self.parameters);
         for (index, (layer, saved)) in self.layout.layers.iter().zip(saved).enumerate().rev() {
             let context = input.context(&self.architecture, index);
             let tape = match saved {
@@ -190,7 +203,9 @@ impl<B: Backend> Transformer<B> {
             };
             let tree = &trees[self.architecture.attention_kind_of(index)];
             d_stream = layer.backward(&mut self.parameters, tape, &context, tree, d_stream)?;
+            sum.advance_to(layer.first_tensor, &mut self.parameters)?;
         }
-        self.layout.embedding.backward(&mut self.parameters, input, d_stream)
+        self.layout.embedding.backward(&mut self.parameters, input, d_stream)?;
+        sum.finish(&mut self.parameters)
     }
 }

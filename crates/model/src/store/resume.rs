@@ -16,15 +16,19 @@ use super::write::{LazyTensor, weights_file, write_tensors};
 use crate::describe::tensor::Tensor;
 use crate::error::{Error, Result};
 use crate::json::{read_json, write_json};
-use crate::network::parameters::{Parameters, Weight};
+use crate::network::parameters::{Parameters, Trained, each_trained, upload_part};
 
 const SUMMARY: &str = "optimizer.json";
 /// As PyTorch names them.
 const MOMENTS: [&str; 2] = ["exp_avg", "exp_avg_sq"];
 
 pub trait Resumable {
-    /// Every rank calls it with the same folder. Rank 0 writes the weights.
+    /// Every rank calls it with the same folder. Rank 0 writes the weights, so `finish_saving` must follow.
     fn store(&self, folder: &Path) -> Result<()>;
+
+    /// Every rank calls it after rank 0 has saved or stored the model, or has failed to. The other ranks spend the
+    /// call in sending rank 0 their parts of the float32 weights, one tensor at a time.
+    fn finish_saving(&self) -> Result<()>;
 
     /// The model must have been loaded as the stored one was.
     fn restore(&mut self, folder: &Path) -> Result<()>;
@@ -64,7 +68,7 @@ pub(crate) fn store<B: Backend>(
     let _timer = profile::phase("save");
     let mut tensors = Vec::new();
     for (weight, tensor) in parameters.weights.iter().zip(parameters.tensors.iter()) {
-        let Weight::Trained { moments: Some(moments), .. } = weight else { continue };
+        let Some(Trained { moments: Some(moments), .. }) = weight.trained() else { continue };
         let length = shard.range(tensor.shape).len();
         for (buffer, name) in moments.iter().zip(MOMENTS) {
             let fetch = move || {
@@ -92,20 +96,19 @@ pub(crate) fn restore<B: Backend>(parameters: &mut Parameters<B>, folder: &Path)
     let shard = parameters.shard();
     let backend = &parameters.backend;
     let mut listings = BTreeMap::new();
-    for (weight, tensor) in parameters.weights.iter_mut().zip(parameters.tensors.iter()) {
-        let Weight::Trained { buffer, moments, .. } = weight else { continue };
+    for (weight, tensor) in each_trained(&mut parameters.weights, &parameters.tensors) {
         let mut values = Vec::new();
         for part in &tensor.parts {
             let stored = read_exact(folder, &weights, &format!("{prefix}{}", part.name), part.elements())?;
             values.extend(tensor.untransposed(part, stored));
         }
-        *buffer = backend.upload(&tensor.deinterleaved(values), tensor.shape, DType::F32)?;
+        *weight = Trained::new(backend, tensor, shard, &tensor.deinterleaved(values))?;
 
         let mut moment = |name| -> Result<B::Buffer> {
             let values = read_moment(folder, &mut listings, tensor, name, ranks, shard)?;
-            Ok(backend.upload(&values, shard.part_shape(tensor.shape), DType::F32)?)
+            upload_part(backend, tensor, shard, values)
         };
-        *moments = if updates == 0 { None } else { Some([moment(MOMENTS[0])?, moment(MOMENTS[1])?]) };
+        weight.moments = if updates == 0 { None } else { Some([moment(MOMENTS[0])?, moment(MOMENTS[1])?]) };
     }
     parameters.updates = updates;
     Ok(())
@@ -135,7 +138,6 @@ fn read_moment(
             values.extend(&theirs[start - held.start..end - held.start]);
         }
     }
-    values.resize(shard.part_shape(tensor.shape).elements(), 0.0);
     Ok(values)
 }
 

@@ -41,7 +41,7 @@ pub(crate) fn write_weights<B: Backend>(
     for (id, tensor) in tensors.with_ids().filter(|&(id, _)| tensors.is_saved(id)) {
         let names = tensor.parts.iter().map(|part| &part.name).enumerate();
         for (index, name) in names.chain(tensor.second_name.iter().map(|name| (0, name))) {
-            let fetch = move || Ok(parameters.stored_parts(id, parameters.weight(id))?.swap_remove(index));
+            let fetch = move || Ok(tensor.stored_parts(parameters.values(id)?.0).swap_remove(index));
             let dimensions = tensor.parts[index].dimensions.clone();
             let lazy = LazyTensor::new(format!("{prefix}{name}"), dimensions, dtype, fetch);
             let bytes = (&lazy).data_len();

@@ -38,12 +38,10 @@ mod on_device {
 
     /// Each step's loss and gradient norm must be the CPU's, within `tolerance` of their size.
     #[track_caller]
-    fn assert_same_steps(sandbox: &Sandbox, line: &str, dtype: &str, tolerance: f64) {
+    pub fn assert_same_steps(sandbox: &Sandbox, line: &str, dtype: &str, tolerance: f64) {
         let line = format!("{line} --learning-rate 1e-3 --overwrite");
         sandbox.succeed(&format!("{line} --device cpu --output cpu"));
-        sandbox
-            .succeed(&format!("{line} --dtype {dtype} --output gpu"))
-            .says(&["not yet run on real hardware", "device cuda"]);
+        sandbox.succeed(&format!("{line} --dtype {dtype} --output gpu")).says(&["device cuda"]);
         let [expected, steps] = ["cpu", "gpu"].map(|run| sandbox.rows(&format!("{run}/metrics.jsonl")));
         assert!(steps.len() == expected.len() && steps.iter().any(|step| number(&step["grad_norm"]) > 0.0));
         for (step, expected) in steps.iter().zip(&expected) {
@@ -131,5 +129,75 @@ mod on_device {
             .refuse(&format!("{line} --token-budget 100000000000"), &["the GPU's memory", "--token-budget"]);
         sandbox.variables.push(("CUDA_VISIBLE_DEVICES", String::new()));
         sandbox.refuse(&line, &["finds no GPU"]);
+    }
+}
+
+/// Cards, drivers and libraries that are old or at fault, as the shim plays them. `scripts/check-cuda` runs these.
+mod on_the_shim {
+    use super::on_device::assert_same_steps;
+    use super::*;
+
+    fn with(name: &'static str, value: &str) -> Sandbox {
+        let mut sandbox = Sandbox::on_gpus();
+        sandbox.variables.push((name, value.into()));
+        sandbox
+    }
+
+    #[test]
+    #[ignore = "needs the shim"]
+    fn an_old_toolkit_on_the_library_path_loses_to_a_good_one() {
+        let line = "doctor --operation linear";
+        let text = with("CUDA_VISIBLE_DEVICES", "0").succeed(line).stdout;
+        assert!(text.contains("NVRTC 12.99") && text.contains("cuBLAS 12.99"), "{text}");
+    }
+
+    #[test]
+    #[ignore = "needs the shim"]
+    fn a_gpu_that_cannot_be_used_stops_the_run_and_says_why() {
+        let line = format!("{SFT} --output out");
+        let mut without_toolkit = with("CUDA_HOME", "absent");
+        without_toolkit.variables.push(("PATH", String::new()));
+        without_toolkit.refuse(&line, &["NVRTC 12.0 can't compile", "pip install", "--device cpu"]);
+        with("SHIM_FAULT", "crash").refuse(&line, &["\"rotary\" failed", "--device cpu"]);
+
+        let sandbox = with("SHIM_FAULT", "mismatch");
+        sandbox.refuse(&line, &["(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)\nhint: ", "--device cpu"]);
+        let asked_for = sandbox.run(&format!("{line} --device cuda"), "").stderr;
+        assert!(asked_for.trim_end().ends_with("hint: `pistar doctor` checks the GPU"), "{asked_for}");
+        sandbox.succeed(&format!("{line} --device cpu"));
+    }
+
+    #[test]
+    #[ignore = "needs the shim"]
+    fn a_card_from_before_ampere_trains_in_float32() {
+        let sandbox = with("SHIM_CARD", "turing");
+        assert_same_steps(&sandbox, &format!("grpo {SAMPLING} --reward regex:e"), "auto", 1e-3);
+        assert_eq!(sandbox.json("gpu/run.json")["settings"]["dtype"], "float32");
+        sandbox.refuse(&format!("{SFT} --output out --dtype bfloat16"), &["7.5", "leave out --dtype"]);
+    }
+
+    #[test]
+    #[ignore = "needs the shim"]
+    fn without_algorithms_or_graphs_every_check_passes_and_the_user_is_told() {
+        for (fault, phrase) in [("algorithms", "cuBLAS has no algorithm"), ("graphs", "without CUDA graphs")]
+        {
+            let output =
+                with("SHIM_FAULT", fault).succeed(&format!("ppo {SAMPLING} --reward regex:e --output out"));
+            assert_eq!(output.stderr.matches(phrase).count(), 1, "{}", output.stderr);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the shim"]
+    fn the_gpu_check_goes_on_past_a_crash_and_reports_only_what_is_at_fault() {
+        let mut sandbox = with("SHIM_FAULT", "crash");
+        sandbox.variables.push(("CUDA_VISIBLE_DEVICES", "0".into()));
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/check-gpu");
+        let output =
+            sandbox.run(&format!("{script} --pistar pistar --report report.txt machine operations"), "");
+        let report = String::from_utf8(sandbox.read("report.txt")).unwrap();
+        let faults = Vec::from_iter(report.lines().filter_map(|line| line.strip_prefix("at fault: ")));
+        assert!(!output.succeeded && report.contains("Host shim"), "{report}");
+        assert_eq!(faults, ["rotary", "AdamW", "products of changed weights"], "{report}");
     }
 }

@@ -2,17 +2,19 @@
 
 use serde_json::json;
 
-use crate::sandbox::{SFT, Sandbox};
+use crate::sandbox::{SFT, Sandbox, distance};
 
 const BATCH: usize = 12;
 /// An epoch's last step then has one row, and leaves ranks with none.
 const ROWS: usize = 13;
+/// A low token budget gives the ranks different numbers of micro-batches.
 const RECIPE: &str = "
 defaults: {model: base, learning_rate: 3e-3, num_train_epochs: 2, max_completion_length: 5, eval_steps: 3, dtype: float32,
            reward: ['regex:e', length], reward_weights: [1, 0.1], per_device_train_batch_size: PER_RANK}
 stages:
-  - {method: sft, data: demos.jsonl, eval_data: demos.jsonl, weight_decay: 0.1}
+  - {method: sft, data: demos.jsonl, eval_data: demos.jsonl, weight_decay: 0.1, token_budget: 40}
   - {method: reward, data: pairs.jsonl, eval_data: pairs.jsonl, use_peft: true}
+  - {name: whole-reward, method: reward, data: pairs.jsonl, token_budget: 40}
   - {method: dpo, data: pairs.jsonl, eval_data: pairs.jsonl, sft_weight: 0.5}
   - {method: kto, data: pairs.jsonl, eval_data: pairs.jsonl}
   - {method: ppo, data: prompts.jsonl, eval_data: one.jsonl, num_ppo_epochs: 2, num_mini_batches: 2, target_kl: 0.01,
@@ -22,7 +24,8 @@ stages:
   - {method: rft, data: prompts.jsonl, eval_data: prompts.jsonl, best_of_n: true}
   - {method: distill, data: prompts.jsonl, teacher: stage:sft}
 ";
-const STAGES: [&str; 9] = ["sft", "reward", "dpo", "kto", "ppo", "rloo", "grpo", "rft", "distill"];
+const STAGES: [&str; 10] =
+    ["sft", "reward", "whole-reward", "dpo", "kto", "ppo", "rloo", "grpo", "rft", "distill"];
 
 /// With rows of many lengths, and a recipe `N.yaml` of every method for N ranks.
 fn furnished(sandbox: Sandbox) -> Sandbox {
@@ -34,7 +37,7 @@ fn furnished(sandbox: Sandbox) -> Sandbox {
         "pairs.jsonl",
         prompts().map(|prompt| json!({"prompt": prompt, "chosen": " was good.", "rejected": " was bad!"})),
     );
-    for ranks in 1..=3 {
+    for ranks in 1..=4 {
         sandbox.write(&format!("{ranks}.yaml"), RECIPE.replace("PER_RANK", &(BATCH / ranks).to_string()));
     }
     sandbox
@@ -81,11 +84,66 @@ fn on_three_devices_every_method_gives_one_gpus_result() {
     sandbox.refuse(&format!("{SFT} --gpus 9 --output out"), &["--gpus is 9"]);
 }
 
+#[test]
+#[ignore = "needs three GPUs or the shim"]
+fn on_three_devices_in_bfloat16_ranks_save_and_resume_their_float32_weights() {
+    let mut sandbox = furnished(Sandbox::on_gpus());
+    sandbox.variables.push(("TMPDIR", sandbox.path("").display().to_string()));
+    // The rate is so low that rounding the weights to bfloat16 would undo the training.
+    let line = "sft --model base --data demos.jsonl --learning-rate 1e-5 --lr-scheduler-type constant \
+                --save-dtype float32 --token-budget 40 --resume";
+    let train = |run: &str, gpus: usize, batch: usize, steps: usize| {
+        let sizes = format!("--gpus {gpus} --per-device-train-batch-size {batch} --max-steps {steps}");
+        sandbox.succeed(&format!("{line} {sizes} --output {run}"))
+    };
+    train("one", 1, BATCH, 4);
+    train("three", 3, BATCH / 3, 4);
+    for (run, gpus) in [("again", 3), ("fewer", 2)] {
+        train(run, 3, BATCH / 3, 2);
+        train(run, gpus, BATCH / 3, 4).says(&["step-2"]);
+    }
+    assert!(sandbox.weights("again") == sandbox.weights("three"));
+    let expected = sandbox.values("one");
+    let update = distance(&sandbox.values("base"), &expected);
+    for run in ["three", "fewer"] {
+        assert!(distance(&sandbox.values(run), &expected) < 0.1 * update, "{run}");
+    }
+}
+
+/// Rank 1's third call makes the shim refuse its pistar any more memory.
+const FILLER: &str = "
+import os
+calls = 0
+def reward(completions, **_):
+    global calls
+    calls += 1
+    if calls == 3 and os.environ.get('PISTAR_RANK') == '1':
+        open(f'full-{os.getppid()}', 'w')
+    return [float('e' in text) for text in completions]
+";
+
+#[test]
+#[ignore = "needs the shim"]
+fn on_the_shim_a_rank_that_runs_out_of_memory_ends_the_job_and_leaves_a_whole_checkpoint() {
+    let mut sandbox = furnished(Sandbox::on_gpus());
+    sandbox
+        .variables
+        .extend([("TMPDIR", sandbox.path("").display().to_string()), ("SHIM_FAULT", "memory".into())]);
+    sandbox.write("fill.py", FILLER);
+    let line = "rloo --model base --data prompts.jsonl --reward fill.py:reward --max-steps 3 --beta 0.1 --num-generations 2 \
+                --max-completion-length 5 --per-device-train-batch-size 2 --save-steps 2 --resume --output run";
+    let output = sandbox.run(&format!("{line} --gpus 2"), "");
+    assert!(!output.succeeded);
+    output.says(&["rank 1: ", "OUT_OF_MEMORY", "--token-budget", "rank 1 has ended"]);
+    sandbox.succeed(line).says(&["step-2"]);
+}
+
 #[cfg(feature = "mpi")]
 mod under_mpirun {
     use std::time::{Duration, Instant};
 
     use super::*;
+    use crate::resume::assert_format_1_is_resumed;
 
     fn sandbox() -> Sandbox {
         let mut sandbox = furnished(Sandbox::new().inheriting(&["HOME", "PATH"]));
@@ -100,9 +158,9 @@ mod under_mpirun {
     }
 
     #[test]
-    fn two_and_three_ranks_give_one_ranks_result_and_share_the_optimiser() {
+    fn two_three_and_four_ranks_give_one_ranks_result_and_share_the_optimiser() {
         let sandbox = sandbox();
-        assert_ranks_give_one_ranks_result(&sandbox, &[2, 3], mpirun);
+        assert_ranks_give_one_ranks_result(&sandbox, &[2, 3, 4], mpirun);
         let bytes = |run, rank| {
             sandbox.read(&format!("{run}/sft/checkpoints/step-4/optimizer-{rank}.safetensors")).len() as f64
         };
@@ -160,6 +218,13 @@ def reward(completions, **_):
         sandbox.succeed(&mpirun(2, &format!("{line} run"))).says(&["resuming"]);
         sandbox.succeed(&mpirun(2, &format!("{line} whole")));
         assert!(sandbox.weights("run") == sandbox.weights("whole"));
+    }
+
+    #[test]
+    fn a_run_folder_of_format_1_is_resumed_by_any_number_of_ranks() {
+        for ranks in 2..=4 {
+            assert_format_1_is_resumed(&sandbox(), |line| mpirun(ranks, line));
+        }
     }
 
     #[test]

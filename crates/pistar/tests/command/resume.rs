@@ -380,10 +380,15 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-/// The fixture is never made again: each later format gets one of its own beside it.
 #[test]
 fn a_run_folder_of_format_1_is_resumed() {
-    let sandbox = Sandbox::new();
+    assert_format_1_is_resumed(&Sandbox::new(), |line| line.into());
+}
+
+/// `start` gives the command line that resumes it.
+///
+/// The fixture is never made again: each later format gets one of its own beside it.
+pub fn assert_format_1_is_resumed(sandbox: &Sandbox, start: impl Fn(&str) -> String) {
     fs::remove_dir_all(sandbox.path("base")).unwrap();
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), &sandbox.path(""));
     // A new run behaves as those did only if it is given the defaults of their time.
@@ -394,7 +399,7 @@ fn a_run_folder_of_format_1_is_resumed() {
         recipe.replace("kl_horizon: 20,", "kl_horizon: 20, beta: 0.05, scale_with_kl: true,"),
     );
     sandbox.succeed("run then.yaml --output whole");
-    let resumed = sandbox.succeed("run recipe.yaml --output run");
+    let resumed = sandbox.succeed(&start("run recipe.yaml --output run"));
     for stage in ["dpo", "rft", "ppo"] {
         resumed.says(&[&format!("run/{stage}/checkpoints/step-2")]);
         sandbox.assert_alike(&format!("run/{stage}"), &format!("whole/{stage}"));

@@ -11,7 +11,7 @@ settings! {
         /// Where to run; auto takes the first NVIDIA GPU if there is one
         #[setting(on_resume(MayChange))]
         device: Device = Device::Auto,
-        /// The precision to compute in; auto is bfloat16 on a GPU and float32 on a CPU
+        /// The precision to compute in; auto is bfloat16 on a GPU that has it, and otherwise float32
         #[setting(derived())]
         dtype: Precision = Precision::Auto,
         /// CPU threads; results don't depend on their number

@@ -159,16 +159,17 @@ impl<'a> Checkpointer<'a> {
         }
     }
 
+    /// Goes on after a failure, since the other ranks wait for this one at each model.
     fn store_models(&self, checkpoint: &Path) -> Result<()> {
-        if let Some(tokenizer) = self.tokenizer.as_ref().filter(|_| self.ranks.rank() == 0) {
-            tokenizer.save(checkpoint)?;
-        }
+        let tokenizer = self.tokenizer.as_ref().filter(|_| self.ranks.rank() == 0);
+        let mut outcome = tokenizer.map_or(Ok(()), |tokenizer| Ok(tokenizer.save(checkpoint)?));
         for (subfolder, model) in &self.models {
             let folder = checkpoint.join(subfolder);
-            disk::create_folder(&folder)?;
-            model.store(&folder)?;
+            outcome = outcome.and_then(|()| disk::create_folder(&folder));
+            outcome = outcome.and_then(|()| Ok(model.store(&folder)?));
+            model.finish_saving()?;
         }
-        Ok(())
+        outcome
     }
 
     /// Gives the models in training the weights that they had then.

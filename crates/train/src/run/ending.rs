@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use pistar_data::Tokenizer;
 use pistar_kernels::DType;
-use pistar_model::Head;
+use pistar_model::{Head, Resumable};
 
 use super::checkpointer::Stopped;
 use super::soundness::{self, BrokenModel};
@@ -19,15 +19,18 @@ use crate::session::CausalHandle;
 impl Run<'_> {
     pub fn save_policy(&self, policy: &CausalHandle, tokenizer: &Tokenizer) -> Result<()> {
         soundness::check_policy(policy, tokenizer)?;
-        self.save(|folder, dtype| {
+        self.save(policy, |folder, dtype| {
             tokenizer.save(folder)?;
             policy.save(folder, dtype)
         })
     }
 
     /// On rank 0, `write` gets an empty place for the model's files, which `finish` moves into the run's folder.
-    pub fn save(&self, write: impl FnOnce(&Path, DType) -> Result<()>) -> Result<()> {
-        self.folder.as_ref().map_or(Ok(()), |folder| write(&folder.incoming, self.settings.files.save_dtype))
+    pub fn save(&self, model: &dyn Resumable, write: impl FnOnce(&Path, DType) -> Result<()>) -> Result<()> {
+        let dtype = self.settings.files.save_dtype;
+        let written = self.folder.as_ref().map_or(Ok(()), |folder| write(&folder.incoming, dtype));
+        model.finish_saving()?;
+        written
     }
 
     /// `head` is that of the model that has been saved.

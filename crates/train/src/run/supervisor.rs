@@ -12,10 +12,12 @@ use super::checkpointer::{Boundary, Checkpointer, StepStatus};
 use super::logger::Logger;
 use crate::events::{Observers, Requests};
 use crate::folder::{CheckpointState, Milestone};
+use crate::session::PlanLoader;
 
 pub struct Supervisor<'a, 'run> {
     pub logger: Logger<'a>,
     pub checkpointer: &'a mut Checkpointer<'run>,
+    pub loader: &'a PlanLoader,
     pub observers: &'a Observers,
     pub ranks: &'a dyn Ranks,
     pub plan: &'a Plan,
@@ -82,6 +84,7 @@ impl Supervisor<'_, '_> {
         let epochs = state.rows_seen / algorithm.rows() as u64;
         let ends_epoch = epochs > self.epochs_done;
         self.epochs_done = epochs;
+        self.loader.warn_of_slowdowns(self.observers);
 
         let mut requests = requests_of_all(self.observers, self.ranks)?;
         let is_due = requests.finish || (ends_epoch && self.evaluates_every_epoch);

@@ -224,6 +224,7 @@ impl Run<'_> {
         let mut supervisor = Supervisor {
             logger: Logger::new(folder, source, self.observers),
             checkpointer: &mut self.checkpointer,
+            loader: &self.loader,
             observers: self.observers,
             ranks: self.ranks,
             plan: &self.plan,

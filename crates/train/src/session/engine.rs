@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use pistar_kernels::profile::MemoryUse;
 use pistar_kernels::{Backend, Collectives, DType};
 use pistar_methods::{
     self as methods, Critic, PerToken, Policy, Response, SampleRequest, Scorer, Sequence, Student, Token,
@@ -14,10 +15,17 @@ use pistar_model::{
     RewardStatistics, Role, ScalarModel, ScoreHead,
 };
 
+use crate::events::Observers;
+
 pub trait Engine: Send + Sync {
     fn loader(&self, limits: Limits, lora: Option<Lora>) -> Box<dyn AnyLoader>;
 
     fn peak_flops(&self) -> Result<f64>;
+
+    fn memory_use(&self) -> Option<MemoryUse>;
+
+    /// Warns of those that have been met since the last call.
+    fn warn_of_slowdowns(&self, observers: &Observers);
 }
 
 pub struct BackendEngine<B: Backend> {
@@ -37,6 +45,16 @@ impl<B: Backend> Engine for BackendEngine<B> {
 
     fn peak_flops(&self) -> Result<f64> {
         (self.peak_flops)(&self.backend)
+    }
+
+    fn memory_use(&self) -> Option<MemoryUse> {
+        self.backend.memory_use()
+    }
+
+    fn warn_of_slowdowns(&self, observers: &Observers) {
+        for slowdown in self.backend.take_slowdowns() {
+            observers.warn(slowdown);
+        }
     }
 }
 

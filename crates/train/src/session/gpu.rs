@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use pistar_kernels::check::{Finding, every_operation};
-use pistar_kernels::cuda::{self, Cuda, Library, Nccl, NcclId};
-use pistar_kernels::{Collectives, DType, Shard};
+use pistar_kernels::check::{Finding, every_operation, operations};
+use pistar_kernels::cuda::{self, Cuda, Nccl, NcclId, Toolkit};
+use pistar_kernels::{Backend, Collectives, DType, Shard, Slowdown};
 use pistar_model::memory::Sizes;
 
 use super::engine::{BackendEngine, Engine};
 use super::memory::Capacity;
 use crate::config::{Device, Machine, Precision};
-use crate::events::Observers;
 use crate::wording::size;
 
 /// What users call such a device.
@@ -24,7 +23,7 @@ pub(super) struct OpenGpu(Cuda);
 
 impl OpenGpu {
     /// The `index`th GPU of this machine, unless the CPU is asked for or is all there is.
-    pub fn for_machine(machine: &Machine, index: usize, observers: &Observers) -> Result<Option<Self>> {
+    pub fn for_machine(machine: &Machine, index: usize) -> Result<Option<Self>> {
         let needs_gpu = machine.dtype == Precision::Bfloat16;
         if machine.device == Device::Cpu {
             if needs_gpu {
@@ -32,27 +31,30 @@ impl OpenGpu {
             }
             return Ok(None);
         }
-        let precision = if machine.dtype == Precision::Float32 { DType::F32 } else { DType::BF16 };
-        match cuda::Device::all().and_then(|all| Cuda::new(&all[index % all.len()], precision)) {
-            Ok(gpu) => Self::checked(gpu, observers).map(Some),
+        let open = |device: &cuda::Device| {
+            let precision = match machine.dtype {
+                Precision::Auto => device.precisions().last().copied().unwrap_or(DType::F32),
+                Precision::Float32 => DType::F32,
+                Precision::Bfloat16 => DType::BF16,
+            };
+            Cuda::new(device, precision)
+        };
+        match cuda::Device::all().and_then(|all| open(&all[index % all.len()])) {
+            Ok(gpu) => Self::checked(gpu).map(Some),
             Err(cause) if machine.device == Device::Gpu => {
                 Err(cause).context("[[device=cuda]] can't be used")
             }
             Err(cause) if needs_gpu => Err(cause).context("[[dtype=bfloat16]] needs a GPU"),
             Err(cause) if cause.is_absence() => Ok(None),
-            Err(cause) => {
-                observers.warn(format_args!("the GPU is not used: {cause}"));
-                Ok(None)
-            }
+            // On the CPU, a run that was meant for a GPU could take days.
+            Err(cause) => bail!("this machine's GPU can't be used: {}", or_use_the_cpu(&cause.to_string())),
         }
     }
 
-    /// This back end has only ever run on a stand-in for a GPU, so no real one is trusted until it has been checked.
-    fn checked(gpu: Cuda, observers: &Observers) -> Result<Self> {
-        observers
-            .warn("the CUDA back end has not yet run on real hardware, so its operations are checked first");
+    /// Cards, drivers and libraries come in more combinations than can be tested, so each is checked before it is trusted.
+    fn checked(gpu: Cuda) -> Result<Self> {
         if let Some(fault) = every_operation(&gpu, gpu.precision()).find_map(|finding| finding.fault()) {
-            bail!("on the {}, {fault}", gpu.device().name);
+            bail!("on the {}, {}", gpu.device().name, or_use_the_cpu(&fault));
         }
         Ok(Self(gpu))
     }
@@ -75,9 +77,20 @@ impl OpenGpu {
         GpuLink::join_on(self.0.device(), rendezvous, shard)
     }
 
-    pub fn into_engine(self, link: Option<GpuLink>) -> Box<dyn Engine> {
+    pub fn into_engine(self, link: Option<GpuLink>) -> Arc<dyn Engine> {
         let collectives = link.map(|link| link.0 as _);
-        Box::new(BackendEngine { backend: self.0, collectives, peak_flops: |gpu| Ok(gpu.peak_flops()?) })
+        Arc::new(BackendEngine { backend: self.0, collectives, peak_flops: |gpu| Ok(gpu.peak_flops()?) })
+    }
+}
+
+/// Adds that way out to a message's hint.
+fn or_use_the_cpu(message: &str) -> String {
+    if message.contains("[[device=cpu]]") {
+        message.into()
+    } else if message.contains("\nhint: ") {
+        format!("{message}; or give [[device=cpu]] to do without the GPU")
+    } else {
+        format!("{message}\nhint: give [[device=cpu]] to do without the GPU")
     }
 }
 
@@ -147,10 +160,10 @@ pub fn survey() -> Survey {
         Err(cause) => return Survey::Broken(cause.to_string()),
     };
     let mut libraries = vec![FoundLibrary { name: "CUDA", version: driver.to_string() }];
-    for library in Library::ALL {
-        if let Ok(version) = library.load(driver) {
-            libraries.push(FoundLibrary { name: library.name(), version: version.to_string() });
-        }
+    // Each GPU's check says what is missing.
+    if let Ok(toolkit) = Toolkit::find(&devices[0]) {
+        let found = |(name, version): (_, cuda::Version)| FoundLibrary { name, version: version.to_string() };
+        libraries.extend(toolkit.versions().map(found));
     }
     Survey::Found { libraries, gpus: devices.into_iter().map(Gpu).collect() }
 }
@@ -165,8 +178,18 @@ impl Gpu {
         Cuda::new(&self.0, DType::F32).and_then(|gpu| gpu.free_memory()).ok().map(|bytes| bytes as u64)
     }
 
-    /// Compares every operation with the reference.
-    pub fn check(&self, precision: DType) -> Result<Vec<Finding>> {
-        Ok(every_operation(&Cuda::new(&self.0, precision)?, precision).collect())
+    pub fn precisions(&self) -> &'static [DType] {
+        self.0.precisions()
+    }
+
+    /// Compares the operations that `is_wanted` names with the reference, and says what was slower than it should be.
+    pub fn check(
+        &self,
+        precision: DType,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(Vec<Finding>, Vec<Slowdown>)> {
+        let gpu = Cuda::new(&self.0, precision)?;
+        let findings = operations(&gpu, precision, is_wanted).collect();
+        Ok((findings, gpu.take_slowdowns()))
     }
 }

@@ -117,6 +117,10 @@ impl<M: ?Sized + Resumable + Send + Sync> Resumable for Handle<M> {
         self.read(|model| model.store(folder))
     }
 
+    fn finish_saving(&self) -> pistar_model::Result<()> {
+        self.read(|model| model.finish_saving())
+    }
+
     fn restore(&mut self, folder: &Path) -> pistar_model::Result<()> {
         self.write(|model| model.restore(folder))
     }

@@ -8,8 +8,9 @@ use pistar_model::memory::{Footprint, Output};
 use pistar_model::{Architecture, Limits, Lora, Role, ScoreHead};
 use rayon::ThreadPool;
 
-use super::engine::AnyLoader;
+use super::engine::{AnyLoader, Engine};
 use super::handles::{CausalHandle, ClassifierHandle, Handle, ScalarHandle};
+use crate::events::Observers;
 use crate::source::ModelFiles;
 
 /// The models that will be loaded together.
@@ -98,6 +99,7 @@ pub struct PlanLoader {
     /// How well the models fit, in words.
     pub memory: String,
     pub(super) models: Box<dyn AnyLoader>,
+    pub(super) engine: Arc<dyn Engine>,
     pub(super) threads: Arc<ThreadPool>,
 }
 
@@ -119,6 +121,11 @@ impl PlanLoader {
         seed: u64,
     ) -> Result<CausalHandle> {
         self.threads.install(|| Ok(self.handle(self.models.random(architecture, end_tokens, seed)?)))
+    }
+
+    /// Warns of those that the models have met since the last call.
+    pub fn warn_of_slowdowns(&self, observers: &Observers) {
+        self.engine.warn_of_slowdowns(observers);
     }
 
     fn handle<M: ?Sized + Send + Sync>(&self, model: Box<M>) -> Handle<M> {

@@ -74,6 +74,12 @@ impl HostCollectives for Mpi {
         self.global
     }
 
+    fn largest(&self, own: usize) -> usize {
+        let mut largest = 0_u64;
+        SimpleCommunicator::world().all_reduce_into(&(own as u64), &mut largest, SystemOperation::max());
+        largest as usize
+    }
+
     fn reduce_scatter(&self, whole: &[f32], part: &mut [f32]) {
         SimpleCommunicator::world().reduce_scatter_block_into(whole, part, SystemOperation::sum());
     }

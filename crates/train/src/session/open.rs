@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use pistar_kernels::profile::Profile;
+use pistar_kernels::profile::{MemoryUse, Profile};
 use pistar_kernels::{Cpu, Instructions};
 use pistar_methods::Ranks;
 use pistar_model::Limits;
@@ -29,7 +29,7 @@ pub struct Session {
     pub profile: Option<Profile>,
     machine: Machine,
     capacity: Capacity,
-    engine: Box<dyn Engine>,
+    engine: Arc<dyn Engine>,
     threads: Arc<ThreadPool>,
     world: Arc<World>,
 }
@@ -46,7 +46,7 @@ impl Session {
         let threads = Arc::new(threads.context("can't start the [[threads]] asked for")?);
 
         threads.clone().install(|| {
-            let gpu = OpenGpu::for_machine(&machine, world.local.rank, observers)?;
+            let gpu = OpenGpu::for_machine(&machine, world.local.rank)?;
             let remedy = "give [[device=cuda]] to see why, or [[device=cpu]]";
             require_same(&*world, gpu.is_some(), "whether they have a GPU", remedy)?;
             let (description, precision, capacity, engine) = match gpu {
@@ -60,9 +60,10 @@ impl Session {
                     let collectives = world.cpu_collectives()?;
                     let engine =
                         BackendEngine { backend: cpu, collectives, peak_flops: |cpu| Ok(cpu.peak_flops()) };
-                    (description, Precision::Float32, Capacity::CPU, Box::new(engine) as _)
+                    (description, Precision::Float32, Capacity::CPU, Arc::new(engine) as _)
                 }
             };
+            engine.warn_of_slowdowns(observers);
             Ok(Self { description, precision, profile, machine, capacity, engine, threads, world })
         })
     }
@@ -108,8 +109,18 @@ impl Session {
                 size(available)
             ),
             models: self.engine.loader(limits, plan.lora.clone()),
+            engine: self.engine.clone(),
             threads: self.threads.clone(),
         })
+    }
+
+    pub fn warn_of_slowdowns(&self, observers: &Observers) {
+        self.engine.warn_of_slowdowns(observers);
+    }
+
+    /// `None` on a CPU.
+    pub fn memory_use(&self) -> Option<MemoryUse> {
+        self.engine.memory_use()
     }
 
     /// Measured by running kernels.

@@ -76,7 +76,7 @@ impl MethodConfig for Config {
             let standard_deviation = sample.scores.standard_deviation();
             run.observers
                 .note("scores", format_args!("mean {mean:.3}, standard deviation {standard_deviation:.3}"));
-            run.save(|folder, dtype| {
+            run.save(&scorer, |folder, dtype| {
                 let pad = model.tokenizer.save_for_scorer(folder)?;
                 scorer.save(folder, dtype, Some(RewardStatistics { mean, standard_deviation }), Some(pad))
             })

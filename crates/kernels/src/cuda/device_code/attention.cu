@@ -14,6 +14,10 @@ struct Heads {
         const real* start = first + u64(token) * width;
         start_loading<ROWS>(rows, [&](int row) { return token + row < tokens ? start + row * width : nullptr; });
     }
+
+    INLINE Held start_holding_from(int token, real* shared) const {
+        return start_holding<TILE>(first + u64(token) * width, width, tokens - token, warp() * 16, shared);
+    }
 };
 
 // What the query head of block x reads.
@@ -48,7 +52,7 @@ struct Sight {
 // Calls `visit` with the scores of each step of visible keys, while those and their values are in shared memory.
 template <class Visit>
 INLINE void over_visible_keys(const Operands& operands, const Place* places, const u32* sight_starts,
-                              const Sight* sights, const real* queries, real* keys, real* values, Visit visit) {
+                              const Sight* sights, Held queries, real* keys, real* values, Visit visit) {
     for (u32 index = sight_starts[query_tile()]; index < sight_starts[query_tile() + 1]; index++) {
         Sight sight = sights[index];
         for (u32 first = sight.first_key; first < sight.first_key + TILE; first += STEP) {
@@ -56,7 +60,7 @@ INLINE void over_visible_keys(const Operands& operands, const Place* places, con
             operands.keys.start_loading_from<STEP>(first, keys);
             operands.values.start_loading_from<STEP>(first, values);
             finish_loading();
-            Tile<STEP> scores = dot_products<STEP>(queries + warp() * 16 * STRIDE, keys);
+            Tile<STEP> scores = dot_products<STEP>(queries, keys);
             if (!sight.is_whole) {
                 u32 depths[] = {places[own_query(0)].depth, places[own_query(2)].depth};
                 EACH_ELEMENT(n, e, STEP) {
@@ -72,9 +76,9 @@ INLINE void over_visible_keys(const Operands& operands, const Place* places, con
 KERNEL __launch_bounds__(THREADS)
     attention(const real* qkv, int tokens, int shared_heads, const Place* places, const u32* sight_starts,
               const Sight* sights, real* output) {
-    real *queries = (real*)dynamic_shared_memory(), *keys = queries + TILE * STRIDE, *values = keys + STEP * STRIDE;
+    real *keys = (real*)dynamic_shared_memory(), *values = keys + STEP * STRIDE, *held = values + STEP * STRIDE;
     Operands operands(qkv, tokens, shared_heads);
-    operands.queries.start_loading_from<TILE>(query_tile() * TILE, queries);
+    Held queries = operands.queries.start_holding_from(query_tile() * TILE, held);
 
     OnlineSoftmax softmax;
     Tile<WIDTH> sums = {};
@@ -99,13 +103,12 @@ struct __align__(16) RowSummary {
 KERNEL __launch_bounds__(THREADS)
     query_gradient(const real* qkv, const real* d_output, int tokens, int shared_heads, const Place* places,
                    const u32* sight_starts, const Sight* sights, RowSummary* summaries, real* d_qkv) {
-    real *queries = (real*)dynamic_shared_memory(), *d_outputs = queries + TILE * STRIDE;
-    real *keys = d_outputs + TILE * STRIDE, *values = keys + STEP * STRIDE;
+    real *keys = (real*)dynamic_shared_memory(), *values = keys + STEP * STRIDE, *held = values + STEP * STRIDE;
     Operands operands(qkv, tokens, shared_heads);
     Heads d_heads = {d_output + blockIdx.x * HEAD_SIZE, int(gridDim.x) * HEAD_SIZE, tokens};
-    operands.queries.start_loading_from<TILE>(query_tile() * TILE, queries);
-    d_heads.start_loading_from<TILE>(query_tile() * TILE, d_outputs);
-    auto d_weights_now = [&] { return dot_products<STEP>(d_outputs + warp() * 16 * STRIDE, values); };
+    Held queries = operands.queries.start_holding_from(query_tile() * TILE, held);
+    Held d_outputs = d_heads.start_holding_from(query_tile() * TILE, held + held_size(TILE));
+    auto d_weights_now = [&] { return dot_products<STEP>(d_outputs, values); };
 
     OnlineSoftmax softmax;
     float weighted[2] = {};
@@ -150,13 +153,13 @@ KERNEL __launch_bounds__(THREADS)
     key_gradient_parts(const real* qkv, const real* d_output, int tokens, int shared_heads, const Place* places,
                        const Share* shares, const RowSummary* summaries, float* parts) {
     __shared__ RowSummary rows[STEP];
-    real *keys = (real*)dynamic_shared_memory(), *values = keys + TILE * STRIDE;
-    real *queries = values + TILE * STRIDE, *d_outputs = queries + STEP * STRIDE;
+    real *queries = (real*)dynamic_shared_memory(), *d_outputs = queries + STEP * STRIDE;
+    real* held = d_outputs + STEP * STRIDE;
     Operands operands(qkv, tokens, shared_heads);
     Heads d_heads = {d_output + blockIdx.x * HEAD_SIZE, int(gridDim.x) * HEAD_SIZE, tokens};
     Share share = shares[blockIdx.y];
-    operands.keys.start_loading_from<TILE>(share.first_key, keys);
-    operands.values.start_loading_from<TILE>(share.first_key, values);
+    Held keys = operands.keys.start_holding_from(share.first_key, held);
+    Held values = operands.values.start_holding_from(share.first_key, held + held_size(TILE));
     summaries += u64(blockIdx.x) * ((tokens + TILE - 1) / TILE * TILE);
 
     Place own[2];
@@ -169,14 +172,14 @@ KERNEL __launch_bounds__(THREADS)
         if (threadIdx.x < STEP) start_copy(rows + threadIdx.x, summaries + first + threadIdx.x);
         finish_loading();
 
-        Tile<STEP> weights = dot_products<STEP>(keys + warp() * 16 * STRIDE, queries);
+        Tile<STEP> weights = dot_products<STEP>(keys, queries);
         EACH_ELEMENT(n, e, STEP) {
             RowSummary row = rows[column_of(n, e)];
             bool sees = own[e / 2].is_seen_by(first + column_of(n, e), row.depth);
             weights.at[n][e] = row.weight(sees ? weights.at[n][e] : hidden_score());
         }
         add_weighted_rows(d_values, weights, d_outputs);
-        Tile<STEP> d_weights = dot_products<STEP>(values + warp() * 16 * STRIDE, d_outputs);
+        Tile<STEP> d_weights = dot_products<STEP>(values, d_outputs);
         EACH_ELEMENT(n, e, STEP) weights.at[n][e] *= d_weights.at[n][e] - rows[column_of(n, e)].mean_d_weight;
         add_weighted_rows(d_keys, weights, queries);
     }

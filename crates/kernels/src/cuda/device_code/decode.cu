@@ -8,13 +8,13 @@ constexpr int KEYS = WARPS * STEP;
 KERNEL __launch_bounds__(THREADS)
     cached_attention(const real* qkv, const real* cache, const u32* contexts, int heads, int shared_heads,
                      real* output) {
-    real *queries = (real*)dynamic_shared_memory(), *keys = queries + 16 * STRIDE, *values = keys + KEYS * STRIDE;
+    real *keys = (real*)dynamic_shared_memory(), *values = keys + KEYS * STRIDE, *held = values + KEYS * STRIDE;
     int group = heads / shared_heads, shared = blockIdx.y % shared_heads, skipped = blockIdx.y / shared_heads * 16;
     int first_head = shared * group + skipped, own_heads = min(16, group - skipped);
     u32 start = contexts[blockIdx.x], end = contexts[blockIdx.x + 1];
     if (start == end) return;
     const real* query = qkv + (u64(blockIdx.x) * (heads + 2 * shared_heads) + first_head) * HEAD_SIZE;
-    start_loading<16>(queries, [&](int row) { return row < own_heads ? query + row * HEAD_SIZE : nullptr; });
+    Held queries = start_holding<16>(query, HEAD_SIZE, own_heads, 0, held);
 
     __shared__ u32 slots[KEYS];
     auto slot_after = [&](u32 first) { return first + threadIdx.x < end ? contexts[first + threadIdx.x] : NONE; };

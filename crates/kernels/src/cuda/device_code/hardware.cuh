@@ -15,6 +15,19 @@ INLINE float fast_exp2(float x) {
     return power;
 }
 
+#if __CUDA_ARCH__ < 800
+// Cards before Ampere compute in float32, and copy to shared memory through their registers.
+
+INLINE unsigned narrow_pair(float, float) {
+    __trap();
+    return 0;
+}
+
+INLINE void start_copy(void* to, const void* from) { *(uint4*)to = *(const uint4*)from; }
+INLINE void finish_copies() {}
+
+#else
+
 // Two bfloat16s in a word, each rounded to nearest even.
 INLINE unsigned narrow_pair(float low, float high) {
     unsigned pair;
@@ -54,3 +67,5 @@ INLINE void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
 }
+
+#endif

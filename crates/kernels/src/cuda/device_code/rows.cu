@@ -38,6 +38,19 @@ KERNEL transfer(Values source, int source_width, int source_column, float factor
     target.store(to, spot.left, sum);
 }
 
+// Writes or adds `length` values of the source, from `start` on, to the target's first.
+KERNEL transfer_values(Values source, u64 start, u64 length, bool adds, Values target) {
+    u64 own = (u64(blockIdx.x) * blockDim.x + threadIdx.x) * PACK;
+    if (own >= length) return;
+    int left = length - own < PACK ? length - own : PACK;
+    Pack values = source.load(start + own, left);
+    if (adds) {
+        Pack earlier = target.load(own, left);
+        EACH(i, PACK) values.at[i] += earlier.at[i];
+    }
+    target.store(own, left, values);
+}
+
 // Copies the last `width` columns of each row to its slot.
 KERNEL store_in_cache(Values qkv, int qkv_width, const u32* slots, int width, Values cache) {
     Spot spot(width);

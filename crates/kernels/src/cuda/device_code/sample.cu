@@ -97,11 +97,12 @@ INLINE int draw_from_likeliest(const float* logits, int width, Normaliser row, i
 }
 
 KERNEL __launch_bounds__(1024)
-    sample(Values logits, int width, float sharpness, int top_k, double top_p, const Draw* draws, Sampled* sampled) {
+    sample(Values logits, int stride, int width, float sharpness, int top_k, double top_p, const Draw* draws,
+           Sampled* sampled) {
     Draw draw = draws[blockIdx.x];
     if (u32(draw.row) == NONE) return;
-    const float* own = logits.wide() + draw.row * width;
-    Normaliser row = normaliser_of(logits, draw.row * width, width, sharpness);
+    const float* own = logits.wide() + draw.row * stride;
+    Normaliser row = normaliser_of(logits, draw.row * stride, width, sharpness);
     int token = top_k < width || top_p < 1 ? draw_from_likeliest(own, width, row, top_k, top_p, draw.uniform)
                                            : draw_from_all(own, width, row, draw.uniform);
     if (threadIdx.x == 0) sampled[blockIdx.x] = {u64(token), row.log_prob(own[token])};

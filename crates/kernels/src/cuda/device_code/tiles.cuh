@@ -1,6 +1,6 @@
 // The parts that attention is made of: rows of heads in shared memory, a warp's 16 rows of a product in its
 // registers, and a softmax that sees its row a piece at a time. The host defines HEAD_SIZE, NARROW (bfloat16 or
-// float32), STRIDE (between rows in shared memory) and STEP (the rows that are streamed at once).
+// float32), WARPS (in a block), STRIDE (between rows in shared memory) and STEP (the rows that are streamed at once).
 #pragma once
 #include "common.cuh"
 
@@ -10,8 +10,7 @@ typedef bf16 real;
 typedef float real;
 #endif
 
-constexpr int THREADS = 128;
-constexpr int WARPS = THREADS / 32;
+constexpr int THREADS = 32 * WARPS;
 // A head, padded with zeros for the tensor cores.
 constexpr int WIDTH = (HEAD_SIZE + 15) / 16 * 16;
 
@@ -74,14 +73,38 @@ INLINE void write_head(T* head, const Tile<WIDTH>& tile, int half, float factor)
     }
 }
 
+// The 16 rows that a warp holds while others stream past. The tensor cores read them from shared memory. In float32
+// they stay where they are, and come through the cache, since older cards have no room for them.
+struct Held {
+#if NARROW
+    const real* shared;
+#else
+    const real* own_rows[2];
+#endif
+};
+
+// The shared memory that `rows` held rows take, in values.
+INLINE constexpr int held_size(int rows) { return NARROW ? rows * STRIDE : 0; }
+
+// Starts to hold ROWS rows that lie `width` apart, of which `present` exist. This warp's begin at row `own`.
+template <int ROWS>
+INLINE Held start_holding(const real* first, int width, int present, int own, real* shared) {
+#if NARROW
+    start_loading<ROWS>(shared, [&](int row) { return row < present ? first + row * width : nullptr; });
+    return {shared + own * STRIDE};
+#else
+    return {{first + min(own + row_of(0), present - 1) * width, first + min(own + row_of(2), present - 1) * width}};
+#endif
+}
+
 // Each of 16 rows of `a` with each of ROWS rows of `b`.
 template <int ROWS>
-INLINE Tile<ROWS> dot_products(const real* a, const real* b) {
+INLINE Tile<ROWS> dot_products(Held a, const real* b) {
     Tile<ROWS> sums = {};
 #if NARROW
     EACH(k, WIDTH / 16) {
         u32 left[4], right[4];
-        load_matrices(left, a + lane() % 16 * STRIDE + k * 16 + lane() / 16 * 8);
+        load_matrices(left, a.shared + lane() % 16 * STRIDE + k * 16 + lane() / 16 * 8);
         EACH(n, ROWS / 16) {
             load_matrices(right, b + (n * 16 + lane() / 16 * 8 + lane() % 8) * STRIDE + k * 16 + (lane() & 8));
             multiply_matrices(sums.at[2 * n], left, right[0], right[1]);
@@ -91,7 +114,7 @@ INLINE Tile<ROWS> dot_products(const real* a, const real* b) {
 #else
 #pragma unroll 1
     for (int k = 0; k < HEAD_SIZE; k++)
-        EACH_ELEMENT(n, e, ROWS) sums.at[n][e] += a[row_of(e) * STRIDE + k] * b[column_of(n, e) * STRIDE + k];
+        EACH_ELEMENT(n, e, ROWS) sums.at[n][e] += a.own_rows[e / 2][k] * b[column_of(n, e) * STRIDE + k];
 #endif
     return sums;
 }
