@@ -1,14 +1,14 @@
-"""Check the JSON of `pistar lab routes --policy transformer`: the routes that should reach π* must."""
+"""Train the lab's transformer on a GPU by each route that should reach π*, and check that it does."""
 
 import argparse
 import json
+import subprocess
 import sys
-from pathlib import Path
 
 from columns import print_columns
 
 # Twice the KL to π* that docs/lab.md gives for a CPU, plus 0.01: other rounding makes a run as different as
-# another seed would. Every route starts 0.4 away. Those not listed are meant to miss.
+# another seed would. Every route starts 0.4 away.
 BOUNDS = {
     "exact": 0.016,
     "dpo-population": 0.02,
@@ -24,19 +24,28 @@ BOUNDS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    path = parser.parse_args().file
-    try:
-        routes = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise SystemExit(f"error: {path} can't be read as JSON: {error}") from None
+    parser.add_argument("pistar", help="the binary")
+    lab = [
+        parser.parse_args().pistar,
+        "lab",
+        "routes",
+        "--policy",
+        "transformer",
+        "--device",
+        "cuda",
+        "--json",
+    ]
+    run = subprocess.run([*lab, "--routes", ",".join(BOUNDS)], stdout=subprocess.PIPE)
+    if run.returncode != 0:
+        sys.exit(run.returncode)
+    routes = json.loads(run.stdout)
 
     rows, missed = [["Route", "KL to π*", "Bound"]], []
-    for name in {**BOUNDS, **routes}:
+    for name, bound in BOUNDS.items():
         # A number that isn't finite is written as null.
-        kl, bound = routes.get(name, {}).get("kl_to_optimum"), BOUNDS.get(name)
-        rows.append([name, "none" if kl is None else f"{kl:.4f}", "-" if bound is None else str(bound)])
-        if kl is None or (bound is not None and kl > bound):
+        kl = routes[name]["kl_to_optimum"]
+        rows.append([name, "none" if kl is None else f"{kl:.4f}", str(bound)])
+        if kl is None or kl > bound:
             missed.append(name)
     print_columns(rows)
     if missed:

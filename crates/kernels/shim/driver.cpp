@@ -1,6 +1,7 @@
 // Stands in for libcuda: small GPUs whose memory is the host's. It refuses bad addresses and launch sizes.
 //
-// SHIM_CARD=turing makes them cards with no bfloat16 and little shared memory. SHIM_FAULT names something to go wrong.
+// SHIM_CARD=turing makes them cards with no bfloat16 and little shared memory, and SHIM_CARD=hopper ones whose warps
+// multiply together. SHIM_FAULT names something to go wrong.
 #include "driver.h"
 
 #include <dlfcn.h>
@@ -36,9 +37,10 @@ enum Status {
 
 enum Attribute { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_MEMORY_OPT_IN = 97 };
 constexpr int MAX_DYNAMIC_SHARED_SIZE = 8;
-const bool IS_TURING = getenv("SHIM_CARD") && std::string(getenv("SHIM_CARD")) == "turing";
+const std::string CARD = getenv("SHIM_CARD") ? getenv("SHIM_CARD") : "";
+const bool IS_TURING = CARD == "turing", IS_HOPPER = CARD == "hopper";
 // Otherwise a consumer card's, which is the least since Ampere.
-const int SHARED_BYTES = (IS_TURING ? 64 : 99) << 10;
+const int SHARED_BYTES = (IS_TURING ? 64 : IS_HOPPER ? 227 : 99) << 10;
 constexpr size_t TOTAL_BYTES = size_t(4) << 30;
 
 using Graph = std::vector<std::function<void()>>;
@@ -111,8 +113,8 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, TOTAL_BYTES); }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     switch (attribute) {
-        case CAPABILITY_MAJOR: return give(value, IS_TURING ? 7 : 8);
-        case CAPABILITY_MINOR: return give(value, IS_TURING ? 5 : 6);
+        case CAPABILITY_MAJOR: return give(value, IS_TURING ? 7 : IS_HOPPER ? 9 : 8);
+        case CAPABILITY_MINOR: return give(value, IS_TURING ? 5 : IS_HOPPER ? 0 : 6);
         case SHARED_MEMORY_OPT_IN: return give(value, SHARED_BYTES);
         default: return INVALID_VALUE;
     }

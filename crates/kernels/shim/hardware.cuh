@@ -1,8 +1,9 @@
 // Stands in for the kernels' own hardware.cuh, and for what CUDA builds in. Which lane holds which element of a
-// matrix is as the PTX manual gives it for ldmatrix and for mma.m16n8k16.
+// matrix is as the PTX manual gives it for ldmatrix, mma.m16n8k16 and wgmma.m64n64k16.
 #pragma once
 #include <math.h>
 
+#include <cstdint>
 #include <utility>
 
 #include "bfloat16.h"
@@ -86,6 +87,48 @@ inline void multiply_matrices(float (&sums)[4], const unsigned (&a)[4], unsigned
         for (int k = 0; k < 16; k++)
             sums[index] += element(row % 8, row / 8 + k / 8 * 2, k) * element(column, 4 + k / 8, k);
     }
+}
+
+// A warpgroup's products are made at once, by each warp alone.
+struct Panel {
+    const void* start;
+    int offset;
+};
+inline void publish_to_products() {}
+inline void pin(float (*)[4]) {}
+inline void begin_products() {}
+inline void finish_products() {}
+
+namespace shim {
+
+inline unsigned panel_element(Panel panel, int row, int column) {
+    size_t offset = uintptr_t(panel.start) - uintptr_t(shared_memory()) + 2 * (panel.offset + 64 * row + column);
+    return *reinterpret_cast<unsigned short*>(uintptr_t(shared_memory()) + (offset ^ offset >> 3 & 0x70));
+}
+
+// `right` gives the right factor's element at a depth and a column.
+template <class Right>
+void multiply_by_panel(float (*sums)[4], const unsigned (&a)[4], Right right) {
+    for (int block = 0, depth = threadIdx.x % 4 * 2; block < 8; block++) {
+        int column = block * 8 + threadIdx.x % 32 / 4;
+        auto pair = [&](int k) { return right(k, column) | right(k + 1, column) << 16; };
+        multiply_matrices(sums[block], a, pair(depth), pair(depth + 8));
+    }
+}
+
+}  // namespace shim
+
+inline void start_dot_products(float (*sums)[4], Panel a, Panel b) {
+    unsigned left[4];
+    for (int word = 0; word < 4; word++) {
+        int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + word % 2 * 8, k = threadIdx.x % 4 * 2 + word / 2 * 8;
+        left[word] = shim::panel_element(a, row, k) | shim::panel_element(a, row, k + 1) << 16;
+    }
+    shim::multiply_by_panel(sums, left, [&](int k, int column) { return shim::panel_element(b, column, k); });
+}
+
+inline void start_weighted_rows(float (*sums)[4], const unsigned (&a)[4], Panel b) {
+    shim::multiply_by_panel(sums, a, [&](int k, int column) { return shim::panel_element(b, k, column); });
 }
 
 namespace shim {

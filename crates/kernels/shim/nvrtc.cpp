@@ -39,13 +39,13 @@ extern "C" {
 // No real version, so that a cache never confuses the two. With OLD defined, it is a release from before the card.
 #ifdef OLD
 int nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 0, SUCCESS; }
-int nvrtcGetSupportedArchs(int* known) { return known[0] = 60, known[1] = 70, SUCCESS; }
+int nvrtcGetSupportedArchs(int* known) { return known[0] = 60, known[1] = 61, known[2] = 70, SUCCESS; }
 #else
 int nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 99, SUCCESS; }
-int nvrtcGetSupportedArchs(int* known) { return known[0] = 75, known[1] = 86, SUCCESS; }
+int nvrtcGetSupportedArchs(int* known) { return known[0] = 75, known[1] = 86, known[2] = 90, SUCCESS; }
 #endif
 
-int nvrtcGetNumSupportedArchs(int* count) { return *count = 2, SUCCESS; }
+int nvrtcGetNumSupportedArchs(int* count) { return *count = 3, SUCCESS; }
 const char* nvrtcGetErrorString(int) { return "the shim refused a call"; }
 
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char** texts,
@@ -62,7 +62,7 @@ int nvrtcCompileProgram(Program* program, int count, const char** options) {
     std::string command = HOST_COMPILER;
     for (int index = 0; index < count; index++) {
         if (std::regex_match(options[index], std::regex(R"(-D\w+=\d+|--std=c\+\+17)"))) command += std::string(" ") + options[index];
-        else if (!std::regex_match(options[index], std::regex(R"(--gpu-architecture=sm_\d+)"))) return INVALID_OPTION;
+        else if (!std::regex_match(options[index], std::regex(R"(--gpu-architecture=sm_\d+a?)"))) return INVALID_OPTION;
     }
     std::string folder = std::filesystem::temp_directory_path() / "pistar-shim-XXXXXX";
     if (!mkdtemp(folder.data())) return PROGRAM_CREATION_FAILURE;

@@ -150,11 +150,11 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     fn activate(&self, activation: Activation, input: &Self::Buffer) -> Result<Self::Buffer>;
 
-    /// Replaces `input` with its gradient.
+    /// Replaces `input` with its gradient, and `d_output` with the output, which then need not have been kept.
     fn activate_backward(
         &self,
         activation: Activation,
-        d_output: &Self::Buffer,
+        d_output: &mut Self::Buffer,
         input: &mut Self::Buffer,
     ) -> Result<()>;
 
@@ -178,13 +178,14 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     fn attention(&self, heads: Heads, tree: &Self::Tree, qkv: &Self::Buffer) -> Result<Self::Buffer>;
 
-    /// The gradient of `qkv`.
+    /// The gradient of `qkv`. `output` must be the buffer that `attention` made of it.
     fn attention_backward(
         &self,
         heads: Heads,
         tree: &Self::Tree,
         d_output: &Self::Buffer,
         qkv: &Self::Buffer,
+        output: &Self::Buffer,
     ) -> Result<Self::Buffer>;
 
     /// Writes each token's `[keys | values]` to its row of `cache`.

@@ -204,7 +204,9 @@ fn activation<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
             let mut input =
                 trial.scaled(rows, if gated { 2 * columns } else { columns }, scale, DType::F32)?;
             trial.keep(&backend.activate(activation, &input)?)?;
-            backend.activate_backward(activation, &trial.activations(rows, columns)?, &mut input)?;
+            let mut d_output = trial.activations(rows, columns)?;
+            backend.activate_backward(activation, &mut d_output, &mut input)?;
+            trial.keep(&d_output)?;
             trial.keep(&input)?;
         }
     }
@@ -263,7 +265,9 @@ fn attention_backward<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<(
     for (heads, reach, ends) in forests() {
         let qkv = trial.scaled(ends.len(), heads.width(), 2.0, DType::F32)?;
         let d_output = trial.matrix(ends.len(), heads.query_width())?;
-        let d_qkv = backend.attention_backward(heads, &backend.tree(&ends, reach)?, &d_output, &qkv)?;
+        let tree = backend.tree(&ends, reach)?;
+        let output = backend.attention(heads, &tree, &qkv)?;
+        let d_qkv = backend.attention_backward(heads, &tree, &d_output, &qkv, &output)?;
         // Apart, since the values' gradient is much the largest.
         let [keys, values] = [heads.query_width(), heads.query_width() + heads.key_width()];
         for part in [0..keys, keys..values, values..heads.width()] {

@@ -15,10 +15,11 @@ pub(super) fn forward(cpu: &Cpu, activation: Activation, input: &Buffer) -> Resu
     Ok(output)
 }
 
-pub(super) fn backward(cpu: &Cpu, activation: Activation, d_output: &Buffer, input: &mut Buffer) {
+pub(super) fn backward(cpu: &Cpu, activation: Activation, d_output: &mut Buffer, input: &mut Buffer) {
     let _timer = profile::kernel("activation, backward");
     assert_eq!(d_output.shape, activation.output_shape(input.shape));
-    input.par_rows().for_each(|(row, input)| backward_row(cpu.isa, activation, d_output.row(row), input));
+    let rows = input.par_rows().zip(d_output.par_rows());
+    rows.for_each(|((_, input), (_, d_output))| backward_row(cpu.isa, activation, d_output, input));
 }
 
 #[inline(always)]
@@ -62,16 +63,19 @@ vectorized! {
 }
 
 vectorized! {
-    fn backward_row<S>(simd, activation: Activation, d_output: &[f32], input: &mut [f32]) {
+    fn backward_row<S>(simd, activation: Activation, d_output: &mut [f32], input: &mut [f32]) {
         let (gate, up) = input.split_at_mut(d_output.len());
         each_vector!(simd, d_output.len(), |at| {
             let (value, slope) = value_and_slope(activation.function, at.load(gate));
             let mut d_value = at.load(d_output);
+            let mut output = value;
             if activation.gated {
-                let d_up = d_value * value;
-                d_value = d_value * at.load(up);
-                at.store(up, d_up);
+                let factor = at.load(up);
+                at.store(up, d_value * value);
+                d_value = d_value * factor;
+                output = value * factor;
             }
+            at.store(d_output, output);
             at.store(gate, d_value * slope);
         });
     }

@@ -145,7 +145,12 @@ impl Backend for Cpu {
         activation::forward(self, activation, input)
     }
 
-    fn activate_backward(&self, activation: Activation, d_output: &Buffer, input: &mut Buffer) -> Result<()> {
+    fn activate_backward(
+        &self,
+        activation: Activation,
+        d_output: &mut Buffer,
+        input: &mut Buffer,
+    ) -> Result<()> {
         activation::backward(self, activation, d_output, input);
         Ok(())
     }
@@ -169,6 +174,7 @@ impl Backend for Cpu {
         tree: &Tree,
         d_output: &Buffer,
         qkv: &Buffer,
+        _output: &Buffer,
     ) -> Result<Buffer> {
         attention::backward(self, heads, tree, d_output, qkv)
     }

@@ -21,7 +21,7 @@ pub(super) fn forward(cuda: &Cuda, activation: Activation, input: &Buffer) -> Re
 pub(super) fn backward(
     cuda: &Cuda,
     activation: Activation,
-    d_output: &Buffer,
+    d_output: &mut Buffer,
     input: &mut Buffer,
 ) -> Result<()> {
     let shape = activation.output_shape(input.shape);

@@ -25,7 +25,7 @@ pub struct Buffer {
     pub(super) dtype: DType,
     /// A float32 buffer's values in bfloat16, made when a product first needs them.
     pub(super) narrow_copy: OnceLock<Box<Buffer>>,
-    /// What `softmax` found for each row of logits.
+    /// What `softmax` found for each row of logits, or `attention` for each head of its output.
     pub(super) normalisers: Option<Block>,
 }
 

@@ -82,10 +82,15 @@ impl Compiler {
 
     fn options(self, family: Family) -> Vec<String> {
         let Version { major, minor } = self.capability;
-        let mut options = vec!["--std=c++17".into(), format!("--gpu-architecture=sm_{major}{minor}")];
-        if let Family::Attention(tiling) | Family::Decode(tiling) = family {
-            options.extend(tiling.definitions().map(|(name, value)| format!("-D{name}={value}")));
-        }
+        let tiling = match family {
+            Family::Attention(tiling) | Family::Decode(tiling) => Some(tiling),
+            _ => None,
+        };
+        let suffix = if tiling.is_some_and(Tiling::is_specific) { "a" } else { "" };
+        let mut options = vec!["--std=c++17".into(), format!("--gpu-architecture=sm_{major}{minor}{suffix}")];
+        options.extend(
+            tiling.into_iter().flat_map(Tiling::definitions).map(|(name, value)| format!("-D{name}={value}")),
+        );
         options
     }
 }

@@ -158,7 +158,12 @@ impl Backend for Cuda {
         Ok(activation::forward(self, activation, input)?)
     }
 
-    fn activate_backward(&self, activation: Activation, d_output: &Buffer, input: &mut Buffer) -> Result<()> {
+    fn activate_backward(
+        &self,
+        activation: Activation,
+        d_output: &mut Buffer,
+        input: &mut Buffer,
+    ) -> Result<()> {
         Ok(activation::backward(self, activation, d_output, input)?)
     }
 
@@ -180,8 +185,9 @@ impl Backend for Cuda {
         tree: &Tree,
         d_output: &Buffer,
         qkv: &Buffer,
+        output: &Buffer,
     ) -> Result<Buffer> {
-        Ok(attention::backward(self, heads, tree, d_output, qkv)?)
+        Ok(attention::backward(self, heads, tree, [qkv, output, d_output])?)
     }
 
     fn store_keys_and_values(

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use bytemuck::Pod;
 use cudarc::driver::sys::CUstream;
+use rayon::prelude::*;
 
 use super::arena::{ALIGNMENT, Allocation, Block};
 use super::command::Command;
@@ -87,8 +88,9 @@ impl Queue {
     }
 
     /// Waits for all work so far.
-    pub fn read<T: Pod>(&mut self, block: &Block, count: usize) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); count];
+    pub fn read<T: Pod + Send + Sync>(&mut self, block: &Block, count: usize) -> Result<Vec<T>> {
+        // Fresh pages cost more than the copy does, so all threads touch them first.
+        let mut values: Vec<T> = rayon::iter::repeat_n(T::zeroed(), count).with_min_len(1 << 18).collect();
         assert!(size_of_val(values.as_slice()) <= block.size());
         self.flush()?;
         // SAFETY: the block's size was checked above.

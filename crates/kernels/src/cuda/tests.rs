@@ -23,12 +23,12 @@ fn open(precision: DType) -> Cuda {
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles() {
     use Family::*;
-    let families = |dtypes: &[DType]| {
+    let families = |dtypes: &[DType], capability| {
         let mut families = vec![Rows, Norm, Activation, Rotary, Softmax, Sample, Optimizer, Product];
         let heads =
             [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (256, DType::BF16), (80, DType::F32)];
         for (size, dtype) in heads.into_iter().filter(|(_, dtype)| dtypes.contains(dtype)) {
-            families.push(Attention(Tiling::for_trees(size, dtype, 99 << 10)));
+            families.push(Attention(Tiling::for_trees(size, dtype, 99 << 10, capability)));
             families.push(Decode(Tiling::for_decoding(size, dtype, 99 << 10)));
         }
         families
@@ -37,7 +37,13 @@ fn every_kernel_compiles() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cuda/device_code");
     let files = folder.read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
     let files: BTreeSet<String> = files.filter(|name| name.ends_with(".cu")).collect();
-    assert_eq!(files, families(&both).iter().map(|family| family.source().0.to_owned()).collect());
+    assert_eq!(
+        files,
+        families(&both, Version { major: 8, minor: 0 })
+            .iter()
+            .map(|family| family.source().0.to_owned())
+            .collect()
+    );
 
     let compiler = |major, minor| {
         let capability = Version { major, minor };
@@ -47,7 +53,7 @@ fn every_kernel_compiles() {
     assert!(matches!(compiler(99, 0), Err(Error::OldCompiler { .. })));
     for (major, minor, dtypes) in [(7, 5, &both[..1]), (8, 0, &both), (9, 0, &both)] {
         let compiler = compiler(major, minor).unwrap();
-        families(dtypes).par_iter().for_each(|&family| {
+        families(dtypes, compiler.capability).par_iter().for_each(|&family| {
             let code = compiler.compile(family).unwrap_or_else(|error| panic!("{family:?}: {error}"));
             assert!(code.starts_with(b"\x7fELF"), "{family:?}");
         });
@@ -91,7 +97,13 @@ mod on_device {
             [
                 backend.cached_attention(heads, &contexts, &one, &cache),
                 backend.attention(heads, &tree, &qkv),
-                backend.attention_backward(heads, &tree, &d_output, &qkv),
+                backend.attention_backward(
+                    heads,
+                    &tree,
+                    &d_output,
+                    &qkv,
+                    &backend.attention(heads, &tree, &qkv).unwrap(),
+                ),
             ]
             .map(|output| backend.download(&output.unwrap()).unwrap())
         }

@@ -1,13 +1,18 @@
 //! A prefix tree as tiles of tokens, and which tiles meet.
 
+use std::sync::OnceLock;
+
 use super::Cuda;
 use super::arena::Block;
 use super::tiling::TILE;
-use crate::Reach;
 use crate::error::cuda::Result;
+use crate::{Heads, Reach};
 
-/// Every share leaves a part of the keys' gradient to be written and summed, so none is cut shorter than this.
-const FEWEST_TILES_IN_A_SHARE: usize = 4;
+/// Several times what a large card runs at once, so that the last to finish keep it waiting little.
+const BLOCKS_OF_SHARES: usize = 2048;
+/// Every share leaves a part of the keys' gradient to be written and summed, so none is cut to fewer tiles than this,
+/// counted over its query heads.
+const FEWEST_TILES_IN_A_SHARE: usize = 8;
 
 pub struct Tree {
     pub(super) tokens: usize,
@@ -15,8 +20,9 @@ pub struct Tree {
     pub(super) places: Block,
     /// For each tile of queries, the tiles of keys that it sees.
     pub(super) sights: Lists,
-    /// For each tile of keys, the queries that see it, in runs of about equal work.
-    pub(super) shares: Lists,
+    meetings: Vec<Meeting>,
+    /// Made for the first backward pass.
+    shares: OnceLock<Lists>,
 }
 
 /// A list for each tile, one after another.
@@ -51,15 +57,8 @@ impl Tree {
         let tiles = tokens.div_ceil(TILE);
         let meetings = meetings(&places);
         let mut sights = vec![Vec::new(); tiles];
-        let mut shares = vec![Vec::new(); tiles];
         for &Meeting { keys, queries, is_whole } in &meetings {
             sights[queries as usize / TILE].push([keys, is_whole.into()]);
-        }
-        let longest = meetings.len().div_ceil(tiles.max(1)).max(FEWEST_TILES_IN_A_SHARE);
-        let runs = meetings.chunk_by(|a, b| a.keys == b.keys && a.queries + TILE as u32 == b.queries);
-        for share in runs.flat_map(|run| run.chunks(longest)) {
-            let Meeting { keys, queries, .. } = share[0];
-            shares[keys as usize / TILE].push([keys, queries, queries + (share.len() * TILE) as u32]);
         }
         let mut places: Vec<[u32; 4]> =
             places.iter().map(|at| [at.first, at.end, at.depth, at.limit]).collect();
@@ -68,8 +67,26 @@ impl Tree {
             tokens,
             places: cuda.list(&places)?,
             sights: Lists::new(cuda, &sights)?,
-            shares: Lists::new(cuda, &shares)?,
+            meetings,
+            shares: OnceLock::new(),
         })
+    }
+
+    /// For each tile of keys, the queries that see it, in runs of about equal work.
+    pub(super) fn shares(&self, cuda: &Cuda, heads: Heads) -> Result<&Lists> {
+        if let Some(shares) = self.shares.get() {
+            return Ok(shares);
+        }
+        let shortest = FEWEST_TILES_IN_A_SHARE.div_ceil(heads.query / heads.key_value);
+        let longest = (self.meetings.len() * heads.key_value).div_ceil(BLOCKS_OF_SHARES).max(shortest);
+        let runs = self.meetings.chunk_by(|a, b| a.keys == b.keys && a.queries + TILE as u32 == b.queries);
+        let mut shares = vec![Vec::new(); self.tiles()];
+        for share in runs.flat_map(|run| run.chunks(longest)) {
+            let Meeting { keys, queries, .. } = share[0];
+            shares[keys as usize / TILE].push([keys, queries, queries + (share.len() * TILE) as u32]);
+        }
+        let shares = Lists::new(cuda, &shares)?;
+        Ok(self.shares.get_or_init(|| shares))
     }
 
     pub(super) fn tiles(&self) -> usize {

@@ -123,19 +123,17 @@ impl Tensor {
         self.interleaved_heads.map(|heads| regrouped(&values, heads, 3)).unwrap_or(values)
     }
 
-    /// Undoes `deinterleaved` and `untransposed`, and cuts the values into the checkpoint's tensors.
-    pub fn stored_parts(&self, values: Vec<f32>) -> Vec<Vec<f32>> {
-        let mut rest = self.interleaved_heads.map(|heads| regrouped(&values, 3, heads)).unwrap_or(values);
-        let parts = self.parts.iter().map(|part| {
-            let later = rest.split_off(part.elements());
-            let values = std::mem::replace(&mut rest, later);
-            if self.kind == TensorKind::TransposedMatrix {
-                transposed(&values, self.shape.columns)
-            } else {
-                values
-            }
-        });
-        parts.collect()
+    /// Undoes `deinterleaved` and `untransposed`, and cuts one of the checkpoint's tensors out of the values.
+    pub fn stored_part(&self, values: Vec<f32>, index: usize) -> Vec<f32> {
+        let mut values = self.interleaved_heads.map(|heads| regrouped(&values, 3, heads)).unwrap_or(values);
+        let start: usize = self.parts[..index].iter().map(|part| part.elements()).sum();
+        values.truncate(start + self.parts[index].elements());
+        values.drain(..start);
+        if self.kind == TensorKind::TransposedMatrix {
+            transposed(&values, self.shape.columns)
+        } else {
+            values
+        }
     }
 
     /// A module's A and B.

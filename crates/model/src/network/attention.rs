@@ -80,10 +80,10 @@ impl Attention {
         input: PreNorm<B>,
         angles: Option<&B::Buffer>,
         tree: &B::Tree,
-        d_attended: &B::Buffer,
+        [attended, d_attended]: [&B::Buffer; 2],
     ) -> Result<B::Buffer> {
         let backend = parameters.backend.clone();
-        let mut d_qkv = backend.attention_backward(self.heads, tree, d_attended, &tape.qkv)?;
+        let mut d_qkv = backend.attention_backward(self.heads, tree, d_attended, &tape.qkv, attended)?;
         if let Some(angles) = angles {
             backend.rotate(self.heads, angles, Rotation::Backward, &mut d_qkv)?;
         }

@@ -58,13 +58,14 @@ impl Dense {
         input: PreNorm<B>,
         d_stream: &B::Buffer,
     ) -> Result<B::Buffer> {
-        let activated = parameters.backend.activate(self.activation, &tape.up)?;
-        let d_activated = self.down.backward(parameters, tape.down, &activated, d_stream)?;
-        // The kernel overwrites the activation's input with its gradient.
+        let d_projected = self.down.norm_backward(parameters, tape.down, d_stream)?;
+        let d_projected = d_projected.as_ref().unwrap_or(d_stream);
+        // One kernel turns the activation's gradient into the activation, and its input into that input's gradient.
+        let (mut activated, adapters) = self.down.linear.input_gradient(parameters, d_projected)?;
         let mut d_up = tape.up;
-        parameters.backend.activate_backward(self.activation, &d_activated, &mut d_up)?;
+        parameters.backend.activate_backward(self.activation, &mut activated, &mut d_up)?;
+        self.down.linear.add_to_gradients(parameters, &activated, d_projected, adapters)?;
         drop(activated);
-        drop(d_activated);
         let normed = input.compute(parameters)?;
         self.up.backward(parameters, &normed, &d_up)
     }

@@ -31,6 +31,8 @@ pub(crate) struct LayerTape<B: Backend> {
     pub input: B::Buffer,
     mixer: MixerTape<B>,
     mixed: B::Buffer,
+    /// Those rows of it that went on, unless all did.
+    gathered_mixed: Option<B::Buffer>,
     mixer_output: OutputTape<B>,
     /// The stream that the feed-forward block read, unless that is `input`.
     feed_forward_input: Option<B::Buffer>,
@@ -76,15 +78,14 @@ impl Layer {
         attend: impl FnOnce(&B::Buffer) -> Result<B::Buffer>,
     ) -> Result<(B::Buffer, LayerTape<B>)> {
         let normed = PreNorm { norm: &self.mixer_norm, stream: &input };
-        let (mut mixed, mixer) = self.mixer.forward(parameters, normed, context.angles, attend)?;
+        let (mixed, mixer) = self.mixer.forward(parameters, normed, context.angles, attend)?;
 
-        let mut gathered_input = None;
-        if let Some(rows) = context.output_rows {
-            mixed = parameters.backend.gather(&mixed, rows)?;
-            gathered_input = Some(parameters.backend.gather(&input, rows)?);
-        }
+        let gathered = |all| context.output_rows.map(|rows| parameters.backend.gather(all, rows)).transpose();
+        let gathered_mixed = gathered(&mixed)?;
+        let gathered_input = gathered(&input)?;
         let before_mixer = gathered_input.as_ref().unwrap_or(&input);
-        let (after_mixer, mixer_output) = self.mixer_output.forward(parameters, &mixed, before_mixer)?;
+        let going_on = gathered_mixed.as_ref().unwrap_or(&mixed);
+        let (after_mixer, mixer_output) = self.mixer_output.forward(parameters, going_on, before_mixer)?;
 
         let stream = match self.residual {
             Residual::Sequential => &after_mixer,
@@ -97,7 +98,10 @@ impl Layer {
             Residual::Sequential => Some(after_mixer),
             Residual::Parallel => gathered_input,
         };
-        Ok((output, LayerTape { input, mixer, mixed, mixer_output, feed_forward_input, feed_forward }))
+        Ok((
+            output,
+            LayerTape { input, mixer, mixed, gathered_mixed, mixer_output, feed_forward_input, feed_forward },
+        ))
     }
 
     /// Takes the gradient of the layer's output, and returns that of its input.
@@ -118,8 +122,8 @@ impl Layer {
         if self.residual == Residual::Sequential {
             self.feed_forward_norm.backward(parameters, stream, &d_normed, &mut d_stream)?;
         }
-        let mut d_mixed =
-            self.mixer_output.backward(parameters, tape.mixer_output, &tape.mixed, &d_stream)?;
+        let went_on = tape.gathered_mixed.as_ref().unwrap_or(&tape.mixed);
+        let mut d_mixed = self.mixer_output.backward(parameters, tape.mixer_output, went_on, &d_stream)?;
         if self.residual == Residual::Parallel {
             self.feed_forward_norm.backward(parameters, stream, &d_normed, &mut d_stream)?;
         }
@@ -134,7 +138,14 @@ impl Layer {
         }
 
         let normed = PreNorm { norm: &self.mixer_norm, stream: &tape.input };
-        let d_normed = self.mixer.backward(parameters, tape.mixer, normed, context.angles, tree, &d_mixed)?;
+        let d_normed = self.mixer.backward(
+            parameters,
+            tape.mixer,
+            normed,
+            context.angles,
+            tree,
+            [&tape.mixed, &d_mixed],
+        )?;
         self.mixer_norm.backward(parameters, &tape.input, &d_normed, &mut d_stream)?;
         Ok(d_stream)
     }

@@ -28,6 +28,12 @@ struct LowRank {
     outputs: Range<usize>,
 }
 
+/// The gradients of what an adapter adds, and of `A · input`.
+pub(crate) struct LowRankGradients<B: Backend> {
+    d_change: B::Buffer,
+    d_narrow: B::Buffer,
+}
+
 impl Linear {
     /// Adds to `tensors` the weight, the bias if there is one, and A and B for each adapted module of `stack`.
     pub fn new(
@@ -95,19 +101,49 @@ impl Linear {
         input: &B::Buffer,
         d_output: &B::Buffer,
     ) -> Result<B::Buffer> {
+        let (d_input, adapters) = self.input_gradient(parameters, d_output)?;
+        self.add_to_gradients(parameters, input, d_output, adapters)?;
+        Ok(d_input)
+    }
+
+    /// The first half of `backward`, which needs no input.
+    pub fn input_gradient<B: Backend>(
+        &self,
+        parameters: &Parameters<B>,
+        d_output: &B::Buffer,
+    ) -> Result<(B::Buffer, Vec<LowRankGradients<B>>)> {
+        let backend = &parameters.backend;
+        let back_through =
+            |matrix, gradient: &B::Buffer| backend.linear_input_gradient(gradient, parameters.weight(matrix));
+        let mut d_input = back_through(self.weight, d_output)?;
+        let mut adapters = Vec::new();
+        for adapter in &self.adapters {
+            let d_change = backend.columns(d_output, adapter.scale, adapter.outputs.clone())?;
+            let d_narrow = back_through(adapter.b, &d_change)?;
+            backend.add(&back_through(adapter.a, &d_narrow)?, 1.0, 0, &mut d_input)?;
+            adapters.push(LowRankGradients { d_change, d_narrow });
+        }
+        Ok((d_input, adapters))
+    }
+
+    /// The second half.
+    pub fn add_to_gradients<B: Backend>(
+        &self,
+        parameters: &mut Parameters<B>,
+        input: &B::Buffer,
+        d_output: &B::Buffer,
+        adapters: Vec<LowRankGradients<B>>,
+    ) -> Result<()> {
         if let Some(bias) = self.bias {
             parameters.add_to_bias_gradient(bias, d_output)?;
         }
-        let mut d_input = product_backward(parameters, self.weight, input, d_output)?;
-        for adapter in &self.adapters {
-            let d_change = parameters.backend.columns(d_output, adapter.scale, adapter.outputs.clone())?;
+        add_to_gradient(parameters, self.weight, input, d_output)?;
+        for (adapter, LowRankGradients { d_change, d_narrow }) in self.adapters.iter().zip(adapters) {
             let narrow = product(parameters, adapter.a, input)?;
-            let d_narrow = product_backward(parameters, adapter.b, &narrow, &d_change)?;
-            drop(narrow);
-            let through_adapter = product_backward(parameters, adapter.a, input, &d_narrow)?;
-            parameters.backend.add(&through_adapter, 1.0, 0, &mut d_input)?;
+            add_to_gradient(parameters, adapter.b, &narrow, &d_change)?;
+            add_to_gradient(parameters, adapter.a, input, &d_narrow)?;
         }
-        Ok(d_input)
+        Ok(())
     }
 }
 
@@ -115,16 +151,15 @@ fn product<B: Backend>(parameters: &Parameters<B>, matrix: TensorId, input: &B::
     Ok(parameters.backend.linear(input, parameters.weight(matrix), None, None)?)
 }
 
-fn product_backward<B: Backend>(
+fn add_to_gradient<B: Backend>(
     parameters: &mut Parameters<B>,
     matrix: TensorId,
     input: &B::Buffer,
     d_output: &B::Buffer,
-) -> Result<B::Buffer> {
+) -> Result<()> {
     let backend = parameters.backend.clone();
-    let (matrix, gradient) = parameters.with_gradient(matrix);
-    if let Some(gradient) = gradient {
+    if let (_, Some(gradient)) = parameters.with_gradient(matrix) {
         backend.linear_weight_gradient(d_output, input, gradient)?;
     }
-    Ok(backend.linear_input_gradient(d_output, matrix)?)
+    Ok(())
 }

@@ -62,11 +62,11 @@ impl Mixer {
         input: PreNorm<B>,
         angles: Option<&B::Buffer>,
         tree: &B::Tree,
-        d_mixed: &B::Buffer,
+        [mixed, d_mixed]: [&B::Buffer; 2],
     ) -> Result<B::Buffer> {
         match (self, tape) {
             (Self::Attention(attention), MixerTape::Attention(tape)) => {
-                attention.backward(parameters, tape, input, angles, tree, d_mixed)
+                attention.backward(parameters, tape, input, angles, tree, [mixed, d_mixed])
             }
         }
     }

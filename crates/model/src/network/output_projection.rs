@@ -43,11 +43,20 @@ impl OutputProjection {
         input: &B::Buffer,
         d_stream: &B::Buffer,
     ) -> Result<B::Buffer> {
-        let (Some(norm), Some(projected)) = (&self.norm, tape.projected) else {
-            return self.linear.backward(parameters, input, d_stream);
-        };
+        let d_projected = self.norm_backward(parameters, tape, d_stream)?;
+        self.linear.backward(parameters, input, d_projected.as_ref().unwrap_or(d_stream))
+    }
+
+    /// The gradient of the projection's result, unless there is no norm, and that is `d_stream` itself.
+    pub fn norm_backward<B: Backend>(
+        &self,
+        parameters: &mut Parameters<B>,
+        tape: OutputTape<B>,
+        d_stream: &B::Buffer,
+    ) -> Result<Option<B::Buffer>> {
+        let (Some(norm), Some(projected)) = (&self.norm, tape.projected) else { return Ok(None) };
         let mut d_projected = parameters.backend.zeros(parameters.backend.shape(&projected))?;
         norm.backward(parameters, &projected, d_stream, &mut d_projected)?;
-        self.linear.backward(parameters, input, &d_projected)
+        Ok(Some(d_projected))
     }
 }

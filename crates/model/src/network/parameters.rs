@@ -208,8 +208,9 @@ impl<B: Backend> Parameters<B> {
         let mut named = NamedTensors::new();
         for (id, tensor) in self.tensors.with_ids() {
             if let Some(values) = values_of(id)? {
-                let names = tensor.parts.iter().map(|part| part.name.clone());
-                named.extend(names.zip(tensor.stored_parts(values)));
+                for (index, part) in tensor.parts.iter().enumerate() {
+                    named.insert(part.name.clone(), tensor.stored_part(values.clone(), index));
+                }
             }
         }
         Ok(named)

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use half::{bf16, f16};
 use pistar_kernels::{Backend, DType};
+use rayon::prelude::*;
 use safetensors::{Dtype, View};
 use serde_json::json;
 
@@ -41,7 +42,7 @@ pub(crate) fn write_weights<B: Backend>(
     for (id, tensor) in tensors.with_ids().filter(|&(id, _)| tensors.is_saved(id)) {
         let names = tensor.parts.iter().map(|part| &part.name).enumerate();
         for (index, name) in names.chain(tensor.second_name.iter().map(|name| (0, name))) {
-            let fetch = move || Ok(tensor.stored_parts(parameters.values(id)?.0).swap_remove(index));
+            let fetch = move || Ok(tensor.stored_part(parameters.values(id)?.0, index));
             let dimensions = tensor.parts[index].dimensions.clone();
             let lazy = LazyTensor::new(format!("{prefix}{name}"), dimensions, dtype, fetch);
             let bytes = (&lazy).data_len();
@@ -133,11 +134,14 @@ impl View for &LazyTensor<'_> {
             DType::F16 => f16::MAX.to_f32(),
             DType::BF16 => bf16::MAX.to_f32(),
         };
-        if !values.iter().all(|value| value.abs() <= largest) {
+        if !values.par_chunks(1 << 16).all(|part| part.iter().all(|value| value.abs() <= largest)) {
             self.failure.get_or_init(|| Error::NotFiniteWeights { name: self.name.clone() });
         }
-        fn encode_all<const N: usize>(values: Vec<f32>, encode: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
-            values.into_iter().map(encode).collect::<Vec<_>>().into_flattened()
+        fn encode_all<const N: usize>(
+            values: Vec<f32>,
+            encode: impl Fn(f32) -> [u8; N] + Send + Sync,
+        ) -> Vec<u8> {
+            values.into_par_iter().map(encode).collect::<Vec<_>>().into_flattened()
         }
         Cow::Owned(match self.dtype {
             DType::F32 => encode_all(values, f32::to_le_bytes),

@@ -178,6 +178,15 @@ mod on_the_shim {
 
     #[test]
     #[ignore = "needs the shim"]
+    fn hoppers_own_attention_agrees_with_the_cpu() {
+        let sandbox = with("SHIM_CARD", "hopper");
+        for operation in ["attention", "attention, backward"] {
+            assert!(sandbox.command("doctor --operation").arg(operation).output().unwrap().status.success());
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the shim"]
     fn without_algorithms_or_graphs_every_check_passes_and_the_user_is_told() {
         for (fault, phrase) in [("algorithms", "cuBLAS has no algorithm"), ("graphs", "without CUDA graphs")]
         {

@@ -146,7 +146,9 @@ fn activations() {
                     &plain::activate(activation, &input),
                     1e-6,
                 );
-                cpu.activate_backward(activation, &upload(&cpu, &d_output), &mut x).unwrap();
+                let mut output = upload(&cpu, &d_output);
+                cpu.activate_backward(activation, &mut output, &mut x).unwrap();
+                assert_matches(&cpu, &output, &plain::activate(activation, &input), 1e-6);
                 assert_gradient(&cpu, &x, &input, &d_output, |input| plain::activate(activation, input));
             }
         }
@@ -211,8 +213,10 @@ fn attention_over_trees_and_caches() {
         for cpu in every_cpu() {
             let tree = cpu.tree(&ends, reach).unwrap();
             let buffer = upload(&cpu, &qkv);
-            assert_matches(&cpu, &cpu.attention(heads, &tree, &buffer).unwrap(), &expected, 1e-5);
-            let d_qkv = cpu.attention_backward(heads, &tree, &upload(&cpu, &d_output), &buffer).unwrap();
+            let output = cpu.attention(heads, &tree, &buffer).unwrap();
+            assert_matches(&cpu, &output, &expected, 1e-5);
+            let d_qkv =
+                cpu.attention_backward(heads, &tree, &upload(&cpu, &d_output), &buffer, &output).unwrap();
             assert_gradient(&cpu, &d_qkv, &qkv, &d_output, |qkv| plain::attention(heads, &ends, reach, qkv));
 
             let mut cache = cpu.reserve(Shape::new(2 * ends.len() + 1, 2 * heads.key_width())).unwrap();
@@ -274,8 +278,9 @@ fn the_number_of_threads_changes_no_byte() {
             let [x, w, gain] = [(300, 64), (128, 64), (1, 64)]
                 .map(|(rows, columns)| upload(&cpu, &scaled(random(rows, columns, 0), 0.3)));
             let qkv = cpu.linear(&x, &w, None, None).unwrap();
-            let d_qkv =
-                cpu.attention_backward(heads, &cpu.tree(&ends, Reach::Ancestors).unwrap(), &x, &qkv).unwrap();
+            let tree = cpu.tree(&ends, Reach::Ancestors).unwrap();
+            let output = cpu.attention(heads, &tree, &qkv).unwrap();
+            let d_qkv = cpu.attention_backward(heads, &tree, &x, &qkv, &output).unwrap();
             let d_normed = cpu.linear_input_gradient(&d_qkv, &w).unwrap();
             let mut dw = None;
             cpu.linear_weight_gradient(&d_qkv, &x, &mut dw).unwrap();

@@ -26,6 +26,7 @@ KERNEL activate(Values input, int width, bool gated, Gate kind, float linear, fl
     output.store(spot.row * width + spot.column, spot.left, x);
 }
 
+// Leaves the input's gradient in the input's place, and the output in its gradient's.
 KERNEL activate_backward(Values d_output, int width, bool gated, Gate kind, float linear, float cubic, Values input) {
     Spot spot(width);
     if (spot.left <= 0) return;
@@ -34,9 +35,12 @@ KERNEL activate_backward(Values d_output, int width, bool gated, Gate kind, floa
     Pack d = d_output.load(spot.row * width + spot.column, spot.left);
     EACH(i, PACK) {
         auto [value, slope] = curve(x.at[i], kind, linear, cubic);
-        x.at[i] = d.at[i] * slope * (gated ? up.at[i] : 1);
+        float factor = gated ? up.at[i] : 1;
+        x.at[i] = d.at[i] * slope * factor;
         up.at[i] = d.at[i] * value;
+        d.at[i] = value * factor;
     }
+    d_output.store(spot.row * width + spot.column, spot.left, d);
     input.store(own, spot.left, x);
     if (gated) input.store(own + width, spot.left, up);
 }

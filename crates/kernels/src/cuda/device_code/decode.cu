@@ -18,16 +18,14 @@ KERNEL __launch_bounds__(THREADS)
 
     __shared__ u32 slots[KEYS];
     auto slot_after = [&](u32 first) { return first + threadIdx.x < end ? contexts[first + threadIdx.x] : NONE; };
-    auto head_of = [&](int row, int head) {
-        return slots[row] == NONE ? nullptr : cache + (u64(slots[row]) * 2 * shared_heads + head) * HEAD_SIZE;
-    };
+    auto head_of = [&](int row, int head) { return cache + (u64(slots[row]) * 2 * shared_heads + head) * HEAD_SIZE; };
     OnlineSoftmax softmax;
     Tile<WIDTH> sums = {};
     for (u32 first = start, slot = slot_after(start); first < end; first += KEYS) {
         if (threadIdx.x < KEYS) slots[threadIdx.x] = slot;
         __syncthreads();
-        start_loading<KEYS>(keys, [&](int row) { return head_of(row, shared); });
-        start_loading<KEYS>(values, [&](int row) { return head_of(row, shared_heads + shared); });
+        start_loading<KEYS>(keys, end - first, [&](int row) { return head_of(row, shared); });
+        start_loading<KEYS>(values, end - first, [&](int row) { return head_of(row, shared_heads + shared); });
         slot = slot_after(first + KEYS);
         finish_loading();
 

@@ -1,6 +1,7 @@
 // The parts that attention is made of: rows of heads in shared memory, a warp's 16 rows of a product in its
 // registers, and a softmax that sees its row a piece at a time. The host defines HEAD_SIZE, NARROW (bfloat16 or
-// float32), WARPS (in a block), STRIDE (between rows in shared memory) and STEP (the rows that are streamed at once).
+// float32), WARPS (in a block), STRIDE (between rows in shared memory), STEP (the rows that are streamed at once),
+// STAGES (the steps that shared memory holds) and WARPGROUP (whether to use Hopper's products, on 64 rows at a time).
 #pragma once
 #include "common.cuh"
 
@@ -33,23 +34,40 @@ INLINE float across_row(float value, Join join) {
     return join(value, __shfl_xor_sync(WHOLE_WARP, value, 2));
 }
 
-// Starts to fill shared memory with the heads that `locate` points to. A null pointer gives zeros.
+// Where in shared memory a row has the chunk of 16 bytes that starts at `column`.
+INLINE int place_of(int row, int column) {
+    return WARPGROUP ? (column / 64 * STEP + row) * 64 + (column / 8 ^ row) % 8 * 8 : row * STRIDE + column;
+}
+
+// Starts to fill shared memory with the heads that `locate` points to, and with zeros after the first `present`.
 template <int ROWS, class Locate>
-INLINE void start_loading(real* rows, Locate locate) {
+INLINE void start_loading(real* rows, int present, Locate locate) {
     constexpr int CHUNK = 16 / sizeof(real), CHUNKS = WIDTH / CHUNK;
     EACH(round, (ROWS * CHUNKS + THREADS - 1) / THREADS) {
-        u32 chunk = round * THREADS + threadIdx.x, row = chunk / CHUNKS, column = chunk % CHUNKS * CHUNK;
+        // Where rounds take whole rows, a thread keeps its column, and the compiler can fold its addresses.
+        u32 chunk = THREADS % CHUNKS == 0 ? threadIdx.x : round * THREADS + threadIdx.x;
+        int row = chunk / CHUNKS + (THREADS % CHUNKS == 0 ? round * THREADS / CHUNKS : 0), column = chunk % CHUNKS * CHUNK;
         if (ROWS * CHUNKS % THREADS != 0 && row >= ROWS) break;
-        const real* from = locate(row);
-        real* to = rows + row * STRIDE + column;
-        if (!from || column >= HEAD_SIZE) *(uint4*)to = uint4{};
-        else if (HEAD_SIZE % CHUNK == 0) start_copy(to, from + column);
-        else EACH(i, CHUNK) to[i] = column + i < HEAD_SIZE ? from[column + i] : 0;
+        real* to = rows + place_of(row, column);
+        if ((present < ROWS && row >= present) || column >= HEAD_SIZE) *(uint4*)to = uint4{};
+        else if (HEAD_SIZE % CHUNK == 0) start_copy(to, locate(row) + column);
+        else EACH(i, CHUNK) to[i] = column + i < HEAD_SIZE ? locate(row)[column + i] : 0;
     }
+}
+
+// For rows that lie `width` apart. Nearly always all are present, and then none is tested.
+template <int ROWS>
+INLINE void start_loading(real* rows, int present, const real* first, int width) {
+    auto locate = [&](int row) { return first + row * width; };
+    if (present >= ROWS) start_loading<ROWS>(rows, ROWS, locate);
+    else start_loading<ROWS>(rows, present, locate);
 }
 
 INLINE void finish_loading() {
     finish_copies();
+#if WARPGROUP
+    publish_to_products();
+#endif
     __syncthreads();
 }
 
@@ -90,8 +108,8 @@ INLINE constexpr int held_size(int rows) { return NARROW ? rows * STRIDE : 0; }
 template <int ROWS>
 INLINE Held start_holding(const real* first, int width, int present, int own, real* shared) {
 #if NARROW
-    start_loading<ROWS>(shared, [&](int row) { return row < present ? first + row * width : nullptr; });
-    return {shared + own * STRIDE};
+    start_loading<ROWS>(shared, present, first, width);
+    return {shared + (WARPGROUP ? 0 : own * STRIDE)};
 #else
     return {{first + min(own + row_of(0), present - 1) * width, first + min(own + row_of(2), present - 1) * width}};
 #endif
@@ -101,7 +119,13 @@ INLINE Held start_holding(const real* first, int width, int present, int own, re
 template <int ROWS>
 INLINE Tile<ROWS> dot_products(Held a, const real* b) {
     Tile<ROWS> sums = {};
-#if NARROW
+#if WARPGROUP
+    pin(sums.at);
+    begin_products();
+    EACH(k, WIDTH / 16) start_dot_products(sums.at, {a.shared, place_of(0, k * 16)}, {b, place_of(0, k * 16)});
+    finish_products();
+    pin(sums.at);
+#elif NARROW
     EACH(k, WIDTH / 16) {
         u32 left[4], right[4];
         load_matrices(left, a.shared + lane() % 16 * STRIDE + k * 16 + lane() / 16 * 8);
@@ -119,13 +143,29 @@ INLINE Tile<ROWS> dot_products(Held a, const real* b) {
     return sums;
 }
 
+#if NARROW
+// Columns 16k to 16k + 15 of a tile, as the left factor of a product.
+template <int COLUMNS>
+INLINE void narrow_columns(u32 (&words)[4], const Tile<COLUMNS>& tile, int k) {
+    EACH(i, 4) words[i] = narrow_pair(tile.at[2 * k + i / 2][i % 2 * 2], tile.at[2 * k + i / 2][i % 2 * 2 + 1]);
+}
+#endif
+
 // sums += weights · rows.
 template <int ROWS>
 INLINE void add_weighted_rows(Tile<WIDTH>& sums, const Tile<ROWS>& weights, const real* rows) {
-#if NARROW
+#if WARPGROUP
+    u32 left[ROWS / 16][4];
+    EACH(k, ROWS / 16) narrow_columns(left[k], weights, k);
+    EACH(n, WIDTH / 64) pin(sums.at + 8 * n);
+    begin_products();
+    EACH(k, ROWS / 16) EACH(n, WIDTH / 64) start_weighted_rows(sums.at + 8 * n, left[k], {rows, place_of(k * 16, n * 64)});
+    finish_products();
+    EACH(n, WIDTH / 64) pin(sums.at + 8 * n);
+#elif NARROW
     EACH(k, ROWS / 16) {
         u32 left[4], right[4];
-        EACH(i, 4) left[i] = narrow_pair(weights.at[2 * k + i / 2][i % 2 * 2], weights.at[2 * k + i / 2][i % 2 * 2 + 1]);
+        narrow_columns(left, weights, k);
         EACH(n, WIDTH / 16) {
             load_matrices_transposed(right, rows + (k * 16 + lane() % 16) * STRIDE + n * 16 + lane() / 16 * 8);
             multiply_matrices(sums.at[2 * n], left, right[0], right[1]);
