@@ -63,6 +63,12 @@ pub enum Error {
     )]
     UnfitTemplate { cause: String },
 
+    #[error(
+        "the chat template doesn't suit tools or an environment: {cause}\n\
+         hint: give another as [[chat_template]]; `smollm2-tools` suits SmolLM2 and other models that write ChatML"
+    )]
+    NoToolTemplate { cause: String },
+
     #[error("{at}: {problem}")]
     Row { at: Source, problem: RowProblem },
 

@@ -24,6 +24,7 @@ mod shape;
 mod source;
 mod template;
 mod tokenizer;
+mod tools;
 mod transcript;
 mod turns;
 
@@ -45,4 +46,5 @@ pub use row::Row;
 pub use source::{Position, Source};
 pub use template::{ChatExtras, ChatTemplate, Ending};
 pub use tokenizer::{TextStream, Tokenizer, TokenizerChanges};
+pub use tools::{ParsedTurn, ToolCall, TurnTemplate};
 pub use transcript::{parse_transcript, write_transcript};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// The keys under which a turn may hold its reasoning, in the order in which transformers looks for them.
@@ -13,7 +13,7 @@ pub(crate) const THINK_END: &str = "</think>";
 /// Gemma's own format keeps the results of a turn's calls in that turn, under this key.
 pub(crate) const EMBEDDED_RESULTS: &str = "tool_responses";
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     /// In a row, this is `system`, `user`, `assistant` or `tool`.
     pub role: String,

@@ -72,6 +72,18 @@ impl Row {
         }
     }
 
+    /// The row with another prompt, and with these schemas as its tools. It keeps its columns, and has no responses.
+    pub fn asking(&self, prompt: Vec<Message>, tools: Vec<Value>) -> Self {
+        let extras = ChatExtras { tools, ..self.extras().clone() };
+        let fields = Fields { prompt: Some(Content::Chat(prompt)), extras, ..Fields::default() };
+        Self { fields, ..self.clone() }
+    }
+
+    /// Their JSON schemas.
+    pub fn tools(&self) -> &[Value] {
+        &self.extras().tools
+    }
+
     pub fn source(&self) -> &Source {
         &self.source
     }

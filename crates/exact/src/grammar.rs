@@ -17,6 +17,9 @@ pub struct Grammar {
     /// The most tokens in a response. One that reaches this many symbols is cut, with no end token.
     pub length: usize,
     pub has_end_token: bool,
+    /// With this, a tool adds one symbol after so many of the policy's. That symbol follows from what comes before it,
+    /// so responses and prefixes are numbered without it.
+    pub tool_after: Option<usize>,
 }
 
 /// A trained token, and the (prompt, prefix) that it was chosen at.
@@ -37,7 +40,25 @@ impl Grammar {
     }
 
     pub fn sampling(&self) -> Sampling {
-        Sampling { temperature: 1.0, max_tokens: self.length }
+        Sampling { temperature: 1.0, max_tokens: self.length + usize::from(self.tool_after.is_some()) }
+    }
+
+    /// What the tool answers to the policy's first turn.
+    pub(crate) fn tool_result(&self, prompt: usize, turn: &[Token]) -> Token {
+        ((turn.iter().product::<Token>() as usize + prompt) % self.symbols) as Token
+    }
+
+    /// The policy's first turn, if the tool answers it, and the rest of a response.
+    fn turns<'a>(&self, response: &'a [Token]) -> Option<(&'a [Token], &'a [Token])> {
+        response.split_at_checked(self.tool_after?).filter(|(_, rest)| !rest.is_empty())
+    }
+
+    /// A response with the tool's symbol in its place.
+    pub(crate) fn with_tool_result(&self, prompt: usize, response: &[Token]) -> Vec<Token> {
+        match self.turns(response) {
+            Some((first, rest)) => [first, &[self.tool_result(prompt, first)], rest].concat(),
+            None => response.into(),
+        }
     }
 
     /// The number of responses to one prompt.
@@ -124,7 +145,14 @@ impl Grammar {
     }
 
     pub fn sequence(&self, prompt: usize, response: usize) -> Sequence {
-        Sequence::from_response(&self.prompt(prompt).tokens, &self.response(response))
+        let start = self.prompt_length();
+        let response = self.response(response);
+        let tokens = [self.prompt(prompt).tokens, self.with_tool_result(prompt, &response)].concat();
+        let end = tokens.len();
+        match self.turns(&response) {
+            Some((first, rest)) => Sequence::new(tokens, [start..start + first.len(), end - rest.len()..end]),
+            None => Sequence::new(tokens, Some(start..end)),
+        }
     }
 
     /// Every response to every prompt, prompt by prompt.
@@ -140,7 +168,7 @@ impl Grammar {
         let digits = prompt.iter().rev().skip(1);
         let number = digits.fold(0, |number, &digit| number * self.symbols + digit as usize);
         let spelled = self.symbols_of(response).iter().all(|&symbol| (symbol as usize) < self.symbols);
-        if number < self.prompts && response.len() <= self.length && spelled {
+        if number < self.prompts && response.len() <= self.sampling().max_tokens && spelled {
             Ok((number, response))
         } else {
             Err(not_in_language(tokens))
@@ -149,14 +177,19 @@ impl Grammar {
 
     /// The sequence's trained tokens, each with its context.
     pub(crate) fn choices(self, sequence: &Sequence) -> Result<impl Iterator<Item = Choice>> {
-        let (prompt, response) = self.split(sequence.tokens())?;
-        let start = sequence.tokens().len() - response.len();
-        if sequence.trained_positions().next().is_some_and(|first| first < start) {
+        let (prompt, all) = self.split(sequence.tokens())?;
+        let start = self.prompt_length();
+        let tool = self.tool_after.filter(|&place| place < all.len());
+        let mut response = all.to_vec();
+        let is_tools_answer =
+            tool.is_none_or(|place| response.remove(place) == self.tool_result(prompt, &all[..place]));
+        let is_chosen = |position: usize| position >= start && Some(position - start) != tool;
+        if !is_tools_answer || !sequence.trained_positions().all(is_chosen) {
             return Err(not_in_language(sequence.tokens()));
         }
-        Ok(sequence.trained_positions().map(move |position| Choice {
-            context: self.context(prompt, &response[..position - start]),
-            token: response[position - start] as usize,
+        Ok(sequence.trained_positions().map(move |position| {
+            let index = position - start - usize::from(tool.is_some_and(|place| place < position - start));
+            Choice { context: self.context(prompt, &response[..index]), token: response[index] as usize }
         }))
     }
 }

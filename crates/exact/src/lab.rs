@@ -98,6 +98,7 @@ impl<S: Subject> Lab<'_, S> {
         let policy = &mut trained;
         let reference = &subject.reference()?;
         let reward = &problem.reward;
+        let environment = &problem.grammar();
         let prompts = &problem.grammar().all_prompts();
         let plan = |batch_size, rate| Budget::plan(budget.steps, batch_size, rate, seed);
         let rollout_size =
@@ -118,6 +119,7 @@ impl<S: Subject> Lab<'_, S> {
                     policy,
                     reference: Some(reference),
                     reward,
+                    environment,
                     critic,
                     prompts,
                     held_out: &[],
@@ -130,8 +132,15 @@ impl<S: Subject> Lab<'_, S> {
                 )
             }
             Trainer::Grpo(settings) => {
-                let method =
-                    Grpo { policy, reference: Some(reference), reward, prompts, held_out: &[], settings };
+                let method = Grpo {
+                    policy,
+                    reference: Some(reference),
+                    reward,
+                    environment,
+                    prompts,
+                    held_out: &[],
+                    settings,
+                };
                 self.train_and_measure(method, plan(rollout_size(settings.group), rate))
             }
             Trainer::Dpo { settings, pairs_per_prompt } => {
@@ -144,7 +153,9 @@ impl<S: Subject> Lab<'_, S> {
             Trainer::Rft { settings, proposals_per_prompt } => {
                 let rounds = proposals_per_prompt.div_ceil(settings.proposals_per_prompt.max(1));
                 let prompts = &vec![prompts.as_slice(); rounds].concat();
-                let kept = rft::Collector { reference, reward, prompts, settings, seed }.collect()?.kept;
+                let kept = rft::Collector { reference, reward, environment, prompts, settings, seed }
+                    .collect()?
+                    .kept;
                 let sequences: Vec<Sequence> =
                     kept.into_iter().map(|sample| sample.trajectory.sequence()).collect();
                 self.train_and_measure(
@@ -156,7 +167,7 @@ impl<S: Subject> Lab<'_, S> {
                 let teacher = &subject.teacher(problem)?;
                 teacher_kl_to_optimum =
                     Some(Distribution::of(teacher, problem.grammar())?.kl(&problem.optimum));
-                let method = Distill { policy, teacher, prompts, held_out: &[], settings };
+                let method = Distill { policy, teacher, environment, prompts, held_out: &[], settings };
                 self.train_and_measure(method, plan(rollout_size(settings.responses_per_prompt), rate))
             }
         }?;

@@ -37,12 +37,24 @@ impl Language {
     /// Four prompts, five symbols and up to four tokens, with each prompt's corpus from a random Markov
     /// chain.
     pub fn generate(lengths: Lengths, seed: u64) -> Self {
-        let grammar =
-            Grammar { prompts: 4, symbols: 5, length: 4, has_end_token: lengths == Lengths::Variable };
+        let grammar = Grammar {
+            prompts: 4,
+            symbols: 5,
+            length: 4,
+            has_end_token: lengths == Lengths::Variable,
+            tool_after: None,
+        };
         let mut random = RandomKey::new(seed, Purpose::Initialisation).generator();
         let targets = (0..grammar.prompts).map(|_| random.random_range(0..grammar.symbols)).collect();
         let counts = (0..grammar.prompts).map(|_| markov_corpus(grammar, &mut random)).collect();
         Self { grammar, targets, counts, smoothing: 0.5 }
+    }
+
+    /// The language of fixed lengths in two turns. A tool answers the first with a symbol, which counts towards the sum.
+    pub fn with_tool(seed: u64) -> Self {
+        let mut language = Self::generate(Lengths::Fixed, seed);
+        language.grammar.tool_after = Some(language.grammar.length / 2);
+        language
     }
 
     pub fn from_json(text: &str) -> Result<Self, LanguageError> {
@@ -56,6 +68,7 @@ impl Language {
 
     pub fn reward(&self) -> RewardTable {
         RewardTable::from_fn(self.grammar, |prompt, symbols| {
+            let symbols = self.grammar.with_tool_result(prompt, symbols);
             f64::from(symbols.iter().sum::<Token>() as usize % self.grammar.symbols == self.targets[prompt])
         })
     }

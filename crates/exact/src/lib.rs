@@ -19,6 +19,7 @@ mod route;
 mod scorer;
 mod subject;
 mod table;
+mod tool;
 
 pub use budget::Budget;
 pub use critic::TableCritic;

@@ -29,7 +29,7 @@ impl RewardTable {
     }
 
     fn look_up(&self, trajectory: &Trajectory) -> Result<f64> {
-        let tokens = trajectory.tokens();
+        let tokens = trajectory.policy_tokens();
         let response = self.grammar.response_number(self.grammar.symbols_of(&tokens));
         match (self.values.get(trajectory.prompt.id), response) {
             (Some(values), Some(response)) if response < values.len() => Ok(values[response]),

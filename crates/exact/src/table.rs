@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use pistar_methods::{
-    GroupLoss, LanguageModel, Learner, PerToken, Place, Policy, Response, Result, SampleRequest, Sampling,
-    Sequence, Student, Token, TokenLoss, TokenScore, Update, largest,
+    Episodes, GroupLoss, LanguageModel, Learner, PerToken, Place, Policy, Response, Result, SampleRequest,
+    Sampling, Sequence, Student, Token, TokenLoss, TokenScore, Turn, Update, largest,
 };
 
 use crate::distribution::pick;
@@ -138,24 +138,41 @@ impl Softmaxes {
 }
 
 impl LanguageModel for Table {
-    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>> {
+    fn play(
+        &self,
+        requests: &[SampleRequest],
+        sampling: Sampling,
+        episodes: &mut dyn Episodes,
+    ) -> Result<Vec<Vec<Turn>>> {
         let softmaxes = self.softmaxes.at(sampling.temperature);
-        let respond = |request: &SampleRequest| {
+        let play = |(episode, request): (usize, &SampleRequest)| {
             let (prompt, []) = self.grammar.split(request.prompt)? else {
                 return Err(not_in_language(request.prompt));
             };
             let mut uniforms = request.key.uniforms();
-            let mut response = Response::default();
-            while !response.ended && response.tokens.len() < sampling.max_tokens.min(self.grammar.length) {
-                let context = self.grammar.context(prompt, &response.tokens);
-                let token = pick(&softmaxes.probabilities[softmaxes.row(context)], uniforms.draw());
-                response.tokens.push(token as Token);
-                response.log_probs.push(softmaxes.log_prob(Choice { context, token }));
-                response.ended = Some(token as Token) == self.grammar.end_token();
+            let mut room = sampling.max_tokens.min(self.grammar.sampling().max_tokens);
+            let mut chosen = Vec::new();
+            let mut turns = Vec::new();
+            loop {
+                let mut response = Response::default();
+                while room > 0 && !episodes.ends_turn(&response) {
+                    let context = self.grammar.context(prompt, &chosen);
+                    let token = pick(&softmaxes.probabilities[softmaxes.row(context)], uniforms.draw());
+                    chosen.push(token as Token);
+                    response.tokens.push(token as Token);
+                    response.log_probs.push(softmaxes.log_prob(Choice { context, token }));
+                    response.ended = Some(token as Token) == self.grammar.end_token();
+                    room -= 1;
+                }
+                let reply =
+                    if episodes.act(episode, &response, room)? { episodes.reply(episode)? } else { None };
+                turns.push(Turn::Policy(response));
+                let Some(reply) = reply else { return Ok(turns) };
+                room -= reply.len();
+                turns.push(Turn::Environment(reply));
             }
-            Ok(response)
         };
-        requests.iter().map(respond).collect()
+        requests.iter().enumerate().map(play).collect()
     }
 
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken> {

@@ -2,7 +2,7 @@
 //!
 //! The `hf-hub` crate doesn't check a file against its hash, so it is not used.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ureq::http::Response;
 use ureq::typestate::WithoutBody;
@@ -11,6 +11,7 @@ use ureq::{Agent, Body, RequestBuilder};
 use crate::environment::Environment;
 use crate::hash::Hash;
 use crate::http::http_agent;
+use crate::http::{header, requested_wait};
 use crate::retry::Failure;
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -97,20 +98,4 @@ impl<'a> Client<'a> {
             _ => Ok(response),
         }
     }
-}
-
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-/// `Retry-After` gives seconds or a date. The hub's `RateLimit` gives the requests left as `r`, and the
-/// seconds until there are more as `t`.
-fn requested_wait(response: &Response<Body>) -> Option<Duration> {
-    let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
-    if let Some(value) = header(response, "retry-after") {
-        let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
-        return seconds(value).or_else(|| httpdate::parse_http_date(value).ok().map(until));
-    }
-    let limit: Vec<&str> = header(response, "ratelimit")?.split(';').map(str::trim).collect();
-    limit.iter().find_map(|part| seconds(part.strip_prefix("t=")?)).filter(|_| limit.contains(&"r=0"))
 }

@@ -2,11 +2,12 @@
 
 use std::env;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ureq::config::RedirectAuthHeaders;
+use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Proxy, ProxyProtocol};
+use ureq::{Agent, Body, Proxy, ProxyProtocol};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// This machine, in the syntax of NO_PROXY. To a proxy, these names would mean the proxy's own machine.
@@ -48,4 +49,20 @@ fn except_loopback(proxy: Proxy) -> Proxy {
         builder = builder.no_proxy(host);
     }
     builder.build().unwrap_or(proxy)
+}
+
+pub(crate) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// `Retry-After` gives seconds or a date. The hub's `RateLimit` gives the requests left as `r`, and the
+/// seconds until there are more as `t`.
+pub fn requested_wait(response: &Response<Body>) -> Option<Duration> {
+    let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    if let Some(value) = header(response, "retry-after") {
+        let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
+        return seconds(value).or_else(|| httpdate::parse_http_date(value).ok().map(until));
+    }
+    let limit: Vec<&str> = header(response, "ratelimit")?.split(';').map(str::trim).collect();
+    limit.iter().find_map(|part| seconds(part.strip_prefix("t=")?)).filter(|_| limit.contains(&"r=0"))
 }

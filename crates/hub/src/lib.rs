@@ -20,7 +20,7 @@ mod transfer;
 
 pub use dataset::dataset_files;
 pub use error::{Error, Result};
-pub use http::http_agent;
+pub use http::{http_agent, requested_wait};
 pub use model::{Needs, cached_model, download_model, small_model_files};
 pub use progress::{Download, Listener};
 pub use repository::{Kind, Repository};

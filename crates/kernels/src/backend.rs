@@ -32,6 +32,11 @@ pub trait Backend: Clone + Send + Sync + 'static {
         None
     }
 
+    /// Says how many bytes the buffers will come to, so that a GPU can take them in one piece.
+    fn expect_memory(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Those that have been met since the last call.
     fn take_slowdowns(&self) -> Vec<Slowdown> {
         Vec::new()

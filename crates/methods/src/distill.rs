@@ -1,11 +1,15 @@
 //! On-policy distillation: sample the student, and at each prefix it visits lower KL(student ‖ teacher).
 
 use crate::rollout::{Rollout, RolloutSampler};
-use crate::{Aim, Algorithm, LanguageModel, Moments, Plan, Prompt, Result, Sampling, Step, Student, Target};
+use crate::{
+    Actor, Aim, Algorithm, Environment, LanguageModel, Moments, Plan, Prompt, Result, Sampling, Step,
+    Student, Target,
+};
 
 pub struct Distill<'a, P, T> {
     pub policy: &'a mut P,
     pub teacher: &'a T,
+    pub environment: &'a dyn Environment,
     pub prompts: &'a [Prompt],
     pub held_out: &'a [Prompt],
     pub settings: Settings,
@@ -97,7 +101,9 @@ impl<P: Student<T>, T: LanguageModel> Algorithm for Distill<'_, P, T> {
 impl<P: Student<T>, T: LanguageModel> Distill<'_, P, T> {
     fn sampler(&self, with_teacher: bool) -> RolloutSampler<'_> {
         let reference = with_teacher.then_some(self.teacher as &dyn LanguageModel);
-        RolloutSampler { policy: self.policy, reference, reward: None, sampling: self.settings.sampling }
+        let actor =
+            Actor { model: self.policy, environment: self.environment, sampling: self.settings.sampling };
+        RolloutSampler { actor, reference, reward: None }
     }
 
     /// Lowers the exact KL at each prefix. Returns each response's KL.

@@ -19,6 +19,8 @@ pub enum Error {
     #[error("the reward gave {0} for a response\nhint: every reward must be a finite number")]
     RewardNotFinite(f64),
 
+    /// The reward or the environment has failed.
+    ///
     /// Every rank has this error, and no model has changed since the last whole step. So the run can be saved.
     #[error(transparent)]
     RewardFailed(Box<Self>),

@@ -5,17 +5,17 @@
 
 use crate::distance::{PairedSample, ScoredResponse};
 use crate::reward::checked_rewards;
-use crate::rollout::sample_groups;
 use crate::statistics::t_quantile;
 use crate::{
-    LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling, Sequence,
-    Trajectory, largest,
+    Actor, Environment, LanguageModel, Moments, Prompt, Purpose, RandomKey, Result, Reward, Sample, Sampling,
+    Sequence, Solo, Trajectory, largest,
 };
 
 /// Samples policies on the same prompts, and scores them against one reference and one reward.
 pub struct Evaluator<'a> {
     pub reference: &'a dyn LanguageModel,
     pub reward: &'a dyn Reward,
+    pub environment: &'a dyn Environment,
     pub sampling: Sampling,
     /// The number of responses to each prompt.
     pub group: usize,
@@ -28,7 +28,8 @@ impl Evaluator<'_> {
         let prompts: Vec<&Prompt> = prompts.iter().collect();
         let ids: Vec<usize> = prompts.iter().map(|prompt| prompt.id).collect();
         let key = RandomKey::new(self.seed, Purpose::Evaluation);
-        let trajectories = sample_groups(policy, &prompts, &ids, self.group, self.sampling, key)?;
+        let actor = Actor { model: policy, environment: self.environment, sampling: self.sampling };
+        let trajectories = actor.sample_groups(&prompts, &ids, self.group, key, &Solo)?;
         let rewards = checked_rewards(self.reward, &trajectories)?.totals;
         if self.sampling.temperature == 0.0 {
             // Greedy responses have no probabilities.

@@ -12,7 +12,10 @@ use crate::advantage::{Variation, within_group};
 use crate::error::require_reference;
 use crate::rollout::{LOG_PROB_ROUNDING, Rollout, RolloutSampler};
 use crate::surrogate::SurrogateLoss;
-use crate::{Algorithm, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward, Steering, Step};
+use crate::{
+    Actor, Algorithm, Environment, LanguageModel, Moments, Plan, Policy, Prompt, Ranks, Result, Reward,
+    Steering, Step,
+};
 
 /// Added to a standard deviation before dividing by it.
 const STANDARD_DEVIATION_EPSILON: f64 = 1e-4;
@@ -22,6 +25,7 @@ pub struct Grpo<'a, P> {
     /// May be `None` if β is 0. No `kl` is reported then.
     pub reference: Option<&'a dyn LanguageModel>,
     pub reward: &'a dyn Reward,
+    pub environment: &'a dyn Environment,
     pub prompts: &'a [Prompt],
     pub held_out: &'a [Prompt],
     pub settings: Settings,
@@ -112,8 +116,9 @@ impl<P: Policy> Algorithm for Grpo<'_, P> {
 
 impl<P: Policy> Grpo<'_, P> {
     fn sampler(&self) -> RolloutSampler<'_> {
-        let sampling = self.settings.sampling;
-        RolloutSampler { policy: self.policy, reference: self.reference, reward: Some(self.reward), sampling }
+        let actor =
+            Actor { model: self.policy, environment: self.environment, sampling: self.settings.sampling };
+        RolloutSampler { actor, reference: self.reference, reward: Some(self.reward) }
     }
 
     /// Each response's advantage over the others in its group.

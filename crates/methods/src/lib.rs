@@ -18,7 +18,9 @@ pub mod reward_model;
 pub mod rft;
 pub mod sft;
 
+mod actor;
 mod aim;
+mod environment;
 mod error;
 mod kl_control;
 mod model;
@@ -40,7 +42,9 @@ mod surrogate;
 mod train;
 mod trajectory;
 
+pub use actor::Actor;
 pub use aim::{Aim, Departure, Target};
+pub use environment::{Environment, Episodes, Player, SingleTurn, play_unchanged};
 pub use error::{Error, External, Result};
 pub use kl_control::{AdaptiveKl, KlHistory};
 pub use model::{

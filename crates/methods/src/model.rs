@@ -5,7 +5,7 @@
 //! for each output, in an order of their own choosing.
 
 use crate::error::{require, require_positive};
-use crate::{Prompt, RandomKey, Response, Result, Sequence, Token, Update};
+use crate::{Episodes, Prompt, RandomKey, Response, Result, Sequence, SingleTurn, Token, Turn, Update};
 
 /// For each sequence, one number for each trained token.
 pub type PerToken = Vec<Vec<f64>>;
@@ -65,8 +65,19 @@ pub struct SampleRequest<'a> {
 }
 
 pub trait LanguageModel {
-    /// One response for each request, which depends on that request alone.
-    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>>;
+    /// The turns of an episode for each request, which depend on that request and its replies alone. The limit on
+    /// tokens is for all of an episode's turns together.
+    fn play(
+        &self,
+        requests: &[SampleRequest],
+        sampling: Sampling,
+        episodes: &mut dyn Episodes,
+    ) -> Result<Vec<Vec<Turn>>>;
+
+    /// One response for each request.
+    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>> {
+        Ok(self.play(requests, sampling, &mut SingleTurn)?.into_iter().map(Response::first_of).collect())
+    }
 
     /// The log-probability of each trained token.
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken>;

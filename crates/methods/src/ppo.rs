@@ -24,8 +24,8 @@ use crate::rollout::{Rollout, RolloutSampler};
 use crate::sft::learn_next_tokens;
 use crate::surrogate::{Clipping, SurrogateLoss};
 use crate::{
-    Algorithm, Critic, Error, LanguageModel, Moments, Plan, Policy, Prompt, Purpose, RandomKey, Result,
-    Reward, Sequence, Steering, Step,
+    Actor, Algorithm, Critic, Environment, Error, LanguageModel, Moments, Plan, Policy, Prompt, Purpose,
+    RandomKey, Result, Reward, Sequence, Steering, Step,
 };
 
 pub struct Ppo<'a, P, C> {
@@ -33,6 +33,7 @@ pub struct Ppo<'a, P, C> {
     /// May be `None` if β is 0. No `kl` is reported then.
     pub reference: Option<&'a dyn LanguageModel>,
     pub reward: &'a dyn Reward,
+    pub environment: &'a dyn Environment,
     pub critic: &'a mut C,
     pub prompts: &'a [Prompt],
     pub held_out: &'a [Prompt],
@@ -131,12 +132,9 @@ impl<P: Policy, C: Critic> Algorithm for Ppo<'_, P, C> {
 
 impl<P: Policy, C: Critic> Ppo<'_, P, C> {
     fn sampler(&self) -> RolloutSampler<'_> {
-        RolloutSampler {
-            policy: self.policy,
-            reference: self.reference,
-            reward: Some(self.reward),
-            sampling: self.settings.sampling,
-        }
+        let actor =
+            Actor { model: self.policy, environment: self.environment, sampling: self.settings.sampling };
+        RolloutSampler { actor, reference: self.reference, reward: Some(self.reward) }
     }
 
     /// Computes each token's advantage and return by GAE.

@@ -45,11 +45,15 @@ pub(crate) fn rewards_on_all_ranks(
     own: &[Trajectory],
     ranks: &dyn Ranks,
 ) -> Result<Rewards> {
-    let rewards = checked_rewards(reward, own);
-    let failures = ranks.gather(rewards.as_ref().err().map(with_causes))?;
+    fail_on_all_ranks(checked_rewards(reward, own), ranks)
+}
+
+/// For the outcome of a reward or an environment.
+pub(crate) fn fail_on_all_ranks<T>(own: Result<T>, ranks: &dyn Ranks) -> Result<T> {
+    let failures = ranks.gather(own.as_ref().err().map(with_causes))?;
     let outcome = match failures.into_iter().flatten().next() {
-        Some(message) if rewards.is_ok() => Err(Error::external(message)),
-        _ => rewards,
+        Some(message) if own.is_ok() => Err(Error::external(message)),
+        _ => own,
     };
     outcome.map_err(|error| Error::RewardFailed(error.into()))
 }

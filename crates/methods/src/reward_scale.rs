@@ -2,8 +2,7 @@
 
 use crate::advantage::{Baseline, within_group};
 use crate::reward::rewards_on_all_ranks;
-use crate::rollout::sample_groups;
-use crate::{LanguageModel, Moments, Prompt, Purpose, RandomKey, Ranks, Result, Reward, Sampling, largest};
+use crate::{Actor, Moments, Prompt, Purpose, RandomKey, Ranks, Result, Reward, largest};
 
 const RESPONSES_PER_PROMPT: usize = 4;
 
@@ -16,10 +15,9 @@ pub struct RewardScale {
 impl RewardScale {
     /// Scores about `samples` of the reference's responses. The result is the same on every rank, and for any number of ranks.
     pub fn measure(
-        reference: &dyn LanguageModel,
+        reference: Actor,
         reward: &dyn Reward,
         prompts: &[Prompt],
-        sampling: Sampling,
         samples: usize,
         seed: u64,
         ranks: &dyn Ranks,
@@ -28,12 +26,13 @@ impl RewardScale {
         let order = key.permutation(prompts.len());
         let rows = order.iter().cycle().take(samples.div_ceil(RESPONSES_PER_PROMPT));
         let chosen: Vec<&Prompt> = rows.map(|&row| &prompts[row]).collect();
-        let places =
-            ranks.share(chosen.iter().map(|prompt| sampling.estimated_tokens(prompt, RESPONSES_PER_PROMPT)));
+        let places = ranks.share(
+            chosen.iter().map(|prompt| reference.sampling.estimated_tokens(prompt, RESPONSES_PER_PROMPT)),
+        );
         let own: Vec<&Prompt> = places.iter().map(|&place| chosen[place]).collect();
 
         let trajectories =
-            sample_groups(reference, &own, &places, RESPONSES_PER_PROMPT, sampling, key.at_step(1))?;
+            reference.sample_groups(&own, &places, RESPONSES_PER_PROMPT, key.at_step(1), ranks)?;
         let rewards = rewards_on_all_ranks(reward, &trajectories, ranks)?.totals;
         let groups = rewards.chunks(RESPONSES_PER_PROMPT).map(<[f64]>::to_vec);
         Ok(Self { groups: ranks.reunite(places.into_iter().zip(groups).collect())? })

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::error::{require, require_positive};
 use crate::ranks::in_groups;
 use crate::reward::rewards_on_all_ranks;
-use crate::rollout::{RolloutSampler, sample_groups};
+use crate::rollout::RolloutSampler;
 use crate::sft::Sft;
 use crate::{
-    Aim, Algorithm, Departure, Error, LanguageModel, Moments, Policy, Prompt, Purpose, RandomKey, Ranks,
-    Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target, Trajectory, largest,
+    Actor, Aim, Algorithm, Departure, Environment, Error, LanguageModel, Moments, Policy, Prompt, Purpose,
+    RandomKey, Ranks, Result, Reward, Sample, Sampling, Sequence, Solo, Step, Target, Trajectory, largest,
 };
 
 /// About this many responses are sampled and scored at a time on each rank.
@@ -108,6 +108,7 @@ impl Settings {
 pub struct Collector<'a> {
     pub reference: &'a dyn LanguageModel,
     pub reward: &'a dyn Reward,
+    pub environment: &'a dyn Environment,
     pub prompts: &'a [Prompt],
     pub settings: Settings,
     pub seed: u64,
@@ -187,7 +188,9 @@ impl Collector<'_> {
         let group = settings.proposals_per_prompt;
         let prompts: Vec<&Prompt> = places.iter().map(|&place| &self.prompts[place]).collect();
         let key = RandomKey::new(seed, Purpose::Sampling);
-        let trajectories = sample_groups(self.reference, &prompts, places, group, settings.sampling, key)?;
+        let actor =
+            Actor { model: self.reference, environment: self.environment, sampling: settings.sampling };
+        let trajectories = actor.sample_groups(&prompts, places, group, key, ranks)?;
         let rewards = rewards_on_all_ranks(self.reward, &trajectories, ranks)?.totals;
         let probabilities: Vec<f64> =
             rewards.chunks(group).flat_map(|rewards| settings.acceptance(rewards)).collect();
@@ -210,6 +213,7 @@ pub struct FineTuning<'a, P> {
     /// Only evaluation uses it. Without one, no `kl` is reported.
     pub reference: Option<&'a dyn LanguageModel>,
     pub reward: &'a dyn Reward,
+    pub environment: &'a dyn Environment,
     pub held_out: &'a [Prompt],
     pub sampling: Sampling,
 }
@@ -223,12 +227,8 @@ impl<P: Policy> Algorithm for FineTuning<'_, P> {
     }
 
     fn evaluate(&self, step: &mut Step) -> Result<()> {
-        let sampler = RolloutSampler {
-            policy: self.policy,
-            reference: self.reference,
-            reward: Some(self.reward),
-            sampling: self.sampling,
-        };
+        let actor = Actor { model: self.policy, environment: self.environment, sampling: self.sampling };
+        let sampler = RolloutSampler { actor, reference: self.reference, reward: Some(self.reward) };
         sampler.evaluate(self.held_out, step)
     }
 

@@ -1,10 +1,9 @@
 //! Sampling a step's responses and scoring them: the first half of every on-policy method.
 
-use crate::ranks::in_groups;
 use crate::reward::rewards_on_all_ranks;
 use crate::{
-    LanguageModel, Moments, PerToken, Prompt, Purpose, RandomKey, Result, Reward, Rewards, Sample,
-    SampleRequest, Sampling, Sequence, Step, Trajectory,
+    Actor, LanguageModel, Moments, PerToken, Prompt, Purpose, Result, Reward, Rewards, Sample, Sequence,
+    Step, Trajectory,
 };
 
 /// How far a token's log-probability can differ between two float32 passes over equal weights.
@@ -25,10 +24,9 @@ pub(crate) struct Rollout {
 
 /// The models and settings that make a rollout.
 pub(crate) struct RolloutSampler<'a> {
-    pub policy: &'a dyn LanguageModel,
+    pub actor: Actor<'a>,
     pub reference: Option<&'a dyn LanguageModel>,
     pub reward: Option<&'a dyn Reward>,
-    pub sampling: Sampling,
 }
 
 impl RolloutSampler<'_> {
@@ -53,7 +51,7 @@ impl RolloutSampler<'_> {
         step: &Step,
     ) -> Result<Vec<Trajectory>> {
         let prompts = step.select(prompts);
-        sample_groups(self.policy, &prompts, step.places, group, self.sampling, step.key(purpose))
+        self.actor.sample_groups(&prompts, step.places, group, step.key(purpose), step.ranks)
     }
 
     /// Runs the reference and the reward over the trajectories, and records their metrics.
@@ -67,7 +65,7 @@ impl RolloutSampler<'_> {
         };
         if let Some(reference) = self.reference {
             rollout.reference_log_probs =
-                Some(reference.log_probs(&rollout.batch(), self.sampling.temperature)?);
+                Some(reference.log_probs(&rollout.batch(), self.actor.sampling.temperature)?);
         }
         if let Some(reward) = self.reward {
             rollout.rewards = Some(rewards_on_all_ranks(reward, &rollout.trajectories, step.ranks)?);
@@ -75,30 +73,6 @@ impl RolloutSampler<'_> {
         rollout.record(step)?;
         Ok(rollout)
     }
-}
-
-/// Samples `group` responses to each prompt. `places` gives each prompt's index among all ranks' prompts, so
-/// that its random numbers don't depend on which rank samples it.
-pub(crate) fn sample_groups(
-    model: &dyn LanguageModel,
-    prompts: &[&Prompt],
-    places: &[usize],
-    group: usize,
-    sampling: Sampling,
-    key: RandomKey,
-) -> Result<Vec<Trajectory>> {
-    let repeated: Vec<&Prompt> =
-        prompts.iter().flat_map(|&prompt| std::iter::repeat_n(prompt, group)).collect();
-    let requests: Vec<SampleRequest> = in_groups(places, group)
-        .zip(&repeated)
-        .map(|(index, prompt)| SampleRequest { prompt: &prompt.tokens, key: key.at_index(index) })
-        .collect();
-    let responses = model.sample(&requests, sampling)?;
-    Ok(repeated
-        .into_iter()
-        .zip(responses)
-        .map(|(prompt, response)| Trajectory::single_turn(prompt.clone(), response))
-        .collect())
 }
 
 impl Rollout {

@@ -29,6 +29,18 @@ pub enum Turn {
 pub struct Trajectory {
     pub prompt: Prompt,
     pub turns: Vec<Turn>,
+    /// The environment's own account of the episode. Methods only pass it on.
+    pub record: Option<String>,
+}
+
+impl Response {
+    /// An episode's first turn, which is the policy's.
+    pub fn first_of(turns: Vec<Turn>) -> Self {
+        match turns.into_iter().next() {
+            Some(Turn::Policy(response)) => response,
+            _ => Self::default(),
+        }
+    }
 }
 
 impl Turn {
@@ -42,7 +54,7 @@ impl Turn {
 
 impl Trajectory {
     pub fn single_turn(prompt: Prompt, response: Response) -> Self {
-        Self { prompt, turns: vec![Turn::Policy(response)] }
+        Self { prompt, turns: vec![Turn::Policy(response)], record: None }
     }
 
     /// The prompt and all turns as one sequence, in which only the policy's tokens are trained.
@@ -97,19 +109,22 @@ struct StoredTrajectory {
     response: Option<Response>,
     #[serde(skip_serializing_if = "Option::is_none")]
     turns: Option<Vec<Turn>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record: Option<String>,
 }
 
 impl Serialize for Trajectory {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if !serializer.is_human_readable() {
-            return (&self.prompt, &self.turns).serialize(serializer);
+            return (&self.prompt, &self.turns, &self.record).serialize(serializer);
         }
         let prompt = self.prompt.clone();
+        let record = self.record.clone();
         let stored = match self.turns.as_slice() {
             [Turn::Policy(response)] => {
-                StoredTrajectory { prompt, response: Some(response.clone()), turns: None }
+                StoredTrajectory { prompt, response: Some(response.clone()), turns: None, record }
             }
-            turns => StoredTrajectory { prompt, response: None, turns: Some(turns.to_vec()) },
+            turns => StoredTrajectory { prompt, response: None, turns: Some(turns.to_vec()), record },
         };
         stored.serialize(serializer)
     }
@@ -118,13 +133,14 @@ impl Serialize for Trajectory {
 impl<'de> Deserialize<'de> for Trajectory {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if !deserializer.is_human_readable() {
-            let (prompt, turns) = Deserialize::deserialize(deserializer)?;
-            return Ok(Self { prompt, turns });
+            let (prompt, turns, record) = Deserialize::deserialize(deserializer)?;
+            return Ok(Self { prompt, turns, record });
         }
-        let StoredTrajectory { prompt, response, turns } = StoredTrajectory::deserialize(deserializer)?;
+        let StoredTrajectory { prompt, response, turns, record } =
+            StoredTrajectory::deserialize(deserializer)?;
         match (response, turns) {
-            (Some(response), None) => Ok(Self::single_turn(prompt, response)),
-            (None, Some(turns)) => Ok(Self { prompt, turns }),
+            (Some(response), None) => Ok(Self { record, ..Self::single_turn(prompt, response) }),
+            (None, Some(turns)) => Ok(Self { prompt, turns, record }),
             _ => Err(D::Error::custom("a trajectory needs exactly one of `response` and `turns`")),
         }
     }

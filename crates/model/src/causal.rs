@@ -4,8 +4,8 @@ use std::path::Path;
 
 use pistar_kernels::{Backend, DType, PickScore, profile};
 use pistar_methods::{
-    self as methods, GroupLoss, LanguageModel, PerToken, Policy, Response, SampleRequest, Sampling, Sequence,
-    Student, Token, TokenLoss, TokenScore,
+    self as methods, Episodes, GroupLoss, LanguageModel, PerToken, Policy, SampleRequest, Sampling, Sequence,
+    Student, Token, TokenLoss, TokenScore, Turn,
 };
 use serde_json::{Map, Value};
 
@@ -70,14 +70,15 @@ impl<B: Backend> CausalModel<B> {
         })
     }
 
-    /// Samples as `LanguageModel::sample` does, and tells `on_token` of each request's tokens as they come.
+    /// Samples as `LanguageModel::play` does, and tells `on_token` of each request's tokens as they come.
     pub fn generate(
         &self,
         requests: &[SampleRequest],
         generation: Generation,
+        episodes: &mut dyn Episodes,
         on_token: &mut dyn FnMut(usize, Token),
-    ) -> Result<Vec<Response>> {
-        sampler::generate(&self.transformer, &self.end_tokens, requests, generation, on_token)
+    ) -> methods::Result<Vec<Vec<Turn>>> {
+        sampler::generate(&self.transformer, &self.end_tokens, requests, generation, episodes, on_token)
     }
 
     /// Writes the adapter if the model has one, and otherwise the whole model.
@@ -108,8 +109,13 @@ impl<B: Backend> Resumable for CausalModel<B> {
 }
 
 impl<B: Backend> LanguageModel for CausalModel<B> {
-    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> methods::Result<Vec<Response>> {
-        Ok(self.generate(requests, Generation { sampling, top_k: None, top_p: None }, &mut |_, _| ())?)
+    fn play(
+        &self,
+        requests: &[SampleRequest],
+        sampling: Sampling,
+        episodes: &mut dyn Episodes,
+    ) -> methods::Result<Vec<Vec<Turn>>> {
+        self.generate(requests, Generation { sampling, top_k: None, top_p: None }, episodes, &mut |_, _| ())
     }
 
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> methods::Result<PerToken> {

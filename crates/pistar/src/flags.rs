@@ -11,11 +11,12 @@ use clap::builder::{
     TypedValueParser,
 };
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
+use pistar_train::config::file as config_file;
 use pistar_train::config::trl::{self, Translation};
 use pistar_train::config::{Arity, Given, Keys, Kind, Schema, Setting, SettingGroup, Values, with_home};
 
 use crate::terminal::{note, with_flags};
-use crate::{config_file, trl_flags};
+use crate::trl_flags;
 
 const CONFIG: &str = "config";
 

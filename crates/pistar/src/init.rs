@@ -27,6 +27,7 @@ const RECIPES: &[File] = files![
     "rft.yaml",
     "distill.yaml",
     "format.yaml",
+    "calculator.yaml",
     "overoptimization.yaml"
 ];
 const DATA: &[File] = files![
@@ -39,6 +40,10 @@ const DATA: &[File] = files![
     "format/rewards.py",
     "format/sums.csv",
     "format/sums-test.csv",
+    "calculator/tools.py",
+    "calculator/demonstrations.jsonl",
+    "calculator/sums.csv",
+    "calculator/sums-test.csv",
 ];
 
 #[derive(Args)]

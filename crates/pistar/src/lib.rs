@@ -26,7 +26,6 @@
 #![warn(missing_docs)]
 
 mod command;
-mod config_file;
 mod doctor;
 mod flags;
 mod inference;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
+use pistar_train::config::file as config_file;
 use pistar_train::config::{Device, Keys, Problems, ToValue, Values, unknown_key};
 use pistar_train::folder::layout::REPORT;
 use pistar_train::session::Runtime;
@@ -13,7 +14,6 @@ use pistar_train::stage::{definitions, method_named};
 use pistar_train::{Job, settings};
 use serde::Deserialize;
 
-use crate::config_file;
 use crate::flags::Group;
 use crate::observers::{self, Reports, signals};
 use crate::pages::report;

@@ -79,6 +79,14 @@ fn every_method_takes_a_transformer_most_of_the_way() {
 }
 
 #[test]
+fn a_transformer_goes_most_of_the_way_over_two_turns_with_a_tool() {
+    let routes = json(&sandbox(), "routes --policy transformer --tool --steps 300 --routes rloo");
+    let [start, end] =
+        [&routes["rloo"]["curve"][0], &routes["rloo"]].map(|point| number(&point["kl_to_optimum"]));
+    assert!(start > 0.25 && end < 0.3 * start, "from {start} to {end}");
+}
+
+#[test]
 fn frontier_shows_each_response_tilted_by_its_reward() {
     let sandbox = sandbox();
     let frontier = json(&sandbox, "frontier --language small.json --beta 1,0.5 --output out");

@@ -43,6 +43,8 @@ class RewardCaller:
     def __init__(self, wait: Callable[[Awaitable[Any]], Any]) -> None:
         self.wait = wait
         self.log_history: list[dict[str, Any]] = []
+        # Gives the environments of some episodes, if this interpreter has them.
+        self.environments: Callable[[list[int]], list[Any]] | None = None
 
     def call(self, function: Callable[..., Any], request: dict[str, Any]) -> dict[str, Any]:
         self.log_history[request["history_start"] :] = request["new_history"]
@@ -53,6 +55,8 @@ class RewardCaller:
             "log_metric": log.log_metric,
             "log_extra": log.log_extra,
         }
+        if self.environments and request["episodes"]:
+            arguments["environments"] = self.environments(request["episodes"])
         rewards = function(**accepted_by(function, arguments))
         if inspect.isawaitable(rewards):
             rewards = self.wait(rewards)

@@ -2,11 +2,11 @@
 
 import functools
 import os
-import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pistar._reward_calls import RewardCaller
+from pistar._tool_calls import wait_for
 from pistar._values import model_name
 
 Reward = str | os.PathLike[str] | Callable[..., Any]
@@ -45,22 +45,3 @@ def label_of(function: Any) -> str:
     if isinstance(function, functools.partial):
         return label_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-@functools.cache
-def event_loop() -> Any:
-    """On a thread of its own, as a notebook's is running already. It lasts, as clients keep to theirs."""
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="pistar-rewards", daemon=True).start()
-    return loop
-
-
-def wait_for(awaitable: Awaitable[Any]) -> Any:
-    import asyncio
-
-    async def result() -> Any:
-        return await awaitable
-
-    return asyncio.run_coroutine_threadsafe(result(), event_loop()).result()

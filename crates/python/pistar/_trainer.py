@@ -18,8 +18,9 @@ from pistar._events import HELD_OUT_PREFIX, Events, Message, Metrics, checked_ca
 from pistar._folders import write_model
 from pistar._lora import lora_settings
 from pistar._native import Error
-from pistar._reward_functions import Reward, RewardFunctions
+from pistar._reward_functions import Reward, RewardFunctions, label_of
 from pistar._tasks import follow, saving_on_interrupt
+from pistar._tool_calls import ToolCaller
 from pistar._values import model_name, row_as_json, rows_of
 
 Name = str | os.PathLike[str]
@@ -50,6 +51,8 @@ class Trainer:
         others: dict[str, Any],
         *,
         rewards: Sequence[Reward] = (),
+        tools: Sequence[Callable[..., Any]] = (),
+        environment_factory: Any = None,
         models: dict[str, Name | None] | None = None,
         formatting_func: Callable[[Any], str] | None = None,
     ) -> None:
@@ -67,6 +70,13 @@ class Trainer:
         self._arguments = lora_settings(peft_config, "peft_config") | self._tokenizer_changes(
             processing_class
         )
+        self._tools = ToolCaller(tools, environment_factory)
+        if tools:
+            self._arguments["tools"] = [f"python:{label_of(tool)}" for tool in tools]
+        if environment_factory is not None:
+            self._arguments["environment"] = f"python:{label_of(environment_factory)}"
+            self._rewards.caller.environments = self._tools.environments
+        self._has_own_tools = bool(tools) or environment_factory is not None
         if train_dataset is None:
             raise TypeError(
                 f"{type(self).__name__} needs `train_dataset`\nhint: pass a Dataset or a list of dicts"
@@ -81,7 +91,7 @@ class Trainer:
         if self._rewards.names:
             self._inputs["reward"] = self._rewards.names
         # Only `train` knows whether an earlier run in the folder is to be resumed.
-        follow(self._start("check", {"overwrite": True}), self._display())
+        self._follow(self._start("check", {"overwrite": True}), self._display(), lambda _: {})
         self._events().call("on_init_end")
 
     def train(self, resume_from_checkpoint: bool | Name | None = None) -> TrainOutput:
@@ -185,20 +195,23 @@ class Trainer:
             "arguments": given | arguments,
             "overrides": self._inputs | overrides,
             "functions": self._rewards.labels(),
+            "has_tools": self._has_own_tools,
             "reference": reference,
         }
         return self._job.start(json.dumps(request))
 
     def _follow(self, task: _native.Task, display: Display, handle: Callable[[Message], Message]) -> str:
         def answer(message: Message) -> Message:
-            return (
-                self._rewards.answer(message["request"]) if message["kind"] == "reward" else handle(message)
-            )
+            if message["kind"] != "reward":
+                return handle(message)
+            request = message["request"]
+            return self._tools.answer(request) if "action" in request else self._rewards.answer(request)
 
         self._is_busy = True
         try:
             return follow(task, display, answer)
         finally:
+            self._tools.close()
             self._is_busy = False
 
     def _require_idle(self) -> None:

@@ -161,6 +161,9 @@ class RewardedTrainer(Trainer):
     `reward_funcs` is one reward or a list of them. Each is a function, plain or async, that is called as
     TRL calls it; a reward model's name; or any other value of the command's `--reward`. `reward_model` comes
     before them.
+
+    `tools` are typed, documented functions that the policy may call. `environment_factory` makes an object
+    for each episode, whose public methods are tools too. It has `reset`, and may have `get_reward`.
     """
 
     def __init__(
@@ -175,10 +178,14 @@ class RewardedTrainer(Trainer):
         callbacks: Iterable[Any] | None = None,
         peft_config: Any = None,
         reward_model: Name | None = None,
+        tools: Sequence[Callable[..., Any]] | None = None,
+        environment_factory: Callable[[], Any] | dict[str, Callable[[], Any]] | None = None,
         **others: Any,
     ) -> None:
         functions = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         rewards = [reward for reward in [reward_model, *functions] if reward is not None]
+        if not rewards and environment_factory is not None:
+            rewards = ["environment"]
         if not rewards:
             raise TypeError(
                 f"{type(self).__name__} needs `reward_funcs`\nhint: pass a function or a model's name"
@@ -193,6 +200,8 @@ class RewardedTrainer(Trainer):
             peft_config,
             others,
             rewards=rewards,
+            tools=tools or (),
+            environment_factory=environment_factory,
         )
 
 

@@ -9,7 +9,8 @@ use pistar_train::config::{Given, Values};
 use pistar_train::events::{Event, Measurement, Observer, Requests};
 use pistar_train::folder::Record;
 use pistar_train::folder::layout::progress_files;
-use pistar_train::reward::{PythonFunction, PythonLink, RewardFunction};
+use pistar_train::python::{Interpreter, PythonLink};
+use pistar_train::reward::{PythonFunction, RewardFunction};
 use pistar_train::session::Runtime;
 use pistar_train::stage::method_named;
 use pyo3::prelude::*;
@@ -38,6 +39,8 @@ struct Request {
     overrides: Values,
     /// The key and the label of each reward that is a Python function.
     functions: Vec<(String, String)>,
+    /// Whether the tools or the environment are objects of this interpreter.
+    has_tools: bool,
     reference: Option<String>,
 }
 
@@ -94,9 +97,10 @@ fn perform(job: &mut pistar_train::Job, request: Request, link: &Link) -> Result
     translation.ignored.retain(|key| !KEYS_OF_THE_PACKAGE.contains(&key.as_str()));
     let notes = translation.finish(&mut job.settings)?;
     job.reference = request.reference;
-    let rewards = Arc::new(Mutex::new(link.clone()));
+    let python = PythonLink::new(link.clone());
+    job.tools = request.has_tools.then(|| python.clone());
     let function = |(key, label): (String, String)| -> (String, Arc<dyn RewardFunction>) {
-        (key.clone(), Arc::new(PythonFunction::new(&key, &label, rewards.clone())))
+        (key.clone(), Arc::new(PythonFunction::new(&key, &label, python.clone())))
     };
     job.rewards = request.functions.into_iter().map(function).collect();
 
@@ -117,7 +121,7 @@ fn perform(job: &mut pistar_train::Job, request: Request, link: &Link) -> Result
     }
 }
 
-impl PythonLink for Link {
+impl Interpreter for Link {
     fn exchange(&mut self, request: Value) -> Result<Value> {
         let reply = self.ask(json!({"kind": "reward", "request": request}))?;
         match reply.get("error").and_then(Value::as_str) {

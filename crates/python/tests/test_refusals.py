@@ -88,9 +88,9 @@ def sft(**arguments):
         (lambda: pistar.GRPOTrainer("base", train_dataset=PROMPTS), TypeError, ["`reward_funcs`"]),
         (lambda: pistar.GRPOTrainer("base", Network(), train_dataset=PROMPTS), TypeError, ["pass its name"]),
         (
-            lambda: pistar.GRPOTrainer("base", has_e, train_dataset=PROMPTS, tools=[len]),
+            lambda: pistar.GRPOTrainer("base", has_e, train_dataset=PROMPTS, rollout_func=len),
             TypeError,
-            ["`tools`"],
+            ["`rollout_func`"],
         ),
         (
             lambda: pistar.GRPOTrainer("base", has_e, pistar.GRPOConfig(top_p=0.9), PROMPTS),

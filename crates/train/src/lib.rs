@@ -11,6 +11,8 @@
 //! | [`events`] | what a run tells its observers, and what they can ask of it |
 //! | [`source`] | finds and checks models and rows |
 //! | [`session`] | the device, threads and ranks; hands out models |
+//! | [`python`] | the way to users' Python functions |
+//! | [`environment`] | tools and environments, which answer a policy between its turns |
 //! | [`reward`] | one trait for rewards, and its kinds |
 //! | `run` | trains a method, logs it, and saves checkpoints |
 //! | [`stage`] | a file for each method |
@@ -18,8 +20,10 @@
 
 pub mod config;
 pub mod disk;
+pub mod environment;
 pub mod events;
 pub mod folder;
+pub mod python;
 pub mod ranks;
 pub mod reward;
 pub mod session;

@@ -39,8 +39,11 @@ pub struct ChatTemplate {
 
 impl ChatTemplate {
     /// For models that have none, by name.
-    pub const BUILT_IN: [(&str, &str); 2] =
-        [("plain", include_str!("plain.jinja")), ("chatml", include_str!("chatml.jinja"))];
+    pub const BUILT_IN: [(&str, &str); 3] = [
+        ("plain", include_str!("plain.jinja")),
+        ("chatml", include_str!("chatml.jinja")),
+        ("smollm2-tools", include_str!("smollm2_tools.jinja")),
+    ];
 
     /// `variables` are what the template sees beside the messages, such as `eos_token`.
     pub fn new(source: &str, variables: &Map<String, Json>) -> Result<Self, RowProblem> {

@@ -178,6 +178,14 @@ impl Tokenizer {
         self.vocabulary_size
     }
 
+    /// The texts that it reads as control tokens.
+    pub fn special_tokens(&self) -> Vec<String> {
+        let added = self.inner.get_added_tokens_decoder().into_values();
+        let mut texts = Vec::from_iter(added.filter(|token| token.special).map(|token| token.content));
+        texts.sort();
+        texts
+    }
+
     pub fn has_chat_template(&self) -> bool {
         self.template.is_some()
     }

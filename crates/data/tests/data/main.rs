@@ -1,4 +1,5 @@
 mod answers;
+mod calls;
 mod chats;
 mod feedback;
 mod files;

@@ -23,14 +23,22 @@ pub fn kl_magnification<S: Subject>(lab: &Lab<S>, trainer: &Trainer) -> Result<f
     let [normalised, plain] = match *trainer {
         Trainer::Grpo(settings) => {
             [settings, grpo::Settings { scale: Scale::None, ..settings }].map(|settings| {
-                let method =
-                    Grpo { policy, reference: Some(reference), reward, prompts, held_out: &[], settings };
+                let method = Grpo {
+                    policy,
+                    reference: Some(reference),
+                    reward,
+                    environment: &problem.grammar(),
+                    prompts,
+                    held_out: &[],
+                    settings,
+                };
                 gradient_norm(method, responses)
             })
         }
         Trainer::Ppo(settings) => [settings.whiten_advantages, false].map(|whiten_advantages| {
             let unrewarded = Problem::new(problem.reference.clone(), reward.clone(), problem.beta);
             let method = Ppo {
+                environment: &problem.grammar(),
                 policy,
                 reference: Some(reference),
                 reward,

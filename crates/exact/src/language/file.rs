@@ -96,7 +96,8 @@ pub(super) fn parse(text: &str) -> Result<Contents, LanguageError> {
 impl LanguageFile {
     fn grammar(&self) -> Result<Grammar, LanguageError> {
         let Self { vocabulary: symbols, length, end_token: has_end_token, .. } = *self;
-        let grammar = Grammar { prompts: self.prompts.len(), symbols, length, has_end_token };
+        let grammar =
+            Grammar { prompts: self.prompts.len(), symbols, length, has_end_token, tool_after: None };
         if let Some(version) = self.version.filter(|&version| version != VERSION) {
             return refuse(
                 format!("the file has version {version}"),

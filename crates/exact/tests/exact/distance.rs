@@ -2,6 +2,7 @@
 
 use pistar_exact::{Problem, RewardTable, Table, frontier};
 use pistar_methods::Moments;
+use pistar_methods::SingleTurn;
 use pistar_methods::distance::{DistanceEstimator, Estimate, PairedSample, RewardBounds, ScoredResponse};
 use pistar_methods::evaluation::Evaluator;
 
@@ -12,7 +13,14 @@ const TRIALS: u64 = 100;
 
 fn samples(toy: &Toy, reward: &RewardTable, policy: &Table, group: usize, seed: u64) -> Vec<PairedSample> {
     let reference = toy.reference();
-    let evaluator = Evaluator { reference, reward, sampling: toy.grammar.sampling(), group, seed };
+    let evaluator = Evaluator {
+        environment: &SingleTurn,
+        reference,
+        reward,
+        sampling: toy.grammar.sampling(),
+        group,
+        seed,
+    };
     let [ours, theirs] = [policy, reference].map(|model| evaluator.samples(model, &toy.prompts).unwrap());
     evaluator.paired(policy, &ours, &theirs).unwrap()
 }

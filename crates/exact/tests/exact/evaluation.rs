@@ -2,6 +2,7 @@
 
 use pistar_exact::Table;
 use pistar_methods::Moments;
+use pistar_methods::SingleTurn;
 use pistar_methods::evaluation::{Evaluator, gap, interval, win_rate};
 
 use crate::support::{BETA, Toy, assert_close};
@@ -11,6 +12,7 @@ fn mean_gap(toy: &Toy, policy: &Table, group: usize) -> f64 {
     let mut gaps = Moments::default();
     for seed in 0..(4096 / group) as u64 {
         let evaluator = Evaluator {
+            environment: &SingleTurn,
             reference: toy.reference(),
             reward: &toy.problem.reward,
             sampling: toy.grammar.sampling(),

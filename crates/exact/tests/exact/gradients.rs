@@ -2,6 +2,7 @@
 //! The policy isn't the reference and lengths vary, so a wrong sign, model, mask or mean shows.
 
 use pistar_exact::Table;
+use pistar_methods::SingleTurn;
 use pistar_methods::advantage::Baseline;
 use pistar_methods::distill::{self, Distill, Estimate};
 use pistar_methods::dpo::{self, Dpo};
@@ -219,6 +220,7 @@ fn rloo_and_grpo_follow_their_loss_with_every_switch() {
             let settings = grpo::Settings { kl, baseline, scale, aggregation, scale_with_kl, ..base };
             let mut policy = Watched::new(toy.random_policy(3));
             let method = Grpo {
+                environment: &SingleTurn,
                 policy: &mut policy,
                 reference: Some(toy.reference()),
                 reward: &reward,
@@ -250,6 +252,7 @@ fn the_gradients_of_a_steps_minibatches_average_to_that_of_the_whole() {
         let mut policy = Watched::new(toy.random_policy(3));
         let reference = Some(toy.reference() as _);
         let method = Grpo {
+            environment: &SingleTurn,
             policy: &mut policy,
             reference,
             reward: &reward,
@@ -272,6 +275,7 @@ fn distil(toy: &Toy, estimate: Estimate) -> (Table, StepReport) {
     let settings = distill::Settings { sampling, responses_per_prompt: 4, estimate };
     let mut policy = Watched::new(toy.random_policy(4));
     let method = Distill {
+        environment: &SingleTurn,
         policy: &mut policy,
         teacher: toy.reference(),
         prompts: &toy.prompts,

@@ -1,6 +1,7 @@
 //! PPO's update against its definition, and each of its options doing its job.
 
 use pistar_exact::{Problem, RewardTable, Route, Table, TableCritic, Trainer};
+use pistar_methods::SingleTurn;
 use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
 use pistar_methods::{
     AdaptiveKl, Critic, Learner, PerToken, Place, Plan, Result, Reward, Rewards, Sampling, Sequence,
@@ -131,6 +132,7 @@ fn an_update_follows_the_definition() {
         let mut policy = Watched::new(toy.random_policy(1));
         let mut critic = FixedCritic::default();
         let method = Ppo {
+            environment: &SingleTurn,
             policy: &mut policy,
             reference: Some(toy.reference()),
             reward: &reward,
@@ -182,6 +184,7 @@ fn lab_settings(toy: &Toy) -> Settings {
 fn train_ppo(toy: &Toy, settings: Settings, text: &[Sequence], steps: u64) -> (Table, Vec<StepReport>) {
     let mut policy = toy.reference().clone();
     let method = Ppo {
+        environment: &SingleTurn,
         policy: &mut policy,
         reference: Some(toy.reference()),
         reward: &toy.problem.reward,
@@ -203,6 +206,7 @@ fn minibatches_share_out_each_epochs_responses() {
     let mut policy = toy.reference().clone();
     let mut critic = FixedCritic::default();
     let method = Ppo {
+        environment: &SingleTurn,
         policy: &mut policy,
         reference: Some(toy.reference()),
         reward: &toy.problem.reward,

@@ -1,6 +1,7 @@
 //! Rejection sampling's rules, other than the exact one that `target` covers.
 
 use pistar_exact::RewardTable;
+use pistar_methods::SingleTurn;
 use pistar_methods::rft::{Collection, Collector, Rule, Settings};
 use pistar_methods::{Error, Result};
 
@@ -8,7 +9,15 @@ use crate::support::Toy;
 
 fn sample(toy: &Toy, reward: &RewardTable, beta: f64, rule: Rule) -> Result<Collection> {
     let settings = Settings { beta, sampling: toy.grammar.sampling(), proposals_per_prompt: 300, rule };
-    Collector { reference: toy.reference(), reward, prompts: &toy.prompts, settings, seed: 0 }.collect()
+    Collector {
+        environment: &SingleTurn,
+        reference: toy.reference(),
+        reward,
+        prompts: &toy.prompts,
+        settings,
+        seed: 0,
+    }
+    .collect()
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Every route, at the lab's full budget, on both built-in languages.
 
-use pistar_exact::{Outcome, Route};
+use pistar_exact::{Language, Outcome, Route};
+use pistar_methods::{LanguageModel, Sequence};
 
 use crate::support::Toy;
 
@@ -55,4 +56,27 @@ fn routes_arrive_on_the_fixed_length_language() {
 #[test]
 fn routes_arrive_on_the_variable_length_language() {
     check_routes(&Toy::variable());
+}
+
+#[test]
+fn routes_arrive_as_closely_over_two_turns_with_a_tool() {
+    let toy = Toy::of(&Language::with_tool(0));
+    let lab = toy.lab();
+    let routes = [Route::Ppo, Route::Rloo, Route::Grpo, Route::Rft100k];
+    let outcomes =
+        lab.compare(&routes.map(|route| route.trainer(&toy.problem, &lab.budget)), &|_| ()).unwrap();
+    for (route, outcome) in routes.into_iter().zip(outcomes) {
+        let [start, end] = [outcome.curve[0].position, outcome.end].map(|position| position.kl_to_optimum);
+        assert!(start > 0.2 && end < bound(route).unwrap(), "{route} went from {start} to {end}");
+    }
+}
+
+#[test]
+fn the_table_refuses_to_score_or_train_a_tools_token() {
+    let toy = Toy::of(&Language::with_tool(0));
+    let right = toy.grammar.sequence(1, 300);
+    let (prompt, rest) = right.tokens().split_at(toy.grammar.prompt_length());
+    assert_eq!(right.trained_mask()[prompt.len()..], [true, true, false, true, true]);
+    assert!(toy.reference().log_probs(&[&right], 1.0).is_ok());
+    assert!(toy.reference().log_probs(&[&Sequence::from_response(prompt, rest)], 1.0).is_err());
 }

@@ -1,14 +1,14 @@
 //! Choosing β, and steering β and the learning rate, against the exact KL.
 
 use pistar_exact::{Budget, Lab, RewardTable, Trainer};
+use pistar_methods::SingleTurn;
 use pistar_methods::grpo::{self, Grpo};
 use pistar_methods::{AdaptiveKl, Plan, RewardScale, Schedule, Solo, largest, ppo};
 
 use crate::support::{BETA, Toy, Watched, assert_close, mean, plan, run};
 
 fn scale(toy: &Toy, reward: &RewardTable, samples: usize) -> RewardScale {
-    RewardScale::measure(toy.reference(), reward, &toy.prompts, toy.grammar.sampling(), samples, 0, &Solo)
-        .unwrap()
+    RewardScale::measure(toy.actor(toy.grammar.sampling()), reward, &toy.prompts, samples, 0, &Solo).unwrap()
 }
 
 #[test]
@@ -87,6 +87,7 @@ fn a_steered_rate_holds_each_steps_kl_at_its_limit_whatever_the_peak() {
     for peak in [0.1, 1.0] {
         let mut policy = Watched::new(toy.reference().clone());
         let method = Grpo {
+            environment: &SingleTurn,
             policy: &mut policy,
             reference: Some(toy.reference()),
             reward: &toy.problem.reward,

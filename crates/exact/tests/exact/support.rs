@@ -4,9 +4,9 @@ use pistar_exact::{
     Budget, Distribution, Grammar, Lab, Language, Lengths, Problem, RewardTable, Table, TableSubject,
 };
 use pistar_methods::{
-    Algorithm, GroupLoss, LanguageModel, Learner, PerToken, Plan, Policy, Prompt, Purpose, RandomKey,
-    Response, Result, RunState, SampleRequest, Sampling, Sequence, Solo, StepReport, Student, TokenLoss,
-    TokenScore, Update, train,
+    Actor, Algorithm, Episodes, GroupLoss, LanguageModel, Learner, PerToken, Plan, Policy, Prompt, Purpose,
+    RandomKey, Result, RunState, SampleRequest, Sampling, Sequence, Solo, StepReport, Student, TokenLoss,
+    TokenScore, Turn, Update, train,
 };
 
 pub const BETA: f64 = 0.5;
@@ -36,6 +36,10 @@ impl Toy {
 
     pub fn reference(&self) -> &Table {
         &self.subject.0
+    }
+
+    pub fn actor(&self, sampling: Sampling) -> Actor<'_> {
+        Actor { model: self.reference(), environment: &self.grammar, sampling }
     }
 
     /// With one seed.
@@ -105,9 +109,16 @@ impl Watched {
 }
 
 impl LanguageModel for Watched {
-    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> Result<Vec<Response>> {
-        let Some(unit) = self.sampler_resolution else { return self.table.sample(requests, sampling) };
-        self.table.map_logits(|_, logit| (logit / unit).round() * unit).sample(requests, sampling)
+    fn play(
+        &self,
+        requests: &[SampleRequest],
+        sampling: Sampling,
+        episodes: &mut dyn Episodes,
+    ) -> Result<Vec<Vec<Turn>>> {
+        let Some(unit) = self.sampler_resolution else {
+            return self.table.play(requests, sampling, episodes);
+        };
+        self.table.map_logits(|_, logit| (logit / unit).round() * unit).play(requests, sampling, episodes)
     }
 
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> Result<PerToken> {

@@ -1,6 +1,7 @@
 //! What is true of π* = π_ref·exp(r/β)/Z.
 
 use pistar_exact::{Distribution, Language, LinearScorer, Problem, RewardTable, Route, Run, Table, Trainer};
+use pistar_methods::SingleTurn;
 use pistar_methods::reward_model::assess;
 use pistar_methods::sft::Sft;
 use pistar_methods::{Solo, evaluate, rft};
@@ -111,7 +112,10 @@ fn accepted_samples_of_the_reference_follow_the_optimum() {
     let reference = toy.reference();
     let reward = &problem.reward;
     let prompts = &toy.prompts[..1];
-    let kept = rft::Collector { reference, reward, prompts, settings, seed: 0 }.collect().unwrap().kept;
+    let kept = rft::Collector { environment: &SingleTurn, reference, reward, prompts, settings, seed: 0 }
+        .collect()
+        .unwrap()
+        .kept;
 
     let log_z = log_partitions(&problem)[0];
     assert_close(kept.len() as f64 / proposals as f64, (log_z - bound / 0.7).exp(), 0.01);

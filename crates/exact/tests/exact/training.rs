@@ -1,5 +1,6 @@
 //! What the loop promises of every method.
 
+use pistar_methods::SingleTurn;
 use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
@@ -17,7 +18,15 @@ use crate::support::{BETA, Toy, Watched, assert_close, plan, run, try_run};
 
 fn grpo<'a, P: Policy>(toy: &'a Toy, policy: &'a mut P, reward: &'a dyn Reward) -> Grpo<'a, P> {
     let settings = grpo::Settings { beta: BETA, ..grpo::Settings::grpo(4) };
-    Grpo { policy, reference: Some(toy.reference()), reward, prompts: &toy.prompts, held_out: &[], settings }
+    Grpo {
+        environment: &SingleTurn,
+        policy,
+        reference: Some(toy.reference()),
+        reward,
+        prompts: &toy.prompts,
+        held_out: &[],
+        settings,
+    }
 }
 
 fn ppo<'a, P: Policy>(
@@ -32,6 +41,7 @@ fn ppo<'a, P: Policy>(
         ..ppo::Settings::new(4)
     };
     Ppo {
+        environment: &SingleTurn,
         policy,
         reference: Some(toy.reference()),
         reward: &toy.problem.reward,
@@ -210,6 +220,7 @@ fn a_kl_penalty_without_a_reference_is_refused() {
 fn rejection_fine_tuning_reports_a_kl_only_with_a_reference() {
     let toy = Toy::variable();
     let mut method = rft::FineTuning {
+        environment: &SingleTurn,
         policy: &mut toy.random_policy(0),
         kept: Vec::new(),
         reference: Some(toy.reference()),
@@ -336,7 +347,7 @@ fn every_rank_measures_the_reward_scale_that_one_process_does() {
     let reward = toy.random_reward(0);
     let sampling = toy.grammar.sampling();
     let measure = |ranks: &dyn Ranks| {
-        RewardScale::measure(toy.reference(), &reward, &toy.prompts, sampling, 36, 0, ranks).unwrap()
+        RewardScale::measure(toy.actor(sampling), &reward, &toy.prompts, 36, 0, ranks).unwrap()
     };
     assert_eq!(on_two_ranks(measure), [measure(&Solo), measure(&Solo)]);
 }

@@ -90,6 +90,19 @@ impl Cuda {
         }
     }
 
+    /// Many slabs, taken as they are needed, can come to half as much again as their buffers. If there is no room for
+    /// one, that is still tried, since the estimate may be too high.
+    pub(super) fn hold(&self, bytes: usize) -> Result<()> {
+        let Shared { arena, context, .. } = &*self.0;
+        let mut queue = self.queue();
+        queue.forget_memory()?;
+        arena.shrink();
+        match bytes.checked_sub(arena.held()).map(|lacking| arena.grow(*context, lacking)) {
+            None | Some(Err(Error::OutOfMemory { .. })) => Ok(()),
+            Some(outcome) => outcome,
+        }
+    }
+
     /// Numbers from the host, for a kernel to read.
     pub(super) fn list<T: bytemuck::Pod>(&self, items: &[T]) -> Result<Block> {
         let block = self.allocate(size_of_val(items))?;

@@ -27,6 +27,10 @@ impl Backend for Cuda {
         Some(MemoryUse { most_in_buffers: self.arena().most_in_use(), held: self.arena().held() })
     }
 
+    fn expect_memory(&self, bytes: usize) -> Result<()> {
+        Ok(self.hold(bytes)?)
+    }
+
     fn take_slowdowns(&self) -> Vec<Slowdown> {
         self.queue().take_slowdowns()
     }

@@ -237,5 +237,10 @@ mod on_device {
         let bytes = 33 << 20;
         let blocks: Vec<Block> = (0..40).map(|_| cuda.allocate(bytes).unwrap()).collect();
         assert!(cuda.arena().held() < blocks.len() * bytes * 3 / 2);
+
+        drop(blocks);
+        cuda.expect_memory(40 * bytes).unwrap();
+        let blocks: Vec<Block> = (0..40).map(|_| cuda.allocate(bytes).unwrap()).collect();
+        assert_eq!(cuda.arena().held(), blocks.len() * bytes);
     }
 }

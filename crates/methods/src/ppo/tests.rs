@@ -2,6 +2,7 @@
 
 use super::{Ppo, Settings};
 use crate::*;
+use crate::{Episodes, SingleTurn};
 
 const TOOL_RESULT: [Token; 3] = [70, 80, 90];
 
@@ -15,7 +16,7 @@ fn per_token(sequences: &[&Sequence], number: impl Fn(&Sequence, usize) -> f64) 
 }
 
 impl LanguageModel for Fixed {
-    fn sample(&self, _: &[SampleRequest], _: Sampling) -> Result<Vec<Response>> {
+    fn play(&self, _: &[SampleRequest], _: Sampling, _: &mut dyn Episodes) -> Result<Vec<Vec<Turn>>> {
         unreachable!()
     }
 
@@ -65,6 +66,7 @@ impl Policy for Fixed {
 #[test]
 fn kl_lengths_values_and_advantages_skip_the_environments_tokens() {
     let trajectory = Trajectory {
+        record: None,
         prompt: Prompt { id: 0, tokens: vec![9] },
         turns: vec![
             Turn::Policy(Response { tokens: vec![1, 2], log_probs: vec![-0.5, -1.0], ended: true }),
@@ -80,6 +82,7 @@ fn kl_lengths_values_and_advantages_skip_the_environments_tokens() {
         ..Settings::new(4)
     };
     let ppo = Ppo {
+        environment: &SingleTurn,
         policy: &mut Fixed,
         reference: Some(&Fixed),
         reward: &Fixed,

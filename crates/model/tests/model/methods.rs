@@ -4,6 +4,7 @@ use pistar_kernels::Cpu;
 use pistar_methods::loss::ClipRange;
 use pistar_methods::reward_model::RewardModel;
 use pistar_methods::*;
+use pistar_methods::{Episodes, SingleTurn, Turn};
 use pistar_model::{AdapterConfig, CausalModel, Checkpoint, Limits, Loader, NamedTensors, Role, ScalarModel};
 use serde_json::Value;
 
@@ -48,12 +49,12 @@ records_gradients!(CausalModel<Cpu>);
 records_gradients!(ScalarModel<Cpu>);
 
 impl LanguageModel for Replay<CausalModel<Cpu>> {
-    fn sample(&self, requests: &[SampleRequest], _: Sampling) -> Result<Vec<Response>> {
+    fn play(&self, requests: &[SampleRequest], _: Sampling, _: &mut dyn Episodes) -> Result<Vec<Vec<Turn>>> {
         assert_eq!(requests.len(), self.episodes.len());
         let replay = |(request, episode): (&SampleRequest, &Value)| {
             assert_eq!(request.prompt, tokens(&episode["prompt"]));
             let (tokens, log_probs) = (tokens(&episode["response"]), numbers(&episode["old_log_probs"]));
-            Response { tokens, log_probs, ended: episode["ended"] == true }
+            vec![Turn::Policy(Response { tokens, log_probs, ended: episode["ended"] == true })]
         };
         Ok(requests.iter().zip(&self.episodes).map(replay).collect())
     }
@@ -190,6 +191,7 @@ fn a_ppo_update_matches_pytorch() {
         Replay::new(scalar(&cpu, budget(24)).with_value_offset(setting("reward_mean")), &expected);
     let reward = ModelReward(scalar(&cpu, Limits::default()), setting("reward_mean"));
     let method = ppo::Ppo {
+        environment: &SingleTurn,
         policy: &mut policy,
         reference: Some(&reference),
         reward: &reward,
@@ -326,6 +328,7 @@ fn grpo_as_published_and_with_each_option_matches_trl() {
     let step = |settings| {
         let (mut policy, reference) = policy_and_reference(&expected);
         let method = grpo::Grpo {
+            environment: &SingleTurn,
             policy: &mut policy,
             reference: Some(&reference),
             reward: &reward,
@@ -426,6 +429,7 @@ fn equal_rewards_leave_a_new_policy_untouched() {
     let (prompts, reward) = ([Prompt { id: 0, tokens: vec![3, 1, 4] }], FixedRewards(vec![0.1; 8]));
     let settings = grpo::Settings::grpo(20);
     let method = grpo::Grpo {
+        environment: &SingleTurn,
         policy: &mut policy,
         reference: Some(&reference),
         reward: &reward,

@@ -1,7 +1,11 @@
 //! The sampler draws from the distribution that the trainer scores, however requests are batched.
 
 use pistar_kernels::Cpu;
-use pistar_methods::{LanguageModel, Purpose, RandomKey, SampleRequest, Sampling, Sequence, Token};
+use pistar_kernels::profile::Profile;
+use pistar_methods::{
+    Episodes, LanguageModel, Prompt, Purpose, RandomKey, Response, Result, SampleRequest, Sampling, Sequence,
+    SingleTurn, Token, Trajectory,
+};
 use pistar_model::{CausalModel, Checkpoint, Generation, Limits, Loader, Role};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -95,10 +99,85 @@ fn truncation_keeps_the_likeliest_tokens() {
         let generation = Generation { sampling: Sampling { temperature, max_tokens: 1 }, top_k, top_p };
         let mut seen = Vec::new();
         model
-            .generate(&requests(vec![&prompt[..]; 300]), generation, &mut |_, token| seen.push(token))
+            .generate(&requests(vec![&prompt[..]; 300]), generation, &mut SingleTurn, &mut |_, token| {
+                seen.push(token)
+            })
             .unwrap();
         seen.sort_by_key(|token| ranked.iter().position(|other| other == token));
         seen.dedup();
         assert_eq!(seen, ranked[..kept]);
     }
+}
+
+/// Ends a turn after `turn_length` tokens, and answers it with some tokens that depend on it.
+struct Echo {
+    turn_length: usize,
+    reply_length: fn(Token) -> usize,
+    replies: Vec<Option<Vec<Token>>>,
+}
+
+impl Episodes for Echo {
+    fn ends_turn(&self, response: &Response) -> bool {
+        response.tokens.len() == self.turn_length
+    }
+
+    fn act(&mut self, episode: usize, response: &Response, room: usize) -> Result<bool> {
+        let first = response.tokens[0];
+        self.replies[episode] =
+            Some(vec![first / 2; (self.reply_length)(first)]).filter(|reply| reply.len() < room);
+        Ok(true)
+    }
+
+    fn reply(&mut self, episode: usize) -> Result<Option<Vec<Token>>> {
+        Ok(self.replies[episode].take())
+    }
+}
+
+#[test]
+fn across_turns_the_sampler_gives_the_trainers_log_probabilities_however_it_batches() {
+    let prompts: Vec<Vec<Token>> =
+        (0..9).map(|index| vec![3, 1 + index / 3, 7][..2 + index as usize % 2].into()).collect();
+    let cramped = Limits { token_budget: 3, decode_batch: 4, cache_tokens: 70, ..Limits::default() };
+    for name in LANGUAGE_MODELS {
+        let [roomy, cramped] = [Limits::default(), cramped].map(|limits| {
+            let model = causal(&Cpu::new(), name, Role::Frozen, limits);
+            let mut echo =
+                Echo { turn_length: 3, reply_length: |first| first as usize % 6, replies: vec![None; 9] };
+            let sampling = Sampling { temperature: 0.9, max_tokens: 25 };
+            let played =
+                model.play(&requests(prompts.iter().map(Vec::as_slice)), sampling, &mut echo).unwrap();
+            let mut all = Vec::new();
+            for (tokens, turns) in prompts.iter().cloned().zip(played) {
+                let trajectory = Trajectory { prompt: Prompt { id: 0, tokens }, turns, record: None };
+                assert!(trajectory.turns.len() >= 5 && trajectory.tokens().len() <= 25, "{name}");
+                let trainers = model.log_probs(&[&trajectory.sequence()], 0.9).unwrap();
+                assert_close(name, &trajectory.log_probs(), &trainers[0], 1e-4);
+                all.push(trajectory.tokens());
+            }
+            all
+        });
+        assert_eq!(roomy, cramped, "{name}");
+    }
+}
+
+#[test]
+fn each_further_turn_costs_the_same_work() {
+    let flops = |turns: usize| {
+        let profile = Profile::default();
+        let attached = profile.clone();
+        let threads =
+            rayon::ThreadPoolBuilder::new().start_handler(move |_| attached.attach_to_this_thread());
+        threads.build().unwrap().install(|| {
+            let model = causal(&Cpu::new(), "llama", Role::Frozen, Limits::default());
+            let mut echo = Echo { turn_length: 1, reply_length: |_| 2, replies: vec![None] };
+            let sampling = Sampling { temperature: 1.0, max_tokens: 3 * turns - 2 };
+            assert_eq!(
+                model.play(&requests([&[3, 4][..]]), sampling, &mut echo).unwrap()[0].len(),
+                2 * turns - 1
+            );
+        });
+        profile.entries().iter().map(|entry| entry.flops).sum::<u64>()
+    };
+    let second_turn = flops(2) - flops(1);
+    assert!(second_turn > 0 && flops(8) == flops(1) + 7 * second_turn);
 }

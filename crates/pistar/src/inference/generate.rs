@@ -7,14 +7,15 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use pistar_data::{Content, Message, Row, Source};
-use pistar_methods::{SampleRequest, Trajectory};
+use pistar_methods::{Environment, Prompt, SampleRequest};
 use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
-use pistar_train::config::{DatasetSettings, Machine, ModelVariant};
+use pistar_train::config::{DatasetSettings, Interpreter, Machine, ModelVariant, ToolSettings};
+use pistar_train::environment::PromptEnvironment;
 use pistar_train::events::Observers;
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::settings;
-use pistar_train::source::{ModelFiles, Rows, Usage};
+use pistar_train::source::{EpisodeRecord, ModelFiles, Rows, Usage};
 use serde_json::json;
 
 use super::decoding::Decoding;
@@ -47,6 +48,8 @@ settings! {
     }
     includes {
         decoding: Decoding,
+        turns: ToolSettings,
+        interpreter: Interpreter,
         variant: ModelVariant,
         reading: DatasetSettings,
         machine: Machine,
@@ -89,7 +92,12 @@ impl Task for Generate {
     fn run(self, session: &Session, observers: &Observers) -> Result<()> {
         let generation = self.decoding.generation()?;
         let (rows, model) = self.inputs(observers)?;
-        let all = inputs::prompts(rows, &model, self.max_length, generation.sampling)?;
+        let mut all = inputs::prompts(rows, &model, self.max_length, generation.sampling)?;
+        let chat = inputs::environment(&self.turns, &self.interpreter, &model)?;
+        if let Some(chat) = &chat {
+            chat.adapt(&mut all, generation.sampling)?;
+        }
+        let environment = PromptEnvironment { environment: chat.as_ref(), prompts: &all };
         let prompts = all.training();
 
         let each = self.num_generations.get() as usize;
@@ -106,20 +114,27 @@ impl Task for Generate {
         let at_a_time = decode_batch * BATCHES_AT_A_TIME;
         for first in (0..total).step_by(at_a_time) {
             let samples = first..total.min(first + at_a_time);
-            let request = |sample: usize| {
-                let prompt = &prompts[sample / each];
-                let key = self.decoding.key().at_index(prompt.id * each + sample % each);
-                SampleRequest { prompt: &prompt.tokens, key }
-            };
-            let requests: Vec<_> = samples.clone().map(request).collect();
-            let responses = policy.generate(&requests, generation, &mut |_, _| ())?;
-            tokens += responses.iter().map(|response| response.tokens.len()).sum::<usize>();
-            for (sample, response) in samples.clone().zip(responses) {
-                let trajectory = Trajectory::single_turn(prompts[sample / each].clone(), response);
-                let row = all.row(&trajectory.prompt);
+            let chosen = Vec::from_iter(samples.clone().map(|sample| &prompts[sample / each]));
+            let trajectories = environment.play(&chosen, &mut |prompts, episodes| {
+                let key = |sample: usize, prompt: &Prompt| {
+                    self.decoding.key().at_index(prompt.id * each + sample % each)
+                };
+                let numbered = samples.clone().zip(prompts);
+                let requests = numbered.map(|(sample, prompt)| SampleRequest {
+                    prompt: &prompt.tokens,
+                    key: key(sample, prompt),
+                });
+                policy.generate(&Vec::from_iter(requests), generation, episodes, &mut |_, _| ())
+            })?;
+            for trajectory in trajectories {
+                tokens += trajectory.policy_tokens().len();
+                let (row, completion) = match EpisodeRecord::of(&trajectory)? {
+                    Some(episode) => (&episode.row(all.row(&trajectory.prompt)), json!(episode.messages)),
+                    None => (all.row(&trajectory.prompt), json!(all.completion(&trajectory))),
+                };
                 let mut line = row.with_extras(json!({
                     "prompt": row.prompt()?,
-                    "completion": all.completion(&trajectory),
+                    "completion": completion,
                     "token_ids": trajectory.policy_tokens(),
                     "logprobs": trajectory.log_probs(),
                     "ended": trajectory.ended(),

@@ -3,13 +3,16 @@
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use pistar_data::Report;
 use pistar_methods::Sampling;
-use pistar_train::config::{DatasetSettings, ModelVariant, RewardSettings};
+use pistar_train::config::{DatasetSettings, Interpreter, ModelVariant, RewardSettings, ToolSettings};
+use pistar_train::environment::{ChatEnvironment, ToolSources};
 use pistar_train::events::Observers;
-use pistar_train::reward::{RewardSet, SuppliedRewards};
+use pistar_train::python::PythonWorkers;
+use pistar_train::reward::{RewardSet, RewardSources, SuppliedRewards};
 use pistar_train::source::{Dataset, ModelFiles, Prompts, Rows, Scope, Usage};
 
 use crate::observers::on_terminal;
@@ -31,7 +34,26 @@ pub fn language_model(name: &str, variant: &ModelVariant, observers: &Observers)
 }
 
 pub fn rewards(settings: &RewardSettings, observers: &Observers) -> Result<RewardSet> {
-    RewardSet::open(settings, &SuppliedRewards::new(), &Scope::default(), observers)
+    let workers = &mut PythonWorkers::default();
+    let sources = RewardSources { supplied: &SuppliedRewards::new(), workers, environment: None };
+    RewardSet::open(settings, sources, &Scope::default(), observers)
+}
+
+/// For a command that has no rewards.
+pub fn environment(
+    settings: &ToolSettings,
+    interpreter: &Interpreter,
+    model: &Arc<ModelFiles>,
+) -> Result<Option<ChatEnvironment>> {
+    let sources = ToolSources {
+        supplied: None,
+        workers: &mut PythonWorkers::default(),
+        python: &interpreter.python,
+        timeout: Duration::MAX,
+        rewards: &[],
+        scope: &Scope::default(),
+    };
+    ChatEnvironment::open(settings, sources, model)
 }
 
 /// Says what is dropped.

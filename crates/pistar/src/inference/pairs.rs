@@ -4,11 +4,12 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use pistar_methods::{Prompt, Reward, SampleRequest, Trajectory};
+use pistar_methods::{Prompt, Response, SampleRequest, SingleTurn, Trajectory};
 use pistar_model::memory::Output;
 use pistar_model::{Generation, Role};
 use pistar_train::config::{DatasetSettings, Machine, ModelVariant, RewardSettings};
 use pistar_train::events::Observers;
+use pistar_train::reward::{Completion, TrainerState, WeightedSum};
 use pistar_train::session::{CausalHandle, ModelPlan, Session};
 use pistar_train::source::{Prompts, Usage};
 use pistar_train::wording::counted;
@@ -81,7 +82,7 @@ impl Task for Pairs {
         let model = inputs::language_model(&self.model, &self.variant, observers)?;
         let prompts = inputs::prompts(rows, &model, self.max_length, generation.sampling)?;
         let judges = inputs::rewards(&self.judge, observers)?;
-        judges.check_prompts(&prompts)?;
+        judges.check_prompts_of_pairs(&prompts)?;
 
         let mut plan = ModelPlan::default();
         let policy = plan.causal(&model, Role::Frozen, Output::Samples, prompts.longest)?;
@@ -89,29 +90,44 @@ impl Task for Pairs {
         let loader = session.loader(&plan, session.default_limits())?;
         disk::check_writable(&self.output)?;
         let policy = loader.load(&policy)?;
-        let judge = judge.load(&loader)?.for_responses_to(&prompts);
+        let judge = judge.load(&loader)?;
 
         let mut progress = Progress::new("prompts", prompts.training().len() as u64);
         let mut rows = Vec::new();
         let mut done = 0;
         let mut cut = 0;
+        let mut unjudged = 0;
         for part in prompts.training().chunks(PROMPTS_AT_A_TIME) {
             let pairs = self.sample_pairs(&policy, &prompts, part, generation)?;
-            let rewards = if judges.terms.is_empty() {
-                Vec::new()
-            } else {
-                judge.rewards(pairs.as_flattened())?.totals
-            };
+            let rewards =
+                if judges.terms.is_empty() { Vec::new() } else { judged(&judge, &prompts, &pairs)? };
             for (index, pair) in pairs.iter().enumerate() {
-                rows.push(self.row(&prompts, pair, rewards.as_chunks().0.get(index))?);
+                match rewards.as_chunks().0.get(index) {
+                    Some(&[Some(first), Some(second)]) => {
+                        rows.push(self.row(&prompts, pair, Some([first, second]))?)
+                    }
+                    Some(_) => unjudged += 1,
+                    None => rows.push(self.row(&prompts, pair, None)?),
+                }
                 cut += pair.iter().filter(|trajectory| !trajectory.ended()).count();
             }
             done += part.len();
             progress.advance_to(done as u64, "");
         }
         progress.finish();
-        self.write(&rows, done - rows.len(), cut)
+        if unjudged > 0 {
+            note("warning", format_args!("left out {} with no verdict", counted(unjudged, "pair")));
+        }
+        self.write(&rows, done - rows.len() - unjudged, cut)
     }
+}
+
+/// Two rewards for each pair.
+fn judged(judge: &WeightedSum, prompts: &Prompts, pairs: &[[Trajectory; 2]]) -> Result<Vec<Option<f64>>> {
+    let completions = pairs.as_flattened().iter().map(|trajectory| Completion::sampled(trajectory, prompts));
+    let mut completions = completions.collect::<Result<Vec<_>>>()?;
+    completions.chunks_mut(2).for_each(Completion::make_rivals);
+    Ok(judge.score(&completions, &TrainerState::default())?.known())
 }
 
 impl Pairs {
@@ -134,10 +150,14 @@ impl Pairs {
                 prompt: &part[place].tokens,
                 key: self.decoding.key().at_step(round).at_index(2 * part[place].id + side),
             };
-            let responses =
-                policy.generate(&Vec::from_iter(wanted.iter().map(request)), generation, &mut |_, _| ())?;
+            let responses = policy.generate(
+                &Vec::from_iter(wanted.iter().map(request)),
+                generation,
+                &mut SingleTurn,
+                &mut |_, _| (),
+            )?;
             for ((place, _), response) in wanted.into_iter().zip(responses) {
-                let trajectory = Trajectory::single_turn(part[place].clone(), response);
+                let trajectory = Trajectory::single_turn(part[place].clone(), Response::first_of(response));
                 let found = &mut found[place];
                 let said = text(&trajectory);
                 if found.len() < 2 && !said.is_empty() && found.iter().all(|earlier| text(earlier) != said) {
@@ -149,7 +169,7 @@ impl Pairs {
     }
 
     /// An unlabelled row has no `chosen`, so that no trainer takes its order for a preference.
-    fn row(&self, prompts: &Prompts, pair: &[Trajectory; 2], rewards: Option<&[f64; 2]>) -> Result<Value> {
+    fn row(&self, prompts: &Prompts, pair: &[Trajectory; 2], rewards: Option<[f64; 2]>) -> Result<Value> {
         let row = prompts.row(&pair[0].prompt);
         let texts = pair.each_ref().map(|trajectory| prompts.completion(trajectory));
         let mut line = match rewards {

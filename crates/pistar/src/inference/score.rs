@@ -11,7 +11,7 @@ use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::{DatasetSettings, Machine, ModelVariant, RewardSettings};
 use pistar_train::events::Observers;
-use pistar_train::reward::{Completion, Extra, LoggedMetrics, RewardSet, Scores, TrainerState};
+use pistar_train::reward::{Completion, Extra, LoggedMetrics, RewardSet, TrainerState};
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::settings;
 use pistar_train::source::{ModelFiles, Rows, Scope, Usage};
@@ -63,7 +63,7 @@ impl Task for Score {
             .map(|name| self.variant.open(name, &Scope::default(), observers))
             .transpose()?;
         let has_rewards = !rewards.terms.is_empty();
-        let are_all_models = rewards.models().count() == rewards.terms.len();
+        let are_all_models = rewards.models().count() + rewards.judges().count() == rewards.terms.len();
         match policy {
             Some(policy) if !has_rewards => self.log_probs(rows, &Arc::new(policy), session),
             None if rewards.needs_policy() => {
@@ -136,9 +136,9 @@ impl Score {
         print_in_parts(&rows.rows, |part| {
             let by_row = part.iter().map(|row| Completion::written(row, tokenizer));
             let completions = Vec::from_iter(by_row.collect::<Result<Vec<_>>>()?.into_iter().flatten());
-            let Scores { rewards, metrics, extras } = loaded.score(&completions, &TrainerState::default())?;
-            logged.merge(metrics);
-            let mut scored = rewards.totals.into_iter().zip(extras);
+            let scores = loaded.score(&completions, &TrainerState::default())?;
+            let mut scored = scores.known().into_iter().zip(scores.extras);
+            logged.merge(scores.metrics);
             part.iter().map(|row| reward_line(row, &mut scored)).collect()
         })?;
         for (name, mean) in logged.means() {
@@ -149,7 +149,7 @@ impl Score {
 }
 
 /// Takes the row's responses from `scored`.
-fn reward_line(row: &Row, scored: &mut impl Iterator<Item = (f64, Extra)>) -> Result<Value> {
+fn reward_line(row: &Row, scored: &mut impl Iterator<Item = (Option<f64>, Extra)>) -> Result<Value> {
     if row.compares() && !row.is_pair() {
         let (rewards, extras): (Vec<_>, Vec<_>) = scored.take(row.exchanges()?.len()).unzip();
         let has_extras = extras.iter().any(|extra| !extra.is_empty());

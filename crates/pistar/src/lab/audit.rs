@@ -7,6 +7,7 @@ use clap::Args;
 use pistar_exact::audit::{self, LARGEST_MAGNIFICATION, STORED_ROWS, Suspect, TOLERANCE};
 use pistar_exact::{Lab, Outcome, Subject, Trainer};
 use pistar_methods::{Aim, distill, dpo, grpo, ppo, rft};
+use pistar_train::config::file as config_file;
 use pistar_train::config::trl::Translation;
 use pistar_train::config::{Given, Keys, LARGEST_BATCH, Values};
 use pistar_train::stage::{Resolved, definition, method_named};
@@ -16,7 +17,6 @@ use super::experiment::{Effort, Experiment, Findings, Setup};
 use super::figure::{GREY, Geometry, PURPLE, SKY};
 use super::journeys::{self, Journey};
 use super::text::{RunCounter, nats};
-use crate::config_file;
 use crate::terminal::{note, table, with_flags};
 
 /// Enough for any likely number of minibatches.

@@ -24,6 +24,9 @@ pub struct Setup {
     /// Whether the built-in language's responses all have one length, or may stop early with an end token
     #[arg(long, default_value = "fixed", conflicts_with = "language")]
     pub lengths: BuiltIn,
+    /// Give the built-in language two turns, with a tool's symbol between them
+    #[arg(long, conflicts_with_all = ["language", "lengths"])]
+    pub tool: bool,
     /// Reward only one response to each prompt, which π_ref gives about once in a thousand samples
     #[arg(long)]
     pub rare_reward: bool,

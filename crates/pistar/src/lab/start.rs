@@ -22,6 +22,7 @@ use crate::terminal::{note, print_line};
 pub fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
     let language = match (&setup.language, setup.lengths) {
         (Some(path), _) => read_language(path)?,
+        (None, _) if setup.tool => Language::with_tool(setup.seed),
         (None, BuiltIn::Fixed) => Language::generate(Lengths::Fixed, setup.seed),
         (None, BuiltIn::Variable) => Language::generate(Lengths::Variable, setup.seed),
     };
@@ -30,10 +31,11 @@ pub fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
     }
     let grammar = language.grammar();
     let ending = if grammar.has_end_token { "up to " } else { "" };
+    let turns = if grammar.tool_after.is_some() { ", in two turns with a tool between them" } else { "" };
     note(
         "language",
         format_args!(
-            "{}, each with {} responses of {ending}{}",
+            "{}, each with {} responses of {ending}{}{turns}",
             counted(grammar.prompts, "prompt"),
             grammar.responses(),
             counted(grammar.length, "token")

@@ -40,7 +40,7 @@ impl Transformer {
             grammar.tokens(),
             WIDTH,
             LAYERS,
-            grammar.prompt_length() + grammar.length,
+            grammar.prompt_length() + grammar.sampling().max_tokens,
         );
         let end_tokens = Vec::from_iter(grammar.end_token());
         let loader = session.loader(&ModelPlan::default(), session.default_limits())?;

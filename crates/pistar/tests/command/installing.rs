@@ -7,7 +7,8 @@ use crate::sandbox::{SAMPLING, Sandbox};
 
 #[test]
 fn init_writes_all_that_each_example_names_and_replaces_nothing() {
-    let (sandbox, path) = (Sandbox::new(), regex::Regex::new(r"(sentiment|format)/[\w-]+\.\w+").unwrap());
+    let (sandbox, path) =
+        (Sandbox::new(), regex::Regex::new(r"(calculator|sentiment|format)/[\w-]+\.\w+").unwrap());
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
     for file in examples.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
         let Some(name) = file.strip_suffix(".yaml") else { continue };

@@ -38,7 +38,7 @@ settings! {
         /// The branch, tag or commit of a [[model]] on the hub; any hub name may also end in @REVISION
         #[setting(hidden_alias("revision"), placeholder("NAME"), otherwise("main"))]
         model_revision: Option<String>,
-        /// A chat template to use and save: `plain`, `chatml`, a .jinja file, another model, or the template's own text
+        /// A chat template to use and save: `plain`, `chatml`, `smollm2-tools`, a .jinja file, another model, or the template's own text
         #[setting(hidden_alias("chat_template_path"), placeholder("TEMPLATE"), otherwise("the model's"))]
         chat_template: Option<String>,
         /// A token of the model's that is to end a text, and be saved as its end token

@@ -9,6 +9,7 @@ use pistar_methods::{AdaptiveKl, Sampling};
 
 use super::condition::Condition::On;
 use super::setting::OnResume::MayChange;
+use super::tools::ToolSettings;
 use super::training::LARGEST_BATCH;
 use crate::{choices, settings};
 
@@ -21,19 +22,20 @@ settings! {
     }
     includes {
         rewards: RewardSettings,
+        turns: ToolSettings,
     }
 }
 
 settings! {
     pub struct RewardSettings under "Objective" {
         /// A classifier (folder or hub name, with #LABEL for one class), `math`, `exact`, `length`, `regex:PATTERN`,
-        /// a rule for tags, `file.py:function`, `module:function` or a URL; give it again to add another
+        /// a rule for tags, `file.py:function`, `module:function`, `judge:FILE.yaml`, a URL or `environment`; give it again to add another
         #[setting(required())]
         reward: Vec<String>,
         /// One weight for each reward
         #[setting(comma_separated(), replaced_when_repeated(), otherwise("1 each"))]
         reward_weights: Vec<f64>,
-        /// How long a Python function or a server may take over one batch
+        /// How long a Python function or a server may take over one batch, or a judge over one question
         #[setting(placeholder("SECONDS"), on_resume(MayChange))]
         reward_timeout: NonZero<u32> = 600,
     }

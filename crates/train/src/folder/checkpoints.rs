@@ -73,6 +73,11 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
+    /// Another of the run's files.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.folder.with_file_name(name)
+    }
+
     /// `home` is the folder of the run's logs.
     pub fn of(home: &Path) -> Self {
         Self { folder: home.join(CHECKPOINTS), logs: Logs(home.into()) }

@@ -5,6 +5,7 @@ use super::logs::Log;
 pub const RECORD: &str = "run.json";
 pub const CARD: &str = "README.md";
 pub const CHECKPOINTS: &str = "checkpoints";
+pub const JUDGE_REPLIES: &str = "judge_replies";
 pub const REPORT: &str = "report.html";
 pub const TENSORBOARD: &str = "tensorboard";
 /// Where a new model is written until it is whole.
@@ -13,5 +14,5 @@ pub const LOCK: &str = ".lock";
 
 /// What a run and its observers write as it goes, apart from its record.
 pub fn progress_files() -> impl Iterator<Item = &'static str> {
-    Log::ALL.map(Log::file).into_iter().chain([CHECKPOINTS, REPORT, TENSORBOARD])
+    Log::ALL.map(Log::file).into_iter().chain([CHECKPOINTS, JUDGE_REPLIES, REPORT, TENSORBOARD])
 }

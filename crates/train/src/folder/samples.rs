@@ -17,6 +17,9 @@ pub struct LoggedSample {
     /// Text, or chat messages.
     pub prompt: Value,
     pub completion: String,
+    /// The completion as chat messages, where the policy had tools or an environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub messages: Option<Value>,
     pub reward: Option<f64>,
     /// Absent where it is not finite.
     pub kl: Option<f64>,

@@ -9,6 +9,9 @@ use super::layout::INCOMING;
 use super::record::Record;
 use crate::config::{Files, Schema};
 
+/// The settings that may change after a run has ended on a failure of one of them.
+const MENDABLE: [&str; 3] = ["reward", "tools", "environment"];
+
 pub enum Start {
     Afresh,
     Resume(Box<StoredRun>),
@@ -53,7 +56,7 @@ impl Start {
         let obstacles = |earlier: &Record| -> Vec<String> {
             let may_mend_reward = earlier.has_reward_failed && !files.overwrite;
             let mut differences = asked.differences_from(earlier, schema);
-            differences.retain(|difference| !(may_mend_reward && difference.subject == "reward"));
+            differences.retain(|difference| !(may_mend_reward && MENDABLE.contains(&difference.subject)));
             differences.into_iter().map(|difference| difference.description).collect()
         };
         if let Some(replacement) = runs.pop()

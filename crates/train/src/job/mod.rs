@@ -18,6 +18,7 @@ use crate::config::{Given, SettingType, batch_on_a_rank, trl};
 use crate::events::Observers;
 use crate::folder::layout::RECORD;
 use crate::folder::{Start, StoredRun};
+use crate::python::PythonLink;
 use crate::ranks::require_same;
 use crate::reward::SuppliedRewards;
 use crate::session::{ModelPlan, Runtime};
@@ -30,6 +31,8 @@ pub struct Job {
     pub scope: Scope,
     /// Functions that the setting `reward` can name.
     pub rewards: SuppliedRewards,
+    /// The interpreter that has the tools and the environment which the settings name, if it is the client's own.
+    pub tools: Option<PythonLink>,
     /// Whether `settings` are all that the user wants, as a recipe's are. One that they gave to the resumed run and
     /// leave out now has then been changed to its default.
     pub omitted_means_default: bool,
@@ -47,6 +50,7 @@ impl Job {
             scope: Scope::default(),
             definition,
             rewards: SuppliedRewards::new(),
+            tools: None,
             omitted_means_default: false,
             reference: None,
             cache: DataCache::default(),
@@ -156,6 +160,7 @@ impl Job {
             scope: &self.scope,
             reference: self.reference.as_deref(),
             supplied_rewards: &self.rewards,
+            supplied_tools: self.tools.as_ref(),
             observers,
             cache: &mut self.cache,
             models: ModelPlan { lora: common.peft.lora(common.training.seed), ..ModelPlan::default() },

@@ -77,7 +77,7 @@ impl AnswerCheck {
 impl RewardFunction for AnswerCheck {
     fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         let score =
-            |completion: &Completion| Ok(Some(self.is_right(&completion.text, completion.row)?.into()));
+            |completion: &Completion| Ok(Some(self.is_right(&completion.text, &completion.row)?.into()));
         completions.iter().map(score).collect()
     }
 

@@ -125,7 +125,7 @@ impl RewardFunction for LoadedRewardModel {
     fn score(&self, completions: &[Completion], _: &mut RewardContext) -> Result<Vec<Option<f64>>> {
         let model = &self.model;
         let text =
-            |completion: &Completion| Ok(model.fitted(model.tokens(completion.row, &completion.exchange)?));
+            |completion: &Completion| Ok(model.fitted(model.tokens(&completion.row, &completion.exchange)?));
         let texts: Vec<Vec<Token>> = completions.par_iter().map(text).collect::<Result<_>>()?;
         let logits = self.classifier.logits(&Vec::from_iter(texts.iter().map(Vec::as_slice)))?;
         Ok(logits.iter().map(|logits| Some(model.log_odds(logits))).collect())

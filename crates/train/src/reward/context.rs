@@ -61,6 +61,10 @@ impl LoggedMetrics {
         self.0.iter().map(|(name, total)| (name.as_str(), total.sum / total.count as f64))
     }
 
+    pub(super) fn add_value(&mut self, name: String, value: f64) {
+        self.add(name, Total { sum: value, count: 1 });
+    }
+
     fn add(&mut self, name: String, more: Total) {
         let total = self.0.entry(name).or_default();
         total.sum += more.sum;
@@ -79,17 +83,25 @@ pub struct RewardContext<'a> {
     pub(super) metrics: LoggedMetrics,
     /// One for each response.
     pub(super) extras: Vec<Extra>,
+    /// For each response, whether a reward that it lacks was filled in from others.
+    pub(super) is_imputed: Vec<bool>,
 }
 
 impl<'a> RewardContext<'a> {
     pub(super) fn new(trainer: &'a TrainerState, responses: usize) -> Self {
-        Self { trainer, label: "", metrics: LoggedMetrics::default(), extras: vec![Extra::new(); responses] }
+        Self {
+            trainer,
+            label: "",
+            metrics: LoggedMetrics::default(),
+            extras: vec![Extra::new(); responses],
+            is_imputed: vec![false; responses],
+        }
     }
 
     /// The step's metric of this name is the mean of the finite values.
     pub fn log_metric(&mut self, name: String, value: f64) {
         if value.is_finite() {
-            self.metrics.add(name, Total { sum: value, count: 1 });
+            self.metrics.add_value(name, value);
         }
     }
 

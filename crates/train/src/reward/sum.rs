@@ -9,7 +9,7 @@ use super::channel::RewardChannel;
 use super::completion::Completion;
 use super::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
 use super::function::RewardFunction;
-use crate::source::Prompts;
+use crate::source::{EpisodeRecord, Prompts};
 
 /// One of a run's rewards.
 #[derive(Clone)]
@@ -41,6 +41,20 @@ pub struct Scores {
     pub metrics: LoggedMetrics,
     /// One for each response.
     pub extras: Vec<Extra>,
+    /// For each response, whether its total has a part that was filled in from other responses.
+    pub is_imputed: Vec<bool>,
+}
+
+impl Scores {
+    /// The totals that were really given.
+    pub fn known(&self) -> Vec<Option<f64>> {
+        self.rewards
+            .totals
+            .iter()
+            .zip(&self.is_imputed)
+            .map(|(&total, is_imputed)| (!is_imputed).then_some(total))
+            .collect()
+    }
 }
 
 impl WeightedSum {
@@ -66,7 +80,12 @@ impl WeightedSum {
         };
         let totals = totals.into_iter().zip(completions).map(paid).collect::<Result<_>>()?;
         let rewards = Rewards { totals, parts: if parts.len() > 1 { parts } else { Vec::new() } };
-        Ok(Scores { rewards, metrics: context.metrics, extras: context.extras })
+        Ok(Scores {
+            rewards,
+            metrics: context.metrics,
+            extras: context.extras,
+            is_imputed: context.is_imputed,
+        })
     }
 
     /// As the methods take a reward, outside a run. What is logged is not kept.
@@ -117,8 +136,12 @@ impl ForPrompts<'_> {
         let completions = completions.collect::<Result<Vec<_>>>()?;
         let channel = self.channel.clone().unwrap_or_default();
         let mut shared = channel.lock();
-        let Scores { rewards, metrics, extras } = self.sum.score(&completions, &shared.trainer)?;
+        let Scores { rewards, metrics, extras, .. } = self.sum.score(&completions, &shared.trainer)?;
         shared.log.metrics.merge(metrics);
+        for (name, value) in completions.iter().flat_map(|one| &one.episode).flat_map(EpisodeRecord::metrics)
+        {
+            shared.log.metrics.add_value(name.into(), value);
+        }
         for ((trajectory, &reward), extra) in trajectories.iter().zip(&rewards.totals).zip(extras) {
             shared.log.add_extra(trajectory, reward, extra);
         }

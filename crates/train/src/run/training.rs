@@ -13,7 +13,9 @@ use super::logger::{Logger, SampleSource};
 use super::supervisor::Supervisor;
 use crate::config::Common;
 use crate::events::{Event, Observers};
+use crate::folder::layout::JUDGE_REPLIES;
 use crate::folder::{CheckpointState, Comparison, Log, Milestone, Record, RunFolder};
+use crate::reward::ReplyStore;
 use crate::reward::{DeclaredRewards, RewardChannel, RewardLog};
 use crate::session::{Declared, PlanLoader};
 use crate::source::Prompts;
@@ -112,7 +114,9 @@ impl Run<'_> {
         rewards: &DeclaredRewards,
         prompts: &'p Prompts,
     ) -> Result<impl Reward + use<'p>> {
-        Ok(rewards.load(&self.loader)?.in_run(prompts, self.rewards.clone()))
+        let folder = self.checkpointer.checkpoints.beside(JUDGE_REPLIES);
+        let store = (!self.only_evaluates()).then(|| ReplyStore { folder, rank: self.ranks.rank() });
+        Ok(rewards.load_keeping(&self.loader, store.as_ref())?.in_run(prompts, self.rewards.clone()))
     }
 
     /// What the rewards have logged outside any step. All ranks must call it.

@@ -8,7 +8,8 @@ use anyhow::Result;
 use pistar_kernels::profile::MemoryUse;
 use pistar_kernels::{Backend, Collectives, DType};
 use pistar_methods::{
-    self as methods, Critic, PerToken, Policy, Response, SampleRequest, Scorer, Sequence, Student, Token,
+    self as methods, Critic, Episodes, PerToken, Policy, SampleRequest, Scorer, Sequence, Student, Token,
+    Turn,
 };
 use pistar_model::{
     Architecture, CausalModel, Checkpoint, Classifier, Generation, Limits, Loader, Lora, Resumable,
@@ -19,6 +20,8 @@ use crate::events::Observers;
 
 pub trait Engine: Send + Sync {
     fn loader(&self, limits: Limits, lora: Option<Lora>) -> Box<dyn AnyLoader>;
+
+    fn expect_memory(&self, bytes: usize) -> Result<()>;
 
     fn peak_flops(&self) -> Result<f64>;
 
@@ -41,6 +44,10 @@ impl<B: Backend> Engine for BackendEngine<B> {
         loader.lora = lora;
         loader.collectives = self.collectives.clone();
         Box::new(loader)
+    }
+
+    fn expect_memory(&self, bytes: usize) -> Result<()> {
+        Ok(self.backend.expect_memory(bytes)?)
     }
 
     fn peak_flops(&self) -> Result<f64> {
@@ -126,8 +133,9 @@ pub trait AnyCausal: Policy + Resumable + Any + Send + Sync {
         &self,
         requests: &[SampleRequest],
         generation: Generation,
+        episodes: &mut dyn Episodes,
         on_token: OnToken,
-    ) -> Result<Vec<Response>>;
+    ) -> methods::Result<Vec<Vec<Turn>>>;
 
     fn learn_from(
         &mut self,
@@ -149,9 +157,10 @@ impl<B: Backend> AnyCausal for CausalModel<B> {
         &self,
         requests: &[SampleRequest],
         generation: Generation,
+        episodes: &mut dyn Episodes,
         on_token: OnToken,
-    ) -> Result<Vec<Response>> {
-        Ok(CausalModel::generate(self, requests, generation, on_token)?)
+    ) -> methods::Result<Vec<Vec<Turn>>> {
+        CausalModel::generate(self, requests, generation, episodes, on_token)
     }
 
     fn learn_from(

@@ -7,8 +7,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use anyhow::Result;
 use pistar_kernels::DType;
 use pistar_methods::{
-    self as methods, Critic, GroupLoss, LanguageModel, Learner, PerToken, Policy, Response, SampleRequest,
-    Sampling, Scorer, Sequence, Student, Token, TokenLoss, TokenScore, TotalsLoss, Update,
+    self as methods, Critic, Episodes, GroupLoss, LanguageModel, Learner, PerToken, Policy, SampleRequest,
+    Sampling, Scorer, Sequence, Student, Token, TokenLoss, TokenScore, TotalsLoss, Turn, Update,
 };
 use pistar_model::{Generation, Resumable, RewardStatistics, Role, ScoreHead};
 use rayon::ThreadPool;
@@ -59,9 +59,10 @@ impl CausalHandle {
         &self,
         requests: &[SampleRequest],
         generation: Generation,
+        episodes: &mut dyn Episodes,
         on_token: OnToken,
-    ) -> Result<Vec<Response>> {
-        self.read(|model| model.generate(requests, generation, on_token))
+    ) -> methods::Result<Vec<Vec<Turn>>> {
+        self.read(|model| model.generate(requests, generation, episodes, on_token))
     }
 
     /// Another model with the same weights, no gradient and a new optimiser.
@@ -127,8 +128,13 @@ impl<M: ?Sized + Resumable + Send + Sync> Resumable for Handle<M> {
 }
 
 impl LanguageModel for CausalHandle {
-    fn sample(&self, requests: &[SampleRequest], sampling: Sampling) -> methods::Result<Vec<Response>> {
-        self.read(|model| model.sample(requests, sampling))
+    fn play(
+        &self,
+        requests: &[SampleRequest],
+        sampling: Sampling,
+        episodes: &mut dyn Episodes,
+    ) -> methods::Result<Vec<Vec<Turn>>> {
+        self.read(|model| model.play(requests, sampling, episodes))
     }
 
     fn log_probs(&self, sequences: &[&Sequence], temperature: f64) -> methods::Result<PerToken> {

@@ -100,6 +100,7 @@ impl Session {
             has_adapter: plan.lora.is_some(),
         };
         let (limits, peak) = capacity.fit(demand, available)?;
+        self.engine.expect_memory(peak as usize)?;
         Ok(PlanLoader {
             limits,
             memory: format!(

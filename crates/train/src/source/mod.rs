@@ -2,6 +2,7 @@
 
 mod adapter_base;
 mod dataset;
+mod episode;
 mod examples;
 mod locate;
 mod mixture;
@@ -13,6 +14,7 @@ mod scope;
 mod variant;
 
 pub use self::dataset::{Dataset, Usage};
+pub use self::episode::EpisodeRecord;
 pub use self::examples::{Encode, Example, Examples};
 pub use self::mixture::Mixture;
 pub use self::model::ModelFiles;

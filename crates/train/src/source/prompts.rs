@@ -7,12 +7,14 @@ use pistar_data::{Encoder, Prepared, Report, Row, Tokenizer};
 use pistar_methods::{Prompt, Sample, Sampling, Trajectory};
 use serde_json::{Map, Value, json};
 
+use super::episode::EpisodeRecord;
 use super::examples::Examples;
 use super::model::ModelFiles;
 use super::rows::Rows;
 use crate::events::Observers;
 use crate::folder::LoggedSample;
 
+#[derive(Clone)]
 pub struct Prompts {
     training: Arc<Examples<Prompt>>,
     /// How many of those are used.
@@ -88,9 +90,20 @@ impl Prompts {
         }
     }
 
-    /// The text of all that follows the prompt, as rewards see it.
+    /// The text of all that follows the prompt, with any replies as the template wrote them.
     pub fn completion(&self, trajectory: &Trajectory) -> String {
         self.tokenizer.decode_response(&trajectory.prompt.tokens, &trajectory.tokens())
+    }
+
+    /// A `prompt` + `completion` row that SFT reads.
+    pub fn as_demonstration(&self, trajectory: &Trajectory) -> Result<Value> {
+        let row = self.row(&trajectory.prompt);
+        Ok(match EpisodeRecord::of(trajectory)? {
+            Some(episode) => episode
+                .row(row)
+                .with_extras(json!({"prompt": episode.prompt, "completion": episode.messages})),
+            None => row.with_completion(&self.completion(trajectory))?,
+        })
     }
 
     /// As lines of samples.jsonl. `extra` gives the columns that rewards logged for a sample.
@@ -102,10 +115,15 @@ impl Prompts {
         mut extra: impl FnMut(&Sample) -> Map<String, Value>,
     ) -> Result<Vec<LoggedSample>> {
         let logged = |sample: &Sample| {
+            let (prompt, messages) = match EpisodeRecord::of(&sample.trajectory)? {
+                Some(episode) => (json!(episode.prompt), Some(json!(episode.messages))),
+                None => (json!(self.row(&sample.trajectory.prompt).prompt()?), None),
+            };
             Ok(LoggedSample {
                 step,
                 held_out,
-                prompt: json!(self.row(&sample.trajectory.prompt).prompt()?),
+                prompt,
+                messages,
                 completion: self.completion(&sample.trajectory),
                 reward: sample.reward,
                 kl: Some(sample.kl),

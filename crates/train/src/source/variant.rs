@@ -94,8 +94,9 @@ impl ModelVariant {
             path.is_file() || Path::new(name).extension().is_some_and(|extension| extension == "jinja");
         let path =
             if is_file { Ok(path) } else { locate(name, &scope.base, Needs::TokenizerOnly, observers) };
-        let path =
-            path.context("[[chat_template]] is not `plain`, `chatml`, a file, a model or a template")?;
+        let path = path.context(
+            "[[chat_template]] is not `plain`, `chatml`, `smollm2-tools`, a file, a model or a template",
+        )?;
         Ok(Some(Tokenizer::template_source(&path)?))
     }
 }

@@ -1,7 +1,7 @@
 //! Chooses β from the reward's scale, or checks the user's β against it.
 
 use anyhow::Result;
-use pistar_methods::{LanguageModel, Prompt, Reward, RewardScale, Sampling};
+use pistar_methods::{Actor, Prompt, Reward, RewardScale};
 
 use crate::config::Objective;
 use crate::events::Event;
@@ -35,7 +35,7 @@ impl BetaChoice {
     pub fn new(objective: &Objective, target_kl: Option<f64>, rewards: &RewardSet) -> Result<Self> {
         let is_learnt = rewards.models().next().is_some();
         let is_weighted = objective.rewards.weights()?.iter().any(|&weight| weight != 1.0);
-        let is_zero_or_one = upper_bound(&objective.rewards)?.is_some() && !is_weighted;
+        let is_zero_or_one = upper_bound(&objective.rewards, &objective.turns)?.is_some() && !is_weighted;
         Ok(match (objective.beta, target_kl) {
             (Some(beta), None) if is_learnt && beta > 0.0 => Self::ToCheck(beta),
             (Some(beta), _) => Self::Given(beta),
@@ -48,23 +48,15 @@ impl BetaChoice {
         if let Self::ToCheck(beta) = self { Self::Given(beta) } else { self }
     }
 
-    /// The run's β, which is the same on every rank. `model` is sampled only before the first step, when the policy
+    /// The run's β, which is the same on every rank. `actor` is sampled only before the first step, when the policy
     /// is still the reference.
-    pub fn settle(
-        self,
-        run: &mut Run,
-        model: &dyn LanguageModel,
-        reward: &dyn Reward,
-        prompts: &[Prompt],
-        sampling: Sampling,
-    ) -> Result<f64> {
+    pub fn settle(self, run: &mut Run, actor: Actor, reward: &dyn Reward, prompts: &[Prompt]) -> Result<f64> {
         let measure = |samples: usize| -> Result<RewardScale> {
             let text = "measuring the reward's scale";
             let total = samples as u64;
             let report = |done| run.observers.emit(Event::Progress { unit: "samples", done, total, text });
             report(0);
-            let scale =
-                RewardScale::measure(model, reward, prompts, sampling, samples, run.seed(), run.ranks);
+            let scale = RewardScale::measure(actor, reward, prompts, samples, run.seed(), run.ranks);
             report(if scale.is_ok() { total } else { 0 });
             run.observers.emit(Event::ProgressEnded);
             let scale = scale?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use pistar_methods::Plan;
 use pistar_methods::distill::{Distill, Estimate, Settings};
+use pistar_methods::{Plan, SingleTurn};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 
@@ -77,6 +77,7 @@ impl MethodConfig for Config {
             let mut distill = Distill {
                 policy: &mut policy,
                 teacher: &run.loader.load(&teacher)?,
+                environment: &SingleTurn,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),
                 settings,

@@ -14,8 +14,11 @@ use super::beta::{BetaChoice, DEFAULT_BETA};
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
+use super::task::Task;
 use crate::config::{Common, Condition, Kl, Objective, RateSteering, Rollouts};
+use crate::environment::PromptEnvironment;
 use crate::{choices, settings};
+use pistar_methods::Actor;
 
 /// Large enough that CISPO caps only the rare token whose probability has risen severalfold.
 const CISPO_LARGEST_RATIO: f64 = 5.0;
@@ -130,8 +133,8 @@ impl MethodConfig for GrpoConfig {
     }
 
     fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
-        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
-        let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
+        let Task { model, prompts, environment, rewards } =
+            inputs.task(&self.objective, settings.sampling)?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let reference = inputs.reference(&model)?;
         let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
@@ -141,13 +144,16 @@ impl MethodConfig for GrpoConfig {
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
             let reward = &run.load_rewards(&reward, &prompts)?;
-            let beta = beta.settle(run, &policy, reward, prompts.training(), settings.sampling)?;
+            let environment = &PromptEnvironment { environment: environment.as_ref(), prompts: &prompts };
+            let actor = Actor { model: &policy, environment, sampling: settings.sampling };
+            let beta = beta.settle(run, actor, reward, prompts.training())?;
             let settings = Settings { beta, ..settings };
             run.state_aim(&settings.aim())?;
             let mut grpo = Grpo {
                 policy: &mut policy,
                 reference: Some(&run.loader.load(&reference)?),
                 reward,
+                environment,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),
                 settings,

@@ -15,7 +15,8 @@ use super::end_tokens::NewEndTokens;
 use crate::config::{Files, ModelVariant, Peft, RewardSettings};
 use crate::disk::fingerprint;
 use crate::events::Observers;
-use crate::reward::{RewardKind, RewardSet, SuppliedRewards, WeightedReward};
+use crate::python::PythonLink;
+use crate::reward::{Judge, RewardKind, RewardSet, RewardSources, SuppliedRewards, WeightedReward};
 use crate::session::ModelPlan;
 use crate::source::{Example, ModelFiles, Origin, Prompts, Scope};
 
@@ -28,6 +29,7 @@ pub struct Inputs<'a> {
     /// See [`Job::reference`](crate::Job::reference).
     pub reference: Option<&'a str>,
     pub supplied_rewards: &'a SuppliedRewards,
+    pub supplied_tools: Option<&'a PythonLink>,
     pub observers: &'a Observers,
     pub cache: &'a mut DataCache,
     /// Where the stage declares its models.
@@ -70,8 +72,13 @@ impl Inputs<'_> {
         self.reference.map_or(Ok(policy.clone()), open)
     }
 
-    pub fn rewards(&mut self, settings: &RewardSettings, prompts: &Prompts) -> Result<RewardSet> {
-        let rewards = RewardSet::open(settings, self.supplied_rewards, self.scope, self.observers)?;
+    pub(super) fn rewards(
+        &mut self,
+        settings: &RewardSettings,
+        sources: RewardSources,
+        prompts: &Prompts,
+    ) -> Result<RewardSet> {
+        let rewards = RewardSet::open(settings, sources, self.scope, self.observers)?;
         let mut files = Vec::new();
         for term in &rewards.terms {
             let weight = if term.weight == 1.0 { String::new() } else { format!("{} × ", term.weight) };
@@ -80,6 +87,12 @@ impl Inputs<'_> {
                     self.note("reward", format!("{weight}{}", model.files));
                     files.extend(self.files_of("reward", &model.files)?);
                 }
+                RewardKind::Judge(judge) => {
+                    self.note("reward", format!("{weight}{judge}"));
+                    if let Some(model) = judge.local_model() {
+                        files.extend(self.files_of("reward", model)?);
+                    }
+                }
                 RewardKind::Function(function) => {
                     self.note("reward", format!("{weight}{}", term.name));
                     files.extend(function.file().map(PathBuf::from));
@@ -87,10 +100,14 @@ impl Inputs<'_> {
             }
         }
         rewards.check_prompts(prompts)?;
-        if !files.is_empty() && !rewards.models().any(|model| model.files.is_stand_in) {
+        let mut models =
+            rewards.models().map(|model| &*model.files).chain(rewards.judges().flat_map(Judge::local_model));
+        let has_contents = !files.is_empty() || rewards.judges().next().is_some();
+        if has_contents && !models.any(|model| model.is_stand_in) {
             let names = Vec::from_iter(rewards.terms.iter().map(name_beyond_contents)).join(" ");
             self.summary.fingerprints.insert("reward".into(), fingerprint(&files)? + names.trim_end());
         }
+        drop(models);
         Ok(rewards)
     }
 
@@ -181,5 +198,6 @@ fn name_beyond_contents(term: &WeightedReward<RewardKind>) -> String {
         RewardKind::Model(model) => format!("#{}", model.class),
         RewardKind::Function(function) if function.file().is_some() => format!(":{}", function.label()),
         RewardKind::Function(_) => term.name.clone(),
+        RewardKind::Judge(judge) => format!(":{:032x}", xxh3_128(judge.identity().as_bytes())),
     }
 }

@@ -17,6 +17,7 @@ mod reference;
 mod reward;
 mod rft;
 mod sft;
+mod task;
 
 pub(crate) use self::cache::DataCache;
 pub(crate) use self::definition::Work;

@@ -14,12 +14,15 @@ use super::beta::{BetaChoice, DEFAULT_BETA};
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
+use super::task::Task;
 use crate::config::Condition::On;
 use crate::config::{Common, Kl, LARGEST_BATCH, Objective, RateSteering, Rollouts, unless_zero};
+use crate::environment::PromptEnvironment;
 use crate::reward::{RewardKind, RewardSet, WeightedReward};
 use crate::session::{Declared, ScalarHandle};
 use crate::settings;
 use crate::source::ModelFiles;
+use pistar_methods::Actor;
 
 fn defaults() -> Settings {
     Settings { epochs: 2, ..Settings::new(Rollouts::DEFAULT_LENGTH) }
@@ -113,13 +116,13 @@ impl MethodConfig for Config {
     }
 
     fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
-        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
+        let Task { model, prompts, environment, rewards } =
+            inputs.task(&self.objective, settings.sampling)?;
         let text = self
             .ptx_data
             .as_deref()
             .map(|name| inputs.pretraining_text("ptx_data", name, &model))
             .transpose()?;
-        let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
 
         let longest = prompts.longest.max(text.as_ref().map_or(0, |text| text.longest()));
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, longest)?;
@@ -132,13 +135,16 @@ impl MethodConfig for Config {
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
             let reward = &run.load_rewards(&reward, &prompts)?;
-            let beta = beta.settle(run, &policy, reward, prompts.training(), settings.sampling)?;
+            let environment = &PromptEnvironment { environment: environment.as_ref(), prompts: &prompts };
+            let actor = Actor { model: &policy, environment, sampling: settings.sampling };
+            let beta = beta.settle(run, actor, reward, prompts.training())?;
             let settings = Settings { beta, ..settings };
             run.state_aim(&settings.aim())?;
             let mut ppo = Ppo {
                 policy: &mut policy,
                 reference: Some(&run.loader.load(&reference)?),
                 reward,
+                environment,
                 critic: &mut run.load_trained_into("critic", &critic)?,
                 prompts: prompts.training(),
                 held_out: prompts.held_out(),

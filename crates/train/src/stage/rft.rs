@@ -12,14 +12,17 @@ use super::beta::{BetaChoice, DEFAULT_BETA};
 use super::definition::{MethodConfig, Work};
 use super::inputs::Inputs;
 use super::learning_rate::LearningRates;
+use super::task::Task;
 use crate::config::Condition::Off;
 use crate::config::{Common, Objective, Rollouts};
+use crate::environment::PromptEnvironment;
 use crate::events::Event;
 use crate::folder::Log;
 use crate::reward::{RewardLog, upper_bound};
 use crate::run::Run;
 use crate::settings;
 use crate::source::Prompts;
+use pistar_methods::Actor;
 
 settings! {
     pub struct Config under "Objective" {
@@ -56,7 +59,8 @@ impl MethodConfig for Config {
             // It has no use for β, so the reward's scale need not be measured.
             self.objective.beta.get_or_insert(DEFAULT_BETA);
         }
-        let rejection = Rule::rejection(self.reward_max, upper_bound(&self.objective.rewards)?);
+        let rejection =
+            Rule::rejection(self.reward_max, upper_bound(&self.objective.rewards, &self.objective.turns)?);
         let settings = Settings {
             beta: self.objective.beta.unwrap_or(DEFAULT_BETA),
             sampling: self.rollouts.sampling()?,
@@ -69,8 +73,8 @@ impl MethodConfig for Config {
     }
 
     fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
-        let (model, prompts) = inputs.policy_and_prompts(settings.sampling)?;
-        let rewards = inputs.rewards(&self.objective.rewards, &prompts)?;
+        let Task { model, prompts, environment, rewards } =
+            inputs.task(&self.objective, settings.sampling)?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let reference = inputs.reference(&model)?;
         let reference = inputs.models.causal(&reference, Role::Frozen, Output::Samples, prompts.longest)?;
@@ -82,10 +86,13 @@ impl MethodConfig for Config {
         Ok(Box::new(move |run| {
             let reference = &run.loader.load(&reference)?;
             let reward = &run.load_rewards(&reward, &prompts)?;
-            let beta = beta.settle(run, reference, reward, prompts.training(), settings.sampling)?;
+            let environment = &PromptEnvironment { environment: environment.as_ref(), prompts: &prompts };
+            let actor = Actor { model: reference, environment, sampling: settings.sampling };
+            let beta = beta.settle(run, actor, reward, prompts.training())?;
             let settings = Settings { beta, ..settings };
             run.state_aim(&settings.aim())?;
-            let collector = Collector { reference, reward, prompts: prompts.training(), settings, seed };
+            let collector =
+                Collector { reference, reward, environment, prompts: prompts.training(), settings, seed };
             let kept =
                 if run.only_evaluates() { Vec::new() } else { kept_samples(run, &collector, &prompts)? };
 
@@ -95,6 +102,7 @@ impl MethodConfig for Config {
                 kept: kept.iter().map(|sample| sample.trajectory.sequence()).collect(),
                 reference: Some(reference),
                 reward,
+                environment,
                 held_out: prompts.held_out(),
                 sampling: settings.sampling,
             };
@@ -188,7 +196,7 @@ fn report_logged_metrics(run: &mut Run, log: &RewardLog) {
 /// A kept sample as a demonstration that SFT reads.
 fn as_row(sample: &Sample, prompts: &Prompts) -> Result<Value> {
     let trajectory = &sample.trajectory;
-    let mut row = prompts.row(&trajectory.prompt).with_completion(&prompts.completion(trajectory))?;
+    let mut row = prompts.as_demonstration(trajectory)?;
     row["reward"] = json!(sample.reward);
     row["ended"] = json!(trajectory.ended());
     Ok(row)

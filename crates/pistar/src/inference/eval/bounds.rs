@@ -2,15 +2,16 @@
 
 use anyhow::{Result, bail, ensure};
 use pistar_methods::distance::RewardBounds;
+use pistar_train::config::ToolSettings;
 use pistar_train::reward::{lower_bound, upper_bound};
 
 use super::settings::Eval;
 
 impl Eval {
     /// Those that the user gave, or else the reward's own.
-    pub(super) fn reward_bounds(&self) -> Result<Option<RewardBounds>> {
-        let min = self.reward_min.or(lower_bound(&self.rewards)?).unwrap_or(0.0);
-        let Some(max) = self.reward_max.or(upper_bound(&self.rewards)?) else {
+    pub(super) fn reward_bounds(&self, turns: &ToolSettings) -> Result<Option<RewardBounds>> {
+        let min = self.reward_min.or(lower_bound(&self.rewards, turns)?).unwrap_or(0.0);
+        let Some(max) = self.reward_max.or(upper_bound(&self.rewards, turns)?) else {
             ensure!(
                 self.reward_min.is_none(),
                 "--reward-min is given, and the reward has no known upper bound\nhint: give --reward-max too"

@@ -10,10 +10,14 @@ use pistar_methods::{LanguageModel, Reward, Sample, Sampling};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::{LARGEST_BATCH, ModelVariant, Rollouts};
+use pistar_train::environment::{ChatEnvironment, PromptEnvironment, ToolSources};
 use pistar_train::events::Observers;
 use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
 use pistar_train::folder::{Checkpoints, Log, Logs, Milestone};
+use pistar_train::python::PythonWorkers;
+use pistar_train::reward::{RewardSet, RewardSources, SuppliedRewards};
 use pistar_train::session::{ModelPlan, Session};
+use pistar_train::source::Scope;
 use pistar_train::source::{Prompts, Rows};
 use pistar_train::wording::counted;
 use serde_json::{Value, json};
@@ -51,7 +55,8 @@ impl Eval {
         session: &Session,
         observers: &Observers,
     ) -> Result<(Value, String)> {
-        let bounds = self.reward_bounds()?;
+        let turns = run.turns(&self.turns)?;
+        let bounds = self.reward_bounds(&turns)?;
         let names = self.models(name, &run.folder)?;
         let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, observers);
         let models = names.iter().map(open).collect::<Result<Vec<_>>>()?;
@@ -61,18 +66,26 @@ impl Eval {
         let (beta, sampling) = self.objective(run)?;
         let mut prompts = inputs::prompts(rows, policy, self.max_length, sampling)?;
         prompts.keep_first(self.max_prompts.map_or(usize::MAX, NonZero::get));
+        let scope = Scope::default();
+        let workers = &mut PythonWorkers::default();
+        let chat =
+            ChatEnvironment::open(&turns, ToolSources::beside(&self.rewards, workers, &scope), policy)?;
+        if let Some(chat) = &chat {
+            chat.adapt(&mut prompts, sampling)?;
+        }
         let prompts = &prompts;
         let longest = prompts.longest;
 
         let mut plan = ModelPlan::default();
-        let mut declare_rewards = |settings| {
-            let rewards = inputs::rewards(settings, observers)?;
+        let mut declare_rewards = |settings, environment| {
+            let sources = RewardSources { supplied: &SuppliedRewards::new(), workers, environment };
+            let rewards = RewardSet::open(settings, sources, &scope, observers)?;
             rewards.check_prompts(prompts)?;
             rewards.declare(&mut plan, longest)
         };
-        let reward = declare_rewards(&self.rewards)?;
+        let reward = declare_rewards(&self.rewards, chat.as_ref())?;
         let judge = self.judge.as_ref().map(|name| self.rewards.only(name));
-        let judge = judge.as_ref().map(declare_rewards).transpose()?;
+        let judge = judge.as_ref().map(|judge| declare_rewards(judge, None)).transpose()?;
         let reference =
             plan.causal_ending_at(policy.end_tokens(), &reference, Role::Frozen, Output::Samples, longest)?;
         // The checkpoints are alike, and loaded one at a time.
@@ -87,6 +100,7 @@ impl Eval {
             evaluator: Evaluator {
                 reference: &reference,
                 reward: &reward,
+                environment: &PromptEnvironment { environment: chat.as_ref(), prompts },
                 sampling,
                 group: self.group(),
                 seed: self.seed,

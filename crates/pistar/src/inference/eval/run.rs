@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use pistar_train::config::{DatasetSettings, SettingType};
+use anyhow::{Result, ensure};
+use pistar_train::config::{DatasetSettings, SettingType, ToolSettings};
 use pistar_train::folder::Record;
 use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
 use serde_json::Value;
@@ -42,6 +42,19 @@ impl OwnRun {
         };
         note("reference", format_args!("{name}, as in the run; --reference gives another"));
         Some(name)
+    }
+
+    /// A model that was trained with tools must be measured with them. They are code, so only the user can name them.
+    pub fn turns(&self, given: &ToolSettings) -> Result<ToolSettings> {
+        let tools: Vec<String> = self.setting("tools").unwrap_or_default();
+        let own = Vec::from_iter(tools.into_iter().chain(self.setting::<String>("environment")));
+        ensure!(
+            own.is_empty() || given.has_any(),
+            "the model was trained with {}\nhint: give --tools or --environment here too",
+            own.join(" and ")
+        );
+        let limit = given.max_tool_calling_iterations.or_else(|| self.setting("max_tool_calling_iterations"));
+        Ok(ToolSettings { max_tool_calling_iterations: limit, ..given.clone() })
     }
 
     /// The model must be asked as it was trained to be.

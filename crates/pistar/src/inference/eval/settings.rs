@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use pistar_train::config::{Condition, DatasetSettings, Machine, ModelVariant, RewardSettings};
+use pistar_train::config::{Condition, DatasetSettings, Machine, ModelVariant, RewardSettings, ToolSettings};
 use pistar_train::settings;
 
 settings! {
@@ -53,6 +53,7 @@ settings! {
     }
     includes {
         rewards: RewardSettings,
+        turns: ToolSettings,
         variant: ModelVariant,
         reading: DatasetSettings,
         machine: Machine,
@@ -74,6 +75,10 @@ impl Eval {
         ensure!(
             self.judge.is_none() && !self.checkpoints,
             "--judge and --checkpoints are for a policy\nhint: leave them out, or give {lacking}"
+        );
+        ensure!(
+            !self.turns.has_any(),
+            "--tools and --environment are for a policy\nhint: leave them out, or give {lacking}"
         );
         ensure!(
             self.reward_min.is_none() && self.reward_max.is_none(),

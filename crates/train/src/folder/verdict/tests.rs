@@ -124,6 +124,7 @@ fn held_out_responses_can_show_what_a_few_steps_do_not() {
         logs.append(Log::Metrics, &on_policy(4, 0, |_| 0.5, |_| 1.0)).unwrap();
         for (step, successes) in [(0, before), (4, after)] {
             let sample = |prompt: usize| LoggedSample {
+                messages: None,
                 step,
                 held_out: true,
                 prompt: json!(prompt),

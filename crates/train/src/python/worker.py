@@ -1,4 +1,4 @@
-"""Calls one module's reward functions for pistar: a line of JSON in for each request, and a line out."""
+"""Calls users' rewards and tools for pistar: a line of JSON in for each request, and a line out."""
 
 # ruff: noqa: E402
 
@@ -18,6 +18,7 @@ import os
 import signal
 import traceback
 from collections.abc import Callable
+from inspect import isfunction
 from types import ModuleType
 from typing import Any, TextIO
 
@@ -26,34 +27,73 @@ REPLY_MARK = "pistar-reply "
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
-# The interpreter may not have the package that this module belongs to, so its source is an argument.
-calls: Any = ModuleType("reward_calls")
-exec(sys.argv[2], vars(calls))
+def load_package_modules(sources: list[str]) -> list[Any]:
+    """The interpreter may not have the package, so they are arguments. Users' imports don't find them."""
+    names = ["pistar._reward_calls", "pistar._tool_schemas", "pistar._tool_calls"]
+    for name, source in zip(names, sources):  # noqa: B905  (rewards run in Python 3.9 too)
+        sys.modules[name] = ModuleType(name)
+        exec(source, vars(sys.modules[name]))
+    return [sys.modules.pop(name) for name in names]
 
 
-class RewardSource:
-    """A file, or a module by its dotted name."""
+calls, _, tool_calls = load_package_modules(sys.argv[2:])
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.module: ModuleType | None = None
+
+class Sources:
+    """Files, and modules by their dotted names. The worker's own has the rewards; tools may be in others."""
+
+    def __init__(self, own: str) -> None:
+        self.own = own
+        self.modules: dict[str, ModuleType] = {}
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
-        self.caller = calls.RewardCaller(loop.run_until_complete)
+        self.rewards = calls.RewardCaller(loop.run_until_complete)
+        self.tools: Any = None
 
-    def function(self, name: str) -> Callable[..., Any]:
-        if self.module is None:
-            self.module = import_file(self.name) if self.name.endswith(".py") else import_module(self.name)
-        function = getattr(self.module, name, None)
-        if not callable(function):
-            members = vars(self.module).items()
-            own = [key for key, value in members if getattr(value, "__module__", "") == self.module.__name__]
-            raise calls.Refusal(f"the file has no function `{name}`; it has: {', '.join(own) or 'none'}")
-        return function
+    def module(self, source: str) -> ModuleType:
+        is_file = source.endswith(".py")
+        key = os.path.realpath(source) if is_file else source
+        if key not in self.modules:
+            self.modules[key] = import_file(source) if is_file else import_module(source)
+        return self.modules[key]
+
+    def own_members(self, source: str) -> dict[str, Any]:
+        """Without what it has imported."""
+        module = self.module(source)
+        members = vars(module).items()
+        return {name: value for name, value in members if getattr(value, "__module__", "") == module.__name__}
+
+    def member(self, source: str, name: str, kind: str = "function") -> Any:
+        value = getattr(self.module(source), name, None)
+        if not (callable(value) or (kind == "class" and isinstance(value, dict))):
+            known = ", ".join(self.own_members(source)) or "none"
+            raise calls.Refusal(f"the file has no {kind} `{name}`; it has: {known}")
+        return value
+
+    def tools_in(self, source: str, name: str | None, rewards: list[str]) -> list[Callable[..., Any]]:
+        """With no name, all of its public functions but the run's rewards."""
+        if name is not None:
+            return [self.member(source, name)]
+        members = self.own_members(source).items()
+        tools: list[Any] = [
+            value for key, value in members if isfunction(value) and key[0] != "_" and key not in rewards
+        ]
+        if not tools:
+            raise calls.Refusal(f"{source} defines no function")
+        return tools
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        function = self.function(request["function"])
-        return dict(self.caller.call(function, request)) if "arguments" in request else {}
+        if "tools" in request:
+            tools = [tool for wanted in request["tools"] for tool in self.tools_in(*wanted)]
+            environment = request["environment"]
+            factory = environment and self.member(environment[0], environment[1], "class")
+            self.tools = tool_calls.ToolCaller(tools, factory)
+            self.rewards.environments = factory and self.tools.environments
+            return {}
+        if "action" in request:
+            return dict(self.tools.answer(request))
+        function = self.member(self.own, request["function"])
+        return dict(self.rewards.call(function, request)) if "arguments" in request else {}
 
 
 def import_module(name: str) -> ModuleType:
@@ -143,11 +183,11 @@ def described(error: Exception) -> str:
 def serve(name: str) -> None:
     requests, replies = take_standard_streams()
     outlast_stop_signals()
-    source = RewardSource(name)
+    sources = Sources(name)
     reply: dict[str, Any]
     for line in requests:
         try:
-            reply = {"answer": source.answer(json.loads(line))}
+            reply = {"answer": sources.answer(json.loads(line))}
         except Exception as error:
             reply = {"error": described(error)}
         print("\n" + REPLY_MARK + json.dumps(reply, ensure_ascii=False), file=replies, flush=True)

@@ -5,9 +5,13 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use pistar_train::config::{Keys, Values, normalised, trl};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+
+use super::given::Keys;
+use super::schema::normalised;
+use super::trl;
+use super::value::Values;
 
 /// The keys of a recipe under which there are more settings.
 const SECTIONS: [&str; 2] = ["defaults", "stages"];

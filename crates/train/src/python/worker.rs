@@ -1,4 +1,4 @@
-//! The Python process that has imported one file or module of rewards, and the exchange with it.
+//! The Python process that has imported one file or module, and the exchange with it.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -11,10 +11,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::group::ProcessGroup;
+use super::link::Interpreter;
 
 const SOURCE: &str = include_str!("worker.py");
 /// The Python package calls its users' functions with the same code.
-const CALLS: &str = include_str!("../../../../python/pistar/_reward_calls.py");
+const PACKAGE: [&str; 3] = [
+    include_str!("../../../python/pistar/_reward_calls.py"),
+    include_str!("../../../python/pistar/_tool_schemas.py"),
+    include_str!("../../../python/pistar/_tool_calls.py"),
+];
 pub const UNREADABLE: &str = "what it logged can't be read\nhint: log only plain numbers, texts and lists";
 const REPLY_MARK: &str = "pistar-reply ";
 /// For leaving in good order, which flushes whatever files the functions wrote.
@@ -38,7 +43,7 @@ enum Reply {
 impl Worker {
     pub fn start(python: &Path, source: &Path, timeout: Duration) -> Result<Self> {
         let mut command = Command::new(python);
-        command.args(["-c", SOURCE]).arg(source).arg(CALLS).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(["-c", SOURCE]).arg(source).args(PACKAGE).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut group = ProcessGroup::start(&mut command).map_err(|cause| {
             anyhow!(
                 "can't start {}: {cause}\nhint: give the interpreter's path with [[python]]",
@@ -58,8 +63,10 @@ impl Worker {
         });
         Ok(Self { group, requests, replies, timeout })
     }
+}
 
-    pub fn ask(&mut self, request: &Value) -> Result<Value> {
+impl Interpreter for Worker {
+    fn exchange(&mut self, request: Value) -> Result<Value> {
         // If the worker has gone, waiting for its reply says so.
         let _ = self.requests.send(request.to_string());
         match self.replies.recv_timeout(self.timeout) {
