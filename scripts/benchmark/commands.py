@@ -18,6 +18,7 @@ def training_command(pistar: Path, workload: Workload, model: str | Path, data: 
         learning_rate=LEARNING_RATE,
         shuffle_dataset="false",
         save_strategy="no",
+        use_peft=workload.has_adapter,
         **workload.settings,
     )
     return [str(pistar), workload.method, *settings]

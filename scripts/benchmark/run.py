@@ -1,15 +1,14 @@
 #!/usr/bin/env python3
 """Time pistar against TRL on the CPU, on the same work, in turn.
 
-Both train all of a model's weights in float32, on the same rows in file order. The first step is a
-warm-up. Timings on a shared machine vary, so trust the ratios: each is the median of its rounds' ratios.
+Both train on the same rows in file order, in bfloat16 where the processor has instructions for it. The first
+step is a warm-up. Timings on a shared machine vary, so trust the ratios: each is the median of its rounds' ratios.
 The first run installs PyTorch and TRL, several gigabytes, into ~/.cache/pistar/benchmark.
 """
 
 import argparse
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from typing import Any
 import trl_environment
 from columns import print_columns
 from commands import flags, steps_of, training_command
-from workloads import MODEL, PAIRS, WARM_UP_STEPS, WORKLOADS, Workload, write_rows
+from workloads import PAIRS, WARM_UP_STEPS, WORKLOADS, Workload, write_rows
 
 HERE = Path(__file__).resolve().parent
 # PyTorch's own kernels and its two matrix libraries are each limited apart.
@@ -35,11 +34,10 @@ RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 class Cost:
     seconds_per_step: float
     peak_gb: float
-    share_of_peak_flops: float  # from pistar's profile; 0 for TRL
 
 
-def run(command: Sequence[str], variables: dict[str, str]) -> tuple[int, str]:
-    """The peak resident bytes, and the end of the output."""
+def run(command: Sequence[str], variables: dict[str, str]) -> int:
+    """The peak resident bytes."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | variables)
         _, status, usage = os.wait4(process.pid, 0)
@@ -48,22 +46,21 @@ def run(command: Sequence[str], variables: dict[str, str]) -> tuple[int, str]:
         tail = log.read().decode(errors="replace")[-3000:]
         if process.returncode != 0:
             raise SystemExit(f"{tail}\nerror: `{' '.join(command)}` ended with status {process.returncode}")
-    return usage.ru_maxrss * RSS_UNIT, tail
+    return usage.ru_maxrss * RSS_UNIT
 
 
 def measure(command: Sequence[str], variables: dict[str, str], steps: int, output: Path) -> Cost:
-    peak, tail = run([*command, *flags(output=output)], variables)
+    peak = run([*command, *flags(output=output)], variables)
     times = [step["step_time"] for step in steps_of(output)]
     shutil.rmtree(output)
     if len(times) != steps:
         raise SystemExit(f"error: `{' '.join(command)}` took {len(times)} steps, not {steps}")
-    share = re.search(r"(\d+)% of the peak", tail)
-    return Cost(mean(times[WARM_UP_STEPS:]), peak / 1e9, int(share[1]) / 100 if share else 0.0)
+    return Cost(mean(times[WARM_UP_STEPS:]), peak / 1e9)
 
 
 def pistar_command(workload: Workload, data: Path, options: argparse.Namespace) -> list[str]:
-    machine = flags(device="cpu", instructions="avx2" if options.avx2 else "auto")
-    return training_command(options.pistar, workload, options.model, data) + machine
+    machine = flags(device="cpu", dtype=options.dtype, instructions="avx2" if options.avx2 else "auto")
+    return training_command(options.pistar, workload, options.model or workload.model, data) + machine
 
 
 def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path) -> list[str]:
@@ -78,14 +75,17 @@ def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path
     return flags(reward=folder)
 
 
-def compare(workload: Workload, python: Path, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+def compare(name: str, python: Path, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    workload = WORKLOADS[name]
     data = write_rows(workload.data, workload.rows, options.data, scratch / "rows.jsonl")
     micro_batch = options.trl_micro_batch or workload.trl_micro_batch
     variables = trl_environment.VARIABLES | trl_environment.variables_for(python, workload.trl_version)
     variables |= TRL_AVX2 if options.avx2 else {}
-    theirs = [str(python), str(HERE / "trl_side.py"), workload.method]
-    theirs += flags(model=options.model, data=data, micro_batch=micro_batch)
-    ours = pistar_command(workload, data, options) + flags(max_steps=workload.steps, profile="true")
+    theirs = [str(python), str(HERE / "trl_side.py"), name]
+    theirs += flags(
+        model=options.model or workload.model, data=data, micro_batch=micro_batch, dtype=options.dtype
+    )
+    ours = pistar_command(workload, data, options) + flags(max_steps=workload.steps)
     ours += pistar_reward(workload, options, scratch)
 
     rounds = []
@@ -94,7 +94,7 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
         pistar = measure(ours, {}, workload.steps, scratch / "pistar")
         rounds.append((trl, pistar))
         times = f"TRL {trl.seconds_per_step:.2f} s, pistar {pistar.seconds_per_step:.2f} s"
-        print(f"{workload.method}, round {number} of {options.runs}: {times} a step", file=sys.stderr)
+        print(f"{name}, round {number} of {options.runs}: {times} a step", file=sys.stderr)
 
     def medians(costs: list[Cost]) -> dict[str, float]:
         return {field: median(asdict(cost)[field] for cost in costs) for field in asdict(costs[0])}
@@ -114,15 +114,18 @@ def compare(workload: Workload, python: Path, options: argparse.Namespace, scrat
 
 def print_table(results: dict[str, dict[str, Any]]) -> None:
     rows = [["Workload", "TRL, s a step", "pistar, s a step", "Speed", "TRL, GB", "pistar, GB", "Memory"]]
-    rows[0].append("Of FMA peak")
     for name, result in results.items():
         seconds = [f"{result[side]['seconds_per_step']:.2f}" for side in ("trl", "pistar")]
         memory = [f"{result[side]['peak_gb']:.2f}" for side in ("trl", "pistar")]
         rows.append(
             [name, *seconds, f"{result['speed_ratio']:.2f}x", *memory, f"{result['memory_ratio']:.0%}"]
         )
-        rows[-1].append(f"{result['pistar']['share_of_peak_flops']:.0%}")
     print_columns(rows)
+
+
+def has_bfloat16() -> bool:
+    facts = Path("/proc/cpuinfo")
+    return facts.exists() and "avx512_bf16" in facts.read_text()
 
 
 def parse_options() -> argparse.Namespace:
@@ -138,7 +141,11 @@ def parse_options() -> argparse.Namespace:
     add("--json", action="store_true", help="print JSON, with every round")
     add("--python", metavar="PATH", help="the Python of an environment that has torch and trl")
     add("--pistar", type=Path, default=HERE.parents[1] / "target/release/pistar", metavar="PATH")
-    add("--model", default=MODEL, help=f"a folder or hub name, with a chat template (default: {MODEL})")
+    add(
+        "--model",
+        help="a folder or hub name, with a chat template (default: SmolLM2-135M, or 1.7B with LoRA)",
+    )
+    add("--dtype", choices=["float32", "bfloat16"], help="default: the faster on this processor")
     add("--trl-micro-batch", type=int, metavar="N", help="default: TRL's fastest on two AVX-512 cores")
     options = parser.parse_args()
 
@@ -156,6 +163,7 @@ def parse_options() -> argparse.Namespace:
     if options.python and not shutil.which(options.python):
         parser.error(f"{options.python} is not a program; --python takes a path such as .venv/bin/python")
     options.pistar = options.pistar.resolve()
+    options.dtype = options.dtype or ("bfloat16" if has_bfloat16() and not options.avx2 else "float32")
     return options
 
 
@@ -166,7 +174,7 @@ def main() -> None:
     try:
         for name in options.workloads:
             with tempfile.TemporaryDirectory(prefix="pistar-benchmark-") as scratch:
-                results[name] = compare(WORKLOADS[name], python, options, Path(scratch))
+                results[name] = compare(name, python, options, Path(scratch))
     finally:
         # Finished workloads took minutes, so a later failure doesn't discard them.
         if results and options.json:

@@ -26,7 +26,9 @@ from workloads import MODEL, Workload
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/calculator"
 SETTINGS = {"num_generations": 8, "max_completion_length": 96, "beta": 0.05}
-WORKLOAD = Workload("grpo", "sums.csv", timed_steps=3, batch=16, trl_micro_batch=4, settings=SETTINGS)
+WORKLOAD = Workload(
+    "grpo", "sums.csv", timed_steps=3, batch=16, trl_micro_batch=4, settings=SETTINGS, has_adapter=True
+)
 # TRL must be told how this template writes a call.
 RESPONSE_TEMPLATE = {
     "defaults": {"role": "assistant"},
@@ -57,7 +59,7 @@ def teach(pistar: Path, scratch: Path) -> Path:
 def time_pistar(pistar: Path, model: Path, output: Path) -> tuple[float, float]:
     """Seconds a step, and calls an episode."""
     command = training_command(pistar, WORKLOAD, model, EXAMPLE / WORKLOAD.data)
-    command += flags(tools=EXAMPLE / "tools.py", reward="math", use_peft="true", device="cpu")
+    command += flags(tools=EXAMPLE / "tools.py", reward="math", device="cpu", dtype="float32")
     command += flags(max_steps=WORKLOAD.steps, output=output, overwrite="true")
     subprocess.run(command, check=True, capture_output=True)
     steps = steps_of(output)[WORKLOAD.warm_up_steps :]

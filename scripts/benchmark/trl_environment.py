@@ -30,7 +30,7 @@ def cached_python(trl_version: str) -> Path:
     install_once(
         folder,
         [sys.executable, "-m", "venv", folder],
-        [python, "-m", "pip", "install", "torch", f"trl=={trl_version}"],
+        [python, "-m", "pip", "install", "torch", "peft", f"trl=={trl_version}"],
     )
     return python
 

@@ -1,10 +1,12 @@
 """Train one workload in TRL, and write each step's time to OUTPUT/metrics.jsonl as pistar does.
 
-TRL gets its fastest CPU settings: float32, fused AdamW, no checkpointing, nothing saved.
+TRL gets its fastest CPU settings: fused AdamW, no checkpointing, nothing saved. In bfloat16 that is mixed
+precision, or with an adapter a base model in bfloat16.
 """
 
 import argparse
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -80,20 +82,25 @@ def build_trainer(
 
     settings = {**settings, **workload.settings, "max_steps": workload.steps}
     parts = {"train_dataset": data, "processing_class": loader.tokenizer}
+    if workload.has_adapter:
+        import peft
+
+        parts["peft_config"] = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+    policy = loader.policy(frozen=workload.has_adapter) if workload.method != "reward" else None
     if workload.method in ("grpo", "rloo"):
         name = workload.method.upper()
         # These trainers load the reference themselves.
         settings.update(shuffle_dataset=False, model_init_kwargs=loader.arguments)
         config = getattr(trl, f"{name}Config")(**settings)
-        return getattr(trl, f"{name}Trainer")(loader.policy(), reward_funcs=reward, args=config, **parts)
+        return getattr(trl, f"{name}Trainer")(policy, reward_funcs=reward, args=config, **parts)
 
     if workload.method == "sft":
-        trainer = trl.SFTTrainer(loader.policy(), args=trl.SFTConfig(**settings), **parts)
+        trainer = trl.SFTTrainer(policy, args=trl.SFTConfig(**settings), **parts)
     elif workload.method == "reward":
         trainer = trl.RewardTrainer(loader.scorer(), args=trl.RewardConfig(**settings), **parts)
     else:
-        reference = loader.policy(frozen=True)
-        trainer = trl.DPOTrainer(loader.policy(), reference, args=trl.DPOConfig(**settings), **parts)
+        reference = None if workload.has_adapter else loader.policy(frozen=True)
+        trainer = trl.DPOTrainer(policy, reference, args=trl.DPOConfig(**settings), **parts)
     trainer._get_train_sampler = lambda *_, **__: torch.utils.data.SequentialSampler(trainer.train_dataset)
     return trainer
 
@@ -119,6 +126,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--micro-batch", type=int, required=True)
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], required=True)
     options = parser.parse_args()
 
     workload = WORKLOADS[options.workload]
@@ -126,8 +134,12 @@ def main() -> None:
     with options.data.open(encoding="utf-8") as lines:
         rows = [json.loads(line) for line in lines]
     settings = common_settings(workload, options.micro_batch, options.output)
-    settings.update(use_cpu=True, bf16=False, gradient_checkpointing=False)
-    loader = Loader(options.model, options.model, transformers.AutoTokenizer.from_pretrained(options.model))
+    is_mixed = options.dtype == "bfloat16" and not workload.has_adapter
+    # PPOTrainer makes its own Accelerator, which doesn't see `bf16`.
+    os.environ["ACCELERATE_MIXED_PRECISION"] = "bf16" if is_mixed else "no"
+    settings.update(use_cpu=True, bf16=is_mixed, gradient_checkpointing=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    loader = Loader(options.model, options.model, tokenizer, frozen_dtype=getattr(torch, options.dtype))
     trainer = build_trainer(workload, loader, rows, settings, length)
     clock = Clock()
     trainer.add_callback(StepClock(clock))

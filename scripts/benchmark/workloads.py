@@ -4,12 +4,13 @@ import itertools
 import json
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LEARNING_RATE = 1e-6
 WARM_UP_STEPS = 1
 
@@ -29,6 +30,8 @@ class Workload:
     settings: dict[str, Any]  # under pistar's names
     trl_version: str = "1.20.0"
     warm_up_steps: int = WARM_UP_STEPS
+    model: str = MODEL
+    has_adapter: bool = False  # of rank 16, on every linear module
 
     @property
     def steps(self) -> int:
@@ -54,6 +57,10 @@ WORKLOADS = {
             "ppo", PROMPTS, timed_steps=2, batch=16, trl_micro_batch=4, settings=PPO, trl_version="1.12.0"
         ),
     )
+}
+WORKLOADS |= {
+    f"{name}-lora": replace(WORKLOADS[name], model=LARGE_MODEL, has_adapter=True)
+    for name in ("sft", "dpo", "grpo")
 }
 
 # Each column's median length in tokens and the standard deviation of its logarithm, roughly as in

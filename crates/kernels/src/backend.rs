@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::profile::MemoryUse;
 use crate::{
     Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Shape,
-    Slowdown, Truncation,
+    Slowdown, Source, Storage, Truncation,
 };
 
 /// A device, and a layer's worth of work at a time on it.
@@ -22,8 +22,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
     /// For each token being decoded, the rows of a key-value cache that it sees.
     type Contexts: Send + Sync;
 
-    /// The type of the factors of matrix products.
-    fn precision(&self) -> DType {
+    /// The type of the buffers that `columns` makes, which products read as they are.
+    fn operand_type(&self) -> DType {
         DType::F32
     }
 
@@ -50,6 +50,9 @@ pub trait Backend: Clone + Send + Sync + 'static {
     /// A buffer that holds `values`. `dtype` is a type that represents them exactly, and in which the back
     /// end may therefore keep them. Only weights that are never updated may be narrower than float32.
     fn upload(&self, values: &[f32], shape: Shape, dtype: DType) -> Result<Self::Buffer>;
+
+    /// A weight that is never updated.
+    fn upload_frozen(&self, source: Source, shape: Shape, storage: Storage) -> Result<Self::Buffer>;
 
     fn download(&self, buffer: &Self::Buffer) -> Result<Vec<f32>>;
 
@@ -111,6 +114,51 @@ pub trait Backend: Clone + Send + Sync + 'static {
         input: &Self::Buffer,
         d_weight: &mut Option<Self::Buffer>,
     ) -> Result<()>;
+
+    // An adapter works on some of a layer's outputs, and its products are so thin that their time goes on memory. A
+    // back end can spare these four the passes that copy and add.
+
+    /// Adds `input · weightᵀ` to the columns of `target` from `first_column` on.
+    fn add_linear(
+        &self,
+        input: &Self::Buffer,
+        weight: &Self::Buffer,
+        first_column: usize,
+        target: &mut Self::Buffer,
+    ) -> Result<()> {
+        self.add(&self.linear(input, weight, None, None)?, 1.0, first_column, target)
+    }
+
+    /// Adds `d_output · weight` to `d_input`.
+    fn add_input_gradient(
+        &self,
+        d_output: &Self::Buffer,
+        weight: &Self::Buffer,
+        d_input: &mut Self::Buffer,
+    ) -> Result<()> {
+        self.add(&self.linear_input_gradient(d_output, weight)?, 1.0, 0, d_input)
+    }
+
+    /// `linear_input_gradient` of some columns of `d_output`.
+    fn columns_input_gradient(
+        &self,
+        d_output: &Self::Buffer,
+        columns: Range<usize>,
+        weight: &Self::Buffer,
+    ) -> Result<Self::Buffer> {
+        self.linear_input_gradient(&self.columns(d_output, 1.0, columns)?, weight)
+    }
+
+    /// `linear_weight_gradient` of some columns of `d_output`.
+    fn columns_weight_gradient(
+        &self,
+        d_output: &Self::Buffer,
+        columns: Range<usize>,
+        input: &Self::Buffer,
+        d_weight: &mut Option<Self::Buffer>,
+    ) -> Result<()> {
+        self.linear_weight_gradient(&self.columns(d_output, 1.0, columns)?, input, d_weight)
+    }
 
     /// `normalised input · weight + bias + residual`.
     fn norm(

@@ -77,8 +77,10 @@ mod tests {
 
     #[test]
     fn the_fastest_instructions_agree_with_the_plain_ones() {
-        for finding in every_operation(&Cpu::new(), DType::F32) {
-            assert_eq!(finding.fault(), None);
+        for cpu in [Cpu::new(), Cpu::new().in_bfloat16()] {
+            for finding in every_operation(&cpu, cpu.precision()) {
+                assert_eq!(finding.fault(), None);
+            }
         }
     }
 

@@ -14,6 +14,7 @@ mod operations;
 mod optimizer;
 mod peak;
 mod prefetch;
+mod quantised;
 mod rotary;
 mod rows;
 mod sample;

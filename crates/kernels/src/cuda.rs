@@ -24,6 +24,7 @@ mod operations;
 mod optimizer;
 mod peak;
 mod product;
+mod quantised;
 mod queue;
 mod rotary;
 mod rows;

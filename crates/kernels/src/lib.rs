@@ -11,6 +11,7 @@ pub mod cuda;
 mod error;
 mod instructions;
 mod mapped;
+pub mod nf4;
 mod operands;
 pub mod profile;
 mod slowdown;
@@ -24,6 +25,6 @@ pub use instructions::Instructions;
 pub use mapped::MappedFile;
 pub use operands::{
     Activation, AdamW, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, PickScore, Reach, Rotation,
-    Sampled, Shape, Truncation,
+    Sampled, Shape, Source, Storage, Truncation,
 };
 pub use slowdown::Slowdown;

@@ -28,6 +28,18 @@ impl fmt::Display for DType {
     }
 }
 
+/// How a frozen matrix is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// In a type that represents its values exactly, or a wider one.
+    Exact(DType),
+    /// Rounded to four bits. Its rows must be whole blocks, and it can only be a linear layer's weight.
+    Nf4,
+}
+
+/// Fills a slice with a matrix's values from some place on, so that the whole is never held in float32.
+pub type Source<'a> = &'a (dyn Fn(usize, &mut [f32]) + Sync);
+
 /// Every buffer is a matrix stored row by row. Activations have one row for each token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {

@@ -22,6 +22,11 @@ pub enum Error {
     )]
     NoWeights { folder: PathBuf },
 
+    #[error(
+        "weights in four bits can't be trained\nhint: give [[use_peft]] to train an adapter on them, or take the model in 16 bits"
+    )]
+    TrainedInFourBits,
+
     #[error("{} is cut short or damaged ({cause})\nhint: download or copy the file again", path.display())]
     DamagedWeights { path: PathBuf, cause: String },
 
@@ -100,6 +105,12 @@ pub enum Error {
 pub enum ConfigProblem {
     #[error("{0}\nhint: download or copy the file again")]
     Malformed(#[from] serde_json::Error),
+
+    #[error(
+        "its `quantization_config` is for {format}, and pistar reads only bitsandbytes' NF4\n\
+         hint: take the model that it was made from, with [[load_in_4bit]]"
+    )]
+    Quantised { format: String },
 
     #[error(
         "the architecture `{model_type}` is not supported\nhint: pistar runs these values of model_type: {supported}"

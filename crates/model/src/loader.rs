@@ -20,8 +20,9 @@ use crate::network::transformer::Transformer;
 use crate::scalar::{ScalarModel, ScoreHead};
 use crate::store::checkpoint::{AdapterMode, Checkpoint};
 
-/// The frozen weights that are loaded, by their base model's folder, their name and their number of rows.
-type SharedWeights<B> = HashMap<(PathBuf, String, usize), Weak<<B as Backend>::Buffer>>;
+/// The frozen weights that are loaded, by their base model's folder, their name, their number of rows, and whether they
+/// are in four bits.
+type SharedWeights<B> = HashMap<(PathBuf, String, usize, bool), Weak<<B as Backend>::Buffer>>;
 
 #[derive(Clone)]
 pub struct Loader<B: Backend> {
@@ -98,11 +99,10 @@ impl<B: Backend> Loader<B> {
                 _ => checkpoint.new_token_rows(&layout, id)?,
             };
             let role = role.of_tensor(&layout.tensors, id);
-            let read = || Weight::new(&self.backend, tensor, role, shard, checkpoint.read(tensor, mode)?);
             match new_values {
                 Some(values) => Weight::new(&self.backend, tensor, role, shard, (values, DType::F32)),
-                None if role == Role::Frozen && !tensor.in_adapter => self.share(checkpoint, tensor, read),
-                None => read(),
+                None if role == Role::Frozen && !tensor.in_adapter => self.share(checkpoint, tensor),
+                None => Weight::new(&self.backend, tensor, role, shard, checkpoint.read(tensor, mode)?),
             }
         };
         let mut parameters = Parameters::new(&self.backend, &layout.tensors, weight)?;
@@ -115,22 +115,16 @@ impl<B: Backend> Loader<B> {
         })
     }
 
-    fn share(
-        &self,
-        checkpoint: &Checkpoint,
-        tensor: &Tensor,
-        read: impl Fn() -> Result<Weight<B>>,
-    ) -> Result<Weight<B>> {
-        let key = (checkpoint.base.clone(), tensor.parts[0].name.clone(), tensor.shape.rows);
+    fn share(&self, checkpoint: &Checkpoint, tensor: &Tensor) -> Result<Weight<B>> {
+        let is_in_4bit = tensor.is_projection && checkpoint.is_in_4bit();
+        let key = (checkpoint.base.clone(), tensor.parts[0].name.clone(), tensor.shape.rows, is_in_4bit);
         let shared = || self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(buffer) = shared().get(&key).and_then(Weak::upgrade) {
             return Ok(Weight::Frozen(buffer));
         }
-        let weight = read()?;
-        if let Weight::Frozen(buffer) = &weight {
-            shared().insert(key, Arc::downgrade(buffer));
-        }
-        Ok(weight)
+        let buffer = Arc::new(checkpoint.upload_frozen(&self.backend, tensor)?);
+        shared().insert(key, Arc::downgrade(&buffer));
+        Ok(Weight::Frozen(buffer))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use pistar_kernels::DType;
+use pistar_kernels::{DType, nf4};
 
 use crate::describe::architecture::Architecture;
 use crate::describe::config::Head;
@@ -24,27 +24,35 @@ pub struct Sizes {
     activation: f64,
     /// With its gradient, where that has a buffer of its own.
     logit: f64,
+    /// Whether ranks share out the float32 values of a weight that has a narrow copy.
+    shards_wide_weights: bool,
     /// The ranks that share the training.
     ranks: f64,
 }
 
 impl Sizes {
-    pub const CPU: Self =
-        Self { wide_weight: 1.0, narrow_weight: 0.5, activation: 1.0, logit: 1.0, ranks: 1.0 };
-    pub const GPU_FLOAT32: Self =
-        Self { wide_weight: 1.0, narrow_weight: 1.0, activation: 1.0, logit: 2.0, ranks: 1.0 };
+    pub const CPU: Self = Self {
+        wide_weight: 1.0,
+        narrow_weight: 0.5,
+        activation: 1.0,
+        logit: 1.0,
+        shards_wide_weights: false,
+        ranks: 1.0,
+    };
+    pub const CPU_BFLOAT16: Self = Self { wide_weight: 1.5, ..Self::CPU };
+    pub const GPU_FLOAT32: Self = Self { narrow_weight: 1.0, logit: 2.0, ..Self::CPU };
     pub const GPU_BFLOAT16: Self =
-        Self { wide_weight: 1.5, narrow_weight: 0.5, activation: 0.5, logit: 1.5, ranks: 1.0 };
+        Self { wide_weight: 1.5, activation: 0.5, logit: 1.5, shards_wide_weights: true, ..Self::CPU };
 
     /// For one of so many ranks.
     pub fn sharded(self, ranks: usize) -> Self {
         Self { ranks: ranks as f64, ..self }
     }
 
-    /// A trained weight of a large matrix. If it has a narrow copy, only that is whole.
+    /// A trained weight of a large matrix. Its narrow copy is always whole.
     fn sharded_weight(self) -> f64 {
         let narrow_copy = self.wide_weight - 1.0;
-        if narrow_copy > 0.0 { narrow_copy + 1.0 / self.ranks } else { self.wide_weight }
+        if self.shards_wide_weights { narrow_copy + 1.0 / self.ranks } else { self.wide_weight }
     }
 }
 
@@ -54,10 +62,21 @@ impl Sizes {
 pub struct Footprint {
     /// Trained and merged weights, and adapters.
     own: f64,
-    /// Frozen weights and their type, once for each base model.
-    shared: BTreeMap<PathBuf, (f64, DType)>,
+    /// Frozen weights, once for each base model in four bits, and once for each that isn't.
+    shared: BTreeMap<(PathBuf, bool), SharedWeights>,
     workloads: Vec<Workload>,
 }
+
+#[derive(Clone, Copy, Debug)]
+struct SharedWeights {
+    in_4bit: f64,
+    others: f64,
+    /// Of those others.
+    dtype: DType,
+}
+
+/// A weight in NF4 with its share of a scale, in floats.
+const NF4_WEIGHT: f64 = 1.0 / 8.0 + 1.0 / nf4::BLOCK as f64;
 
 /// The most demanding thing that a model is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +113,7 @@ impl Footprint {
         let head = if output == Output::Scores { Head::SCORE } else { Head::Language };
         let tensors = checkpoint.layout_for(role, lora, head)?.tensors;
         let mut trained_weights = 0.0;
-        let mut shared = 0.0;
+        let mut shared = SharedWeights { in_4bit: 0.0, others: 0.0, dtype: checkpoint.stored_dtype() };
         let mut sharded = Vec::new();
         for (id, tensor) in tensors.with_ids() {
             let weights = tensor.shape.elements() as f64;
@@ -103,14 +122,15 @@ impl Footprint {
             }
             match role.of_tensor(&tensors, id) {
                 Role::Trained => trained_weights += weights,
-                Role::Frozen if !tensor.in_adapter => shared += weights,
+                Role::Frozen if checkpoint.is_kept_in_4bit(tensor) => shared.in_4bit += weights,
+                Role::Frozen if !tensor.in_adapter => shared.others += weights,
                 Role::Frozen | Role::Merged => self.own += weights,
             }
         }
         self.own += trained_weights;
-        let (held, _) =
-            self.shared.entry(checkpoint.base.clone()).or_insert((0.0, checkpoint.stored_dtype()));
-        *held = held.max(shared);
+        let held = self.shared.entry((checkpoint.base.clone(), checkpoint.is_in_4bit())).or_insert(shared);
+        held.in_4bit = held.in_4bit.max(shared.in_4bit);
+        held.others = held.others.max(shared.others);
         let architecture = checkpoint.config.architecture.clone();
         self.workloads.push(Workload {
             architecture,
@@ -137,14 +157,24 @@ impl Footprint {
     /// The bytes of weights and optimiser state.
     pub fn resident(&self, sizes: Sizes) -> u64 {
         let size_of = |dtype| if dtype == DType::BF16 { sizes.narrow_weight } else { sizes.wide_weight };
-        let shared: f64 = self.shared.values().map(|&(weights, dtype)| weights * size_of(dtype)).sum();
+        let shared: f64 = self
+            .shared
+            .values()
+            .map(|held| held.in_4bit * NF4_WEIGHT + held.others * size_of(held.dtype))
+            .sum();
         let sharded: f64 = self.workloads.iter().map(|workload| workload.sharded_weights).sum();
         let own = (self.own - sharded) * sizes.wide_weight + sharded * sizes.sharded_weight();
         let moments = 2.0 * self.trained_weights() as f64 / sizes.ranks;
         bytes(own + moments + shared)
     }
 
-    /// The bytes of those, and of the gradients, activations or cache of the model that needs most.
+    /// The bytes that each token of a micro-batch keeps for the backward pass, in the model where that is most.
+    pub fn tape_for_a_token(&self, limits: Limits, sizes: Sizes) -> u64 {
+        let trained = self.workloads.iter().filter(|workload| workload.trained_weights > 0.0);
+        bytes(trained.map(|workload| workload.tape(limits, sizes)).fold(0.0, f64::max))
+    }
+
+    /// The bytes of the weights, and of the gradients, activations or cache of the model that needs most.
     pub fn peak(&self, limits: Limits, sizes: Sizes) -> u64 {
         let working =
             self.workloads.iter().map(|workload| workload.working_memory(limits, sizes)).fold(0.0, f64::max);
@@ -165,20 +195,37 @@ impl Workload {
         self.trained_weights - self.sharded_weights + sharded
     }
 
-    /// In floats, beyond the weights and the optimiser's state.
-    fn working_memory(&self, limits: Limits, sizes: Sizes) -> f64 {
-        let Architecture { hidden, heads, intermediate, vocabulary, layers, activation, .. } =
-            self.architecture;
-        let tokens = limits.token_budget.max(self.longest_sequence) as f64;
-        let layers = layers as f64;
+    /// What one layer's backward pass needs of one token, in floats.
+    fn layer_tape(&self, sizes: Sizes) -> f64 {
+        let Architecture { names, hidden, heads, intermediate, activation, .. } = self.architecture;
         let up = if activation.gated { 2 * intermediate } else { intermediate };
-        let names = self.architecture.names;
         let before_norms =
             names.head_norms.map_or(0, |_| heads.width()) + names.output_norms.map_or(0, |_| 2 * hidden);
-        let activations = (heads.width() + heads.query_width() + up + before_norms) as f64 * sizes.activation;
-        let layer_tape = tokens * (2.0 * hidden as f64 + activations);
-        let kept = if limits.gradient_checkpointing { tokens * hidden as f64 } else { layer_tape };
-        let backward = if self.trained_weights > 0.0 { self.gradients(sizes) + layers * kept } else { 0.0 };
+        2.0 * hidden as f64
+            + (heads.width() + heads.query_width() + up + before_norms) as f64 * sizes.activation
+    }
+
+    /// What all layers keep of one token, in floats.
+    fn tape(&self, limits: Limits, sizes: Sizes) -> f64 {
+        let kept = if limits.gradient_checkpointing {
+            self.architecture.hidden as f64
+        } else {
+            self.layer_tape(sizes)
+        };
+        self.architecture.layers as f64 * kept
+    }
+
+    /// In floats, beyond the weights and the optimiser's state.
+    fn working_memory(&self, limits: Limits, sizes: Sizes) -> f64 {
+        let Architecture { heads, vocabulary, layers, .. } = self.architecture;
+        let tokens = limits.token_budget.max(self.longest_sequence) as f64;
+        let layers = layers as f64;
+        let layer_tape = tokens * self.layer_tape(sizes);
+        let backward = if self.trained_weights > 0.0 {
+            self.gradients(sizes) + tokens * self.tape(limits, sizes)
+        } else {
+            0.0
+        };
         let logits =
             if self.output == Output::Scores { 0 } else { limits.logit_rows(vocabulary) * vocabulary };
         let cached = if self.output == Output::Samples {

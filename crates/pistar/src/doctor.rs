@@ -83,6 +83,11 @@ impl Examination {
             let cpu = Cpu::with_instructions(instructions)?;
             let findings = operations(&cpu, DType::F32, |name| self.is_wanted(name)).collect();
             self.add_findings(&mut device, instructions.to_string(), findings)?;
+            if cpu.has_bfloat16() {
+                let findings =
+                    operations(&cpu.in_bfloat16(), DType::BF16, |name| self.is_wanted(name)).collect();
+                self.add_findings(&mut device, format!("{instructions} in bfloat16"), findings)?;
+            }
         }
         self.devices.push(device);
         Ok(())

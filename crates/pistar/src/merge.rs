@@ -58,6 +58,13 @@ impl Task for Merge {
             model.name
         );
 
+        if model.checkpoint.is_in_4bit() {
+            note(
+                "base",
+                "the adapter was trained on its base in four bits, and is merged into those rounded weights",
+            );
+        }
+
         // Written beside the output, so that the model appears whole or not at all.
         let parent =
             output.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));

@@ -50,6 +50,7 @@ class Model:
         token_budget: Tokens in a micro-batch. Fewer need less memory.
         gradient_checkpointing: Run each layer again in the backward pass, in less memory.
         chat_template: A template in place of the model's own, as the command's `--chat-template` takes it.
+        load_in_4bit: Keep the frozen linear modules in NF4. Training then needs `lora`.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Model:
         token_budget: int | None = None,
         gradient_checkpointing: bool = False,
         chat_template: str | None = None,
+        load_in_4bit: bool = False,
     ) -> None:
         if lora is not None and not trainable:
             raise Error("a new adapter is for training\nhint: leave out `lora` or `trainable=False`")
@@ -78,6 +80,7 @@ class Model:
             "token_budget": token_budget,
             "gradient_checkpointing": gradient_checkpointing,
             "chat_template": chat_template,
+            "load_in_4bit": load_in_4bit,
         }
         if settings.pop("lora_dropout", None):
             warnings.warn("`lora_dropout` has no effect, since pistar trains without dropout", stacklevel=2)

@@ -56,6 +56,7 @@ class Trainer:
         models: dict[str, Name | None] | None = None,
         formatting_func: Callable[[Any], str] | None = None,
     ) -> None:
+        quantisation = quantisation_settings(others.pop("quantization_config", None))
         self._refuse(others)
         self._model = model_name(model)
         self.args = self._own_config(args)
@@ -70,6 +71,7 @@ class Trainer:
         self._arguments = lora_settings(peft_config, "peft_config") | self._tokenizer_changes(
             processing_class
         )
+        self._arguments |= quantisation
         self._tools = ToolCaller(tools, environment_factory)
         if tools:
             self._arguments["tools"] = [f"python:{label_of(tool)}" for tool in tools]
@@ -297,6 +299,18 @@ class Trainer:
         return True
 
 
+def quantisation_settings(config: Any) -> dict[str, Any]:
+    """Takes transformers' `BitsAndBytesConfig`."""
+    if config is None:
+        return {}
+    if not getattr(config, "load_in_4bit", False) or getattr(config, "bnb_4bit_quant_type", None) != "nf4":
+        raise Error(
+            "`quantization_config` is not for NF4, the only such format that pistar has\n"
+            "hint: give it `load_in_4bit=True` and `bnb_4bit_quant_type='nf4'`"
+        )
+    return {"load_in_4bit": True}
+
+
 def is_early_stopping(callback: Any) -> bool:
     return type(callback).__name__ == "EarlyStoppingCallback"
 
@@ -304,7 +318,7 @@ def is_early_stopping(callback: Any) -> bool:
 def is_unused_trl_argument(name: str, value: Any) -> bool:
     known = (
         "compute_loss_func compute_metrics data_collator environment_factory optimizer_cls_and_kwargs "
-        "optimizers preprocess_logits_for_metrics quantization_config ref_model reward_processing_classes "
+        "optimizers preprocess_logits_for_metrics ref_model reward_processing_classes "
         "rollout_func tools value_model"
     )
     return name in known.split() and (value is None or value == (None, None))

@@ -10,7 +10,7 @@ use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
 use pistar_train::config::{Machine, ModelVariant, Peft};
 use pistar_train::events::Observers;
-use pistar_train::session::{CausalHandle, ModelPlan, Runtime};
+use pistar_train::session::{CausalHandle, ModelPlan, Priority, Runtime};
 use pistar_train::settings;
 use pistar_train::source::{ModelFiles, Scope};
 use serde_json::Value;
@@ -57,7 +57,7 @@ impl Subject {
     pub fn open(settings: &NetworkSettings, observers: &Observers) -> Result<Self> {
         let files = Arc::new(settings.variant.open(&settings.model, &Scope::default(), observers)?);
         files.require_language_model()?;
-        let session = Runtime::default().session(settings.machine, observers)?;
+        let session = Runtime::default().session(settings.machine, Priority::Speed, observers)?;
         let mut plan = ModelPlan { lora: settings.peft.lora(settings.seed), ..ModelPlan::default() };
         let role = if settings.trainable { Role::Trained } else { Role::Frozen };
         let declared = plan.causal(&files, role, Output::Samples, files.context().min(USUAL_LENGTH))?;

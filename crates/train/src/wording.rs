@@ -36,7 +36,7 @@ pub(crate) fn replace_mentions(
     message: &str,
     spell: impl Fn(&str, Option<&str>) -> Option<String>,
 ) -> String {
-    let mention = Regex::new(r"\[\[([a-z_]+)(?:=([^\]]*))?\]\]").expect("the pattern is valid");
+    let mention = Regex::new(r"\[\[([a-z_0-9]+)(?:=([^\]]*))?\]\]").expect("the pattern is valid");
     let replacement = |found: &Captures| {
         spell(&found[1], found.get(2).map(|value| value.as_str())).unwrap_or_else(|| found[0].to_owned())
     };

@@ -1,6 +1,7 @@
 //! What is asked of each operation. Sizes are chosen to fall both on and off the boundaries of tiles and vectors.
 
 use super::trial::{Run, Trial};
+use crate::Storage;
 use crate::{
     Activation, AdamW, Backend, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, Reach, Result,
     Rotation, Shape, Truncation,
@@ -9,8 +10,16 @@ use crate::{
 /// Rows and columns.
 const SHAPES: [(usize, usize); 4] = [(1, 3), (19, 64), (270, 21), (5, 4200)];
 /// Tokens, inputs and outputs.
-const PRODUCTS: [(usize, usize, usize); 7] =
-    [(1, 7, 3), (2, 100, 9), (19, 64, 1), (37, 21, 53), (40, 801, 13), (7, 3100, 9), (130, 96, 72)];
+const PRODUCTS: [(usize, usize, usize); 8] = [
+    (1, 7, 3),
+    (2, 100, 9),
+    (19, 64, 1),
+    (37, 21, 53),
+    (40, 801, 13),
+    (7, 3100, 9),
+    (330, 48, 40),
+    (35, 67, 41),
+];
 const HEADS: [Heads; 3] = [
     Heads { query: 17, key_value: 1, size: 6 },
     Heads { query: 4, key_value: 2, size: 64 },
@@ -37,6 +46,8 @@ pub(super) fn cases<B: Backend>() -> Vec<Case<B>> {
         exact("logits and residuals", wide_products),
         rounded("linear, input gradient", input_gradient),
         exact("linear, weight gradient", weight_gradient),
+        rounded("linear, in four bits", quantised_products),
+        rounded("adapters", adapter_products),
         rounded("norm", norm),
         exact("norm, backward", norm_backward),
         rounded("norm of heads", norm_heads),
@@ -100,6 +111,37 @@ fn linear<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
             let weight = trial.scaled(outputs, inputs, 1.0, dtype)?;
             trial.keep(&backend.linear(&input, &weight, bias, None)?)?;
         }
+    }
+    Ok(())
+}
+
+fn quantised_products<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (tokens, inputs, outputs) in [(1, 192, 37), (19, 64, 70), (130, 128, 33)] {
+        let values = backend.download(&trial.matrix(outputs, inputs)?)?;
+        let source = |start, piece: &mut [f32]| piece.copy_from_slice(&values[start..][..piece.len()]);
+        let weight = backend.upload_frozen(&source, Shape::new(outputs, inputs), Storage::Nf4)?;
+        let input = trial.activations(tokens, inputs)?;
+        let d_output = trial.activations(tokens, outputs)?;
+        trial.keep(&backend.linear(&input, &weight, None, None)?)?;
+        trial.keep(&backend.linear_input_gradient(&d_output, &weight)?)?;
+        trial.keep(&weight)?;
+    }
+    Ok(())
+}
+
+fn adapter_products<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for (tokens, rank, outputs) in [(3, 1, 5), (37, 16, 530)] {
+        let columns = 7..7 + outputs;
+        let narrow = trial.activations(tokens, rank)?;
+        let a = trial.matrix(rank, outputs + 9)?;
+        let b = trial.matrix(outputs, rank)?;
+        let mut wide = trial.activations(tokens, outputs + 9)?;
+        let mut d_b = None;
+        trial.keep(&backend.columns_input_gradient(&wide, columns.clone(), &b)?)?;
+        backend.columns_weight_gradient(&wide, columns.clone(), &narrow, &mut d_b)?;
+        backend.add_linear(&narrow, &b, columns.start, &mut wide)?;
+        backend.add_input_gradient(&narrow, &a, &mut wide)?;
+        d_b.iter().chain([&wide]).try_for_each(|output| trial.keep(output))?;
     }
     Ok(())
 }

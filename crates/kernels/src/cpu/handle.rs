@@ -3,7 +3,7 @@
 use super::arena::Arena;
 use super::peak;
 use super::simd::Isa;
-use crate::{Error, Instructions, Result};
+use crate::{DType, Error, Instructions, Result};
 
 /// Clones share their memory.
 #[derive(Clone)]
@@ -11,6 +11,8 @@ pub struct Cpu {
     pub(super) instructions: Instructions,
     pub(super) isa: Isa,
     pub(super) arena: Arena,
+    /// The type that the factors of linear layers' products are rounded to.
+    pub(super) precision: DType,
 }
 
 impl Cpu {
@@ -22,14 +24,28 @@ impl Cpu {
 
     pub fn with_instructions(instructions: Instructions) -> Result<Self> {
         let isa = Isa::detect(instructions).ok_or(Error::NoInstructions(instructions))?;
-        Ok(Self { instructions, isa, arena: Arena::default() })
+        Ok(Self { instructions, isa, arena: Arena::default(), precision: DType::F32 })
+    }
+
+    /// Linear layers then multiply in bfloat16, and sum in float32. Any processor can, if only slowly.
+    pub fn in_bfloat16(self) -> Self {
+        Self { precision: DType::BF16, ..self }
+    }
+
+    /// Whether its instructions multiply bfloat16 faster than float32.
+    pub fn has_bfloat16(&self) -> bool {
+        self.isa.has_bfloat16()
+    }
+
+    pub fn precision(&self) -> DType {
+        self.precision
     }
 
     pub fn instructions(&self) -> Instructions {
         self.instructions
     }
 
-    /// Measures the floating-point operations a second of multiply-adds that never leave the registers.
+    /// Measures the floating-point operations a second of float32 multiply-adds that never leave the registers.
     pub fn peak_flops(&self) -> f64 {
         peak::flops(self.isa)
     }

@@ -1,24 +1,30 @@
-//! Matrix products. One kernel serves training, decoding and attention, from float32 or bfloat16.
+//! Matrix products. One tile kernel serves training, decoding and attention, in float32 or bfloat16.
 //!
-//! The right operand is packed into panels, a slab at a time. The left one is read where it lies if it is
-//! float32 with contiguous rows. Threads split the result's rows, so their number changes no sum's order.
+//! The right operand is packed into panels, a slab at a time. The left one is read where it lies if it has the
+//! kernel's type and contiguous rows. Threads split the result, so their number changes no sum's order.
 
+mod bfloat16;
 mod dot;
+mod float32;
+mod kernel;
 mod pack;
 mod tile;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bfloat16::Bfloat16;
+use float32::Float32;
+use kernel::Kernel;
 use rayon::prelude::*;
 pub(super) use tile::Panels;
-use tile::{DEEPEST, DEPTH, Left, TILE_ROWS, WIDENED_STRIDE};
+use tile::{DEEPEST, DEPTH, Left, TILE_ROWS};
 
-use super::Cpu;
 use super::buffer::TASK_ELEMENTS;
 use super::simd::Isa;
 use super::view::{Elements, Target, View, Write};
-use crate::{Result, Shape};
+use super::{Cpu, quantised};
+use crate::{DType, Result, Shape};
 
 /// The floats of the right operand that are packed at once. They should stay in L3.
 const SLAB_FLOATS: usize = 1 << 20;
@@ -27,38 +33,97 @@ const NARROW: usize = 32;
 const MOST_ROWS_IN_A_TASK: usize = 16 * TILE_ROWS;
 /// Fewer multiplications than this are not worth sharing between threads.
 const SHARED_WORK: usize = 1 << 20;
+/// The columns of an NF4 operand that are widened and packed at once. They should stay in L2.
+const WIDENED_COLUMNS: usize = 128;
+/// The part of a thin product's right operand that a thread packs at once. It should stay in L1.
+const STRIP: Shape = Shape { rows: 16, columns: 512 };
 
-/// `target = left · right`, or `+=`, on all threads.
-pub(super) fn multiply(cpu: &Cpu, left: View, right: View, mut target: Target, write: Write) -> Result<()> {
-    let rows = left.layout.rows;
+/// `target = left · right`, or `+=`, on all threads, with the factors rounded to `precision`.
+pub(super) fn multiply(
+    cpu: &Cpu,
+    precision: DType,
+    [left, right]: [View; 2],
+    target: Target,
+    write: Write,
+) -> Result<()> {
     let depth = left.layout.columns;
     let columns = right.layout.columns;
     assert!(depth > 0 && depth == right.layout.rows);
-    assert!(rows == target.layout.rows && columns == target.layout.columns);
-    if columns <= dot::MOST_COLUMNS && left.layout.column_stride == 1 && right.layout.row_stride == 1 {
+    assert!(left.layout.rows == target.layout.rows && columns == target.layout.columns);
+    let is_rounded = precision == DType::F32 || !matches!(left.elements, Elements::F32(_));
+    if columns <= dot::MOST_COLUMNS
+        && left.layout.column_stride == 1
+        && right.layout.row_stride == 1
+        && is_rounded
+    {
         let mut arranged = cpu.arena.take(depth * columns)?;
-        dot::arrange(cpu.isa, left.elements, right, &mut arranged);
+        dot::arrange(cpu.isa, left.elements, right, precision, &mut arranged);
         return share_rows(left, target, |left, target| {
-            dot::multiply(cpu.isa, left, &arranged, target, write);
+            match left.elements {
+                Elements::Nf4(..) => quantised::multiply(cpu.isa, precision, left, &arranged, target, write),
+                _ => dot::multiply(cpu.isa, left, &arranged, target, write),
+            }
             Ok(())
         });
     }
+    match precision {
+        DType::F32 => multiply_by_slabs::<Float32>(cpu, [left, right], target, write),
+        _ => multiply_by_slabs::<Bfloat16>(cpu, [left, right], target, write),
+    }
+}
 
-    let width = tile::panel_columns(cpu.isa);
-    let slab_depth = even_part(depth, if columns <= NARROW { DEEPEST } else { DEPTH });
-    let slab_columns = even_part(columns, SLAB_FLOATS / slab_depth).next_multiple_of(width);
-    let mut slab = cpu.arena.take(slab_depth * slab_columns)?;
+fn multiply_by_slabs<K: Kernel>(
+    cpu: &Cpu,
+    [left, right]: [View; 2],
+    mut target: Target,
+    write: Write,
+) -> Result<()> {
+    let rows = left.layout.rows;
+    let depth = left.layout.columns;
+    let columns = right.layout.columns;
+    let most_words = if columns <= NARROW { DEEPEST } else { DEPTH };
+    let slab_words = even_part(K::packed_depth(depth), most_words);
+    let slab_depth = slab_words * size_of::<f32>() / K::PRECISION.bytes();
+    let slab_columns =
+        even_part(columns, SLAB_FLOATS / slab_words).next_multiple_of(tile::panel_columns(cpu.isa));
+    let mut slab = cpu.arena.take(slab_words * slab_columns)?;
 
     for columns in parts(columns, slab_columns) {
         for terms in parts(depth, slab_depth) {
-            let panels = pack_in_parallel(cpu.isa, right.part(terms.clone(), columns.clone()), &mut slab);
+            let panels = pack_in_parallel::<K>(cpu, right.part(terms.clone(), columns.clone()), &mut slab)?;
             let write = if terms.start == 0 { write } else { Write::Add };
-            let left = left.part(0..rows, terms);
-            let target = target.part(0..rows, columns.clone());
-            share_rows(left, target, |left, target| multiply_rows(cpu, left, panels, target, write))?;
+            share_rows(left.part(0..rows, terms), target.part(0..rows, columns.clone()), |left, target| {
+                with_readable_rows(cpu, left, target, |left, target| {
+                    K::multiply_rows(cpu, left, panels, target, write)
+                })
+            })?;
         }
     }
     Ok(())
+}
+
+/// The same in float32, for a `left` of few rows and a `right` of contiguous ones, which is read once and in order.
+/// Threads split the columns.
+pub(super) fn multiply_thin(cpu: &Cpu, [left, right]: [View; 2], target: Target, write: Write) -> Result<()> {
+    let rows = left.layout.rows;
+    Vec::from_iter(parts(right.layout.columns, STRIP.columns)).into_par_iter().try_for_each(|columns| {
+        let shape = Shape::new(rows, columns.len());
+        let mut sums = cpu.arena.take(shape.elements())?;
+        let mut strip = cpu.arena.take(STRIP.elements())?;
+        for terms in parts(right.layout.rows, STRIP.rows) {
+            let write = if terms.start == 0 { Write::Replace } else { Write::Add };
+            let panels = pack(cpu.isa, right.part(terms.clone(), columns.clone()), &mut strip);
+            multiply_small(cpu.isa, left.part(0..rows, terms), panels, Target::new(&mut sums, shape), write);
+        }
+        // SAFETY: each task has its own columns, and this function holds the target's only borrow.
+        let mut own = unsafe { target.shared_part(0..rows, columns) };
+        for (row, sums) in sums.chunks(shape.columns).enumerate() {
+            for (column, &sum) in sums.iter().enumerate() {
+                write.apply(own.element(row, column), sum);
+            }
+        }
+        Ok(())
+    })
 }
 
 /// The floats that `pack` needs for a matrix of this shape.
@@ -88,43 +153,45 @@ fn even_part(length: usize, most: usize) -> usize {
     length.div_ceil(length.div_ceil(most).max(1))
 }
 
-fn pack_in_parallel<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels<'a> {
-    let depth = right.layout.rows;
+fn pack_in_parallel<'a, K: Kernel>(cpu: &Cpu, right: View, storage: &'a mut [f32]) -> Result<Panels<'a>> {
+    let terms = right.layout.rows;
+    let depth = K::packed_depth(terms);
     let columns = right.layout.columns;
-    let width = tile::panel_columns(isa);
-    let share = columns.div_ceil(2 * rayon::current_num_threads());
-    let task_columns = share.max(TASK_ELEMENTS / depth).next_multiple_of(width);
+    let width = tile::panel_columns(cpu.isa);
+    let is_quantised = matches!(right.elements, Elements::Nf4(..));
+    let share = columns.div_ceil(2 * rayon::current_num_threads()).max(TASK_ELEMENTS / depth);
+    let task_columns = if is_quantised { WIDENED_COLUMNS } else { share.next_multiple_of(width) };
     let storage = &mut storage[..depth * columns.next_multiple_of(width)];
-    storage.par_chunks_mut(depth * task_columns).enumerate().for_each(|(task, panels)| {
+    storage.par_chunks_mut(depth * task_columns).enumerate().try_for_each(|(task, panels)| {
         let first = task * task_columns;
-        pack::pack_right(isa, right.part(0..depth, first..columns.min(first + task_columns)), panels);
-    });
-    Panels { values: storage, depth }
+        let part = right.part(0..terms, first..columns.min(first + task_columns));
+        if !is_quantised {
+            return K::pack_right(cpu, part, panels);
+        }
+        let mut wide = cpu.arena.take(quantised::widened_length(part))?;
+        K::pack_right(cpu, quantised::widened(cpu.isa, part, &mut wide), panels)
+    })?;
+    Ok(Panels { values: storage, depth })
 }
 
-/// Multiplies some rows by a slab, first copying them if the tile kernel can't read them well where they lie.
-fn multiply_rows(cpu: &Cpu, left: View, right: Panels, mut target: Target, write: Write) -> Result<()> {
-    let isa = cpu.isa;
-    let rows = left.layout.rows;
-    let depth = left.layout.columns;
-    match (left.elements, left.layout.column_stride == 1) {
-        (Elements::F32(_), true) => multiply_small(isa, left, right, target, write),
-        (Elements::Bf16(_), true) => {
-            let mut copy = cpu.arena.take(TILE_ROWS * WIDENED_STRIDE)?;
-            for rows in parts(rows, TILE_ROWS) {
-                pack::widen_rows(isa, left.part(rows.clone(), 0..depth), &mut copy);
-                let wide = Left::widened(&copy, rows.len(), depth, left.address_of_row(rows.end));
-                let columns = target.layout.columns;
-                tile::multiply_tiles(isa, wide, right, target.part(rows, 0..columns), write);
-            }
-        }
-        (_, false) => {
-            let mut copy = cpu.arena.take(rows.next_multiple_of(TILE_ROWS) * depth)?;
-            pack::pack_left(isa, left.transposed(), &mut copy);
-            tile::multiply_tiles(isa, Left::packed(&copy, rows, depth), right, target, write);
-        }
+/// Calls `task` with the rows as they are or, if they are NF4, with each tile of them widened.
+fn with_readable_rows(
+    cpu: &Cpu,
+    left: View,
+    mut target: Target,
+    task: impl Fn(View, Target) -> Result<()>,
+) -> Result<()> {
+    if !matches!(left.elements, Elements::Nf4(..)) {
+        return task(left, target);
     }
-    Ok(())
+    let depth = left.layout.columns;
+    let columns = target.layout.columns;
+    let mut wide =
+        cpu.arena.take(quantised::widened_length(left.part(0..TILE_ROWS.min(left.layout.rows), 0..depth)))?;
+    parts(left.layout.rows, TILE_ROWS).try_for_each(|rows| {
+        let left = quantised::widened(cpu.isa, left.part(rows.clone(), 0..depth), &mut wide);
+        task(left, target.part(rows, 0..columns))
+    })
 }
 
 /// Calls `task` with runs of the rows of `left` and `target`, on as many threads as the product is worth.

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::buffer::Buffer;
 use super::tree::Tree;
+use super::view::Write;
 use super::{Cpu, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
 use crate::{
     Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled,
-    Shape, Truncation, profile,
+    Shape, Source, Storage, Truncation, profile,
 };
 
 impl Backend for Cpu {
@@ -26,7 +27,13 @@ impl Backend for Cpu {
     }
 
     fn upload(&self, values: &[f32], shape: Shape, dtype: DType) -> Result<Buffer> {
-        Buffer::from_values(&self.arena, values, shape, dtype)
+        assert_eq!(values.len(), shape.elements());
+        let source = |start, piece: &mut [f32]| piece.copy_from_slice(&values[start..][..piece.len()]);
+        self.upload_frozen(&source, shape, Storage::Exact(dtype))
+    }
+
+    fn upload_frozen(&self, source: Source, shape: Shape, storage: Storage) -> Result<Buffer> {
+        Buffer::from_source(&self.arena, self.isa, source, shape, storage)
     }
 
     fn download(&self, buffer: &Buffer) -> Result<Vec<f32>> {
@@ -40,7 +47,7 @@ impl Backend for Cpu {
     }
 
     fn dtype(&self, buffer: &Buffer) -> DType {
-        buffer.dtype
+        if let Storage::Exact(dtype) = buffer.storage { dtype } else { DType::F32 }
     }
 
     fn rows(&self, rows: &[u32]) -> Result<Vec<u32>> {
@@ -90,7 +97,7 @@ impl Backend for Cpu {
     }
 
     fn linear_input_gradient(&self, d_output: &Buffer, weight: &Buffer) -> Result<Buffer> {
-        linear::input_gradient(self, d_output, weight)
+        self.columns_input_gradient(d_output, 0..d_output.shape.columns, weight)
     }
 
     fn linear_weight_gradient(
@@ -99,7 +106,50 @@ impl Backend for Cpu {
         input: &Buffer,
         d_weight: &mut Option<Buffer>,
     ) -> Result<()> {
-        linear::weight_gradient(self, d_output, input, d_weight)
+        self.columns_weight_gradient(d_output, 0..d_output.shape.columns, input, d_weight)
+    }
+
+    fn add_linear(
+        &self,
+        input: &Buffer,
+        weight: &Buffer,
+        first_column: usize,
+        target: &mut Buffer,
+    ) -> Result<()> {
+        let columns = first_column..first_column + weight.shape.rows;
+        linear::product(self, input, weight, target.target().part(0..input.shape.rows, columns), Write::Add)
+    }
+
+    fn add_input_gradient(&self, d_output: &Buffer, weight: &Buffer, d_input: &mut Buffer) -> Result<()> {
+        linear::input_gradient(self, d_output.view(), weight, d_input, Write::Add)
+    }
+
+    fn columns_input_gradient(
+        &self,
+        d_output: &Buffer,
+        columns: Range<usize>,
+        weight: &Buffer,
+    ) -> Result<Buffer> {
+        let rows = d_output.shape.rows;
+        let mut d_input = Buffer::new(&self.arena, Shape::new(rows, weight.shape.columns))?;
+        linear::input_gradient(
+            self,
+            d_output.view().part(0..rows, columns),
+            weight,
+            &mut d_input,
+            Write::Replace,
+        )?;
+        Ok(d_input)
+    }
+
+    fn columns_weight_gradient(
+        &self,
+        d_output: &Buffer,
+        columns: Range<usize>,
+        input: &Buffer,
+        d_weight: &mut Option<Buffer>,
+    ) -> Result<()> {
+        linear::weight_gradient(self, d_output.view().part(0..d_output.shape.rows, columns), input, d_weight)
     }
 
     fn norm(

@@ -35,6 +35,14 @@ pub(super) enum Isa {
 }
 
 impl Isa {
+    pub fn has_bfloat16(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => is_x86_feature_detected!("avx512bf16"),
+            _ => false,
+        }
+    }
+
     pub fn detect(instructions: Instructions) -> Option<Self> {
         match instructions {
             Instructions::Plain => Some(Self::Plain),
@@ -196,11 +204,37 @@ impl<S: Simd> Vector<S> {
     /// Of two vectors' worth of bfloat16, the even-numbered and the odd-numbered: one shift and one mask.
     #[inline(always)]
     pub fn even_and_odd(simd: S, values: &[half::bf16]) -> [Self; 2] {
-        let pairs: S::u32s = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..2 * S::F32_LANES]));
+        Self { simd, lanes: bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..2 * S::F32_LANES])) }
+            .halves()
+    }
+
+    /// The same, where each lane holds a pair of bfloat16 in a float's place.
+    #[inline(always)]
+    pub fn halves(self) -> [Self; 2] {
+        let simd = self.simd;
+        let pairs = simd.transmute_u32s_f32s(self.lanes);
         let low = simd.transmute_f32s_u32s(simd.wrapping_dyn_shl_u32s(pairs, simd.splat_u32s(16)));
         let high = simd.transmute_f32s_u32s(simd.and_u32s(pairs, simd.splat_u32s(0xffff_0000)));
         let (even, odd) = if cfg!(target_endian = "little") { (low, high) } else { (high, low) };
         [Self { simd, lanes: even }, Self { simd, lanes: odd }]
+    }
+
+    /// Adds the products of both halves of each lane to `addend`.
+    ///
+    /// # Safety
+    /// The vectors must be AVX-512's, and the processor must have AVX512-BF16.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub unsafe fn mul_add_pairs(self, factor: Self, addend: Self) -> Self {
+        use std::arch::x86_64::{__m512, __m512bh, _mm512_dpbf16_ps};
+        use std::mem::transmute_copy;
+        // SAFETY: by the caller's promise, all three types are 64 bytes for which any bits are valid.
+        unsafe {
+            let pairs: __m512bh = transmute_copy(&self.lanes);
+            let sum: __m512 =
+                _mm512_dpbf16_ps(transmute_copy(&addend.lanes), pairs, transmute_copy(&factor.lanes));
+            self.with(transmute_copy(&sum))
+        }
     }
 
     /// # Safety

@@ -6,11 +6,14 @@ use std::ops::Range;
 use half::bf16;
 
 use crate::Shape;
+use crate::nf4::{self, BLOCK, Codes, LEVELS};
 
 #[derive(Clone, Copy)]
 pub enum Elements<'a> {
     F32(&'a [f32]),
     Bf16(&'a [bf16]),
+    /// Each block's codes and scale.
+    Nf4(&'a [Codes], &'a [f32]),
 }
 
 pub trait Widen: Copy {
@@ -32,6 +35,14 @@ impl Widen for bf16 {
     }
 }
 
+/// Rounds to nearest even, with no branch that would keep a loop from being vectorised.
+#[inline(always)]
+pub fn narrowed(value: f32) -> bf16 {
+    let bits = value.to_bits();
+    let rounded = if value.is_nan() { bits | 1 << 22 } else { bits + 0x7fff + (bits >> 16 & 1) };
+    bf16::from_bits((rounded >> 16) as u16)
+}
+
 impl Elements<'_> {
     /// Fills `target` with the elements from `start` on.
     #[inline(always)]
@@ -42,6 +53,12 @@ impl Elements<'_> {
                 let values = &values[start..start + target.len()];
                 for index in 0..target.len() {
                     target[index] = values[index].widen();
+                }
+            }
+            Self::Nf4(codes, scales) => {
+                for (index, value) in (start..).zip(target) {
+                    *value =
+                        LEVELS[nf4::level_of(&codes[index / BLOCK], index % BLOCK)] * scales[index / BLOCK];
                 }
             }
         }
@@ -103,6 +120,7 @@ impl<'a> View<'a> {
         let length = match elements {
             Elements::F32(values) => values.len(),
             Elements::Bf16(values) => values.len(),
+            Elements::Nf4(codes, scales) => codes.len().min(scales.len()) * BLOCK,
         };
         Self { elements, layout: Layout::new(shape, length) }
     }
@@ -125,7 +143,29 @@ impl<'a> View<'a> {
         match self.elements {
             Elements::F32(values) => values.as_ptr().wrapping_add(self.layout.index(row, 0)).cast(),
             Elements::Bf16(values) => values.as_ptr().wrapping_add(self.layout.index(row, 0)).cast(),
+            Elements::Nf4(codes, _) => codes.as_ptr().wrapping_add(self.layout.index(row, 0) / BLOCK).cast(),
         }
+    }
+
+    /// A bfloat16 matrix with contiguous rows as one of half the columns, each a pair of neighbours in a float's place.
+    /// `None` for any other matrix, and where the pairs would be out of line.
+    pub(super) fn as_pairs(self) -> Option<Self> {
+        let (Elements::Bf16(values), Layout { start, rows, columns, row_stride, column_stride: 1 }) =
+            (self.elements, self.layout)
+        else {
+            return None;
+        };
+        let pairs = bytemuck::try_cast_slice(&values[..values.len() / 2 * 2]).ok()?;
+        let layout = Layout {
+            start: start / 2,
+            rows,
+            columns: columns / 2,
+            row_stride: row_stride / 2,
+            column_stride: 1,
+        };
+        (start | columns | row_stride)
+            .is_multiple_of(2)
+            .then_some(Self { elements: Elements::F32(pairs), layout })
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Buffer {
     pub(super) narrow_copy: OnceLock<Box<Buffer>>,
     /// What `softmax` found for each row of logits, or `attention` for each head of its output.
     pub(super) normalisers: Option<Block>,
+    /// Present where `block` holds NF4's codes, which only `quantised` reads.
+    pub(super) levels_and_scales: Option<Block>,
 }
 
 impl Buffer {
@@ -47,7 +49,27 @@ impl Buffer {
     fn with_stride(cuda: &Cuda, shape: Shape, stride: usize, dtype: DType) -> Result<Self> {
         let rows = shape.rows.checked_next_multiple_of(ROW_MULTIPLE).unwrap_or(usize::MAX);
         let block = cuda.allocate(rows.saturating_mul(stride).saturating_mul(dtype.bytes()))?;
-        Ok(Self { block, shape, stride, dtype, narrow_copy: OnceLock::new(), normalisers: None })
+        Ok(Self {
+            block,
+            shape,
+            stride,
+            dtype,
+            narrow_copy: OnceLock::new(),
+            normalisers: None,
+            levels_and_scales: None,
+        })
+    }
+
+    pub(super) fn quantised(codes: Block, levels_and_scales: Block, shape: Shape) -> Self {
+        Self {
+            block: codes,
+            shape,
+            stride: shape.columns,
+            dtype: DType::F32,
+            narrow_copy: OnceLock::new(),
+            normalisers: None,
+            levels_and_scales: Some(levels_and_scales),
+        }
     }
 
     pub(super) fn zeros(cuda: &Cuda, shape: Shape) -> Result<Self> {
@@ -80,6 +102,7 @@ impl Buffer {
 
     /// The values in the type that the back end computes in.
     pub(super) fn operand(&self, cuda: &Cuda) -> Result<&Self> {
+        assert!(self.levels_and_scales.is_none());
         if self.dtype == cuda.precision() {
             return Ok(self);
         }
@@ -146,6 +169,7 @@ impl Buffer {
 
     /// As `Values`, for a kernel that is told the stride.
     pub(super) fn tagged_address(&self) -> u64 {
+        assert!(self.levels_and_scales.is_none());
         tagged(self.block.address(), self.dtype)
     }
 }

@@ -4,7 +4,7 @@ use super::buffer::Buffer;
 use super::command::Command;
 use super::product::Factor::{self, Plain, Transposed};
 use super::product::{Form, Product};
-use super::{Cuda, rows};
+use super::{Cuda, quantised, rows};
 use crate::error::cuda::Result;
 use crate::{DType, Shape, profile};
 
@@ -18,6 +18,8 @@ pub(super) fn forward(
     bias: Option<&Buffer>,
     residual: Option<&Buffer>,
 ) -> Result<Buffer> {
+    let widened_weight = quantised::widened(cuda, weight, cuda.precision())?;
+    let weight = widened_weight.as_ref().unwrap_or(weight);
     let shape = Shape::new(input.shape.rows, weight.shape.rows);
     assert!(bias.is_none_or(|bias| bias.shape == Shape::new(1, shape.columns) && bias.dtype == DType::F32));
     assert!(residual.is_none_or(|residual| residual.shape == shape && residual.stride == shape.columns));
@@ -52,7 +54,8 @@ pub(super) fn input_gradient(cuda: &Cuda, d_output: &Buffer, weight: &Buffer) ->
     assert_eq!(d_output.shape.columns, weight.shape.rows);
     let d_input = Buffer::new(cuda, Shape::new(d_output.shape.rows, weight.shape.columns), cuda.precision())?;
     let d_output = d_output.operand(cuda)?;
-    let weight = weight.operand(cuda)?;
+    let widened_weight = quantised::widened(cuda, weight, cuda.precision())?;
+    let weight = widened_weight.as_ref().unwrap_or(weight).operand(cuda)?;
     // The gaps between the gradient's rows hold zeros, but what those meet might be a NaN.
     let row_bytes = weight.shape.columns * weight.dtype.bytes();
     let bytes = (d_output.stride - weight.shape.rows) * row_bytes;

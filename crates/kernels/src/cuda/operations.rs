@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::buffer::Buffer;
 use super::cache::Contexts;
+use super::quantised;
 use super::rows::Rows;
 use super::tree::Tree;
 use super::{Cuda, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
@@ -12,6 +15,10 @@ use crate::{
     Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled,
     Shape, Slowdown, Truncation,
 };
+use crate::{Source, Storage};
+
+/// The values that a thread fetches at a time.
+const PIECE: usize = 1 << 16;
 
 impl Backend for Cuda {
     type Buffer = Buffer;
@@ -19,7 +26,7 @@ impl Backend for Cuda {
     type Tree = Tree;
     type Contexts = Contexts;
 
-    fn precision(&self) -> DType {
+    fn operand_type(&self) -> DType {
         Cuda::precision(self)
     }
 
@@ -47,8 +54,17 @@ impl Backend for Cuda {
         Ok(Buffer::from_values(self, values, shape, dtype)?)
     }
 
+    fn upload_frozen(&self, source: Source, shape: Shape, storage: Storage) -> Result<Buffer> {
+        let mut values = vec![0.0; shape.elements()];
+        values.par_chunks_mut(PIECE).enumerate().for_each(|(piece, values)| source(piece * PIECE, values));
+        match storage {
+            Storage::Exact(dtype) => self.upload(&values, shape, dtype),
+            Storage::Nf4 => Ok(quantised::upload(self, &values, shape)?),
+        }
+    }
+
     fn download(&self, buffer: &Buffer) -> Result<Vec<f32>> {
-        Ok(buffer.values(self)?)
+        Ok(quantised::widened(self, buffer, DType::F32)?.as_ref().unwrap_or(buffer).values(self)?)
     }
 
     fn shape(&self, buffer: &Buffer) -> Shape {

@@ -19,6 +19,8 @@ pub(crate) struct Adapter {
     pub head_rows: HeadRows,
     /// Of the weights that it is trained on.
     pub base_fingerprint: Option<String>,
+    /// Whether those weights are rounded to NF4 under it.
+    pub is_base_in_4bit: bool,
     /// Its adapter_config.json.
     pub json: Map<String, Value>,
 }
@@ -55,6 +57,7 @@ impl Adapter {
             embedding_rows: Vec::new(),
             head_rows: HeadRows::None,
             base_fingerprint: None,
+            is_base_in_4bit: false,
             json,
         }
     }

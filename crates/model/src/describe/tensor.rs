@@ -28,6 +28,8 @@ pub(crate) struct Tensor {
     pub shape: Shape,
     /// The checkpoint's tensors, in the order of their values here.
     pub parts: Vec<Part>,
+    /// Whether it is a linear module's weight, and no embedding or output head.
+    pub is_projection: bool,
     /// Whether it is stored with the adapter, and not with the base model.
     pub in_adapter: bool,
     /// Set where an adapter holds it and doesn't train it.
@@ -95,7 +97,16 @@ impl Tensor {
         let shape = if kind.is_matrix() { Shape::new(outputs, inputs) } else { Shape::new(1, outputs) };
         let in_adapter = kind.is_low_rank();
         let parts = stack.iter().map(part).collect();
-        Self { kind, shape, parts, in_adapter, is_frozen: false, second_name: None, interleaved_heads: None }
+        Self {
+            kind,
+            shape,
+            parts,
+            is_projection: false,
+            in_adapter,
+            is_frozen: false,
+            second_name: None,
+            interleaved_heads: None,
+        }
     }
 
     /// A matrix that every family stores row by row: an embedding or a head.

@@ -61,10 +61,10 @@ impl Dense {
         let d_projected = self.down.norm_backward(parameters, tape.down, d_stream)?;
         let d_projected = d_projected.as_ref().unwrap_or(d_stream);
         // One kernel turns the activation's gradient into the activation, and its input into that input's gradient.
-        let (mut activated, adapters) = self.down.linear.input_gradient(parameters, d_projected)?;
+        let (mut activated, d_narrows) = self.down.linear.input_gradient(parameters, d_projected)?;
         let mut d_up = tape.up;
         parameters.backend.activate_backward(self.activation, &mut activated, &mut d_up)?;
-        self.down.linear.add_to_gradients(parameters, &activated, d_projected, adapters)?;
+        self.down.linear.add_to_gradients(parameters, &activated, d_projected, &d_narrows)?;
         drop(activated);
         let normed = input.compute(parameters)?;
         self.up.backward(parameters, &normed, &d_up)

@@ -28,12 +28,6 @@ struct LowRank {
     outputs: Range<usize>,
 }
 
-/// The gradients of what an adapter adds, and of `A · input`.
-pub(crate) struct LowRankGradients<B: Backend> {
-    d_change: B::Buffer,
-    d_narrow: B::Buffer,
-}
-
 impl Linear {
     /// Adds to `tensors` the weight, the bias if there is one, and A and B for each adapted module of `stack`.
     pub fn new(
@@ -47,7 +41,7 @@ impl Linear {
             Storage::Transposed => TensorKind::TransposedMatrix,
             Storage::Plain | Storage::QkvByHead => TensorKind::Matrix,
         };
-        let weight = tensors.add(Tensor::new(kind, stack, inputs));
+        let weight = tensors.add(Tensor { is_projection: true, ..Tensor::new(kind, stack, inputs) });
         let bias = has_bias.then(|| tensors.add(Tensor::new(TensorKind::Bias, stack, 1)));
 
         let mut adapters = Vec::new();
@@ -88,8 +82,8 @@ impl Linear {
         let bias = self.bias.map(|bias| parameters.weight(bias));
         let mut output = backend.linear(input, parameters.weight(self.weight), bias, residual)?;
         for adapter in &self.adapters {
-            let change = product(parameters, adapter.b, &product(parameters, adapter.a, input)?)?;
-            backend.add(&change, adapter.scale, adapter.outputs.start, &mut output)?;
+            let narrow = adapter.narrow(parameters, input)?;
+            backend.add_linear(&narrow, parameters.weight(adapter.b), adapter.outputs.start, &mut output)?;
         }
         Ok(output)
     }
@@ -101,29 +95,28 @@ impl Linear {
         input: &B::Buffer,
         d_output: &B::Buffer,
     ) -> Result<B::Buffer> {
-        let (d_input, adapters) = self.input_gradient(parameters, d_output)?;
-        self.add_to_gradients(parameters, input, d_output, adapters)?;
+        let (d_input, d_narrows) = self.input_gradient(parameters, d_output)?;
+        self.add_to_gradients(parameters, input, d_output, &d_narrows)?;
         Ok(d_input)
     }
 
-    /// The first half of `backward`, which needs no input.
+    /// The first half of `backward`, which needs no input. It also gives the gradient of each adapter's `A · input`.
     pub fn input_gradient<B: Backend>(
         &self,
         parameters: &Parameters<B>,
         d_output: &B::Buffer,
-    ) -> Result<(B::Buffer, Vec<LowRankGradients<B>>)> {
+    ) -> Result<(B::Buffer, Vec<B::Buffer>)> {
         let backend = &parameters.backend;
-        let back_through =
-            |matrix, gradient: &B::Buffer| backend.linear_input_gradient(gradient, parameters.weight(matrix));
-        let mut d_input = back_through(self.weight, d_output)?;
-        let mut adapters = Vec::new();
+        let mut d_input = backend.linear_input_gradient(d_output, parameters.weight(self.weight))?;
+        let mut d_narrows = Vec::new();
         for adapter in &self.adapters {
-            let d_change = backend.columns(d_output, adapter.scale, adapter.outputs.clone())?;
-            let d_narrow = back_through(adapter.b, &d_change)?;
-            backend.add(&back_through(adapter.a, &d_narrow)?, 1.0, 0, &mut d_input)?;
-            adapters.push(LowRankGradients { d_change, d_narrow });
+            let b = parameters.weight(adapter.b);
+            let d_narrow = adapter
+                .scaled(backend, &backend.columns_input_gradient(d_output, adapter.outputs.clone(), b)?)?;
+            backend.add_input_gradient(&d_narrow, parameters.weight(adapter.a), &mut d_input)?;
+            d_narrows.push(d_narrow);
         }
-        Ok((d_input, adapters))
+        Ok((d_input, d_narrows))
     }
 
     /// The second half.
@@ -132,34 +125,36 @@ impl Linear {
         parameters: &mut Parameters<B>,
         input: &B::Buffer,
         d_output: &B::Buffer,
-        adapters: Vec<LowRankGradients<B>>,
+        d_narrows: &[B::Buffer],
     ) -> Result<()> {
+        let backend = parameters.backend.clone();
         if let Some(bias) = self.bias {
             parameters.add_to_bias_gradient(bias, d_output)?;
         }
-        add_to_gradient(parameters, self.weight, input, d_output)?;
-        for (adapter, LowRankGradients { d_change, d_narrow }) in self.adapters.iter().zip(adapters) {
-            let narrow = product(parameters, adapter.a, input)?;
-            add_to_gradient(parameters, adapter.b, &narrow, &d_change)?;
-            add_to_gradient(parameters, adapter.a, input, &d_narrow)?;
+        if let (_, Some(d_weight)) = parameters.with_gradient(self.weight) {
+            backend.linear_weight_gradient(d_output, input, d_weight)?;
+        }
+        for (adapter, d_narrow) in self.adapters.iter().zip(d_narrows) {
+            let narrow = adapter.narrow(parameters, input)?;
+            if let (_, Some(d_a)) = parameters.with_gradient(adapter.a) {
+                backend.linear_weight_gradient(d_narrow, input, d_a)?;
+            }
+            if let (_, Some(d_b)) = parameters.with_gradient(adapter.b) {
+                backend.columns_weight_gradient(d_output, adapter.outputs.clone(), &narrow, d_b)?;
+            }
         }
         Ok(())
     }
 }
 
-fn product<B: Backend>(parameters: &Parameters<B>, matrix: TensorId, input: &B::Buffer) -> Result<B::Buffer> {
-    Ok(parameters.backend.linear(input, parameters.weight(matrix), None, None)?)
-}
-
-fn add_to_gradient<B: Backend>(
-    parameters: &mut Parameters<B>,
-    matrix: TensorId,
-    input: &B::Buffer,
-    d_output: &B::Buffer,
-) -> Result<()> {
-    let backend = parameters.backend.clone();
-    if let (_, Some(gradient)) = parameters.with_gradient(matrix) {
-        backend.linear_weight_gradient(d_output, input, gradient)?;
+impl LowRank {
+    /// `scale · A · input`. The scale goes here, where there are the fewest values.
+    fn narrow<B: Backend>(&self, parameters: &Parameters<B>, input: &B::Buffer) -> Result<B::Buffer> {
+        let backend = &parameters.backend;
+        self.scaled(backend, &backend.linear(input, parameters.weight(self.a), None, None)?)
     }
-    Ok(())
+
+    fn scaled<B: Backend>(&self, backend: &B, narrow: &B::Buffer) -> Result<B::Buffer> {
+        Ok(backend.columns(narrow, self.scale, 0..backend.shape(narrow).columns)?)
+    }
 }

@@ -96,7 +96,7 @@ impl<B: Backend> Trained<B> {
     pub fn new(backend: &B, tensor: &Tensor, shard: Shard, values: &[f32]) -> Result<Self> {
         let mut buffer = backend.upload(values, tensor.shape, DType::F32)?;
         let mut master_part = None;
-        if shard.ranks > 1 && tensor.is_sharded() && backend.precision() != DType::F32 {
+        if shard.ranks > 1 && tensor.is_sharded() && backend.operand_type() != DType::F32 {
             buffer = backend.columns(&buffer, 1.0, 0..tensor.shape.columns)?;
             master_part =
                 Some(upload_part(backend, tensor, shard, values[shard.range(tensor.shape)].to_vec())?);

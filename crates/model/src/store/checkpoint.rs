@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use half::{bf16, f16};
-use pistar_kernels::DType;
+use pistar_kernels::{Backend, DType, Source, Storage, nf4};
 use pistar_methods::Token;
 use rayon::prelude::*;
 use serde_json::{Map, Value};
@@ -12,11 +12,11 @@ use serde_json::{Map, Value};
 use super::adapter_weights::AdapterWeights;
 use super::full_weights::{self, FullWeights, checked};
 use super::peft::AdapterConfig;
-use super::read::StoredTensor;
+use super::read::{OpenTensor, StoredTensor};
 use crate::describe::adapter::{Adapter, HeadRows};
 use crate::describe::config::{Config, Head};
 use crate::describe::names::LM_HEAD;
-use crate::describe::tensor::{Part, Tensor};
+use crate::describe::tensor::{Part, Tensor, TensorKind};
 use crate::describe::tensor_list::TensorId;
 use crate::error::{Error, Result, problem_in};
 use crate::network::layout::{Layout, SCORE};
@@ -36,6 +36,8 @@ pub struct Checkpoint {
     files: Vec<PathBuf>,
     /// The rows that the stored tables have, where the model is to have another number.
     resized_from: Option<usize>,
+    /// Whether the user has asked for the linear modules in NF4.
+    pub load_in_4bit: bool,
 }
 
 /// Whether a matrix is read with its adapter's change added.
@@ -69,6 +71,7 @@ impl Checkpoint {
             full,
             adapter: None,
             resized_from: None,
+            load_in_4bit: false,
         })
     }
 
@@ -181,16 +184,65 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// The narrowest type that holds all of the base model's weights exactly.
+    /// The narrowest type that holds all of the base model's weights exactly, but for those in four bits.
     pub fn stored_dtype(&self) -> DType {
         let layout = self.stored_layout();
-        let base = layout.tensors.iter().filter(|tensor| !tensor.in_adapter).flat_map(|tensor| &tensor.parts);
+        let is_counted = |tensor: &&Tensor| !tensor.in_adapter && !self.is_kept_in_4bit(tensor);
+        let base = layout.tensors.iter().filter(is_counted).flat_map(|tensor| &tensor.parts);
         common_dtype(base.filter_map(|part| self.full.get(&part.name)?.float_type()))
+    }
+
+    /// Whether its linear modules are in NF4: because they are stored so, are asked for so, or were so under its adapter.
+    pub fn is_in_4bit(&self) -> bool {
+        self.full.is_quantised()
+            || self.load_in_4bit
+            || self.adapter().is_some_and(|adapter| adapter.is_base_in_4bit)
+    }
+
+    /// Whether a frozen tensor is kept in four bits. One whose rows aren't whole blocks only has those values.
+    pub(crate) fn is_kept_in_4bit(&self, tensor: &Tensor) -> bool {
+        tensor.shape.columns.is_multiple_of(nf4::BLOCK)
+            && tensor.parts.iter().all(|part| self.is_nf4(tensor, part))
+    }
+
+    fn is_nf4(&self, tensor: &Tensor, part: &Part) -> bool {
+        let is_replaced = self.adapter().is_some_and(|adapter| adapter.replacements.contains_key(&part.name));
+        let is_wanted = || match self.full.is_quantised() {
+            true => self.full.get(&part.name).is_some_and(StoredTensor::is_quantised),
+            false => self.is_in_4bit(),
+        };
+        tensor.is_projection && !tensor.in_adapter && !is_replaced && is_wanted()
+    }
+
+    /// One of the base model's tensors, never to be changed. Most go from the file to the back end a piece at a time.
+    pub(crate) fn upload_frozen<B: Backend>(&self, backend: &B, tensor: &Tensor) -> Result<B::Buffer> {
+        let is_kept_in_4bit = self.is_kept_in_4bit(tensor);
+        let upload = |source: Source, dtype| {
+            let storage = if is_kept_in_4bit { Storage::Nf4 } else { Storage::Exact(dtype) };
+            Ok(backend.upload_frozen(source, tensor.shape, storage)?)
+        };
+        let lies_as_stored = tensor.kind != TensorKind::TransposedMatrix
+            && tensor.interleaved_heads.is_none()
+            && self.resized_from.is_none()
+            && (is_kept_in_4bit || !tensor.parts.iter().any(|part| self.is_nf4(tensor, part)));
+        if !lies_as_stored {
+            let (values, dtype) = self.read(tensor, AdapterMode::Separate)?;
+            return upload(&|start, piece| piece.copy_from_slice(&values[start..][..piece.len()]), dtype);
+        }
+        let stored = tensor.parts.iter().map(|part| self.find(part)).collect::<Result<Vec<_>>>()?;
+        let parts = stored.iter().map(|&(part, dtype)| part.open(dtype)).collect::<Result<Vec<_>>>()?;
+        upload(
+            &|start, piece| read_across(&parts, start, piece),
+            common_dtype(stored.iter().map(|&(_, dtype)| dtype)),
+        )
     }
 
     /// The layout of a model that is loaded in this role. `lora` is as in `Loader`.
     pub(crate) fn layout_for(&self, role: Role, lora: Option<&Lora>, head: Head) -> Result<Layout> {
         let mut adapter = match (role, lora) {
+            (Role::Trained, None) if self.load_in_4bit || self.full.is_quantised() => {
+                return Err(Error::TrainedInFourBits);
+            }
             (Role::Trained, None) | (Role::Merged, _) => None,
             (Role::Trained, Some(lora)) => Some(self.trained_adapter(lora, head)?),
             (Role::Frozen, _) => self.adapter().cloned(),
@@ -208,6 +260,10 @@ impl Checkpoint {
         for part in &tensor.parts {
             let (stored, mut dtype) = self.read_part(part)?;
             let mut part_values = tensor.untransposed(part, stored);
+            if self.is_nf4(tensor, part) {
+                nf4::round(&mut part_values);
+                dtype = DType::F32;
+            }
             if mode == AdapterMode::Merged
                 && self.merge(&part.name, tensor.shape.columns, &mut part_values)?
             {
@@ -250,6 +306,7 @@ impl Checkpoint {
         let architecture = &self.config.architecture;
         let mut adapter = self.adapter().cloned().map_or_else(|| lora.adapter(architecture), Ok)?;
         self.require_whole_tensors(&adapter)?;
+        adapter.is_base_in_4bit = self.is_in_4bit();
         adapter.base_fingerprint = Some(self.base_fingerprint()?.into());
 
         let vocabulary = architecture.vocabulary;
@@ -368,6 +425,16 @@ impl Checkpoint {
     fn find(&self, part: &Part) -> Result<(&StoredTensor, DType)> {
         let in_adapter = self.adapter.as_ref().and_then(|weights| weights.get(&part.name));
         checked(in_adapter.or_else(|| self.full.get(&part.name)), part, &self.folder)
+    }
+}
+
+/// Reads from tensors as if they lay end to end.
+fn read_across(parts: &[OpenTensor], mut start: usize, mut target: &mut [f32]) {
+    for part in parts {
+        let (own, later) = target.split_at_mut(target.len().min(part.length.saturating_sub(start)));
+        part.read_into(start.min(part.length), own);
+        start = start.saturating_sub(part.length);
+        target = later;
     }
 }
 

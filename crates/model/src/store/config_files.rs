@@ -65,6 +65,7 @@ pub(crate) fn write_reward_model(
 fn config_for(architecture: &Architecture, class: &str, dtype: DType) -> Map<String, Value> {
     let dtype = dtype.to_string();
     let mut config = architecture.json.clone();
+    config.shift_remove("quantization_config");
     config.insert("architectures".into(), json!([class]));
     // transformers 5 reads the first name, and 4 the second.
     config.insert("dtype".into(), json!(dtype));

@@ -56,6 +56,7 @@ impl FullWeights {
         for path in &files {
             stored.extend(read::list(path)?);
         }
+        read::join_quantised(&mut stored, folder)?;
         let is_tied_in_config = config.architecture.tied;
         let mut weights = Self {
             config,
@@ -75,6 +76,10 @@ impl FullWeights {
     /// The tensor that the model knows by this name.
     pub fn get(&self, name: &str) -> Option<&StoredTensor> {
         self.stored.get(self.stored_name(name)?)
+    }
+
+    pub fn is_quantised(&self) -> bool {
+        self.stored.values().any(StoredTensor::is_quantised)
     }
 
     /// The names of the stored tensors that are no part of the model.

@@ -1,6 +1,7 @@
 //! Models on disk: Hugging Face checkpoints, PEFT's adapters, and the state that resuming needs.
 
 mod adapter_weights;
+mod bitsandbytes;
 pub mod checkpoint;
 pub mod config_files;
 mod full_weights;

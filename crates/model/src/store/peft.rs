@@ -56,6 +56,8 @@ pub(crate) struct RewardConfig {
 struct BaseRecord {
     format_version: u32,
     fingerprint: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    load_in_4bit: bool,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +91,7 @@ impl AdapterConfig {
         let reward = read_addition(&folder.join(Self::REWARD_FILE))?;
         let base: Option<BaseRecord> = read_addition(&folder.join(Self::BASE_FILE))?;
         let mut config = Self::describe(read_json(&path)?, folder, reward).map_err(problem_in(&path))?;
+        config.adapter.is_base_in_4bit = base.as_ref().is_some_and(|base| base.load_in_4bit);
         config.adapter.base_fingerprint = base.map(|base| base.fingerprint);
         Ok(Some(config))
     }
@@ -177,7 +180,7 @@ fn write_config(folder: &Path, adapter: &Adapter, layout: &Layout, head: Head) -
     let Some(fingerprint) = adapter.base_fingerprint.clone() else { return Ok(()) };
     write_json(
         &folder.join(AdapterConfig::BASE_FILE),
-        &BaseRecord { format_version: FORMAT_VERSION, fingerprint },
+        &BaseRecord { format_version: FORMAT_VERSION, fingerprint, load_in_4bit: adapter.is_base_in_4bit },
     )
 }
 

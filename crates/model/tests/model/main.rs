@@ -1,6 +1,7 @@
 mod batching;
 mod checkpoints;
 mod folders;
+mod four_bits;
 mod lora;
 mod methods;
 mod pytorch;

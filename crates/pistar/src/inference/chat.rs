@@ -13,7 +13,7 @@ use pistar_model::{Generation, Limits, Role};
 use pistar_train::config::{Interpreter, Machine, ModelVariant, ToolSettings};
 use pistar_train::environment::ChatEnvironment;
 use pistar_train::events::Observers;
-use pistar_train::session::{CausalHandle, ModelPlan, Session};
+use pistar_train::session::{CausalHandle, ModelPlan, Priority, Session};
 use pistar_train::settings;
 use pistar_train::source::{EpisodeRecord, ModelFiles};
 
@@ -32,6 +32,8 @@ settings! {
         system: Option<String>,
         /// The oldest turns are forgotten to keep the chat within this many tokens, and within the model's context
         max_length: NonZero<usize> = 4096,
+        /// Keep the linear modules in four bits, as bitsandbytes' NF4
+        load_in_4bit: bool,
     }
     includes {
         decoding: Decoding,
@@ -43,6 +45,7 @@ settings! {
 
 impl Task for Chat {
     type Output = ();
+    const PRIORITY: Priority = Priority::Speed;
 
     fn machine(&self) -> Machine {
         self.machine
@@ -50,7 +53,11 @@ impl Task for Chat {
 
     fn run(self, session: &Session, observers: &Observers) -> Result<()> {
         let generation = self.decoding.generation()?;
-        let model = inputs::language_model(&self.model, &ModelVariant::default(), observers)?;
+        let model = inputs::language_model(
+            &self.model,
+            &ModelVariant { load_in_4bit: self.load_in_4bit, ..ModelVariant::default() },
+            observers,
+        )?;
         if !model.tokenizer.has_chat_template() {
             ensure!(self.system.is_none(), "{} has no chat template\nhint: leave out --system", model.name);
             say(format_args!("{} has no chat template, so it will continue each line as text.", model.name));

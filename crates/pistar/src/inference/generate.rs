@@ -13,7 +13,7 @@ use pistar_model::{Limits, Role};
 use pistar_train::config::{DatasetSettings, Interpreter, Machine, ModelVariant, ToolSettings};
 use pistar_train::environment::PromptEnvironment;
 use pistar_train::events::Observers;
-use pistar_train::session::{ModelPlan, Session};
+use pistar_train::session::{ModelPlan, Priority, Session};
 use pistar_train::settings;
 use pistar_train::source::{EpisodeRecord, ModelFiles, Rows, Usage};
 use serde_json::json;
@@ -84,6 +84,7 @@ impl Generate {
 
 impl Task for Generate {
     type Output = ();
+    const PRIORITY: Priority = Priority::Speed;
 
     fn machine(&self) -> Machine {
         self.machine

@@ -10,7 +10,7 @@ use pistar_model::{Generation, Role};
 use pistar_train::config::{DatasetSettings, Machine, ModelVariant, RewardSettings};
 use pistar_train::events::Observers;
 use pistar_train::reward::{Completion, TrainerState, WeightedSum};
-use pistar_train::session::{CausalHandle, ModelPlan, Session};
+use pistar_train::session::{CausalHandle, ModelPlan, Priority, Session};
 use pistar_train::source::{Prompts, Usage};
 use pistar_train::wording::counted;
 use pistar_train::{disk, settings};
@@ -60,6 +60,7 @@ settings! {
 
 impl Task for Pairs {
     type Output = ();
+    const PRIORITY: Priority = Priority::Speed;
 
     fn machine(&self) -> Machine {
         self.machine

@@ -12,11 +12,8 @@ fn without_a_gpu_the_cpu_is_used_and_asking_for_one_says_what_is_missing() {
         &format!("{SFT} --output out --device cuda"),
         &["--device cuda can't be used", "NVIDIA's driver"],
     );
-    sandbox.refuse(&format!("{SFT} --output out --dtype bfloat16"), &["needs a GPU", "NVIDIA's driver"]);
-    sandbox.refuse(&format!("{SFT} --output out --dtype bfloat16 --device cpu"), &["only in float32"]);
     let output = sandbox.succeed(&format!("{SFT} --output out"));
     assert!(output.stderr.contains("device cpu") && !output.stderr.contains("warning"));
-    assert_eq!(sandbox.json("out/run.json")["settings"]["dtype"], "float32");
 }
 
 #[test]
@@ -40,7 +37,7 @@ mod on_device {
     #[track_caller]
     pub fn assert_same_steps(sandbox: &Sandbox, line: &str, dtype: &str, tolerance: f64) {
         let line = format!("{line} --learning-rate 1e-3 --overwrite");
-        sandbox.succeed(&format!("{line} --device cpu --output cpu"));
+        sandbox.succeed(&format!("{line} --device cpu --dtype float32 --output cpu"));
         sandbox.succeed(&format!("{line} --dtype {dtype} --output gpu")).says(&["device cuda"]);
         let [expected, steps] = ["cpu", "gpu"].map(|run| sandbox.rows(&format!("{run}/metrics.jsonl")));
         assert!(steps.len() == expected.len() && steps.iter().any(|step| number(&step["grad_norm"]) > 0.0));

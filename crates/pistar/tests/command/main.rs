@@ -18,6 +18,7 @@ mod installing;
 mod judge;
 mod labels;
 mod mixtures;
+mod precision;
 mod python_rewards;
 mod ranks;
 mod recipes;

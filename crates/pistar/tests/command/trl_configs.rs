@@ -82,7 +82,7 @@ fn a_key_that_would_change_the_training_is_refused() {
         ("sft", "use_dora: true", "`use_dora: true` would change the training"),
         ("sft", "optim: adafactor", "one of adamw, rmsprop"),
         ("sft", "neftune_noise_alpha: 5", "neftune_noise_alpha"),
-        ("sft", "load_in_4bit: true", "load_in_4bit"),
+        ("sft", "load_in_8bit: true", "load_in_8bit"),
         ("sft", "lr_scheduler_kwargs: {num_cycles: 3}", "num_cycles"),
         ("sft", "lerning_rate: 1", "nearest is `learning_rate`"),
         ("sft", "eval_strategy: often", "one of no, steps, epoch"),

@@ -44,6 +44,9 @@ settings! {
         /// A token of the model's that is to end a text, and be saved as its end token
         #[setting(placeholder("TOKEN"), prose(), otherwise("the model's"), before(None::<String>))]
         eos_token: Option<String>,
+        /// Keep the frozen linear modules in four bits, as bitsandbytes' NF4; training needs [[use_peft]]
+        #[setting(before(false))]
+        load_in_4bit: bool,
     }
 }
 

@@ -11,7 +11,7 @@ settings! {
         /// Where to run; auto takes the first NVIDIA GPU if there is one
         #[setting(on_resume(MayChange))]
         device: Device = Device::Auto,
-        /// The precision to compute in; auto is bfloat16 on a GPU that has it, and otherwise float32
+        /// The precision to compute in; auto is bfloat16 on a GPU or processor that has it, except that a CPU measures in float32
         #[setting(derived())]
         dtype: Precision = Precision::Auto,
         /// CPU threads; results don't depend on their number
@@ -21,7 +21,7 @@ settings! {
         #[setting(placeholder("SET"), on_resume(MayChange))]
         instructions: InstructionSet = InstructionSet::Auto,
         /// Tokens in a micro-batch; fewer need less memory, and change only rounding
-        #[setting(otherwise("1024, 16384 on a GPU, or what fits"), on_resume(FollowsMachine))]
+        #[setting(otherwise("256 to 1024 by the model's size, 16384 on a GPU, or what fits"), on_resume(FollowsMachine))]
         token_budget: Option<NonZero<usize>>,
         /// Print the time spent in each phase and kernel at the end
         #[setting(on_resume(NotKept))]
@@ -56,7 +56,6 @@ choices!(
 impl Machine {
     /// For work that a GPU would not speed up.
     pub fn preferring_cpu(self) -> Self {
-        let has_choice = self.device == Device::Auto && self.dtype != Precision::Bfloat16;
-        Self { device: if has_choice { Device::Cpu } else { self.device }, ..self }
+        Self { device: if self.device == Device::Auto { Device::Cpu } else { self.device }, ..self }
     }
 }

@@ -21,7 +21,7 @@ use crate::folder::{Start, StoredRun};
 use crate::python::PythonLink;
 use crate::ranks::require_same;
 use crate::reward::SuppliedRewards;
-use crate::session::{ModelPlan, Runtime};
+use crate::session::{ModelPlan, Priority, Runtime};
 use crate::source::Scope;
 use crate::stage::{DataCache, Definition, InputSummary, Inputs, Method, definition};
 
@@ -152,7 +152,7 @@ impl Job {
         let common = &resolved.common;
         Start::check_permitted(&common.files)?;
 
-        let session = runtime.session(common.machine, observers).map_err(with_origin)?;
+        let session = runtime.session(common.machine, Priority::Speed, observers).map_err(with_origin)?;
         let mut inputs = Inputs {
             files: &common.files,
             peft: &common.peft,

@@ -24,11 +24,7 @@ pub(super) struct OpenGpu(Cuda);
 impl OpenGpu {
     /// The `index`th GPU of this machine, unless the CPU is asked for or is all there is.
     pub fn for_machine(machine: &Machine, index: usize) -> Result<Option<Self>> {
-        let needs_gpu = machine.dtype == Precision::Bfloat16;
         if machine.device == Device::Cpu {
-            if needs_gpu {
-                bail!("the CPU computes only in float32\nhint: leave out [[dtype]]");
-            }
             return Ok(None);
         }
         let open = |device: &cuda::Device| {
@@ -44,7 +40,6 @@ impl OpenGpu {
             Err(cause) if machine.device == Device::Gpu => {
                 Err(cause).context("[[device=cuda]] can't be used")
             }
-            Err(cause) if needs_gpu => Err(cause).context("[[dtype=bfloat16]] needs a GPU"),
             Err(cause) if cause.is_absence() => Ok(None),
             // On the CPU, a run that was meant for a GPU could take days.
             Err(cause) => bail!("this machine's GPU can't be used: {}", or_use_the_cpu(&cause.to_string())),

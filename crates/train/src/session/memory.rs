@@ -8,6 +8,8 @@ use crate::wording::size;
 
 /// Below this, a micro-batch spends more time reading weights than using them.
 const SMALLEST_CHOSEN_BUDGET: usize = 128;
+/// Activations may take this much whatever the model's size.
+const UNMISSED_BYTES: u64 = 750_000_000;
 
 /// How much a device holds.
 #[derive(Clone, Copy)]
@@ -30,10 +32,14 @@ pub(super) struct Demand<'a> {
 
 impl Capacity {
     pub(super) const CPU: Self = Self { sizes: Sizes::CPU, gpu_memory: None };
+    pub(super) const CPU_BFLOAT16: Self = Self { sizes: Sizes::CPU_BFLOAT16, gpu_memory: None };
 
     /// Lowers the limits until the models fit in `available` bytes, and also gives their peak. Fails if they can't.
     pub(super) fn fit(&self, demand: Demand, available: u64) -> Result<(Limits, u64)> {
         let mut limits = demand.limits;
+        if self.gpu_memory.is_none() && !demand.is_budget_given {
+            limits.token_budget = limits.token_budget.min(self.thrifty_budget(demand));
+        }
         loop {
             let needed = demand.footprint.peak(limits, self.sizes);
             if needed <= available {
@@ -46,12 +52,21 @@ impl Capacity {
         }
     }
 
+    /// A CPU is nearly as fast on a few hundred tokens as on more, so a large model's activations are kept small
+    /// beside its weights.
+    fn thrifty_budget(&self, demand: Demand) -> usize {
+        let room = (demand.footprint.resident(self.sizes) / 3).max(UNMISSED_BYTES);
+        let tokens = room / demand.footprint.tape_for_a_token(demand.limits, self.sizes).max(1);
+        (tokens as usize / SMALLEST_CHOSEN_BUDGET).max(2) * SMALLEST_CHOSEN_BUDGET
+    }
+
     fn refusal(&self, demand: Demand, needed: u64, available: u64) -> String {
         let resident = demand.footprint.resident(self.sizes);
         let weights_fit = resident < available;
         let trains = demand.footprint.trained_weights() > 0;
         let remedies = [
             (trains && !demand.has_adapter, "[[use_peft]]"),
+            (!weights_fit && demand.has_adapter, "[[load_in_4bit]]"),
             (weights_fit && trains && !demand.limits.gradient_checkpointing, "[[gradient_checkpointing]]"),
             (weights_fit && demand.is_budget_given, "a lower [[token_budget]]"),
             (weights_fit, "a lower [[max_length]] or [[max_completion_length]]"),

@@ -15,6 +15,6 @@ mod world;
 pub use self::handles::{CausalHandle, ClassifierHandle, ScalarHandle};
 pub use self::memory::{Capacity, available_memory};
 pub use self::models::{Declared, ModelPlan, PlanLoader};
-pub use self::open::{Session, describe_cpu};
+pub use self::open::{Priority, Session, describe_cpu};
 pub use self::runtime::Runtime;
 pub use self::world::World;

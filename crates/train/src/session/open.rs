@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use pistar_kernels::profile::{MemoryUse, Profile};
-use pistar_kernels::{Cpu, Instructions};
+use pistar_kernels::{Cpu, DType, Instructions};
 use pistar_methods::Ranks;
 use pistar_model::Limits;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -19,6 +19,15 @@ use crate::config::{InstructionSet, Machine, Precision};
 use crate::events::Observers;
 use crate::ranks::require_same;
 use crate::wording::{counted, size};
+
+/// Decides the precision on a CPU, where the settings leave it open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// For training and sampling.
+    Speed,
+    /// For work whose numbers are its result.
+    Accuracy,
+}
 
 pub struct Session {
     /// The device, in words.
@@ -35,7 +44,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(machine: Machine, world: Arc<World>, observers: &Observers) -> Result<Self> {
+    pub fn open(
+        machine: Machine,
+        priority: Priority,
+        world: Arc<World>,
+        observers: &Observers,
+    ) -> Result<Self> {
         let count = machine.threads.map_or_else(|| default_threads(&world), |threads| threads.get().into());
         let mut builder = ThreadPoolBuilder::new().num_threads(count);
         let profile = machine.profile.then(Profile::default);
@@ -55,12 +69,23 @@ impl Session {
                     (gpu.description(), gpu.precision(), gpu.capacity()?, gpu.into_engine(link))
                 }
                 None => {
-                    let cpu = open_cpu(machine.instructions)?;
+                    let cpu =
+                        in_precision(open_cpu(machine.instructions)?, machine.dtype, priority, observers);
+                    let (precision, capacity) = match cpu.precision() {
+                        DType::F32 => (Precision::Float32, Capacity::CPU),
+                        _ => (Precision::Bfloat16, Capacity::CPU_BFLOAT16),
+                    };
+                    require_same(
+                        &*world,
+                        precision == Precision::Float32,
+                        "whether they have bfloat16 instructions",
+                        "give [[dtype=float32]]",
+                    )?;
                     let description = format!("cpu, {}", describe_cpu(&cpu));
                     let collectives = world.cpu_collectives()?;
                     let engine =
                         BackendEngine { backend: cpu, collectives, peak_flops: |cpu| Ok(cpu.peak_flops()) };
-                    (description, Precision::Float32, Capacity::CPU, Arc::new(engine) as _)
+                    (description, precision, capacity, Arc::new(engine) as _)
                 }
             };
             engine.warn_of_slowdowns(observers);
@@ -132,6 +157,19 @@ impl Session {
     }
 }
 
+fn in_precision(cpu: Cpu, asked: Precision, priority: Priority, observers: &Observers) -> Cpu {
+    match asked {
+        Precision::Auto if priority == Priority::Speed && cpu.has_bfloat16() => cpu.in_bfloat16(),
+        Precision::Auto | Precision::Float32 => cpu,
+        Precision::Bfloat16 => {
+            if !cpu.has_bfloat16() {
+                observers.warn("without AVX512-BF16 instructions, [[dtype=bfloat16]] is emulated, and slower than float32");
+            }
+            cpu.in_bfloat16()
+        }
+    }
+}
+
 fn open_cpu(set: InstructionSet) -> Result<Cpu> {
     let instructions = match set {
         InstructionSet::Auto => return Ok(Cpu::new()),
@@ -156,5 +194,6 @@ fn default_threads(world: &World) -> usize {
 }
 
 pub fn describe_cpu(cpu: &Cpu) -> String {
-    format!("{}, {}", counted(rayon::current_num_threads(), "thread"), cpu.instructions())
+    let precision = if cpu.precision() == DType::F32 { "" } else { ", bfloat16" };
+    format!("{}, {}{precision}", counted(rayon::current_num_threads(), "thread"), cpu.instructions())
 }

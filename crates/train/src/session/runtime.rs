@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::Result;
 use pistar_methods::Ranks;
 
-use super::open::Session;
+use super::open::{Priority, Session};
 use super::world::World;
 use crate::config::Machine;
 use crate::events::Observers;
@@ -13,7 +13,7 @@ use crate::events::Observers;
 pub struct Runtime {
     world: Arc<World>,
     /// The latest one. The stages of a recipe nearly always want the same, and a GPU takes a while to open and check.
-    session: Mutex<Option<(Machine, Arc<Session>)>>,
+    session: Mutex<Option<((Machine, Priority), Arc<Session>)>>,
 }
 
 impl Default for Runtime {
@@ -36,14 +36,19 @@ impl Runtime {
         &*self.world
     }
 
-    pub fn session(&self, machine: Machine, observers: &Observers) -> Result<Arc<Session>> {
+    pub fn session(
+        &self,
+        machine: Machine,
+        priority: Priority,
+        observers: &Observers,
+    ) -> Result<Arc<Session>> {
         let mut latest = self.session.lock().unwrap_or_else(PoisonError::into_inner);
         // Another is dropped first, so that its memory counts as free.
-        let session = match latest.take().filter(|(opened_for, _)| *opened_for == machine) {
+        let session = match latest.take().filter(|(opened_for, _)| *opened_for == (machine, priority)) {
             Some((_, session)) => session,
-            None => Arc::new(Session::open(machine, self.world.clone(), observers)?),
+            None => Arc::new(Session::open(machine, priority, self.world.clone(), observers)?),
         };
-        *latest = Some((machine, session.clone()));
+        *latest = Some(((machine, priority), session.clone()));
         Ok(session)
     }
 }

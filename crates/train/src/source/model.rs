@@ -170,10 +170,11 @@ impl fmt::Display for ModelFiles {
         let millions = architecture.parameters() as f64 / 1e6;
         write!(
             f,
-            "{}: {}{}, {millions:.1}M parameters, context {}",
+            "{}: {}{}, {millions:.1}M parameters{}, context {}",
             self.name,
             if self.checkpoint.has_adapter() { "an adapter on " } else { "" },
             architecture.family,
+            if self.checkpoint.is_in_4bit() { " in four bits" } else { "" },
             self.context()
         )
     }

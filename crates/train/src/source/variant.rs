@@ -32,6 +32,7 @@ impl ModelVariant {
         observers: &Observers,
     ) -> Result<ModelFiles> {
         let mut model = ModelFiles::open(&self.revised(name, scope), scope, observers)?;
+        model.checkpoint.load_in_4bit = self.load_in_4bit;
         let changes = self.changes_after(&model.tokenizer_changes, scope, observers)?;
         if changes != model.tokenizer_changes {
             model.tokenizer = Arc::new(load_tokenizer(&model.folder, &model.base_folder, &changes)?);

@@ -4,9 +4,10 @@
 use half::bf16;
 use pulp::Simd;
 
+use crate::DType;
 use crate::cpu::prefetch::prefetch;
 use crate::cpu::simd::{MOST_LANES, Span, Vector, vectorized};
-use crate::cpu::view::{Elements, Target, View, Widen, Write};
+use crate::cpu::view::{Elements, Target, View, Widen, Write, narrowed};
 
 pub(super) const MOST_COLUMNS: usize = 4;
 const BYTES_AHEAD: usize = 2048;
@@ -35,11 +36,14 @@ impl Streamed for bf16 {
 
 vectorized! {
     /// Copies `right` column by column, in the order in which `left`'s elements will be loaded.
-    pub(super) fn arrange<S>(_simd, left: Elements, right: View, columns: &mut [f32]) {
+    pub(super) fn arrange<S>(_simd, left: Elements, right: View, precision: DType, columns: &mut [f32]) {
         let layout = right.layout;
         let lanes = S::F32_LANES;
         for (index, column) in columns.chunks_exact_mut(layout.rows).enumerate() {
             right.elements.widen_into(layout.index(0, index), column);
+            if precision == DType::BF16 {
+                column.iter_mut().for_each(|value| *value = narrowed(*value).widen());
+            }
             if let Elements::Bf16(_) = left {
                 for block in column.chunks_exact_mut(2 * lanes) {
                     let mut pairs = [0.0; 2 * MOST_LANES];
@@ -64,6 +68,7 @@ vectorized! {
                     let sums: [f32; $count] = match left.elements {
                         Elements::F32(values) => dots(simd, &values[terms], columns),
                         Elements::Bf16(values) => dots(simd, &values[terms], columns),
+                        Elements::Nf4(..) => panic!("NF4 has a kernel of its own"),
                     };
                     for (column, sum) in sums.into_iter().enumerate() {
                         write.apply(target.element(row, column), sum);

@@ -48,6 +48,7 @@ fn pack(source: View, width: usize, panels: &mut [f32]) {
         (Elements::Bf16(values), true) => copy_rows(values, layout, width, panels),
         (Elements::F32(values), false) => interleave_columns(values, layout, width, panels),
         (Elements::Bf16(values), false) => interleave_columns(values, layout, width, panels),
+        (Elements::Nf4(..), _) => panic!("NF4 is widened before it is packed"),
     }
 }
 

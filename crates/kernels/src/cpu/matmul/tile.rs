@@ -1,4 +1,6 @@
 //! The inner kernel: six rows of the result by one panel's columns, held in registers.
+//!
+//! It reads words of four bytes, which a [`Term`] multiplies. Where this file says floats, they may be such words.
 
 use pulp::Simd;
 
@@ -34,6 +36,22 @@ pub(super) const fn panel_width<S: Simd>() -> usize {
 vectorized! {
     pub(super) fn panel_columns<S>(_simd) -> usize {
         panel_width::<S>()
+    }
+}
+
+/// What a word holds, and how two are multiplied.
+pub(super) trait Term: Copy {
+    fn mul_add<S: Simd>(self, a: Vector<S>, b: Vector<S>, sum: Vector<S>) -> Vector<S>;
+}
+
+/// A word is a float32.
+#[derive(Clone, Copy)]
+struct Single;
+
+impl Term for Single {
+    #[inline(always)]
+    fn mul_add<S: Simd>(self, a: Vector<S>, b: Vector<S>, sum: Vector<S>) -> Vector<S> {
+        a.mul_add(b, sum)
     }
 }
 
@@ -101,35 +119,47 @@ impl<'a> Left<'a> {
 }
 
 vectorized! {
-    /// `target = left · right`, or `+=`, on one thread.
+    /// `target = left · right`, or `+=`, in float32 on one thread.
     pub(super) fn multiply_tiles<S>(simd, left: Left, right: Panels, target: Target, write: Write) {
-        let width = panel_width::<S>();
-        let columns = target.layout.columns;
-        assert!(left.rows == target.layout.rows && left.depth <= right.depth);
-        assert!(right.values.len() >= columns.next_multiple_of(width) * right.depth);
-        let hot_columns = (HOT_FLOATS / (left.depth.max(1) * width)).max(1) * width;
+        multiply_words(simd, Single, left, right, target, write);
+    }
+}
 
-        let turns_a_tile = left.depth / TURN;
-        let turns = left.rows.div_ceil(TILE_ROWS) * (hot_columns / width) * turns_a_tile;
+#[inline(always)]
+pub(super) fn multiply_words<S: Simd>(
+    simd: S,
+    term: impl Term,
+    left: Left,
+    right: Panels,
+    target: Target,
+    write: Write,
+) {
+    let width = panel_width::<S>();
+    let columns = target.layout.columns;
+    assert!(left.rows == target.layout.rows && left.depth <= right.depth);
+    assert!(right.values.len() >= columns.next_multiple_of(width) * right.depth);
+    let hot_columns = (HOT_FLOATS / (left.depth.max(1) * width)).max(1) * width;
 
-        for hot in (0..columns).step_by(hot_columns) {
-            // Where L3 is slow, waiting for each new run of panels would cost a tenth of the time.
-            let [start, end] = [1, 2].map(|runs| columns.next_multiple_of(width).min(hot + runs * hot_columns));
-            let mut coming = Stream::over(&right.values[start * right.depth..end * right.depth], turns);
-            for row in (0..left.rows).step_by(TILE_ROWS) {
-                for column in (hot..columns.min(hot + hot_columns)).step_by(width) {
-                    let tile = Tile { left: &left, right: &right, target: &target, row, column, write, coming };
-                    coming.skip(turns_a_tile);
-                    // SAFETY: the row and the column are inside the target, the assertions above say that the
-                    // operands cover it, and this function holds the target's only borrow.
-                    unsafe {
-                        match (columns - column).min(width).div_ceil(S::F32_LANES) {
-                            1 if left.widened => tile.compute::<S, 1, true>(simd),
-                            1 => tile.compute::<S, 1, false>(simd),
-                            2 => tile.compute::<S, 2, false>(simd),
-                            3 => tile.compute::<S, 3, false>(simd),
-                            _ => tile.compute::<S, 4, false>(simd),
-                        }
+    let turns_a_tile = left.depth / TURN;
+    let turns = left.rows.div_ceil(TILE_ROWS) * (hot_columns / width) * turns_a_tile;
+
+    for hot in (0..columns).step_by(hot_columns) {
+        // Where L3 is slow, waiting for each new run of panels would cost a tenth of the time.
+        let [start, end] = [1, 2].map(|runs| columns.next_multiple_of(width).min(hot + runs * hot_columns));
+        let mut coming = Stream::over(&right.values[start * right.depth..end * right.depth], turns);
+        for row in (0..left.rows).step_by(TILE_ROWS) {
+            for column in (hot..columns.min(hot + hot_columns)).step_by(width) {
+                let tile = Tile { left: &left, right: &right, target: &target, row, column, write, coming };
+                coming.skip(turns_a_tile);
+                // SAFETY: the row and the column are inside the target, the assertions above say that the
+                // operands cover it, and this function holds the target's only borrow.
+                unsafe {
+                    match (columns - column).min(width).div_ceil(S::F32_LANES) {
+                        1 if left.widened => tile.compute::<S, 1, true>(simd, term),
+                        1 => tile.compute::<S, 1, false>(simd, term),
+                        2 => tile.compute::<S, 2, false>(simd, term),
+                        3 => tile.compute::<S, 3, false>(simd, term),
+                        _ => tile.compute::<S, 4, false>(simd, term),
                     }
                 }
             }
@@ -156,7 +186,7 @@ impl Tile<'_> {
     /// `WIDENED` must be set only for a `Left::widened`. The tile must start inside the target, at a multiple of
     /// the tile's size, and the operands must cover the target. Nothing else may access the tile's part of it.
     #[inline(always)]
-    unsafe fn compute<S: Simd, const VECTORS: usize, const WIDENED: bool>(&self, simd: S) {
+    unsafe fn compute<S: Simd, const VECTORS: usize, const WIDENED: bool>(&self, simd: S, term: impl Term) {
         let left = self.left;
         let rows = TILE_ROWS.min(left.rows - self.row);
         let first = left.values.as_ptr().wrapping_add(self.row / TILE_ROWS * left.tile_stride);
@@ -196,7 +226,7 @@ impl Tile<'_> {
                     // `offset` is `step` times a column below `left.depth`.
                     let value = zero.all(unsafe { *sources[row].add(offset) });
                     for vector in 0..VECTORS {
-                        sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
+                        sums[row][vector] = term.mul_add(value, factors[vector], sums[row][vector]);
                     }
                 }
                 offset += if WIDENED { 1 } else { left.step };

@@ -4,7 +4,7 @@ use super::*;
 use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Reach, Rotation};
 
 /// Tokens, inputs and outputs: below and above each size at which a product is cut or turned round.
-const PRODUCTS: [[usize; 3]; 11] = [
+const PRODUCTS: [[usize; 3]; 13] = [
     [1, 1, 1],
     [1, 577, 50],
     [2, 33, 131],
@@ -16,6 +16,8 @@ const PRODUCTS: [[usize; 3]; 11] = [
     [131, 70, 99],
     [810, 9, 20],
     [130, 750, 1410],
+    [9, 6200, 35],
+    [1601, 35, 37],
 ];
 
 #[test]
@@ -31,7 +33,9 @@ fn linear_layers() {
         let d_weight = plain::linear(&plain::transposed(&d_output), &plain::transposed(&input));
 
         // The largest is for the slabs, which don't depend on the instructions, and is slow without real ones.
-        for cpu in if tokens * inputs * outputs > 1 << 24 { vec![Cpu::new()] } else { every_cpu() } {
+        let cpus = if tokens * inputs * outputs > 1 << 24 { vec![Cpu::new()] } else { every_cpu() };
+        // The values are exact in bfloat16, so both precisions must give the same.
+        for cpu in cpus.into_iter().flat_map(|cpu| [cpu.clone(), cpu.in_bfloat16()]) {
             let [x, dy, b, r] = [&input, &d_output, &bias, &residual].map(|matrix| upload(&cpu, matrix));
             for w in [DType::F32, DType::BF16].map(|dtype| upload_as(&cpu, &weight, dtype)) {
                 assert_matches(&cpu, &cpu.linear(&x, &w, None, None).unwrap(), &output, 1e-5);
@@ -44,6 +48,51 @@ fn linear_layers() {
                 cpu.linear_weight_gradient(&dy, &x, &mut sum).unwrap();
                 assert_matches(&cpu, sum.as_ref().unwrap(), &scaled(d_weight.clone(), times), 1e-5);
             }
+        }
+    }
+}
+
+#[test]
+fn in_bfloat16_both_factors_are_rounded_whatever_the_number_of_tokens_and_a_changed_weight_is_seen() {
+    let rounded = |matrix: &Matrix| -> Matrix {
+        matrix
+            .iter()
+            .map(|row| row.iter().map(|&value| half::bf16::from_f32(value as f32).to_f64()).collect())
+            .collect()
+    };
+    let weight = scaled(random(40, 66, 1), 1.37);
+    for tokens in [1, 20, 321] {
+        let input = scaled(random(tokens, 66, 0), 0.77);
+        for cpu in every_cpu().into_iter().map(Cpu::in_bfloat16) {
+            let [x, mut w, change] = [&input, &weight, &weight].map(|matrix| upload(&cpu, matrix));
+            for times in [1.0, 2.0] {
+                let expected = scaled(plain::linear(&rounded(&input), &rounded(&weight)), times);
+                assert_matches(&cpu, &cpu.linear(&x, &w, None, None).unwrap(), &expected, 1e-5);
+                cpu.add(&change, 1.0, 0, &mut w).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_matrix_in_four_bits_multiplies_as_its_rounded_values_do() {
+    for [tokens, inputs, outputs] in [[1, 128, 37], [20, 3200, 35], [131, 1600, 133]] {
+        let values =
+            Vec::from_iter(random(outputs, inputs, 1).concat().into_iter().map(|value| value as f32));
+        let source = |start, piece: &mut [f32]| piece.copy_from_slice(&values[start..][..piece.len()]);
+        let shape = Shape::new(outputs, inputs);
+        let mut rounded = values.clone();
+        crate::nf4::round(&mut rounded);
+        for cpu in every_cpu().into_iter().flat_map(|cpu| [cpu.clone(), cpu.in_bfloat16()]) {
+            let [x, dy] = [inputs, outputs].map(|width| upload(&cpu, &random(tokens, width, 0)));
+            let products = |weight: Buffer| {
+                assert_eq!(cpu.download(&weight).unwrap(), rounded);
+                let both = [cpu.linear(&x, &weight, None, None), cpu.linear_input_gradient(&dy, &weight)];
+                both.map(|product| cpu.download(&product.unwrap()).unwrap()).concat()
+            };
+            let ours = products(cpu.upload_frozen(&source, shape, crate::Storage::Nf4).unwrap());
+            let expected = products(cpu.upload(&rounded, shape, DType::F32).unwrap());
+            assert!(ours.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4), "{:?}", cpu.isa);
         }
     }
 }

@@ -51,6 +51,17 @@ KERNEL transfer_values(Values source, u64 start, u64 length, bool adds, Values t
     target.store(own, left, values);
 }
 
+// The codes lie as `nf4.rs` says: eight words for 64 weights, with the same four bits of each for a pack. The blocks'
+// scales follow the 16 levels.
+KERNEL widen_nf4(const u32* codes, const float* levels, int width, Values output) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    u64 own = spot.row * width + spot.column, block = own / 64;
+    Pack pack;
+    EACH(i, PACK) pack.at[i] = levels[codes[block * 8 + i] >> own % 64 / PACK * 4 & 15] * levels[16 + block];
+    output.store(own, spot.left, pack);
+}
+
 // Copies the last `width` columns of each row to its slot.
 KERNEL store_in_cache(Values qkv, int qkv_width, const u32* slots, int width, Values cache) {
     Spot spot(width);

@@ -17,7 +17,7 @@ impl Architecture {
     pub(crate) fn from_json(config: Value) -> Result<Self, ConfigProblem> {
         let config: Map<String, Value> = serde_json::from_value(config)?;
         let family = family_of(&config)?;
-        allow_only(&config, "quantization_config", &[])?;
+        allow_only_nf4(&config)?;
         allow_only(&config, "per_layer_config", &[json!({})])?;
         allow_only(&config, "is_causal", &[json!(!family.is_encoder())])?;
         allow_only(&config, "transformers_weights", &[])?;
@@ -54,6 +54,22 @@ impl Architecture {
         });
         Self::from_json(config).expect("the sizes are sound")
     }
+}
+
+/// The weights' files say which tensors are quantised, and how.
+fn allow_only_nf4(config: &Map<String, Value>) -> Result<(), ConfigProblem> {
+    let Some(options) = config.get("quantization_config").filter(|options| !options.is_null()) else {
+        return Ok(());
+    };
+    if options["load_in_4bit"] == true && options["bnb_4bit_quant_type"] == "nf4" {
+        return Ok(());
+    }
+    let format = match options["quant_method"].as_str() {
+        _ if options["load_in_8bit"] == true => "8 bits",
+        _ if options["load_in_4bit"] == true => "FP4",
+        method => method.unwrap_or("another format"),
+    };
+    Err(ConfigProblem::Quantised { format: format.into() })
 }
 
 fn family_of(config: &Map<String, Value>) -> Result<Family, ConfigProblem> {

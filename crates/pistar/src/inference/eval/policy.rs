@@ -61,7 +61,13 @@ impl Eval {
         let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, observers);
         let models = names.iter().map(open).collect::<Result<Vec<_>>>()?;
         let policy = &models[0];
-        let reference = inputs::language_model(reference, &ModelVariant::default(), observers)?;
+        // Otherwise the KL would count the rounding as something that was learnt.
+        let load_in_4bit = self.variant.load_in_4bit || run.setting("load_in_4bit") == Some(true);
+        let reference = inputs::language_model(
+            reference,
+            &ModelVariant { load_in_4bit, ..ModelVariant::default() },
+            observers,
+        )?;
         policy.require_same_tokens(&reference)?;
         let (beta, sampling) = self.objective(run)?;
         let mut prompts = inputs::prompts(rows, policy, self.max_length, sampling)?;

@@ -42,6 +42,7 @@ fn caveat(key: &str, values: &[String], original: &Keys, schema: &Schema) -> Opt
     let value = values.join(", ");
     let is_on = !is_off(&value);
     let uses_vllm = original.get("use_vllm").is_some_and(|value| !is_off(value));
+    let is_in_4bit = original.get("load_in_4bit").is_some_and(|value| !is_off(value));
     Some(match key {
         "vllm_structured_outputs_regex" | "vllm_guided_decoding_regex" if !value.is_empty() => {
             match uses_vllm {
@@ -52,6 +53,10 @@ fn caveat(key: &str, values: &[String], original: &Keys, schema: &Schema) -> Opt
                 false => Remark("pistar never constrains sampling, and TRL does so only with `use_vllm`"),
             }
         }
+        "bnb_4bit_quant_type" if is_in_4bit && value != "nf4" => {
+            Refusal("rounds the weights to another format than NF4", "give `nf4`")
+        }
+        "use_bnb_nested_quant" if is_in_4bit && is_on => Remark("pistar keeps the blocks' scales in float32"),
         "vllm_max_model_length" if is_on && uses_vllm => Remark(
             "TRL cuts a prompt and its response at this length; here [[max_completion_length]] limits the response",
         ),

@@ -36,7 +36,6 @@ const NEUTRAL: &[(&str, &[&str])] = &[
     ("f_divergence_type", &["reverse_kl"]),
     ("importance_sampling_level", &["token"]),
     ("label_smoothing_factor", &["0"]),
-    ("load_in_4bit", &["false"]),
     ("load_in_8bit", &["false"]),
     ("loss_type", &["nll", "chunked_nll"]),
     ("loss_weights", &["1"]),
