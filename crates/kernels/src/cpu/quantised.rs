@@ -11,7 +11,7 @@ use super::view::{Elements, Target, View, Write};
 use crate::nf4::{self, BLOCK, Codes, LEVELS};
 use crate::{DType, Shape};
 
-const BLOCKS_AHEAD: usize = 64;
+const BLOCKS_AHEAD: usize = 192;
 
 vectorized! {
     pub(super) fn quantise<S>(_simd, values: &[f32], codes: &mut [Codes], scales: &mut [f32]) {
@@ -113,6 +113,7 @@ fn multiply_rows<W: Widener, const ROUNDS: bool>(
                 blocks_of(left, row, depth / BLOCK).zip(factors.as_chunks::<BLOCK>().0)
             {
                 prefetch(std::ptr::from_ref(words).wrapping_add(BLOCKS_AHEAD));
+                prefetch(std::ptr::from_ref(scale).wrapping_add(2 * BLOCKS_AHEAD));
                 let weights = simd.block::<ROUNDS>(words, *scale);
                 let factors: W::Block = cast(*factors);
                 for index in 0..BLOCK / W::F32_LANES {
