@@ -2,8 +2,8 @@
 """Time pistar against TRL on the CPU, on the same work, in turn.
 
 Both train on the same rows in file order, in bfloat16 where the processor has instructions for it. The first
-step is a warm-up. Timings on a shared machine vary, so trust the ratios: each is the median of its rounds' ratios.
-The first run installs PyTorch and TRL, several gigabytes, into ~/.cache/pistar/benchmark.
+step is a warm-up. Timings on a shared machine vary, so trust the ratios: each is the median of its
+rounds' ratios. The first run installs PyTorch and TRL, several gigabytes, into ~/.cache/pistar/benchmark.
 """
 
 import argparse

@@ -24,10 +24,12 @@ class _Common(Config):
         run_name: What wandb and mlflow call the run. Default: its folder's name.
         model_revision: The branch, tag or commit of a `model` on the hub; any hub name may also end in
             @REVISION. Default: main.
-        chat_template: A chat template to use and save: `plain`, `chatml`, a .jinja file, another model,
-            or the template's own text. Default: the model's.
+        chat_template: A chat template to use and save: `plain`, `chatml`, `smollm2-tools`, a .jinja
+            file, another model, or the template's own text. Default: the model's.
         eos_token: A token of the model's that is to end a text, and be saved as its end token. Default:
             the model's.
+        load_in_4bit: Keep the frozen linear modules in four bits, as bitsandbytes' NF4; training needs
+            `peft_config`. Default: False.
         column: Read a column under one of pistar's names, as in prompt=question. Default: none.
         skip_bad_rows: Count a malformed row and go on. Default: False.
         dataset_config: The config of a hub data set. Default: its default one.
@@ -97,14 +99,14 @@ class _Common(Config):
             or of epochs, and the last two.
         device: Where to run; auto takes the first NVIDIA GPU if there is one. One of 'auto', 'cpu',
             'cuda'. Default: 'auto'.
-        dtype: The precision to compute in; auto is bfloat16 on a GPU and float32 on a CPU. One of
-            'auto', 'float32', 'bfloat16'. Default: 'auto'.
+        dtype: The precision to compute in; auto is bfloat16 on a GPU or processor that has it, except
+            that a CPU measures in float32. One of 'auto', 'float32', 'bfloat16'. Default: 'auto'.
         threads: CPU threads; results don't depend on their number. Default: every core, or this rank's
             share.
         instructions: The CPU's vector instructions to use. One of 'auto', 'avx512', 'avx2', 'neon',
             'plain'. Default: 'auto'.
         token_budget: Tokens in a micro-batch; fewer need less memory, and change only rounding.
-            Default: 1024, 16384 on a GPU, or what fits.
+            Default: 256 to 1024 by the model's size, 16384 on a GPU, or what fits.
         profile: Print the time spent in each phase and kernel at the end. Default: False.
     """
 
@@ -128,25 +130,25 @@ class SFTConfig(_Common):
         python: str | PathLike[str] = ..., max_length: int = ..., overwrite_output_dir: bool = ...,
         save_dtype: str = ..., report_to: str | Sequence[str] = ..., run_name: str | None = ...,
         model_revision: str | None = ..., chat_template: str | None = ..., eos_token: str | None = ...,
-        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
-        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
-        chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
-        test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
-        learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
-        warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
-        adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
-        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
-        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
-        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
-        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
-        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
-        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., **trl_arguments: Any,
+        load_in_4bit: bool = ..., column: str | Sequence[str] = ..., skip_bad_rows: bool = ...,
+        dataset_config: str | None = ..., dataset_train_split: str = ..., dataset_test_split: str = ...,
+        system_prompt: str | None = ..., chat_template_kwargs: Mapping[str, Any] | None = ...,
+        data_weights: float | Sequence[float] = ..., test_split_size: float | None = ...,
+        dataset_seed: int = ..., max_prompt_length: int | None = ..., learning_rate: float | None = ...,
+        lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
+        warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
+        adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
+        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
+        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
+        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
+        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
+        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
+        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
+        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
+        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
+        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
+        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
+        token_budget: int | None = ..., profile: bool = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class RewardConfig(_Common):
@@ -168,9 +170,9 @@ class RewardConfig(_Common):
         self, output_dir: str | PathLike[str] | None = None, *, center_rewards_coefficient: float = ...,
         max_length: int = ..., overwrite_output_dir: bool = ..., save_dtype: str = ...,
         report_to: str | Sequence[str] = ..., run_name: str | None = ..., model_revision: str | None = ...,
-        chat_template: str | None = ..., eos_token: str | None = ..., column: str | Sequence[str] = ...,
-        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
-        dataset_test_split: str = ..., system_prompt: str | None = ...,
+        chat_template: str | None = ..., eos_token: str | None = ..., load_in_4bit: bool = ...,
+        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
+        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
         chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
         test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
@@ -213,26 +215,26 @@ class DPOConfig(_Common):
         label_smoothing: float = ..., sft_weight: float = ..., max_length: int = ...,
         overwrite_output_dir: bool = ..., save_dtype: str = ..., report_to: str | Sequence[str] = ...,
         run_name: str | None = ..., model_revision: str | None = ..., chat_template: str | None = ...,
-        eos_token: str | None = ..., column: str | Sequence[str] = ..., skip_bad_rows: bool = ...,
-        dataset_config: str | None = ..., dataset_train_split: str = ..., dataset_test_split: str = ...,
-        system_prompt: str | None = ..., chat_template_kwargs: Mapping[str, Any] | None = ...,
-        data_weights: float | Sequence[float] = ..., test_split_size: float | None = ...,
-        dataset_seed: int = ..., max_prompt_length: int | None = ..., learning_rate: float | None = ...,
-        lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
-        warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
-        adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
-        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
-        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
-        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
-        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
-        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
-        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
-        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
-        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
-        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
-        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
-        token_budget: int | None = ..., profile: bool = ..., python: str | PathLike[str] = ...,
-        **trl_arguments: Any,
+        eos_token: str | None = ..., load_in_4bit: bool = ..., column: str | Sequence[str] = ...,
+        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
+        dataset_test_split: str = ..., system_prompt: str | None = ...,
+        chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
+        test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
+        learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
+        warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
+        adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
+        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
+        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
+        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
+        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
+        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
+        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
+        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
+        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
+        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
+        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
+        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class KTOConfig(_Common):
@@ -258,9 +260,9 @@ class KTOConfig(_Common):
         desirable_weight: float = ..., undesirable_weight: float = ..., loss_type: str = ...,
         max_length: int = ..., overwrite_output_dir: bool = ..., save_dtype: str = ...,
         report_to: str | Sequence[str] = ..., run_name: str | None = ..., model_revision: str | None = ...,
-        chat_template: str | None = ..., eos_token: str | None = ..., column: str | Sequence[str] = ...,
-        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
-        dataset_test_split: str = ..., system_prompt: str | None = ...,
+        chat_template: str | None = ..., eos_token: str | None = ..., load_in_4bit: bool = ...,
+        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
+        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
         chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
         test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
@@ -303,7 +305,15 @@ class PPOConfig(_Common):
         beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
-        reward_timeout: How long a Python function or a server may take over one batch. Default: 600.
+        reward_timeout: How long a Python function or a server may take over one batch, or a judge over
+            one question. Default: 600.
+        tools: Functions that the policy may call: `file.py:function`, `module:function`, or `file.py`
+            for all of its own; give it again to add more. Default: none.
+        environment: A class with `reset`, whose other methods are tools, and perhaps `get_reward`; if
+            it can be called, it answers each turn that calls no tool. Default: none.
+        max_tool_calling_iterations: The most replies that a policy gets in one episode. Default: as
+            many as fit in `max_completion_length`.
+        tool_timeout: How long one call of a tool or of the environment may take. Default: 60.
         kl_in: Where the KL is charged; only the reward leads to π*. One of 'reward', 'loss'. Default:
             'reward'.
         kl_estimator: How the KL is estimated. One of 'k1', 'k2', 'k3'. Default: k1 in the reward, k3 in
@@ -334,14 +344,16 @@ class PPOConfig(_Common):
         missing_eos_penalty: float = ..., ptx_data: str | PathLike[str] | None = ..., ptx_coef: float = ...,
         ptx_batch_size: int | None = ..., beta: float | None = ...,
         reward_weights: float | Sequence[float] = ..., reward_timeout: int = ...,
-        python: str | PathLike[str] = ..., kl_in: str = ..., kl_estimator: str | None = ...,
-        target_kl: float | None = ..., kl_horizon: float | None = ..., scale_with_kl: bool = ...,
-        max_completion_length: int = ..., num_generations: int = ..., temperature: float = ...,
-        top_k: int = ..., top_p: float = ..., max_length: int = ..., overwrite_output_dir: bool = ...,
-        save_dtype: str = ..., report_to: str | Sequence[str] = ..., run_name: str | None = ...,
-        model_revision: str | None = ..., chat_template: str | None = ..., eos_token: str | None = ...,
-        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
-        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
+        python: str | PathLike[str] = ..., tools: str | Sequence[str] = ..., environment: str | None = ...,
+        max_tool_calling_iterations: int | None = ..., tool_timeout: int = ..., kl_in: str = ...,
+        kl_estimator: str | None = ..., target_kl: float | None = ..., kl_horizon: float | None = ...,
+        scale_with_kl: bool = ..., max_completion_length: int = ..., num_generations: int = ...,
+        temperature: float = ..., top_k: int = ..., top_p: float = ..., max_length: int = ...,
+        overwrite_output_dir: bool = ..., save_dtype: str = ..., report_to: str | Sequence[str] = ...,
+        run_name: str | None = ..., model_revision: str | None = ..., chat_template: str | None = ...,
+        eos_token: str | None = ..., load_in_4bit: bool = ..., column: str | Sequence[str] = ...,
+        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
+        dataset_test_split: str = ..., system_prompt: str | None = ...,
         chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
         test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
@@ -387,7 +399,15 @@ class RLOOConfig(_Common):
         beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
-        reward_timeout: How long a Python function or a server may take over one batch. Default: 600.
+        reward_timeout: How long a Python function or a server may take over one batch, or a judge over
+            one question. Default: 600.
+        tools: Functions that the policy may call: `file.py:function`, `module:function`, or `file.py`
+            for all of its own; give it again to add more. Default: none.
+        environment: A class with `reset`, whose other methods are tools, and perhaps `get_reward`; if
+            it can be called, it answers each turn that calls no tool. Default: none.
+        max_tool_calling_iterations: The most replies that a policy gets in one episode. Default: as
+            many as fit in `max_completion_length`.
+        tool_timeout: How long one call of a tool or of the environment may take. Default: 60.
         kl_in: Where the KL is charged; only the reward leads to π*. One of 'reward', 'loss'. Default:
             'reward'.
         kl_estimator: How the KL is estimated. One of 'k1', 'k2', 'k3'. Default: k1 in the reward, k3 in
@@ -417,14 +437,16 @@ class RLOOConfig(_Common):
         entropy_coef: float = ..., num_iterations: int = ..., steps_per_generation: int | None = ...,
         epsilon: float = ..., epsilon_high: float | None = ..., beta: float | None = ...,
         reward_weights: float | Sequence[float] = ..., reward_timeout: int = ...,
-        python: str | PathLike[str] = ..., kl_in: str = ..., kl_estimator: str | None = ...,
-        target_kl: float | None = ..., kl_horizon: float | None = ..., scale_with_kl: bool = ...,
-        max_completion_length: int = ..., num_generations: int = ..., temperature: float = ...,
-        top_k: int = ..., top_p: float = ..., max_length: int = ..., overwrite_output_dir: bool = ...,
-        save_dtype: str = ..., report_to: str | Sequence[str] = ..., run_name: str | None = ...,
-        model_revision: str | None = ..., chat_template: str | None = ..., eos_token: str | None = ...,
-        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
-        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
+        python: str | PathLike[str] = ..., tools: str | Sequence[str] = ..., environment: str | None = ...,
+        max_tool_calling_iterations: int | None = ..., tool_timeout: int = ..., kl_in: str = ...,
+        kl_estimator: str | None = ..., target_kl: float | None = ..., kl_horizon: float | None = ...,
+        scale_with_kl: bool = ..., max_completion_length: int = ..., num_generations: int = ...,
+        temperature: float = ..., top_k: int = ..., top_p: float = ..., max_length: int = ...,
+        overwrite_output_dir: bool = ..., save_dtype: str = ..., report_to: str | Sequence[str] = ...,
+        run_name: str | None = ..., model_revision: str | None = ..., chat_template: str | None = ...,
+        eos_token: str | None = ..., load_in_4bit: bool = ..., column: str | Sequence[str] = ...,
+        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
+        dataset_test_split: str = ..., system_prompt: str | None = ...,
         chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
         test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
@@ -470,7 +492,15 @@ class GRPOConfig(_Common):
         beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
-        reward_timeout: How long a Python function or a server may take over one batch. Default: 600.
+        reward_timeout: How long a Python function or a server may take over one batch, or a judge over
+            one question. Default: 600.
+        tools: Functions that the policy may call: `file.py:function`, `module:function`, or `file.py`
+            for all of its own; give it again to add more. Default: none.
+        environment: A class with `reset`, whose other methods are tools, and perhaps `get_reward`; if
+            it can be called, it answers each turn that calls no tool. Default: none.
+        max_tool_calling_iterations: The most replies that a policy gets in one episode. Default: as
+            many as fit in `max_completion_length`.
+        tool_timeout: How long one call of a tool or of the environment may take. Default: 60.
         kl_in: Where the KL is charged; only the reward leads to π*. One of 'reward', 'loss'. Default:
             'reward'.
         kl_estimator: How the KL is estimated. One of 'k1', 'k2', 'k3'. Default: k1 in the reward, k3 in
@@ -500,14 +530,16 @@ class GRPOConfig(_Common):
         entropy_coef: float = ..., num_iterations: int = ..., steps_per_generation: int | None = ...,
         epsilon: float = ..., epsilon_high: float | None = ..., beta: float | None = ...,
         reward_weights: float | Sequence[float] = ..., reward_timeout: int = ...,
-        python: str | PathLike[str] = ..., kl_in: str = ..., kl_estimator: str | None = ...,
-        target_kl: float | None = ..., kl_horizon: float | None = ..., scale_with_kl: bool = ...,
-        max_completion_length: int = ..., num_generations: int = ..., temperature: float = ...,
-        top_k: int = ..., top_p: float = ..., max_length: int = ..., overwrite_output_dir: bool = ...,
-        save_dtype: str = ..., report_to: str | Sequence[str] = ..., run_name: str | None = ...,
-        model_revision: str | None = ..., chat_template: str | None = ..., eos_token: str | None = ...,
-        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
-        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
+        python: str | PathLike[str] = ..., tools: str | Sequence[str] = ..., environment: str | None = ...,
+        max_tool_calling_iterations: int | None = ..., tool_timeout: int = ..., kl_in: str = ...,
+        kl_estimator: str | None = ..., target_kl: float | None = ..., kl_horizon: float | None = ...,
+        scale_with_kl: bool = ..., max_completion_length: int = ..., num_generations: int = ...,
+        temperature: float = ..., top_k: int = ..., top_p: float = ..., max_length: int = ...,
+        overwrite_output_dir: bool = ..., save_dtype: str = ..., report_to: str | Sequence[str] = ...,
+        run_name: str | None = ..., model_revision: str | None = ..., chat_template: str | None = ...,
+        eos_token: str | None = ..., load_in_4bit: bool = ..., column: str | Sequence[str] = ...,
+        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
+        dataset_test_split: str = ..., system_prompt: str | None = ...,
         chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
         test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
@@ -539,7 +571,15 @@ class RFTConfig(_Common):
         beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
-        reward_timeout: How long a Python function or a server may take over one batch. Default: 600.
+        reward_timeout: How long a Python function or a server may take over one batch, or a judge over
+            one question. Default: 600.
+        tools: Functions that the policy may call: `file.py:function`, `module:function`, or `file.py`
+            for all of its own; give it again to add more. Default: none.
+        environment: A class with `reset`, whose other methods are tools, and perhaps `get_reward`; if
+            it can be called, it answers each turn that calls no tool. Default: none.
+        max_tool_calling_iterations: The most replies that a policy gets in one episode. Default: as
+            many as fit in `max_completion_length`.
+        tool_timeout: How long one call of a tool or of the environment may take. Default: 60.
         max_completion_length: The most tokens in a response. Default: 512.
         num_generations: Responses to each prompt. Default: 8.
         temperature: The temperature at which models are both sampled and scored. Default: 1.0.
@@ -555,30 +595,31 @@ class RFTConfig(_Common):
     def __init__(
         self, output_dir: str | PathLike[str] | None = None, *, reward_max: float | None = ...,
         best_of_n: bool = ..., beta: float | None = ..., reward_weights: float | Sequence[float] = ...,
-        reward_timeout: int = ..., python: str | PathLike[str] = ..., max_completion_length: int = ...,
-        num_generations: int = ..., temperature: float = ..., top_k: int = ..., top_p: float = ...,
-        max_length: int = ..., overwrite_output_dir: bool = ..., save_dtype: str = ...,
-        report_to: str | Sequence[str] = ..., run_name: str | None = ..., model_revision: str | None = ...,
-        chat_template: str | None = ..., eos_token: str | None = ..., column: str | Sequence[str] = ...,
-        skip_bad_rows: bool = ..., dataset_config: str | None = ..., dataset_train_split: str = ...,
-        dataset_test_split: str = ..., system_prompt: str | None = ...,
-        chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
-        test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
-        learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
-        warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
-        adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
-        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
-        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
-        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
-        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
-        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
-        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., **trl_arguments: Any,
+        reward_timeout: int = ..., python: str | PathLike[str] = ..., tools: str | Sequence[str] = ...,
+        environment: str | None = ..., max_tool_calling_iterations: int | None = ..., tool_timeout: int = ...,
+        max_completion_length: int = ..., num_generations: int = ..., temperature: float = ...,
+        top_k: int = ..., top_p: float = ..., max_length: int = ..., overwrite_output_dir: bool = ...,
+        save_dtype: str = ..., report_to: str | Sequence[str] = ..., run_name: str | None = ...,
+        model_revision: str | None = ..., chat_template: str | None = ..., eos_token: str | None = ...,
+        load_in_4bit: bool = ..., column: str | Sequence[str] = ..., skip_bad_rows: bool = ...,
+        dataset_config: str | None = ..., dataset_train_split: str = ..., dataset_test_split: str = ...,
+        system_prompt: str | None = ..., chat_template_kwargs: Mapping[str, Any] | None = ...,
+        data_weights: float | Sequence[float] = ..., test_split_size: float | None = ...,
+        dataset_seed: int = ..., max_prompt_length: int | None = ..., learning_rate: float | None = ...,
+        lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
+        warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
+        adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
+        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
+        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
+        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
+        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
+        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
+        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
+        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
+        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
+        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
+        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
+        token_budget: int | None = ..., profile: bool = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class DistillationConfig(_Common):
@@ -607,23 +648,24 @@ class DistillationConfig(_Common):
         top_k: int = ..., top_p: float = ..., max_length: int = ..., overwrite_output_dir: bool = ...,
         save_dtype: str = ..., report_to: str | Sequence[str] = ..., run_name: str | None = ...,
         model_revision: str | None = ..., chat_template: str | None = ..., eos_token: str | None = ...,
-        column: str | Sequence[str] = ..., skip_bad_rows: bool = ..., dataset_config: str | None = ...,
-        dataset_train_split: str = ..., dataset_test_split: str = ..., system_prompt: str | None = ...,
-        chat_template_kwargs: Mapping[str, Any] | None = ..., data_weights: float | Sequence[float] = ...,
-        test_split_size: float | None = ..., dataset_seed: int = ..., max_prompt_length: int | None = ...,
-        learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
-        warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
-        adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
-        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
-        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
-        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
-        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
-        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
-        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
+        load_in_4bit: bool = ..., column: str | Sequence[str] = ..., skip_bad_rows: bool = ...,
+        dataset_config: str | None = ..., dataset_train_split: str = ..., dataset_test_split: str = ...,
+        system_prompt: str | None = ..., chat_template_kwargs: Mapping[str, Any] | None = ...,
+        data_weights: float | Sequence[float] = ..., test_split_size: float | None = ...,
+        dataset_seed: int = ..., max_prompt_length: int | None = ..., learning_rate: float | None = ...,
+        lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
+        warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
+        adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
+        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
+        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
+        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
+        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
+        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
+        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
+        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
+        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
+        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
+        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
+        token_budget: int | None = ..., profile: bool = ..., python: str | PathLike[str] = ...,
+        **trl_arguments: Any,
     ) -> None: ...

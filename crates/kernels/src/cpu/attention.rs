@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::arena::Block;
 use super::buffer::Buffer;
-use super::matmul::{Panels, multiply_small, pack, packed_length, parts};
+use super::matmul::{Panels, multiply_small, pack_small, packed_length, parts};
 use super::rows::add_row;
 use super::simd::{dot, each_vector, vectorized};
 use super::softmax::normalise;
@@ -115,8 +115,8 @@ impl Task<'_> {
         let isa = self.cpu.isa;
         let [keys, values] = self.path()?;
         let [mut a, mut b, mut scores] = self.scratch()?;
-        let keys_across = pack(isa, keys.view().transposed(), &mut a);
-        let values = pack(isa, values.view(), &mut b);
+        let keys_across = pack_small(isa, keys.view().transposed(), &mut a);
+        let values = pack_small(isa, values.view(), &mut b);
         for queries in self.blocks() {
             let weights = self.weights(&queries, keys_across, &mut scores);
             // SAFETY: a token is in one branch and a query head has one key-value head, so only this task has
@@ -134,9 +134,9 @@ impl Task<'_> {
         let [mut d_keys, mut d_values] =
             [Buffer::zeros(&self.cpu.arena, keys.shape)?, Buffer::zeros(&self.cpu.arena, keys.shape)?];
         let [mut a, mut b, mut c, mut block, mut scores, mut d_scores] = self.scratch()?;
-        let keys_across = pack(isa, keys.view().transposed(), &mut a);
-        let values_across = pack(isa, values.view().transposed(), &mut b);
-        let keys = pack(isa, keys.view(), &mut c);
+        let keys_across = pack_small(isa, keys.view().transposed(), &mut a);
+        let values_across = pack_small(isa, values.view().transposed(), &mut b);
+        let keys = pack_small(isa, keys.view(), &mut c);
 
         for queries in self.blocks() {
             let shape = queries.shape;
@@ -144,7 +144,7 @@ impl Task<'_> {
             let seen = 0..shape.columns;
             let size = 0..self.heads.size;
             let weights = self.weights(&queries, keys_across, &mut scores);
-            let d_block = pack(isa, d_mixed, &mut block);
+            let d_block = pack_small(isa, d_mixed, &mut block);
             multiply_small(
                 isa,
                 weights.transposed(),
@@ -159,7 +159,7 @@ impl Task<'_> {
             // SAFETY: as in `forward`.
             let d_queries = unsafe { queries.in_output(d_qkv) };
             multiply_small(isa, d_scores, keys, d_queries, Write::Replace);
-            let query_block = pack(isa, queries.of(self.qkv), &mut block);
+            let query_block = pack_small(isa, queries.of(self.qkv), &mut block);
             multiply_small(
                 isa,
                 d_scores.transposed(),

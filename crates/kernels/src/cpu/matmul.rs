@@ -112,7 +112,7 @@ pub(super) fn multiply_thin(cpu: &Cpu, [left, right]: [View; 2], target: Target,
         let mut strip = cpu.arena.take(STRIP.elements())?;
         for terms in parts(right.layout.rows, STRIP.rows) {
             let write = if terms.start == 0 { Write::Replace } else { Write::Add };
-            let panels = pack(cpu.isa, right.part(terms.clone(), columns.clone()), &mut strip);
+            let panels = pack_small(cpu.isa, right.part(terms.clone(), columns.clone()), &mut strip);
             multiply_small(cpu.isa, left.part(0..rows, terms), panels, Target::new(&mut sums, shape), write);
         }
         // SAFETY: each task has its own columns, and this function holds the target's only borrow.
@@ -126,13 +126,13 @@ pub(super) fn multiply_thin(cpu: &Cpu, [left, right]: [View; 2], target: Target,
     })
 }
 
-/// The floats that `pack` needs for a matrix of this shape.
+/// The floats that `pack_small` needs for a matrix of this shape.
 pub(super) fn packed_length(isa: Isa, shape: Shape) -> usize {
     shape.rows * shape.columns.next_multiple_of(tile::panel_columns(isa))
 }
 
 /// Packs a right operand on this thread.
-pub(super) fn pack<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels<'a> {
+pub(super) fn pack_small<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> Panels<'a> {
     pack::pack_right(isa, right, storage);
     Panels { values: storage, depth: right.layout.rows }
 }

@@ -10,10 +10,13 @@ use super::world::World;
 use crate::config::Machine;
 use crate::events::Observers;
 
+/// What a session was opened for.
+type Request = (Machine, Priority);
+
 pub struct Runtime {
     world: Arc<World>,
     /// The latest one. The stages of a recipe nearly always want the same, and a GPU takes a while to open and check.
-    session: Mutex<Option<((Machine, Priority), Arc<Session>)>>,
+    session: Mutex<Option<(Request, Arc<Session>)>>,
 }
 
 impl Default for Runtime {
