@@ -49,7 +49,7 @@ fn print_profile(entries: &[profile::Entry], peak_flops: f64) {
         note(
             "overall",
             format_args!(
-                "{rate:.1} GFLOP/s in linear layers over all work, {:.0}% of the peak of {peak:.1}",
+                "{rate:.1} GFLOP/s in linear layers over all work, {:.0}% of float32's peak of {peak:.1}",
                 100.0 * rate / peak
             ),
         );

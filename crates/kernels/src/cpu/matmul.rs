@@ -8,6 +8,8 @@ mod dot;
 mod float32;
 mod kernel;
 mod pack;
+mod parts;
+mod strips;
 mod tile;
 
 use std::ops::Range;
@@ -16,6 +18,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bfloat16::Bfloat16;
 use float32::Float32;
 use kernel::Kernel;
+pub(super) use parts::parts;
 use rayon::prelude::*;
 pub(super) use tile::Panels;
 use tile::{DEEPEST, DEPTH, Left, TILE_ROWS};
@@ -36,7 +39,7 @@ const SHARED_WORK: usize = 1 << 20;
 /// The columns of an NF4 operand that are widened and packed at once. They should stay in L2.
 const WIDENED_COLUMNS: usize = 128;
 /// The part of a thin product's right operand that a thread packs at once. It should stay in L1.
-const STRIP: Shape = Shape { rows: 16, columns: 512 };
+const THIN_PIECE: Shape = Shape { rows: 16, columns: 512 };
 
 /// `target = left · right`, or `+=`, on all threads, with the factors rounded to `precision`.
 pub(super) fn multiply(
@@ -84,6 +87,9 @@ fn multiply_by_slabs<K: Kernel>(
     let most_words = if columns <= NARROW { DEEPEST } else { DEPTH };
     let slab_words = even_part(K::packed_depth(depth), most_words);
     let slab_depth = slab_words * size_of::<f32>() / K::PRECISION.bytes();
+    if K::PRECISION == DType::BF16 && strips::suit([left, right]) {
+        return strips::multiply(cpu, [left, right], slab_depth, target, write);
+    }
     let slab_columns =
         even_part(columns, SLAB_FLOATS / slab_words).next_multiple_of(tile::panel_columns(cpu.isa));
     let mut slab = cpu.arena.take(slab_words * slab_columns)?;
@@ -106,11 +112,11 @@ fn multiply_by_slabs<K: Kernel>(
 /// Threads split the columns.
 pub(super) fn multiply_thin(cpu: &Cpu, [left, right]: [View; 2], target: Target, write: Write) -> Result<()> {
     let rows = left.layout.rows;
-    Vec::from_iter(parts(right.layout.columns, STRIP.columns)).into_par_iter().try_for_each(|columns| {
+    Vec::from_iter(parts(right.layout.columns, THIN_PIECE.columns)).into_par_iter().try_for_each(|columns| {
         let shape = Shape::new(rows, columns.len());
         let mut sums = cpu.arena.take(shape.elements())?;
-        let mut strip = cpu.arena.take(STRIP.elements())?;
-        for terms in parts(right.layout.rows, STRIP.rows) {
+        let mut strip = cpu.arena.take(THIN_PIECE.elements())?;
+        for terms in parts(right.layout.rows, THIN_PIECE.rows) {
             let write = if terms.start == 0 { Write::Replace } else { Write::Add };
             let panels = pack_small(cpu.isa, right.part(terms.clone(), columns.clone()), &mut strip);
             multiply_small(cpu.isa, left.part(0..rows, terms), panels, Target::new(&mut sums, shape), write);
@@ -141,11 +147,6 @@ pub(super) fn pack_small<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> P
 /// many of the panels' rows and columns are used as `left` and `target` call for.
 pub(super) fn multiply_small(isa: Isa, left: View, right: Panels, target: Target, write: Write) {
     tile::multiply_tiles(isa, Left::in_place(left), right, target, write);
-}
-
-/// `0..length` in consecutive ranges of at most `size`.
-pub(super) fn parts(length: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..length).step_by(size.max(1)).map(move |start| start..length.min(start + size))
 }
 
 /// The size that cuts `length` into equal parts of at most `most`.

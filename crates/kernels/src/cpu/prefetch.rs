@@ -24,7 +24,7 @@ pub(super) fn prefetch_all(values: &[f32]) {
 }
 
 #[inline(always)]
-fn prefetch_to_l2(_address: *const f32) {
+pub(super) fn prefetch_to_l2<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as for `prefetch`.
     unsafe {

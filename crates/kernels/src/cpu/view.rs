@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use half::bf16;
 
+use super::prefetch::{LINE, prefetch_to_l2};
 use crate::Shape;
 use crate::nf4::{self, BLOCK, Codes, LEVELS};
 
@@ -144,6 +145,17 @@ impl<'a> View<'a> {
             Elements::F32(values) => values.as_ptr().wrapping_add(self.layout.index(row, 0)).cast(),
             Elements::Bf16(values) => values.as_ptr().wrapping_add(self.layout.index(row, 0)).cast(),
             Elements::Nf4(codes, _) => codes.as_ptr().wrapping_add(self.layout.index(row, 0) / BLOCK).cast(),
+        }
+    }
+
+    /// Asks in L2 for one of `shares` equal parts of a bfloat16 matrix.
+    pub(super) fn prefetch_share(self, share: usize, shares: usize) {
+        let Elements::Bf16(values) = self.elements else { return };
+        let layout = if self.layout.column_stride == 1 { self.layout } else { self.layout.transposed() };
+        for row in share * layout.rows / shares..(share + 1) * layout.rows / shares {
+            for column in (0..layout.columns).step_by(2 * LINE) {
+                prefetch_to_l2(values.as_ptr().wrapping_add(layout.index(row, column)));
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::kernel::Kernel;
 use super::pack;
+use super::parts::parts;
 use super::tile::{Left, Panels, TILE_ROWS, WIDENED_STRIDE, multiply_tiles};
 use crate::cpu::Cpu;
 use crate::cpu::view::{Elements, Target, View, Write};
@@ -29,8 +30,7 @@ impl Kernel for Float32 {
             (Elements::F32(_), true) => multiply_tiles(isa, Left::in_place(left), right, target, write),
             (_, true) => {
                 let mut copy = cpu.arena.take(TILE_ROWS * WIDENED_STRIDE)?;
-                for first in (0..rows).step_by(TILE_ROWS) {
-                    let rows = first..rows.min(first + TILE_ROWS);
+                for rows in parts(rows, TILE_ROWS) {
                     pack::widen_rows(isa, left.part(rows.clone(), 0..depth), &mut copy);
                     let wide = Left::widened(&copy, rows.len(), depth, left.address_of_row(rows.end));
                     let columns = target.layout.columns;

@@ -75,6 +75,20 @@ fn in_bfloat16_both_factors_are_rounded_whatever_the_number_of_tokens_and_a_chan
 }
 
 #[test]
+fn one_threads_strips_give_the_bytes_of_many_threads_slabs() {
+    let cpu = Cpu::new().in_bfloat16();
+    let weight = upload_as(&cpu, &random(1601, 523, 1), DType::BF16);
+    let [x, dy] =
+        [(321, 523), (7, 1601)].map(|(rows, columns)| upload(&cpu, &scaled(random(rows, columns, 0), 0.77)));
+    let on = |threads| {
+        let products = || [cpu.linear(&x, &weight, None, None), cpu.linear_input_gradient(&dy, &weight)];
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(products).map(|product| cpu.download(&product.unwrap()).unwrap())
+    };
+    assert!(on(1) == on(4));
+}
+
+#[test]
 fn a_matrix_in_four_bits_multiplies_as_its_rounded_values_do() {
     for [tokens, inputs, outputs] in [[1, 128, 37], [20, 3200, 35], [131, 1600, 133]] {
         let values =
