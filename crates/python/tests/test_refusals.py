@@ -6,6 +6,7 @@ import inspect
 import os
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import pistar
@@ -145,3 +146,15 @@ def test_the_stubs_are_up_to_date():
     if "UPDATE_DOCS" in os.environ:
         path.write_text(stubs, encoding="utf-8")
     assert path.read_text(encoding="utf-8") == stubs, "run `UPDATE_DOCS=1 scripts/check-python -k stubs`"
+
+
+def test_a_quantization_config_is_taken_for_nf4_and_for_nothing_else():
+    def train(kind):
+        config = SimpleNamespace(load_in_4bit=True, bnb_4bit_quant_type=kind)
+        arguments = pistar.SFTConfig("rounded", max_steps=1)
+        sft(args=arguments, peft_config=pistar.LoraConfig(r=2), quantization_config=config).train()
+
+    with pytest.raises(pistar.Error, match="not for NF4"):
+        train("fp4")
+    train("nf4")
+    assert '"load_in_4bit": true' in Path("rounded/base_model.json").read_text()
