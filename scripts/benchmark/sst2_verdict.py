@@ -3,11 +3,13 @@
 Give it as `--reward scripts/benchmark/sst2_verdict.py:positive`. Needs `pip install torch transformers`.
 """
 
+import torch
 from transformers import pipeline
 
-CLASSIFIER = pipeline(
-    "text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english", device="cpu"
-)
+NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+# Its time counts towards the yardstick's.
+DTYPE = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+CLASSIFIER = pipeline("text-classification", NAME, device="cpu", dtype=DTYPE)
 
 
 def positive(prompts: list[str], completions: list[str]) -> list[float]:

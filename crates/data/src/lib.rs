@@ -45,6 +45,6 @@ pub use report::{BadRows, DropReason, NoticedRows, Prepared, Report};
 pub use row::Row;
 pub use source::{Position, Source};
 pub use template::{ChatExtras, ChatTemplate, Ending};
-pub use tokenizer::{TextStream, Tokenizer, TokenizerChanges};
+pub use tokenizer::{QWEN2_WORDS, QWEN3_5_WORDS, TextStream, Tokenizer, TokenizerChanges};
 pub use tools::{ParsedTurn, ToolCall, TurnTemplate};
 pub use transcript::{parse_transcript, write_transcript};

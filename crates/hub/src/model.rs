@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use pistar_data::Tokenizer;
-use pistar_model::{AdapterConfig, Checkpoint, Config};
+use pistar_model::{AdapterConfig, Checkpoint, Config, PROCESSOR_FILES};
 use serde_json::Value;
 
 use crate::cache::Cache;
@@ -117,7 +117,7 @@ fn fetch_model(repository: &Repository, snapshot: &Snapshot, needs: Needs) -> Re
             require(has(WEIGHTS) || has(INDEX), "safetensors weights")?;
         }
     }
-    for file in small_model_files().filter(|file| has(file)) {
+    for file in small_model_files().chain(PROCESSOR_FILES).filter(|file| has(file)) {
         snapshot.fetch(file)?;
     }
     match needs {

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use crate::profile::MemoryUse;
 use crate::{
-    Activation, AdamW, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Shape,
-    Slowdown, Source, Storage, Truncation,
+    Activation, AdamW, DType, DeltaGradients, DeltaHeads, DeltaInput, DeltaOutput, Distances, Draw, Heads,
+    Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Segments, Shape, Slowdown, Source, Storage,
+    Truncation,
 };
 
 /// A device, and a layer's worth of work at a time on it.
@@ -73,6 +74,20 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     /// `target[rows[i]] += source[i]`: the gradient of `gather`.
     fn scatter_add(&self, source: &Self::Buffer, rows: &Self::Rows, target: &mut Self::Buffer) -> Result<()>;
+
+    /// `target[to[i]] = source[from[i]]`, as far as the target's columns reach.
+    fn copy_rows(
+        &self,
+        source: &Self::Buffer,
+        from_and_to: [&Self::Rows; 2],
+        target: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// Multiplies each row by its factor.
+    fn scale_rows(&self, factors: &[f32], target: &mut Self::Buffer) -> Result<()>;
+
+    /// The dot product of each row of `a` with that of `b`.
+    fn row_dots(&self, a: &Self::Buffer, b: &Self::Buffer) -> Result<Vec<f32>>;
 
     /// `factor` times some columns of `source`.
     fn columns(&self, source: &Self::Buffer, factor: f32, columns: Range<usize>) -> Result<Self::Buffer>;
@@ -160,6 +175,31 @@ pub trait Backend: Clone + Send + Sync + 'static {
         self.linear_weight_gradient(&self.columns(d_output, 1.0, columns)?, input, d_weight)
     }
 
+    /// `linear` with a matrix for each group of rows. `groups` has their numbers of rows, and `weight` has the matrices,
+    /// one above another.
+    fn grouped_linear(
+        &self,
+        groups: &[usize],
+        input: &Self::Buffer,
+        weight: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    fn grouped_input_gradient(
+        &self,
+        groups: &[usize],
+        d_output: &Self::Buffer,
+        weight: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// Adds to `d_weight`.
+    fn grouped_weight_gradient(
+        &self,
+        groups: &[usize],
+        d_output: &Self::Buffer,
+        input: &Self::Buffer,
+        d_weight: &mut Self::Buffer,
+    ) -> Result<()>;
+
     /// `normalised input · weight + bias + residual`.
     fn norm(
         &self,
@@ -181,7 +221,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
         d_weight: Option<&mut Self::Buffer>,
     ) -> Result<()>;
 
-    /// `qkv` with an RMS norm on each query and key. `weight` is one head's worth for queries, then one for keys.
+    /// `qkv` with an RMS norm on each query and key. `weight` is one head's worth for queries, then one for
+    /// keys if there are any.
     fn norm_heads(
         &self,
         norm: Norm,
@@ -210,6 +251,13 @@ pub trait Backend: Clone + Send + Sync + 'static {
         d_output: &mut Self::Buffer,
         input: &mut Self::Buffer,
     ) -> Result<()>;
+
+    /// Replaces each logit x with `limit · tanh(x / limit)`.
+    fn soft_cap(&self, limit: f32, logits: &mut Self::Buffer) -> Result<()>;
+
+    /// Replaces the gradient of the capped logits with that of the logits before.
+    fn soft_cap_backward(&self, limit: f32, capped: &Self::Buffer, gradient: &mut Self::Buffer)
+    -> Result<()>;
 
     /// A row of `[cosines | sines]` of position × frequency for each position, times `amplitude`.
     fn rotary_angles(
@@ -258,6 +306,60 @@ pub trait Backend: Clone + Send + Sync + 'static {
         qkv: &Self::Buffer,
         cache: &Self::Buffer,
     ) -> Result<Self::Buffer>;
+
+    /// Attention within whole texts, with each score as `q·k + q·k' + k·q'`. The primed vectors are those of the row of
+    /// `positions`, which is laid out as `qkv` is, for the tokens' distance.
+    fn relative_attention(
+        &self,
+        heads: Heads,
+        distances: Distances,
+        qkv: &Self::Buffer,
+        positions: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// Convolves each of the first columns of `input`. `taps` has a run of `Tap`s for each row, and `weight` is one row,
+    /// with all columns' weights for one tap after another.
+    fn convolve(
+        &self,
+        taps: &Self::Rows,
+        input: &Self::Buffer,
+        history: Option<&Self::Buffer>,
+        weight: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// Returns the gradient of the convolved columns, and adds the weight's to `d_weight`.
+    fn convolve_backward(
+        &self,
+        taps: &Self::Rows,
+        d_output: &Self::Buffer,
+        input: &Self::Buffer,
+        weight: &Self::Buffer,
+        d_weight: Option<&mut Self::Buffer>,
+    ) -> Result<Self::Buffer>;
+
+    /// From rows of `[b | a]` and one of `[log rate | bias]` to `[σ(b) | exp(−rate · softplus(a + bias))]`, in float32.
+    fn delta_gates(
+        &self,
+        heads: DeltaHeads,
+        input: &Self::Buffer,
+        parameters: &Self::Buffer,
+    ) -> Result<Self::Buffer>;
+
+    /// `states` has a float32 row for each of the segments' states, in a layout of the back end's own.
+    fn delta_rule(
+        &self,
+        input: &DeltaInput<Self::Buffer>,
+        segments: &Segments,
+        states: &mut Self::Buffer,
+    ) -> Result<DeltaOutput<Self::Buffer>>;
+
+    fn delta_rule_backward(
+        &self,
+        input: &DeltaInput<Self::Buffer>,
+        segments: &Segments,
+        errors: &Self::Buffer,
+        d_output: &Self::Buffer,
+    ) -> Result<DeltaGradients<Self::Buffer>>;
 
     /// Scores the picked tokens at `temperature`, and replaces logits with what `softmax_backward` needs.
     fn softmax(&self, temperature: f64, picks: &[Pick], logits: &mut Self::Buffer) -> Result<Vec<PickScore>>;

@@ -2,6 +2,8 @@
 //! `pistar doctor` runs. The CPU's own tests hold it to float64 code and finite differences.
 
 mod cases;
+mod experts;
+mod recurrence;
 mod trial;
 
 use cases::cases;

@@ -1,6 +1,7 @@
 //! The plain values that describe an operation, whichever back end runs it.
 
 use std::fmt;
+use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
@@ -89,6 +90,99 @@ pub enum Reach {
     Window(usize),
     /// All of its sequence, later tokens too. The trees must have no branches.
     WholeSequence,
+    /// Those of its sequence that are at most so far before or after it. The trees must have no branches.
+    Around(usize),
+}
+
+impl Reach {
+    pub(crate) fn sees_later_tokens(self) -> bool {
+        matches!(self, Self::WholeSequence | Self::Around(_))
+    }
+}
+
+/// Texts that lie one after another, and which row of a table stands for each distance between two tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct Distances<'a> {
+    pub lengths: &'a [usize],
+    /// By the query's position minus the key's, with zero in the middle.
+    pub rows: &'a [u32],
+}
+
+impl Distances<'_> {
+    /// A score has three terms.
+    pub(crate) fn sharpness(heads: Heads) -> f32 {
+        1.0 / (3.0 * heads.size as f32).sqrt()
+    }
+
+    pub(crate) fn texts(self) -> impl Iterator<Item = Range<usize>> {
+        end_to_end(self.lengths)
+    }
+
+    pub(crate) fn row_between(self, query: usize, key: usize) -> usize {
+        self.rows[self.rows.len() / 2 + query - key] as usize
+    }
+}
+
+fn end_to_end(lengths: &[usize]) -> impl Iterator<Item = Range<usize>> {
+    lengths.iter().scan(0, |end, length| {
+        *end += length;
+        Some(*end - length..*end)
+    })
+}
+
+/// For each group that has any rows: those, and the rows of its matrix in a stack of this shape.
+pub(crate) fn group_ranges(
+    groups: &[usize],
+    stack: Shape,
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let height = stack.rows / groups.len();
+    let matrices = (0..).map(move |group| group * height..(group + 1) * height);
+    end_to_end(groups).zip(matrices).filter(|(rows, _)| !rows.is_empty())
+}
+
+/// What one weight of a convolution is multiplied by. Lists of rows hold it as a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tap {
+    /// It lies before the start of the sequence.
+    Nothing,
+    Input(u32),
+    /// A row that an earlier pass has left.
+    History(u32),
+}
+
+impl Tap {
+    const IN_HISTORY: u32 = 1 << 31;
+
+    /// For each row of the input, the places among `taps` that name it.
+    pub(crate) fn readers(taps: &[u32], rows: usize) -> Vec<Vec<u32>> {
+        let mut readers = vec![Vec::new(); rows];
+        for (place, &tap) in (0..).zip(taps) {
+            if let Self::Input(row) = tap.into() {
+                readers[row as usize].push(place);
+            }
+        }
+        readers
+    }
+}
+
+impl From<Tap> for u32 {
+    fn from(tap: Tap) -> Self {
+        match tap {
+            Tap::Nothing => Self::MAX,
+            Tap::Input(row) => row,
+            Tap::History(row) => row + Tap::IN_HISTORY,
+        }
+    }
+}
+
+impl From<u32> for Tap {
+    fn from(number: u32) -> Self {
+        match number {
+            u32::MAX => Self::Nothing,
+            Self::IN_HISTORY.. => Self::History(number - Self::IN_HISTORY),
+            _ => Self::Input(number),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +203,7 @@ pub enum Nonlinearity {
     Silu,
     Gelu,
     GeluTanh,
+    Sigmoid,
 }
 
 impl Nonlinearity {

@@ -97,6 +97,11 @@ pub trait Learner {
     fn step(&mut self, update: Update) -> Result<()>;
 
     fn discard_gradient(&mut self);
+
+    /// The auxiliary loss of a mixture of experts' routers, if the gradient includes it.
+    fn router_loss(&self) -> Option<f64> {
+        None
+    }
 }
 
 pub trait Policy: LanguageModel + Learner {

@@ -139,6 +139,9 @@ impl<'a> Step<'a> {
     /// Returns the gradient's norm before clipping.
     pub fn update(&mut self, learner: &mut dyn Learner, loss: f64) -> Result<f64> {
         let peak_rate = self.plan.schedule.peak * self.policy_rate_share;
+        if let Some(loss) = learner.router_loss() {
+            self.record("aux_loss", loss);
+        }
         let norm = self.update_at(peak_rate, learner, loss)?;
         let was_applied = self.applied.last() == Some(&true);
         self.has_updated_model |= was_applied;

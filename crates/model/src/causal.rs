@@ -19,6 +19,7 @@ use crate::network::limits::Limits;
 use crate::network::parameters::{Parameters, Role, initial_values};
 use crate::network::transformer::Transformer;
 use crate::sample::sampler::{self, Generation};
+use crate::store::other_parts::OtherParts;
 use crate::store::resume::{self, Resumable};
 use crate::store::write::{SHARD_BYTES, write_weights};
 use crate::store::{config_files, peft};
@@ -30,6 +31,7 @@ pub struct CausalModel<B: Backend> {
     pub(crate) transformer: Transformer<B>,
     pub(crate) end_tokens: Vec<Token>,
     pub(crate) generation_config: Map<String, Value>,
+    pub(crate) other_parts: OtherParts,
 }
 
 learner!(CausalModel);
@@ -47,26 +49,23 @@ impl<B: Backend> CausalModel<B> {
             Ok((initial_values(id, tensor, INITIAL_STANDARD_DEVIATION, seed), DType::F32))
         })?;
         Ok(Self {
-            transformer: Transformer { architecture, layout, parameters, limits },
+            transformer: Transformer::new(&architecture, layout, parameters, limits),
             end_tokens,
             generation_config: Map::new(),
+            other_parts: OtherParts::default(),
         })
     }
 
     /// The same weights, with no gradient and a new optimiser.
     pub fn copy(&self, role: Role) -> Result<Self> {
-        let Transformer { architecture, layout, parameters: own, limits } = &self.transformer;
+        let Transformer { architecture, layout, parameters: own, limits, .. } = &self.transformer;
         let parameters =
             Parameters::from_values(&own.backend, &layout.tensors, role, |id, _| own.values(id))?;
         Ok(Self {
-            transformer: Transformer {
-                architecture: architecture.clone(),
-                layout: layout.clone(),
-                parameters,
-                limits: *limits,
-            },
+            transformer: Transformer::new(architecture, layout.clone(), parameters, *limits),
             end_tokens: self.end_tokens.clone(),
             generation_config: self.generation_config.clone(),
+            other_parts: self.other_parts.clone(),
         })
     }
 
@@ -90,7 +89,7 @@ impl<B: Backend> CausalModel<B> {
             None => config_files::write_language_model(folder, self.architecture(), dtype, &self.end_tokens)?,
         }
         config_files::write_generation(folder, &self.generation_config, &self.end_tokens)?;
-        write_weights(&self.transformer.parameters, folder, dtype, SHARD_BYTES)
+        write_weights(&self.transformer.parameters, &self.other_parts, folder, dtype, SHARD_BYTES)
     }
 }
 

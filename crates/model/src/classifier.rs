@@ -6,7 +6,7 @@ use pistar_methods::{Sequence, Token};
 
 use crate::error::Result;
 use crate::network::batch::{OutputPositions, Request};
-use crate::network::bert;
+use crate::network::encoder;
 use crate::network::transformer::Transformer;
 
 pub struct Classifier<B: Backend> {
@@ -21,14 +21,13 @@ impl<B: Backend> Classifier<B> {
         for tokens in texts {
             model.check_tokens(tokens, 0)?;
         }
-        let Some(pooler) = &model.layout.pooler else { return self.decoder_logits(texts) };
+        let Some(modules) = &model.layout.encoder else { return self.decoder_logits(texts) };
 
         let mut logits = Vec::new();
         let mut rest = texts;
         while !rest.is_empty() {
             let (batch, later) = rest.split_at(batch_size(rest, model.limits.token_budget));
-            let first_tokens = bert::forward(model, batch)?;
-            let pooled = pooler.forward(&model.parameters, &first_tokens)?;
+            let pooled = modules.pool(&model.parameters, &encoder::forward(model, batch)?)?;
             logits.extend(self.head(&pooled)?);
             rest = later;
         }

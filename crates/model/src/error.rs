@@ -86,6 +86,22 @@ pub enum Error {
     )]
     LoraTarget { target: String, choices: String },
 
+    #[error(
+        "the model has no experts' or router's parameter `{target}`\nhint: {}",
+        if choices.is_empty() {
+            "leave out [[lora_target_parameters]], since the model has no experts".into()
+        } else {
+            format!("give [[lora_target_parameters]] some of {}", choices.join(", "))
+        }
+    )]
+    LoraParameter { target: String, choices: Vec<String> },
+
+    #[error(
+        "the experts' gate_proj and up_proj are one parameter, so an adapter can't change one alone\n\
+         hint: give [[lora_target_modules]] both or neither"
+    )]
+    LoraFused,
+
     #[error("[[lora_r]] is {rank}\nhint: give a rank from 1 to the model's width, {width}")]
     LoraRank { rank: usize, width: usize },
 
@@ -93,6 +109,16 @@ pub enum Error {
         "`{name}` holds weights that are not finite in the type to be saved\nhint: training diverged; lower [[learning_rate]]"
     )]
     NotFiniteWeights { name: String },
+
+    #[error(
+        "`{name}` holds weights that are not finite in this format\nhint: export in bf16, which has the widest range"
+    )]
+    NotFiniteInGguf { name: String },
+
+    #[error(
+        "this {model_type} model has {feature}, which llama.cpp can't run\nhint: serve it with transformers or vLLM"
+    )]
+    NotInGguf { model_type: String, feature: String },
 
     #[error("a frozen model can't be trained")]
     Frozen,

@@ -12,6 +12,10 @@ macro_rules! learner {
                 Ok(self.transformer.parameters.step(update)?)
             }
 
+            fn router_loss(&self) -> Option<f64> {
+                self.transformer.router_loss.value
+            }
+
             fn discard_gradient(&mut self) {
                 self.transformer.parameters.discard_gradient();
             }

@@ -2,8 +2,9 @@
 //! checkpoints. Internal to pistar: this API may change.
 //!
 //! `describe` turns config.json into an architecture, and `network` computes with it. `sample` and `store`
-//! build on those two. The files beside this one join the four into the models that methods train.
+//! build on those two, and `gguf` exports what is stored. The files beside this one join them into the models that methods train.
 
+pub mod gguf;
 pub mod memory;
 
 mod causal;
@@ -31,5 +32,7 @@ pub use network::parameters::{NamedTensors, Role};
 pub use sample::sampler::Generation;
 pub use scalar::{ScalarModel, ScoreHead};
 pub use store::checkpoint::{Checkpoint, TokenReach};
+pub use store::other_parts::PROCESSOR_FILES;
 pub use store::peft::AdapterConfig;
+pub use store::quantization::Quantization;
 pub use store::resume::{Resumable, writer_of};

@@ -33,12 +33,21 @@ pub struct Loader<B: Backend> {
     pub lora: Option<Lora>,
     /// With this, the ranks sum their gradients, and each updates a part of the weights.
     pub collectives: Option<Arc<dyn Collectives<B>>>,
+    /// The weight of the routers' auxiliary loss, in a model with experts that is trained.
+    pub router_loss_coefficient: f64,
     shared: Arc<Mutex<SharedWeights<B>>>,
 }
 
 impl<B: Backend> Loader<B> {
     pub fn new(backend: B, limits: Limits) -> Self {
-        Self { backend, limits, lora: None, collectives: None, shared: Arc::default() }
+        Self {
+            backend,
+            limits,
+            lora: None,
+            collectives: None,
+            router_loss_coefficient: 0.0,
+            shared: Arc::default(),
+        }
     }
 
     pub fn language_model(
@@ -51,7 +60,12 @@ impl<B: Backend> Loader<B> {
             return Err(Error::NotALanguageModel { folder: checkpoint.folder.clone() });
         }
         let transformer = self.transformer(checkpoint, role, Head::Language, ScoreHead::Stored)?;
-        Ok(CausalModel { transformer, end_tokens, generation_config: checkpoint.config.generation.clone() })
+        Ok(CausalModel {
+            transformer,
+            end_tokens,
+            generation_config: checkpoint.config.generation.clone(),
+            other_parts: checkpoint.other_parts(),
+        })
     }
 
     pub fn scalar_model(
@@ -67,6 +81,7 @@ impl<B: Backend> Loader<B> {
         Ok(ScalarModel {
             transformer: self.transformer(checkpoint, role, Head::SCORE, head)?,
             value_offset: 0.0,
+            other_parts: checkpoint.other_parts(),
         })
     }
 
@@ -107,12 +122,10 @@ impl<B: Backend> Loader<B> {
         };
         let mut parameters = Parameters::new(&self.backend, &layout.tensors, weight)?;
         parameters.collectives = self.collectives.clone();
-        Ok(Transformer {
-            architecture: checkpoint.config.architecture.clone(),
-            layout,
-            parameters,
-            limits: self.limits,
-        })
+        let mut transformer =
+            Transformer::new(&checkpoint.config.architecture, layout, parameters, self.limits);
+        transformer.router_loss.coefficient = self.router_loss_coefficient;
+        Ok(transformer)
     }
 
     fn share(&self, checkpoint: &Checkpoint, tensor: &Tensor) -> Result<Weight<B>> {
@@ -144,7 +157,14 @@ mod tests {
         let adapter = AdapterConfig::read(&fixtures.join("lora/llama-reward")).unwrap().unwrap();
         let policy = base();
         let reward = base().with_adapter(adapter).unwrap();
-        let lora = Lora { rank: 2, alpha: 4.0, targets: LoraTargets::AllLinear, seed: 0, tokens: vec![] };
+        let lora = Lora {
+            rank: 2,
+            alpha: 4.0,
+            targets: LoraTargets::AllLinear,
+            parameters: vec![],
+            seed: 0,
+            tokens: vec![],
+        };
         let loader = Loader { lora: Some(lora), ..Loader::new(Cpu::new(), Limits::default()) };
 
         let roles = [Role::Trained, Role::Frozen];

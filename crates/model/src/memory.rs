@@ -7,6 +7,7 @@ use pistar_kernels::{DType, nf4};
 
 use crate::describe::architecture::Architecture;
 use crate::describe::config::Head;
+use crate::describe::layer_kind::{FeedForwardKind, LayerKind, MixerKind, QkvNorms};
 use crate::error::Result;
 pub use crate::network::limits::Limits;
 use crate::network::lora::Lora;
@@ -185,7 +186,7 @@ impl Footprint {
 impl Workload {
     /// In floats. While ranks sum them, two layers' gradients and a table's are whole, and have parts of their own.
     fn gradients(&self, sizes: Sizes) -> f64 {
-        let layer = self.sharded_weights / self.architecture.layers as f64;
+        let layer = self.sharded_weights / self.architecture.layers.len() as f64;
         let in_transit = (self.largest_sharded + 2.0 * layer) * (1.0 + 1.0 / sizes.ranks);
         let sharded = if sizes.ranks > 1.0 {
             self.sharded_weights / sizes.ranks + in_transit
@@ -196,31 +197,58 @@ impl Workload {
     }
 
     /// What one layer's backward pass needs of one token, in floats.
-    fn layer_tape(&self, sizes: Sizes) -> f64 {
-        let Architecture { names, hidden, heads, intermediate, activation, .. } = self.architecture;
-        let up = if activation.gated { 2 * intermediate } else { intermediate };
-        let before_norms =
-            names.head_norms.map_or(0, |_| heads.width()) + names.output_norms.map_or(0, |_| 2 * hidden);
-        2.0 * hidden as f64
-            + (heads.width() + heads.query_width() + up + before_norms) as f64 * sizes.activation
+    fn layer_tape(&self, layer: &LayerKind, sizes: Sizes) -> f64 {
+        let Architecture { names, hidden, activation, embedding, .. } = self.architecture;
+        let (mixer, wide) = match &layer.mixer {
+            MixerKind::Attention(kind) => {
+                let before_norms = if kind.norms == QkvNorms::None { 0 } else { kind.heads.width() };
+                let gated = if kind.is_gated { 2 * kind.heads.query_width() } else { 0 };
+                (kind.heads.width() + kind.heads.query_width() + before_norms + gated, 0)
+            }
+            MixerKind::DeltaNet(kind) => {
+                (2 * kind.width() + 3 * kind.heads.value_width(), kind.heads.value_width())
+            }
+        };
+        let up = layer.feed_forward.active_width() * if activation.gated { 2 } else { 1 };
+        let before_norms = names.output_norms.map_or(0, |_| 2 * hidden);
+        let per_layer = if embedding.per_layer > 0 { 2 * hidden + 4 * embedding.per_layer } else { 0 };
+        (2 * hidden + wide + per_layer) as f64 + (mixer + up + before_norms) as f64 * sizes.activation
+    }
+
+    /// What comes and goes for one token within a layer, in floats.
+    fn layer_scratch(&self, layer: &LayerKind, sizes: Sizes) -> f64 {
+        let visits =
+            if let FeedForwardKind::Experts(experts) = layer.feed_forward { experts.active } else { 0 };
+        2.0 * (self.layer_tape(layer, sizes) + (visits * self.architecture.hidden) as f64)
     }
 
     /// What all layers keep of one token, in floats.
     fn tape(&self, limits: Limits, sizes: Sizes) -> f64 {
-        let kept = if limits.gradient_checkpointing {
-            self.architecture.hidden as f64
-        } else {
-            self.layer_tape(sizes)
+        let kept = |layer| match limits.gradient_checkpointing {
+            true => self.architecture.hidden as f64,
+            false => self.layer_tape(layer, sizes),
         };
-        self.architecture.layers as f64 * kept
+        self.architecture.layers.iter().map(kept).sum()
+    }
+
+    /// What the sampler keeps, in floats.
+    fn caches(&self, limits: Limits, sizes: Sizes) -> f64 {
+        let slots = limits.cache_slots(limits.decode_batch, self.longest_sequence) as f64;
+        let of_layer = |layer: &LayerKind| match &layer.mixer {
+            MixerKind::Attention(kind) if !kind.has_own_keys() => 0.0,
+            MixerKind::Attention(kind) => slots * (2 * kind.heads.key_width()) as f64 * sizes.activation,
+            MixerKind::DeltaNet(kind) => {
+                limits.decode_batch as f64 * (kind.heads.state_width() + kind.taps * kind.width()) as f64
+            }
+        };
+        self.architecture.layers.iter().map(of_layer).sum()
     }
 
     /// In floats, beyond the weights and the optimiser's state.
     fn working_memory(&self, limits: Limits, sizes: Sizes) -> f64 {
-        let Architecture { heads, vocabulary, layers, .. } = self.architecture;
+        let Architecture { vocabulary, logits: options, ref layers, .. } = self.architecture;
         let tokens = limits.token_budget.max(self.longest_sequence) as f64;
-        let layers = layers as f64;
-        let layer_tape = tokens * self.layer_tape(sizes);
+        let scratch = layers.iter().map(|layer| self.layer_scratch(layer, sizes)).fold(0.0, f64::max);
         let backward = if self.trained_weights > 0.0 {
             self.gradients(sizes) + tokens * self.tape(limits, sizes)
         } else {
@@ -228,14 +256,9 @@ impl Workload {
         };
         let logits =
             if self.output == Output::Scores { 0 } else { limits.logit_rows(vocabulary) * vocabulary };
-        let cached = if self.output == Output::Samples {
-            limits.cache_slots(limits.decode_batch, self.longest_sequence)
-        } else {
-            0
-        };
-        let cache = cached as f64 * (2 * heads.key_width()) as f64 * layers * sizes.activation;
-        // Twice a layer's tape covers the buffers that come and go within a layer.
-        cache.max(backward) + 2.0 * layer_tape + logits as f64 * sizes.logit
+        let logit = sizes.logit + options.cap.map_or(0.0, |_| sizes.activation);
+        let caches = if self.output == Output::Samples { self.caches(limits, sizes) } else { 0.0 };
+        caches.max(backward) + tokens * scratch + logits as f64 * logit
     }
 }
 

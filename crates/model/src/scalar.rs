@@ -15,6 +15,7 @@ use crate::network::batch::{Groups, OutputPositions, Readout, Request, zeros_per
 use crate::network::layout::Layout;
 use crate::network::parameters::{Parameters, Role, initial_values};
 use crate::network::transformer::Transformer;
+use crate::store::other_parts::OtherParts;
 use crate::store::resume::{self, Resumable};
 use crate::store::write::{SHARD_BYTES, write_weights};
 use crate::store::{config_files, peft};
@@ -48,6 +49,7 @@ impl ScoreHead {
 pub struct ScalarModel<B: Backend> {
     pub(crate) transformer: Transformer<B>,
     pub(crate) value_offset: f64,
+    pub(crate) other_parts: OtherParts,
 }
 
 learner!(ScalarModel);
@@ -67,9 +69,8 @@ impl<B: Backend> ScalarModel<B> {
                 let no_head = || Error::NotARewardModel { folder: "a language model".into() };
                 Ok((head.values(id, tensor).ok_or_else(no_head)?, DType::F32))
             })?;
-        let transformer =
-            Transformer { architecture: architecture.clone(), layout, parameters, limits: *limits };
-        Ok(Self { transformer, value_offset: 0.0 })
+        let transformer = Transformer::new(architecture, layout, parameters, *limits);
+        Ok(Self { transformer, value_offset: 0.0, other_parts: model.other_parts.clone() })
     }
 
     /// Subtracts `offset` from the model's values as a critic, and not from its scores.
@@ -93,7 +94,7 @@ impl<B: Backend> ScalarModel<B> {
                 config_files::write_reward_model(folder, self.architecture(), dtype, statistics, pad_token)?
             }
         }
-        write_weights(&self.transformer.parameters, folder, dtype, SHARD_BYTES)
+        write_weights(&self.transformer.parameters, &self.other_parts, folder, dtype, SHARD_BYTES)
     }
 
     fn infer(&self, request: Request, mut visit: impl FnMut(&Readout, f64)) -> Result<()> {

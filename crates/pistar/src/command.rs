@@ -8,7 +8,7 @@ use clap_complete::Shell;
 
 use crate::doctor::Doctor;
 use crate::flags::{self, Flags};
-use crate::inference::{Chat, Eval, Generate, Pairs, Score};
+use crate::inference::{Chat, Eval, Export, Generate, Pairs, Score};
 use crate::init::Init;
 use crate::inspect::Inspect;
 use crate::lab::Experiments;
@@ -49,6 +49,8 @@ pub enum Command {
     Report(WriteReport),
     /// Add a LoRA adapter into its base model's weights
     Merge(Flags<Merge>),
+    /// Write a model or an adapter as one GGUF file, for llama.cpp and Ollama
+    Export(Flags<Export>),
     /// Measure the trainers exactly, on a language small enough to enumerate
     #[command(subcommand)]
     Lab(Box<Experiments>),
@@ -89,6 +91,7 @@ impl Command {
             Self::Eval(flags) => in_session(flags.resolve("eval")?),
             Self::Report(report) => report.run(),
             Self::Merge(flags) => in_session(flags.resolve("merge")?),
+            Self::Export(flags) => in_session(flags.resolve("export")?),
             Self::Lab(experiment) => experiment.run(),
             Self::Doctor(flags) => flags.resolve("doctor")?.run(),
             Self::Completions { shell } => {

@@ -65,12 +65,7 @@ impl Task for Merge {
             );
         }
 
-        // Written beside the output, so that the model appears whole or not at all.
-        let parent =
-            output.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let staging = fs::create_dir_all(parent)
-            .and_then(|()| tempfile::tempdir_in(parent))
-            .map_err(cannot_write(output))?;
+        let staging = disk::staging_beside(output)?;
         let folder = staging.path().join("model");
         fs::create_dir(&folder).map_err(cannot_write(output))?;
         model.tokenizer.save(&folder)?;

@@ -25,6 +25,7 @@ SETTINGS = {
     "lora_alpha": "lora_alpha",
     "target_modules": "lora_target_modules",
     "lora_dropout": "lora_dropout",
+    "target_parameters": "lora_target_parameters",
 }
 
 
@@ -39,6 +40,7 @@ class LoraConfig:
         lora_dropout: Not applied, since pistar trains without dropout.
         bias: Only "none".
         task_type: Not needed, since it follows from the method.
+        target_parameters: The ends of the names of bare parameters that it changes, such as the experts'.
     """
 
     r: int = 16
@@ -47,6 +49,7 @@ class LoraConfig:
     lora_dropout: float = 0.0
     bias: str = "none"
     task_type: str | None = None
+    target_parameters: Collection[str] | None = None
 
 
 def lora_settings(config: Any, argument: str) -> dict[str, Any]:
@@ -67,11 +70,15 @@ def lora_settings(config: Any, argument: str) -> dict[str, Any]:
             f"`{argument}` has {', '.join(unsupported)}, which would change the training, "
             "and which pistar doesn't have\nhint: leave that out"
         )
-    settings = {setting: plain(getattr(config, field)) for field, setting in SETTINGS.items()}
+    settings = {setting: plain(getattr(config, field, None)) for field, setting in SETTINGS.items()}
     if isinstance(settings["lora_alpha"], float) and settings["lora_alpha"].is_integer():
         settings["lora_alpha"] = int(settings["lora_alpha"])
     if not settings["lora_dropout"]:
         del settings["lora_dropout"]
+    if not settings["lora_target_parameters"]:
+        del settings["lora_target_parameters"]
+    elif settings["lora_target_modules"] == []:
+        settings["lora_target_modules"] = "none"
     # PEFT then chooses the modules by the architecture.
     settings["lora_target_modules"] = settings["lora_target_modules"] or "peft-default"
     return {"use_peft": True, **settings}

@@ -37,6 +37,12 @@ pub fn check_writable(path: &Path) -> Result<()> {
     tempfile::tempfile_in(folder).map(drop).map_err(cannot_write(path))
 }
 
+/// A folder in which an output is made, so that it appears whole or not at all. It goes when it is dropped.
+pub fn staging_beside(output: &Path) -> Result<tempfile::TempDir> {
+    let parent = output.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent)).map_err(cannot_write(output))
+}
+
 fn target_of(path: &Path) -> Result<PathBuf> {
     ensure!(
         path.is_file() || !path.exists(),

@@ -10,7 +10,9 @@ use super::files::{Files, TOKENIZER};
 use crate::json::Object;
 
 /// How Qwen2's class splits a text into words.
-const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+pub const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+/// The same, but a letter keeps its combining marks.
+pub const QWEN3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -19,9 +21,12 @@ pub enum Class {
     Llama,
     Gemma,
     Qwen2,
+    Qwen3_5,
     Gpt2,
     GptNeoX,
     Roberta,
+    XlmRoberta,
+    DebertaV2,
     Bert,
 }
 
@@ -33,9 +38,16 @@ impl Class {
         }
         let usual = match files.model_config.get("model_type").and_then(Value::as_str) {
             // For these, transformers overrules the class that the folder names.
-            Some("mistral" | "phi3") => return Self::Generic,
+            Some(
+                "mistral" | "ministral3" | "mistral3" | "phi3" | "granite" | "granitemoe"
+                | "granitemoehybrid" | "olmo2" | "olmo3" | "modernbert",
+            ) => return Self::Generic,
             Some("qwen2") => return Self::Qwen2,
-            Some("qwen3") => Self::Qwen2,
+            Some("qwen3_5") => return Self::Qwen3_5,
+            Some("qwen3" | "qwen3_moe") => Self::Qwen2,
+            Some("qwen3_5_text") => Self::Qwen3_5,
+            Some("xlm-roberta") => Self::XlmRoberta,
+            Some("deberta-v2") => Self::DebertaV2,
             Some("gemma3_text" | "gemma3") => Self::Gemma,
             Some("gpt2") => Self::Gpt2,
             Some("gpt_neox") => Self::GptNeoX,
@@ -55,6 +67,9 @@ impl Class {
             "LlamaTokenizer" => Self::Llama,
             "GemmaTokenizer" => Self::Gemma,
             "Qwen2Tokenizer" => Self::Qwen2,
+            "Qwen3_5Tokenizer" => Self::Qwen3_5,
+            "XLMRobertaTokenizer" => Self::XlmRoberta,
+            "DebertaV2Tokenizer" => Self::DebertaV2,
             "GPT2Tokenizer" => Self::Gpt2,
             "GPTNeoXTokenizer" => Self::GptNeoX,
             "RobertaTokenizer" => Self::Roberta,
@@ -69,6 +84,9 @@ impl Class {
             Self::Llama => "LlamaTokenizer",
             Self::Gemma => "GemmaTokenizer",
             Self::Qwen2 => "Qwen2Tokenizer",
+            Self::Qwen3_5 => "Qwen3_5Tokenizer",
+            Self::XlmRoberta => "XLMRobertaTokenizer",
+            Self::DebertaV2 => "DebertaV2Tokenizer",
             Self::Gpt2 => "GPT2Tokenizer",
             Self::GptNeoX => "GPTNeoXTokenizer",
             Self::Roberta => "RobertaTokenizer",
@@ -89,7 +107,7 @@ impl Class {
                 ("pad_token", "<pad>"),
                 ("mask_token", "<mask>"),
             ],
-            Self::Qwen2 => {
+            Self::Qwen2 | Self::Qwen3_5 => {
                 &[("eos_token", END_OF_TEXT), ("unk_token", END_OF_TEXT), ("pad_token", END_OF_TEXT)]
             }
             Self::Gpt2 => {
@@ -101,7 +119,7 @@ impl Class {
                 ("unk_token", END_OF_TEXT),
                 ("pad_token", "<|padding|>"),
             ],
-            Self::Roberta => &[
+            Self::Roberta | Self::XlmRoberta => &[
                 ("bos_token", "<s>"),
                 ("eos_token", "</s>"),
                 ("unk_token", "<unk>"),
@@ -109,6 +127,15 @@ impl Class {
                 ("pad_token", "<pad>"),
                 ("cls_token", "<s>"),
                 ("mask_token", "<mask>"),
+            ],
+            Self::DebertaV2 => &[
+                ("bos_token", "[CLS]"),
+                ("eos_token", "[SEP]"),
+                ("unk_token", "[UNK]"),
+                ("sep_token", "[SEP]"),
+                ("pad_token", "[PAD]"),
+                ("cls_token", "[CLS]"),
+                ("mask_token", "[MASK]"),
             ],
             Self::Bert => &[
                 ("unk_token", "[UNK]"),
@@ -127,7 +154,7 @@ impl Class {
         files: &Files,
         named: &Object,
     ) -> tokenizers::Result<()> {
-        let Some(steps) = self.steps(files) else { return Ok(()) };
+        let Some(steps) = self.steps(files, inner) else { return Ok(()) };
         inner.with_normalizer(parse::<Option<tokenizers::NormalizerWrapper>>(&steps.normalizer)?)?;
         inner.with_pre_tokenizer(Some(parse::<PreTokenizerWrapper>(&steps.pre_tokenizer)?));
         inner.with_decoder(Some(parse::<DecoderWrapper>(&steps.decoder)?));
@@ -137,8 +164,14 @@ impl Class {
             let text = named.get(name).and_then(Value::as_str).ok_or(format!("it has no {name}"))?;
             Ok(json!([text, inner.token_to_id(text).ok_or(format!("it lacks {text}"))?]))
         };
-        if matches!(self, Self::Bert | Self::Roberta) {
-            let enclosure = json!({"type": "BertProcessing", "cls": numbered("cls_token")?, "sep": numbered("sep_token")?});
+        let ends = match self {
+            Self::Bert | Self::Roberta | Self::DebertaV2 => Some(["cls_token", "sep_token"]),
+            Self::XlmRoberta => Some(["bos_token", "eos_token"]),
+            _ => None,
+        };
+        if let Some([first, last]) = ends {
+            let enclosure =
+                json!({"type": "BertProcessing", "cls": numbered(first)?, "sep": numbered(last)?});
             inner.with_post_processor(Some(parse::<PostProcessorWrapper>(&enclosure)?));
         }
         if self == Self::GptNeoX
@@ -149,8 +182,10 @@ impl Class {
         Ok(())
     }
 
-    fn steps(self, files: &Files) -> Option<Steps> {
-        let adds_space = files.flag("add_prefix_space").unwrap_or(self == Self::Llama);
+    fn steps(self, files: &Files, inner: &tokenizers::Tokenizer) -> Option<Steps> {
+        let adds_space = files
+            .flag("add_prefix_space")
+            .unwrap_or(matches!(self, Self::Llama | Self::XlmRoberta | Self::DebertaV2));
         let bytes = |use_regex: bool| json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true, "use_regex": use_regex});
         let byte_level =
             |normalizer, pre_tokenizer| Steps { normalizer, pre_tokenizer, decoder: bytes(true) };
@@ -163,8 +198,18 @@ impl Class {
             Self::Generic => return None,
             Self::Gpt2 | Self::Roberta => byte_level(Value::Null, bytes(true)),
             Self::GptNeoX => byte_level(json!({"type": "NFC"}), bytes(true)),
-            Self::Qwen2 => {
-                let words = split(json!({"Regex": QWEN2_WORDS}), "Isolated");
+            Self::XlmRoberta => {
+                let spaces = metaspace(if adds_space { "always" } else { "never" });
+                Steps {
+                    normalizer: character_map(inner).unwrap_or_default(),
+                    pre_tokenizer: json!({"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, spaces]}),
+                    decoder: spaces,
+                }
+            }
+            Self::DebertaV2 => deberta_steps(files, inner, adds_space),
+            Self::Qwen2 | Self::Qwen3_5 => {
+                let pattern = if self == Self::Qwen2 { QWEN2_WORDS } else { QWEN3_5_WORDS };
+                let words = split(json!({"Regex": pattern}), "Isolated");
                 byte_level(
                     json!({"type": "NFC"}),
                     json!({"type": "Sequence", "pretokenizers": [words, bytes(false)]}),
@@ -238,6 +283,36 @@ struct Steps {
     normalizer: Value,
     pre_tokenizer: Value,
     decoder: Value,
+}
+
+fn deberta_steps(files: &Files, inner: &tokenizers::Tokenizer, adds_space: bool) -> Steps {
+    let is_on = |option: &str| files.flag(option) == Some(true);
+    let to_space = |pattern: &str| json!({"type": "Replace", "pattern": {"Regex": pattern}, "content": " "});
+    let strip = json!({"type": "Strip", "strip_left": false, "strip_right": true});
+    let mut normalizers = Vec::from_iter(is_on("do_lower_case").then(|| json!({"type": "Lowercase"})));
+    normalizers.extend(match character_map(inner) {
+        Some(map) => [map, strip, to_space(" {2,}")],
+        None => [to_space(r"\s{2,}|[\n\r\t]"), json!({"type": "NFC"}), strip],
+    });
+    let spaces = metaspace(if adds_space { "always" } else { "first" });
+    let punctuation = is_on("split_by_punct").then(|| json!({"type": "Punctuation", "behavior": "Isolated"}));
+    let splits = Vec::from_iter(punctuation.into_iter().chain([spaces.clone()]));
+    Steps {
+        normalizer: json!({"type": "Sequence", "normalizers": normalizers}),
+        pre_tokenizer: json!({"type": "Sequence", "pretokenizers": splits}),
+        decoder: spaces,
+    }
+}
+
+/// SentencePiece's table of replacements, if tokenizer.json has one.
+fn character_map(inner: &tokenizers::Tokenizer) -> Option<Value> {
+    let normalizer = json!(inner.get_normalizer());
+    let steps = normalizer["normalizers"].as_array().map_or(std::slice::from_ref(&normalizer), Vec::as_slice);
+    steps.iter().find(|step| step["type"] == "Precompiled").cloned()
+}
+
+fn metaspace(scheme: &str) -> Value {
+    json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": true})
 }
 
 fn split(pattern: Value, behavior: &str) -> Value {

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokenizers::models::wordpiece::WordPiece;
 
 use self::class::Class;
+pub use self::class::{QWEN2_WORDS, QWEN3_5_WORDS};
 pub use self::decode::TextStream;
 use self::files::{Files, TemplateSources};
 use crate::json::Object;
@@ -184,6 +185,23 @@ impl Tokenizer {
         let mut texts = Vec::from_iter(added.filter(|token| token.special).map(|token| token.content));
         texts.sort();
         texts
+    }
+
+    /// The texts of `eos_token` and its like, by those names.
+    pub fn named_tokens(&self) -> &Object {
+        &self.named
+    }
+
+    /// The tokens that it puts before a plain text.
+    pub fn opening_tokens(&self) -> Vec<Token> {
+        let Ok(encoding) = self.encode("a", true) else { return Vec::new() };
+        let count = encoding.get_special_tokens_mask().iter().take_while(|&&added| added == 1).count();
+        encoding.get_ids()[..count].to_vec()
+    }
+
+    /// In the form of tokenizer.json, with what its class and config files change.
+    pub fn description(&self) -> Value {
+        serde_json::json!(self.inner)
     }
 
     pub fn has_chat_template(&self) -> bool {

@@ -1,10 +1,11 @@
 //! What is asked of each operation. Sizes are chosen to fall both on and off the boundaries of tiles and vectors.
 
 use super::trial::{Run, Trial};
+use super::{experts, recurrence};
 use crate::Storage;
 use crate::{
-    Activation, AdamW, Backend, DType, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, Reach, Result,
-    Rotation, Shape, Truncation,
+    Activation, AdamW, Backend, DType, Distances, Draw, Heads, Nonlinearity, Norm, NormKind, Pick, Reach,
+    Result, Rotation, Shape, Truncation,
 };
 
 /// Rows and columns.
@@ -57,6 +58,12 @@ pub(super) fn cases<B: Backend>() -> Vec<Case<B>> {
         rounded("attention, backward", attention_backward),
         rounded("attention, cached", cached_attention),
         rounded("steps of decoding", decoding),
+        rounded("attention, relative", relative_attention),
+        rounded("experts", experts::products),
+        rounded("weighted rows", experts::weighted_rows),
+        rounded("convolution", recurrence::convolution),
+        rounded("delta rule", recurrence::delta_rule),
+        rounded("soft cap", soft_cap),
         exact("softmax", softmax),
         rounded("softmax, backward", softmax_backward),
         rounded("KL divergence", kl_divergence),
@@ -237,9 +244,10 @@ fn norm_heads<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
 }
 
 fn activation<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
-    for (function, gated) in [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh]
-        .map(|f| [(f, false), (f, true)])
-        .concat()
+    for (function, gated) in
+        [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh, Nonlinearity::Sigmoid]
+            .map(|f| [(f, false), (f, true)])
+            .concat()
     {
         for ((rows, columns), scale) in SHAPES.into_iter().zip([1.0, 4.0, 128.0, 2.0]) {
             let activation = Activation { function, gated };
@@ -273,12 +281,13 @@ type Forest = &'static [(u32, &'static [u32])];
 
 fn forests() -> impl Iterator<Item = (Heads, Reach, Vec<u32>)> {
     let single = Heads { query: 1, ..HEADS[0] };
-    let forests: [(Heads, Reach, Forest); 5] = [
+    let forests: [(Heads, Reach, Forest); 6] = [
         (HEADS[0], Reach::Ancestors, &[(1, &[]), (3, &[2, 1, 60])]),
         (HEADS[1], Reach::Ancestors, &[(70, &[150, 1, 60, 50]), (9, &[])]),
         (HEADS[2], Reach::Ancestors, &[(5, &[]), (200, &[3])]),
         (single, Reach::Window(140), &[(70, &[300, 1, 90])]),
         (single, Reach::WholeSequence, &[(1, &[]), (40, &[]), (190, &[])]),
+        (single, Reach::Around(70), &[(3, &[]), (210, &[])]),
     ];
     forests.into_iter().map(|(heads, reach, trees)| {
         let mut ends = Vec::new();
@@ -293,6 +302,25 @@ fn forests() -> impl Iterator<Item = (Heads, Reach, Vec<u32>)> {
         }
         (heads, reach, ends)
     })
+}
+
+fn relative_attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    for size in [6, 64] {
+        let heads = Heads { query: 2, key_value: 2, size };
+        let distances = Distances { lengths: &[1, 40, 7], rows: &trial.numbers(81, 11) };
+        let [qkv, positions] = [trial.activations(48, heads.width())?, trial.activations(11, heads.width())?];
+        trial.keep(&backend.relative_attention(heads, distances, &qkv, &positions)?)?;
+    }
+    Ok(())
+}
+
+fn soft_cap<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {
+    let mut logits = backend.logits(&trial.activations(5, 16)?, &trial.matrix(1001, 16)?)?;
+    backend.soft_cap(3.0, &mut logits)?;
+    trial.keep(&logits)?;
+    let capped = backend.columns(&logits, 1.0, 0..1001)?;
+    backend.soft_cap_backward(3.0, &capped, &mut logits)?;
+    trial.keep(&logits)
 }
 
 fn attention<B: Backend>(backend: &B, trial: &mut Trial<B>) -> Result<()> {

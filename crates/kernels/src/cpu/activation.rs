@@ -1,4 +1,4 @@
-//! SiLU and GELU, gated or not. SiLU is x·σ(x), and GELU is x·Φ(x), or x·σ(a cubic) in its tanh form.
+//! Activations, gated or not. SiLU is x·σ(x), and GELU is x·Φ(x), or x·σ(a cubic) in its tanh form.
 
 use pulp::Simd;
 use rayon::prelude::*;
@@ -26,6 +26,7 @@ pub(super) fn backward(cpu: &Cpu, activation: Activation, d_output: &mut Buffer,
 fn value_and_slope<S: Simd>(function: Nonlinearity, x: Vector<S>) -> (Vector<S>, Vector<S>) {
     let (inner, inner_slope) = match function {
         Nonlinearity::Silu => (x, x.all(1.0)),
+        Nonlinearity::Sigmoid => return (x.sigmoid(), x.sigmoid() * (x.all(1.0) - x.sigmoid())),
         Nonlinearity::Gelu => return exact_gelu(x),
         Nonlinearity::GeluTanh => {
             let linear = Nonlinearity::GELU_LINEAR;
@@ -77,6 +78,30 @@ vectorized! {
             }
             at.store(d_output, output);
             at.store(gate, d_value * slope);
+        });
+    }
+}
+
+pub(super) fn soft_cap(cpu: &Cpu, limit: f32, logits: &mut Buffer) {
+    let _timer = profile::kernel("soft cap");
+    logits.par_pieces().for_each(|piece| cap_piece(cpu.isa, limit, piece));
+}
+
+pub(super) fn soft_cap_backward(limit: f32, capped: &Buffer, gradient: &mut Buffer) {
+    let _timer = profile::kernel("soft cap");
+    assert_eq!(capped.shape, gradient.shape);
+    gradient.par_rows().for_each(|(row, gradient)| {
+        for (derivative, capped) in gradient.iter_mut().zip(capped.row(row)) {
+            *derivative *= 1.0 - capped * capped / (limit * limit);
+        }
+    });
+}
+
+vectorized! {
+    /// tanh x = 2·σ(2x) − 1.
+    fn cap_piece<S>(simd, limit: f32, logits: &mut [f32]) {
+        each_vector!(simd, logits.len(), |at| {
+            at.store(logits, ((at.load(logits) * (2.0 / limit)).sigmoid() - 0.5) * (2.0 * limit));
         });
     }
 }

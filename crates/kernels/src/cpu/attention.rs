@@ -93,6 +93,8 @@ struct Task<'a> {
 struct Queries {
     tokens: Range<usize>,
     columns: Range<usize>,
+    /// The first one's place on the path.
+    depth: usize,
     /// Of their scores: one column for each token on the path that the last of them sees.
     shape: Shape,
 }
@@ -203,10 +205,11 @@ impl Task<'_> {
         let ancestors = self.branch.path.len() - tokens.len();
         let group = self.heads.query / self.heads.key_value;
         parts(tokens.len(), QUERIES_IN_A_BLOCK).flat_map(move |block| {
-            let seen = if self.reach == Reach::WholeSequence { tokens.len() } else { ancestors + block.end };
+            let seen = if self.reach.sees_later_tokens() { tokens.len() } else { ancestors + block.end };
             (self.head * group..(self.head + 1) * group).map(move |head| Queries {
                 tokens: tokens.start + block.start..tokens.start + block.end,
                 columns: head * size..(head + 1) * size,
+                depth: ancestors + block.start,
                 shape: Shape::new(block.len(), seen),
             })
         })
@@ -216,7 +219,7 @@ impl Task<'_> {
         let isa = self.cpu.isa;
         let shape = queries.shape;
         multiply_small(isa, queries.of(self.qkv), keys_across, Target::new(scores, shape), Write::Replace);
-        masked_softmax(isa, sharpness(self.heads), self.reach, shape, scores);
+        masked_softmax(isa, sharpness(self.heads), self.reach, queries.depth, shape, scores);
         View::of(scores, shape)
     }
 }
@@ -226,14 +229,15 @@ pub(super) fn sharpness(heads: Heads) -> f32 {
 }
 
 vectorized! {
-    /// The last row is the token of the last column, unless all rows see all columns.
-    fn masked_softmax<S>(simd, sharpness: f32, reach: Reach, shape: Shape, scores: &mut [f32]) {
+    /// The first row is the token of the column `depth`.
+    fn masked_softmax<S>(simd, sharpness: f32, reach: Reach, depth: usize, shape: Shape, scores: &mut [f32]) {
         for (row, scores) in scores.chunks_exact_mut(shape.columns).take(shape.rows).enumerate() {
-            let past_own = shape.columns - shape.rows + row + 1;
+            let past_own = depth + row + 1;
             let seen = match reach {
                 Reach::Ancestors => 0..past_own,
                 Reach::Window(tokens) => past_own.saturating_sub(tokens)..past_own,
                 Reach::WholeSequence => 0..shape.columns,
+                Reach::Around(tokens) => (past_own - 1).saturating_sub(tokens)..shape.columns.min(past_own + tokens),
             };
             scores[..seen.start].fill(0.0);
             scores[seen.end..].fill(0.0);

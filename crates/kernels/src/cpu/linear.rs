@@ -1,13 +1,15 @@
 //! Linear layers, forward and backward.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::Cpu;
 use super::buffer::Buffer;
 use super::matmul::{multiply, multiply_thin};
 use super::rows::add_row;
-use super::view::{Target, View, Write};
-use crate::{DType, Result, Shape, Storage, profile};
+use super::view::{Elements, Target, View, Write};
+use crate::{DType, Result, Shape, profile};
 
 /// Up to this many tokens, it is cheaper to pack the tokens and stream the weights where they lie than to
 /// pack the weights. That is why decoding needs no packed copy of the model.
@@ -53,18 +55,9 @@ pub(super) fn product(
     output: Target,
     write: Write,
 ) -> Result<()> {
-    // A transposed result is slow to write, which only a long sum makes up for.
-    let is_read_in_place = cpu.precision == DType::BF16 && weight.storage != Storage::Nf4;
-    let few = if is_read_in_place { FEW_TOKENS_IN_BFLOAT16 } else { FEW_TOKENS };
-    let is_few = input.shape.rows <= few && weight.shape.columns > THIN;
-    let name = if is_few { "linear, few tokens" } else { "linear" };
+    let name = if is_few(cpu, input.view(), weight.view()) { "linear, few tokens" } else { "linear" };
     let _timer = timer(name, input.shape.rows, weight.shape);
-    let (precision, weight) = operand(cpu, weight)?;
-    if is_few {
-        multiply(cpu, precision, [weight, input.view().transposed()], output.transposed(), write)
-    } else {
-        multiply(cpu, precision, [input.view(), weight.transposed()], output, write)
-    }
+    Weight::of(cpu, weight, weight.shape)?.forward(cpu, input.view(), output, write)
 }
 
 pub(super) fn input_gradient(
@@ -75,8 +68,7 @@ pub(super) fn input_gradient(
     write: Write,
 ) -> Result<()> {
     let _timer = timer("linear, input gradient", d_output.layout.rows, weight.shape);
-    let (precision, weight) = operand(cpu, weight)?;
-    multiply(cpu, precision, [d_output, weight], d_input.target(), write)
+    Weight::of(cpu, weight, weight.shape)?.backward(cpu, d_output, d_input.target(), write)
 }
 
 pub(super) fn weight_gradient(
@@ -91,28 +83,69 @@ pub(super) fn weight_gradient(
         Some(sum) => (sum, Write::Add),
         None => (d_weight.insert(Buffer::new(&cpu.arena, shape)?), Write::Replace),
     };
-    if shape.rows <= THIN {
-        multiply_thin(cpu, [d_output.transposed(), input.view()], d_weight.target(), write)
-    } else if shape.columns <= THIN {
-        multiply_thin(cpu, [input.view().transposed(), d_output], d_weight.target().transposed(), write)
+    add_weight_gradient(cpu, [d_output, input.view()], d_weight.target(), write)
+}
+
+pub(super) fn add_weight_gradient(
+    cpu: &Cpu,
+    [d_output, input]: [View; 2],
+    d_weight: Target,
+    write: Write,
+) -> Result<()> {
+    if d_output.layout.columns <= THIN {
+        multiply_thin(cpu, [d_output.transposed(), input], d_weight, write)
+    } else if input.layout.columns <= THIN {
+        multiply_thin(cpu, [input.transposed(), d_output], d_weight.transposed(), write)
     } else {
-        multiply(cpu, cpu.precision, [d_output.transposed(), input.view()], d_weight.target(), write)
+        multiply(cpu, cpu.precision, [d_output.transposed(), input], d_weight, write)
     }
+}
+
+/// A weight as its products read it.
+#[derive(Clone, Copy)]
+pub(super) struct Weight<'a> {
+    view: View<'a>,
+    precision: DType,
+}
+
+impl<'a> Weight<'a> {
+    /// `used` is the shape of as much of it as one product takes.
+    pub fn of(cpu: &Cpu, weight: &'a Buffer, used: Shape) -> Result<Self> {
+        Ok(if cpu.precision == DType::F32 || is_thin(used) {
+            Self { view: weight.view(), precision: DType::F32 }
+        } else {
+            Self { view: weight.narrowed(&cpu.arena, cpu.isa)?.view(), precision: cpu.precision }
+        })
+    }
+
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        Self { view: self.view.part(rows, 0..self.view.layout.columns), ..self }
+    }
+
+    pub fn forward(self, cpu: &Cpu, input: View, output: Target, write: Write) -> Result<()> {
+        if is_few(cpu, input, self.view) {
+            multiply(cpu, self.precision, [self.view, input.transposed()], output.transposed(), write)
+        } else {
+            multiply(cpu, self.precision, [input, self.view.transposed()], output, write)
+        }
+    }
+
+    pub fn backward(self, cpu: &Cpu, d_output: View, d_input: Target, write: Write) -> Result<()> {
+        multiply(cpu, self.precision, [d_output, self.view], d_input, write)
+    }
+}
+
+fn is_few(cpu: &Cpu, input: View, weight: View) -> bool {
+    let is_read_in_place = cpu.precision == DType::BF16 && !matches!(weight.elements, Elements::Nf4(..));
+    let few = if is_read_in_place { FEW_TOKENS_IN_BFLOAT16 } else { FEW_TOKENS };
+    // A transposed result is slow to write, which only a long sum makes up for.
+    input.layout.rows <= few && weight.layout.columns > THIN
 }
 
 fn is_thin(weight: Shape) -> bool {
     weight.rows.min(weight.columns) <= THIN
 }
 
-/// The precision of a weight's products, and the weight as they read it.
-fn operand<'a>(cpu: &Cpu, weight: &'a Buffer) -> Result<(DType, View<'a>)> {
-    Ok(if cpu.precision == DType::F32 || is_thin(weight.shape) {
-        (DType::F32, weight.view())
-    } else {
-        (cpu.precision, weight.narrowed(&cpu.arena, cpu.isa)?.view())
-    })
-}
-
-fn timer(name: &'static str, tokens: usize, weight: Shape) -> profile::Timer {
+pub(super) fn timer(name: &'static str, tokens: usize, weight: Shape) -> profile::Timer {
     profile::product(if is_thin(weight) { "linear, thin" } else { name }, tokens * weight.elements())
 }

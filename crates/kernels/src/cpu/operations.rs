@@ -5,10 +5,14 @@ use std::ops::Range;
 use super::buffer::Buffer;
 use super::tree::Tree;
 use super::view::Write;
-use super::{Cpu, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
+use super::{
+    Cpu, activation, attention, cache, convolution, delta_rule, grouped, linear, norm, optimizer,
+    relative_attention, rotary, rows, sample, softmax,
+};
 use crate::{
-    Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled,
-    Shape, Source, Storage, Truncation, profile,
+    Activation, AdamW, Backend, DType, DeltaGradients, DeltaHeads, DeltaInput, DeltaOutput, Distances, Draw,
+    Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Segments, Shape, Source, Storage,
+    Truncation, profile,
 };
 
 impl Backend for Cpu {
@@ -69,6 +73,20 @@ impl Backend for Cpu {
     fn scatter_add(&self, source: &Buffer, rows: &Vec<u32>, target: &mut Buffer) -> Result<()> {
         rows::scatter_add(self, source, rows, target);
         Ok(())
+    }
+
+    fn copy_rows(&self, source: &Buffer, [from, to]: [&Vec<u32>; 2], target: &mut Buffer) -> Result<()> {
+        rows::copy(source, [from, to], target);
+        Ok(())
+    }
+
+    fn scale_rows(&self, factors: &[f32], target: &mut Buffer) -> Result<()> {
+        rows::scale(self, factors, target);
+        Ok(())
+    }
+
+    fn row_dots(&self, a: &Buffer, b: &Buffer) -> Result<Vec<f32>> {
+        Ok(rows::dots(self, a, b))
     }
 
     fn columns(&self, source: &Buffer, factor: f32, columns: Range<usize>) -> Result<Buffer> {
@@ -152,6 +170,24 @@ impl Backend for Cpu {
         linear::weight_gradient(self, d_output.view().part(0..d_output.shape.rows, columns), input, d_weight)
     }
 
+    fn grouped_linear(&self, groups: &[usize], input: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        grouped::forward(self, groups, input, weight)
+    }
+
+    fn grouped_input_gradient(&self, groups: &[usize], d_output: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        grouped::input_gradient(self, groups, d_output, weight)
+    }
+
+    fn grouped_weight_gradient(
+        &self,
+        groups: &[usize],
+        d_output: &Buffer,
+        input: &Buffer,
+        d_weight: &mut Buffer,
+    ) -> Result<()> {
+        grouped::weight_gradient(self, groups, [d_output, input], d_weight)
+    }
+
     fn norm(
         &self,
         norm: Norm,
@@ -205,6 +241,16 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn soft_cap(&self, limit: f32, logits: &mut Buffer) -> Result<()> {
+        activation::soft_cap(self, limit, logits);
+        Ok(())
+    }
+
+    fn soft_cap_backward(&self, limit: f32, capped: &Buffer, gradient: &mut Buffer) -> Result<()> {
+        activation::soft_cap_backward(limit, capped, gradient);
+        Ok(())
+    }
+
     fn rotary_angles(&self, positions: &Vec<u32>, frequencies: &[f32], amplitude: f32) -> Result<Buffer> {
         rotary::angles(self, positions, frequencies, amplitude)
     }
@@ -248,6 +294,60 @@ impl Backend for Cpu {
         cache: &Buffer,
     ) -> Result<Buffer> {
         cache::attend(self, heads, contexts, qkv, cache)
+    }
+
+    fn relative_attention(
+        &self,
+        heads: Heads,
+        distances: Distances,
+        qkv: &Buffer,
+        positions: &Buffer,
+    ) -> Result<Buffer> {
+        relative_attention::forward(self, heads, distances, [qkv, positions])
+    }
+
+    fn convolve(
+        &self,
+        taps: &Vec<u32>,
+        input: &Buffer,
+        history: Option<&Buffer>,
+        weight: &Buffer,
+    ) -> Result<Buffer> {
+        convolution::forward(self, taps, [input, weight], history)
+    }
+
+    fn convolve_backward(
+        &self,
+        taps: &Vec<u32>,
+        d_output: &Buffer,
+        input: &Buffer,
+        weight: &Buffer,
+        d_weight: Option<&mut Buffer>,
+    ) -> Result<Buffer> {
+        convolution::backward(self, taps, [d_output, input, weight], d_weight)
+    }
+
+    fn delta_gates(&self, heads: DeltaHeads, input: &Buffer, parameters: &Buffer) -> Result<Buffer> {
+        delta_rule::gates(self, heads, input, parameters)
+    }
+
+    fn delta_rule(
+        &self,
+        input: &DeltaInput<Buffer>,
+        segments: &Segments,
+        states: &mut Buffer,
+    ) -> Result<DeltaOutput<Buffer>> {
+        delta_rule::forward(self, input, segments, states)
+    }
+
+    fn delta_rule_backward(
+        &self,
+        input: &DeltaInput<Buffer>,
+        segments: &Segments,
+        errors: &Buffer,
+        d_output: &Buffer,
+    ) -> Result<DeltaGradients<Buffer>> {
+        delta_rule::backward(self, input, segments, [errors, d_output])
     }
 
     fn softmax(&self, temperature: f64, picks: &[Pick], logits: &mut Buffer) -> Result<Vec<PickScore>> {

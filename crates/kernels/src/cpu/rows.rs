@@ -6,12 +6,18 @@ use rayon::prelude::*;
 
 use super::Cpu;
 use super::buffer::{Buffer, TASK_ELEMENTS};
-use super::simd::{Isa, add_scaled, vectorized};
+use super::simd::{Isa, add_scaled, dot, vectorized};
 use crate::{Result, Shape, profile};
 
 vectorized! {
     fn add_scaled_row<S>(simd, factor: f32, source: &[f32], target: &mut [f32]) {
         add_scaled(simd, factor, source, target);
+    }
+}
+
+vectorized! {
+    pub(super) fn scale_row<S>(simd, factor: f32, row: &mut [f32]) {
+        super::simd::scale(simd, factor, row);
     }
 }
 
@@ -75,4 +81,32 @@ pub(super) fn add_row_sum(cpu: &Cpu, source: &Buffer, target: &mut Buffer) {
 
 fn threads_for(work: Shape) -> usize {
     (work.elements() / TASK_ELEMENTS).clamp(1, rayon::current_num_threads())
+}
+
+pub(super) fn copy(source: &Buffer, [from, to]: [&[u32]; 2], target: &mut Buffer) {
+    let _timer = profile::kernel("copy");
+    assert_eq!(from.len(), to.len());
+    let columns = target.shape.columns;
+    for (&from, &to) in from.iter().zip(to) {
+        target.row_mut(to as usize).copy_from_slice(&source.row(from as usize)[..columns]);
+    }
+}
+
+pub(super) fn scale(cpu: &Cpu, factors: &[f32], target: &mut Buffer) {
+    let _timer = profile::kernel("scale rows");
+    assert_eq!(factors.len(), target.shape.rows);
+    target.par_rows().for_each(|(row, values)| scale_row(cpu.isa, factors[row], values));
+}
+
+vectorized! {
+    fn dot_of_rows<S>(simd, a: &[f32], b: &[f32]) -> f32 {
+        dot(simd, a, b)
+    }
+}
+
+pub(super) fn dots(cpu: &Cpu, a: &Buffer, b: &Buffer) -> Vec<f32> {
+    let _timer = profile::kernel("row dots");
+    assert_eq!(a.shape, b.shape);
+    let rows = (0..a.shape.rows).into_par_iter().with_min_len(TASK_ELEMENTS.div_ceil(a.shape.columns));
+    rows.map(|row| dot_of_rows(cpu.isa, a.row(row), b.row(row))).collect()
 }

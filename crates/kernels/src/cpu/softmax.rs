@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use super::Cpu;
 use super::buffer::Buffer;
+use super::rows::scale_row;
 use super::simd::{Vector, each_vector, largest, scale, vectorized};
 use crate::operands::sharpness_at;
 use crate::{Pick, PickScore, profile};
@@ -47,12 +48,6 @@ pub(super) fn normalise<S: Simd>(simd: S, sharpness: f32, row: &mut [f32]) -> No
 vectorized! {
     fn normalise_row<S>(simd, sharpness: f32, row: &mut [f32]) -> Normaliser {
         normalise(simd, sharpness, row)
-    }
-}
-
-vectorized! {
-    fn scale_row<S>(simd, factor: f32, row: &mut [f32]) {
-        scale(simd, factor, row);
     }
 }
 

@@ -33,8 +33,8 @@ impl Tree {
             path.retain(|&ancestor| subtree_ends[ancestor] as usize > start);
             let length = leaf + 1 - start;
             // A piece's path stops where it does, so it can't see later tokens.
-            let most_pieces = if reach == Reach::WholeSequence { 1 } else { MOST_PIECES };
-            assert!(reach != Reach::WholeSequence || path.is_empty(), "a whole sequence has no branches");
+            let most_pieces = if reach.sees_later_tokens() { 1 } else { MOST_PIECES };
+            assert!(!reach.sees_later_tokens() || path.is_empty(), "a whole sequence has no branches");
             let piece = length.div_ceil((length / SHORTEST_PIECE).clamp(1, most_pieces));
             while start <= leaf {
                 let tokens = start..(start + piece).min(leaf + 1);

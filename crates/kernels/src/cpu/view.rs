@@ -211,8 +211,23 @@ impl<'a> Target<'a> {
         unsafe { &mut *self.origin.add(self.layout.index(row, column)) }
     }
 
+    /// Its rows must be contiguous.
+    pub(super) fn row(&self, row: usize) -> &[f32] {
+        assert!(row < self.layout.rows && self.layout.column_stride == 1);
+        // SAFETY: the row is inside the target, and nothing writes to it through `&self` in safe code.
+        unsafe { std::slice::from_raw_parts(self.origin.add(self.layout.index(row, 0)), self.layout.columns) }
+    }
+
+    pub(super) fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        assert!(row < self.layout.rows && self.layout.column_stride == 1);
+        // SAFETY: the row is inside the target, which `&mut self` borrows uniquely.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.origin.add(self.layout.index(row, 0)), self.layout.columns)
+        }
+    }
+
     /// # Safety
-    /// No two parts that exist at once may overlap.
+    /// No two parts that exist at once may overlap, unless both are only read.
     pub unsafe fn shared_part(&self, rows: Range<usize>, columns: Range<usize>) -> Target<'_> {
         Target { origin: self.origin, layout: self.layout.part(rows, columns), borrow: PhantomData }
     }

@@ -1,4 +1,4 @@
-//! SiLU and GELU, gated or not.
+//! Activations, gated or not.
 
 use super::Cuda;
 use super::buffer::Buffer;
@@ -36,16 +36,37 @@ pub(super) fn backward(
     )
 }
 
+pub(super) fn soft_cap(cuda: &Cuda, limit: f32, logits: &mut Buffer) -> Result<()> {
+    logits.forget_derived();
+    let arguments = arguments![limit, logits.shape.columns, logits.stride, logits.tagged_address()];
+    cuda.launch("soft cap", (Family::Activation, "soft_cap"), Grid::packs(logits.padded()), arguments)
+}
+
+pub(super) fn soft_cap_backward(
+    cuda: &Cuda,
+    limit: f32,
+    capped: &Buffer,
+    gradient: &mut Buffer,
+) -> Result<()> {
+    assert_eq!(capped.shape, gradient.shape);
+    gradient.forget_derived();
+    let arguments =
+        arguments![limit, capped, capped.shape.columns, gradient.stride, gradient.tagged_address()];
+    cuda.launch("soft cap", (Family::Activation, "soft_cap_backward"), Grid::packs(capped.shape), arguments)
+}
+
 /// As in `activation.cu`.
 enum Gate {
     Logistic,
     Normal,
+    Alone,
 }
 
 /// With the logistic gate's linear and cubic coefficients.
 fn gate(function: Nonlinearity) -> (Gate, [f32; 2]) {
     match function {
         Nonlinearity::Silu => (Gate::Logistic, [1.0, 0.0]),
+        Nonlinearity::Sigmoid => (Gate::Alone, [1.0, 0.0]),
         Nonlinearity::Gelu => (Gate::Normal, [0.0; 2]),
         Nonlinearity::GeluTanh => (Gate::Logistic, [Nonlinearity::GELU_LINEAR, Nonlinearity::GELU_CUBIC]),
     }

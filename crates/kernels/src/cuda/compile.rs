@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::nvrtc::{Nvrtc, Source};
 use super::tiling::Tiling;
+use crate::DType;
 use crate::error::cuda::Result;
 use crate::version::Version;
 
@@ -33,6 +34,10 @@ pub(super) enum Family {
     Sample,
     Optimizer,
     Product,
+    Grouped(DType),
+    Convolution,
+    DeltaRule { key_size: usize, value_size: usize },
+    RelativeAttention,
 }
 
 impl Family {
@@ -48,6 +53,21 @@ impl Family {
             Self::Sample => source!("sample.cu"),
             Self::Optimizer => source!("optimizer.cu"),
             Self::Product => source!("product.cu"),
+            Self::Grouped(_) => source!("grouped.cu"),
+            Self::Convolution => source!("convolution.cu"),
+            Self::DeltaRule { .. } => source!("delta_rule.cu"),
+            Self::RelativeAttention => source!("relative_attention.cu"),
+        }
+    }
+
+    fn definitions(self) -> Vec<(&'static str, usize)> {
+        match self {
+            Self::Attention(tiling) | Self::Decode(tiling) => tiling.definitions().into(),
+            Self::Grouped(dtype) => vec![("NARROW", (dtype == DType::BF16).into())],
+            Self::DeltaRule { key_size, value_size } => {
+                vec![("KEY_SIZE", key_size), ("VALUE_SIZE", value_size)]
+            }
+            _ => Vec::new(),
         }
     }
 }
@@ -88,9 +108,7 @@ impl Compiler {
         };
         let suffix = if tiling.is_some_and(Tiling::is_specific) { "a" } else { "" };
         let mut options = vec!["--std=c++17".into(), format!("--gpu-architecture=sm_{major}{minor}{suffix}")];
-        options.extend(
-            tiling.into_iter().flat_map(Tiling::definitions).map(|(name, value)| format!("-D{name}={value}")),
-        );
+        options.extend(family.definitions().into_iter().map(|(name, value)| format!("-D{name}={value}")));
         options
     }
 }

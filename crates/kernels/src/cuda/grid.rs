@@ -6,7 +6,7 @@ use crate::Shape;
 pub(super) const PACK: usize = 8;
 /// The most in a block that sums a row or a piece, as in `common.cuh`.
 pub(super) const REDUCTION_THREADS: usize = 512;
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Grid {

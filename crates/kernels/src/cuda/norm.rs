@@ -69,6 +69,10 @@ pub(super) fn backward(
     sums.zip(d_weight).map_or(Ok(()), |(sums, d_weight)| rows::add_row_sum(cuda, &sums, d_weight))
 }
 
+fn gains_shape(heads: Heads) -> Shape {
+    Shape::new(1, if heads.key_value == 0 { heads.size } else { 2 * heads.size })
+}
+
 pub(super) fn heads_forward(
     cuda: &Cuda,
     norm: Norm,
@@ -76,7 +80,7 @@ pub(super) fn heads_forward(
     qkv: &Buffer,
     weight: &Buffer,
 ) -> Result<Buffer> {
-    assert!(qkv.shape.columns == heads.width() && weight.shape == Shape::new(1, 2 * heads.size));
+    assert!(qkv.shape.columns == heads.width() && weight.shape == gains_shape(heads));
     let Heads { query, key_value, size } = heads;
     let offset = norm.kind.gain_offset();
     let mut output = Buffer::new(cuda, qkv.shape, cuda.precision())?;
@@ -98,18 +102,20 @@ pub(super) fn heads_backward(
     d_weight: Option<&mut Buffer>,
 ) -> Result<()> {
     assert!(qkv.shape.columns == heads.width() && gradient.shape == qkv.shape);
-    assert_eq!(weight.shape, Shape::new(1, 2 * heads.size));
+    assert_eq!(weight.shape, gains_shape(heads));
     let Heads { query, key_value, size } = heads;
     let offset = norm.kind.gain_offset();
     let rows = qkv.shape.rows;
-    let mut sums =
-        d_weight.as_ref().map(|_| Buffer::new(cuda, Shape::new(rows, 2 * size), DType::F32)).transpose()?;
+    let mut sums = d_weight
+        .as_ref()
+        .map(|_| Buffer::new(cuda, Shape::new(rows, weight.shape.columns), DType::F32))
+        .transpose()?;
     let arguments =
         arguments![qkv, weight, offset, query, key_value, size, norm.epsilon, gradient, sums.as_mut()];
     cuda.launch(
         "norm of heads, backward",
         (Family::Norm, "norm_heads_backward"),
-        Grid::new([rows, 2], 32),
+        Grid::new([rows, weight.shape.columns / size], 32),
         arguments,
     )?;
     sums.zip(d_weight).map_or(Ok(()), |(sums, d_weight)| rows::add_row_sum(cuda, &sums, d_weight))

@@ -9,11 +9,14 @@ use super::cache::Contexts;
 use super::quantised;
 use super::rows::Rows;
 use super::tree::Tree;
-use super::{Cuda, activation, attention, cache, linear, norm, optimizer, rotary, rows, sample, softmax};
+use super::{
+    Cuda, activation, attention, cache, convolution, delta_rule, grouped, linear, norm, optimizer,
+    relative_attention, rotary, rows, sample, softmax,
+};
 use crate::profile::MemoryUse;
 use crate::{
-    Activation, AdamW, Backend, DType, Draw, Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled,
-    Shape, Slowdown, Truncation,
+    Activation, AdamW, Backend, DType, DeltaGradients, DeltaHeads, DeltaInput, DeltaOutput, Distances, Draw,
+    Heads, Norm, Pick, PickScore, Reach, Result, Rotation, Sampled, Segments, Shape, Slowdown, Truncation,
 };
 use crate::{Source, Storage};
 
@@ -96,6 +99,18 @@ impl Backend for Cuda {
         Ok(rows::scatter_add(self, source, rows, target)?)
     }
 
+    fn copy_rows(&self, source: &Buffer, [from, to]: [&Rows; 2], target: &mut Buffer) -> Result<()> {
+        Ok(rows::copy(self, source, [from, to], target)?)
+    }
+
+    fn scale_rows(&self, factors: &[f32], target: &mut Buffer) -> Result<()> {
+        Ok(rows::scale(self, factors, target)?)
+    }
+
+    fn row_dots(&self, a: &Buffer, b: &Buffer) -> Result<Vec<f32>> {
+        Ok(rows::dots(self, a, b)?)
+    }
+
     fn columns(&self, source: &Buffer, factor: f32, columns: Range<usize>) -> Result<Buffer> {
         Ok(source.columns(self, factor, columns, self.precision())?)
     }
@@ -133,6 +148,24 @@ impl Backend for Cuda {
         d_weight: &mut Option<Buffer>,
     ) -> Result<()> {
         Ok(linear::weight_gradient(self, d_output, input, d_weight)?)
+    }
+
+    fn grouped_linear(&self, groups: &[usize], input: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        Ok(grouped::forward(self, groups, input, weight)?)
+    }
+
+    fn grouped_input_gradient(&self, groups: &[usize], d_output: &Buffer, weight: &Buffer) -> Result<Buffer> {
+        Ok(grouped::input_gradient(self, groups, d_output, weight)?)
+    }
+
+    fn grouped_weight_gradient(
+        &self,
+        groups: &[usize],
+        d_output: &Buffer,
+        input: &Buffer,
+        d_weight: &mut Buffer,
+    ) -> Result<()> {
+        Ok(grouped::weight_gradient(self, groups, [d_output, input], d_weight)?)
     }
 
     fn norm(
@@ -187,6 +220,14 @@ impl Backend for Cuda {
         Ok(activation::backward(self, activation, d_output, input)?)
     }
 
+    fn soft_cap(&self, limit: f32, logits: &mut Buffer) -> Result<()> {
+        Ok(activation::soft_cap(self, limit, logits)?)
+    }
+
+    fn soft_cap_backward(&self, limit: f32, capped: &Buffer, gradient: &mut Buffer) -> Result<()> {
+        Ok(activation::soft_cap_backward(self, limit, capped, gradient)?)
+    }
+
     fn rotary_angles(&self, positions: &Rows, frequencies: &[f32], amplitude: f32) -> Result<Buffer> {
         Ok(rotary::angles(self, positions, frequencies, amplitude)?)
     }
@@ -228,6 +269,60 @@ impl Backend for Cuda {
         cache: &Buffer,
     ) -> Result<Buffer> {
         Ok(cache::attend(self, heads, contexts, qkv, cache)?)
+    }
+
+    fn relative_attention(
+        &self,
+        heads: Heads,
+        distances: Distances,
+        qkv: &Buffer,
+        positions: &Buffer,
+    ) -> Result<Buffer> {
+        Ok(relative_attention::forward(self, heads, distances, [qkv, positions])?)
+    }
+
+    fn convolve(
+        &self,
+        taps: &Rows,
+        input: &Buffer,
+        history: Option<&Buffer>,
+        weight: &Buffer,
+    ) -> Result<Buffer> {
+        Ok(convolution::forward(self, taps, [input, weight], history)?)
+    }
+
+    fn convolve_backward(
+        &self,
+        taps: &Rows,
+        d_output: &Buffer,
+        input: &Buffer,
+        weight: &Buffer,
+        d_weight: Option<&mut Buffer>,
+    ) -> Result<Buffer> {
+        Ok(convolution::backward(self, taps, [d_output, input, weight], d_weight)?)
+    }
+
+    fn delta_gates(&self, heads: DeltaHeads, input: &Buffer, parameters: &Buffer) -> Result<Buffer> {
+        Ok(delta_rule::gates(self, heads, input, parameters)?)
+    }
+
+    fn delta_rule(
+        &self,
+        input: &DeltaInput<Buffer>,
+        segments: &Segments,
+        states: &mut Buffer,
+    ) -> Result<DeltaOutput<Buffer>> {
+        Ok(delta_rule::forward(self, input, segments, states)?)
+    }
+
+    fn delta_rule_backward(
+        &self,
+        input: &DeltaInput<Buffer>,
+        segments: &Segments,
+        errors: &Buffer,
+        d_output: &Buffer,
+    ) -> Result<DeltaGradients<Buffer>> {
+        Ok(delta_rule::backward(self, input, segments, [errors, d_output])?)
     }
 
     fn softmax(&self, temperature: f64, picks: &[Pick], logits: &mut Buffer) -> Result<Vec<PickScore>> {

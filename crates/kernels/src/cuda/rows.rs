@@ -4,7 +4,7 @@ use super::Cuda;
 use super::arena::Block;
 use super::buffer::{Buffer, ROW_MULTIPLE};
 use super::compile::Family;
-use super::grid::{Grid, PACK};
+use super::grid::{Grid, PACK, REDUCTION_THREADS};
 use super::launch::arguments;
 use crate::error::cuda::Result;
 use crate::{DType, Shape};
@@ -99,4 +99,29 @@ pub(super) fn add_row_sum(cuda: &Cuda, source: &Buffer, target: &mut Buffer) -> 
     let mut sums = Buffer::new(cuda, Shape::new(rows.div_ceil(ROWS_IN_A_SUM), columns), DType::F32)?;
     sum_into(&mut sums, false)?;
     add_row_sum(cuda, &sums, target)
+}
+
+pub(super) fn copy(cuda: &Cuda, source: &Buffer, [from, to]: [&Rows; 2], target: &mut Buffer) -> Result<()> {
+    from.assert_within(source);
+    to.assert_within(target);
+    let shape = Shape::new(from.numbers.len(), target.shape.columns);
+    assert!(to.numbers.len() == shape.rows && shape.columns <= source.shape.columns);
+    let arguments = arguments![source, source.shape.columns, &from.block, &to.block, shape.columns, target];
+    cuda.launch("copy", (Family::Rows, "copy_rows"), Grid::packs(shape), arguments)
+}
+
+pub(super) fn scale(cuda: &Cuda, factors: &[f32], target: &mut Buffer) -> Result<()> {
+    let shape = target.shape;
+    assert_eq!(factors.len(), shape.rows);
+    let factors = cuda.list(factors)?;
+    let arguments = arguments![&factors, shape.columns, target];
+    cuda.launch("scale rows", (Family::Rows, "scale_rows"), Grid::packs(shape), arguments)
+}
+
+pub(super) fn dots(cuda: &Cuda, a: &Buffer, b: &Buffer) -> Result<Vec<f32>> {
+    assert_eq!(a.shape, b.shape);
+    let dots = cuda.allocate(a.shape.rows * size_of::<f32>())?;
+    let grid = Grid::block_for_each_row(a.shape, REDUCTION_THREADS);
+    cuda.launch("row dots", (Family::Rows, "row_dots"), grid, arguments![a, b, a.shape.columns, &dots])?;
+    cuda.queue().read(&dots, a.shape.rows)
 }

@@ -25,6 +25,8 @@ fn every_kernel_compiles() {
     use Family::*;
     let families = |dtypes: &[DType], capability| {
         let mut families = vec![Rows, Norm, Activation, Rotary, Softmax, Sample, Optimizer, Product];
+        families.extend([Convolution, RelativeAttention, DeltaRule { key_size: 32, value_size: 20 }]);
+        families.extend(dtypes.iter().copied().map(Grouped));
         let heads =
             [(6, DType::BF16), (64, DType::BF16), (128, DType::BF16), (256, DType::BF16), (80, DType::F32)];
         for (size, dtype) in heads.into_iter().filter(|(_, dtype)| dtypes.contains(dtype)) {

@@ -118,10 +118,17 @@ fn places(subtree_ends: &[u32], reach: Reach) -> Vec<Place> {
         while path.pop_if(|ancestor| subtree_ends[*ancestor as usize] <= token).is_some() {}
         let depth = path.len() as u32;
         path.push(token);
-        let (first, limit) = match reach {
-            Reach::Ancestors => (token, u32::MAX),
-            Reach::Window(tokens) => (token, depth.saturating_add(tokens.try_into().unwrap_or(u32::MAX))),
-            Reach::WholeSequence => (path[0], u32::MAX),
+        let (first, end, limit) = match reach {
+            Reach::Ancestors => (token, end, u32::MAX),
+            Reach::Window(tokens) => {
+                (token, end, depth.saturating_add(tokens.try_into().unwrap_or(u32::MAX)))
+            }
+            Reach::WholeSequence => (path[0], end, u32::MAX),
+            Reach::Around(tokens) => (
+                path[0].max(token.saturating_sub(tokens as u32)),
+                end.min(token + 1 + tokens as u32),
+                u32::MAX,
+            ),
         };
         Place { first, end, depth, limit }
     };

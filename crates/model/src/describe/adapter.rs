@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use pistar_methods::Token;
 use serde_json::{Map, Value};
 
+use super::names::ExpertNames;
+
 /// One model's adapter, apart from its weights.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Adapter {
@@ -12,6 +14,8 @@ pub(crate) struct Adapter {
     pub scale: f32,
     /// The full names of the modules that it changes.
     pub modules: BTreeSet<String>,
+    /// The bare parameters that it changes, by their full names.
+    pub parameters: BTreeMap<String, AdaptedParameter>,
     /// The tensors that it holds whole, by the model's names for them.
     pub replacements: BTreeMap<String, Replacement>,
     /// The tokens for which it has its own rows of the embedding, in the order of those rows.
@@ -24,6 +28,19 @@ pub(crate) struct Adapter {
     /// Its adapter_config.json.
     pub json: Map<String, Value>,
 }
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AdaptedParameter {
+    /// What its A and B are stored under.
+    pub module: String,
+    pub rank: usize,
+}
+
+/// PEFT wraps a module once for each of its parameters, so the first one's matrices lie one level further in.
+pub(crate) const INNER_WRAPPER: &str = ".base_layer";
+/// Where PEFT is asked for the experts' gates and up projections, which are one parameter, it doubles the rank and alpha
+/// of the parameters that match this.
+pub(crate) const FUSED_PATTERN: &str = r".*\.gate_up_proj";
 
 /// A tensor that takes the place of the base model's.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +70,7 @@ impl Adapter {
             rank,
             scale,
             modules: BTreeSet::new(),
+            parameters: BTreeMap::new(),
             replacements: BTreeMap::new(),
             embedding_rows: Vec::new(),
             head_rows: HeadRows::None,
@@ -66,6 +84,17 @@ impl Adapter {
     pub fn modules_to_save(&self) -> impl Iterator<Item = &str> {
         let listed = self.json.get("modules_to_save").and_then(Value::as_array);
         listed.into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// The rank of a parameter with this short name.
+    pub fn rank_of(&self, parameter: &str) -> usize {
+        let is_doubled =
+            self.json.get("rank_pattern").is_some_and(|ranks| ranks.get(FUSED_PATTERN).is_some());
+        if is_doubled && parameter == ExpertNames::PARAMETERS[0] {
+            self.rank.saturating_mul(2)
+        } else {
+            self.rank
+        }
     }
 
     pub fn trains_whole(&self, tensor: &str) -> bool {

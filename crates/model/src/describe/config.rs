@@ -7,7 +7,7 @@ use pistar_methods::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::architecture::{Architecture, LARGEST_SIZE};
+use super::architecture::{Architecture, LARGEST_SIZE, TEXT_CONFIG};
 use crate::error::{ConfigProblem, Error, Result, problem_in};
 use crate::json::read_json;
 
@@ -90,7 +90,11 @@ impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(CONFIG);
         let json: Value = read_json(&path)?;
-        let options = Options::deserialize(&json).map_err(problem_in(&path))?;
+        let mut options = Options::deserialize(&json).map_err(problem_in(&path))?;
+        if let Some(text) = Option::<Options>::deserialize(&json[TEXT_CONFIG]).map_err(problem_in(&path))? {
+            options.eos_token_id = options.eos_token_id.or(text.eos_token_id);
+            options.pad_token_id = text.pad_token_id.or(options.pad_token_id);
+        }
 
         // Without a generation_config.json, transformers takes these from here.
         let given = |key: &str| Some((key.into(), json.get(key).filter(|id| !id.is_null())?.clone()));

@@ -5,6 +5,7 @@ pub mod architecture;
 pub mod config;
 mod families;
 pub mod family;
+pub mod layer_kind;
 pub mod names;
 pub mod options;
 pub mod rotary;

@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 
 use crate::error::ConfigProblem;
 
+const MOST_LAYERS: usize = 1 << 10;
+
 /// Refuses an option that would change the computation: one that is set, and to none of `harmless`.
 pub(crate) fn allow_only(
     config: &Map<String, Value>,
@@ -35,6 +37,33 @@ pub(super) fn with_aliases(mut config: Value, aliases: &[(&str, &str)]) -> Value
         }
     }
     config
+}
+
+pub(super) fn each_layer<T>(layers: usize, describe: impl Fn(usize) -> T) -> Result<Vec<T>, ConfigProblem> {
+    if !(1..=MOST_LAYERS).contains(&layers) {
+        return Err(ConfigProblem::Impossible(format!("the model has {layers} layers")));
+    }
+    Ok((0..layers).map(describe).collect())
+}
+
+/// For each layer, whether `types` gives it `kind` and not full attention. Without that list, `usually` says.
+pub(super) fn layers_of_type(
+    kind: &str,
+    layers: usize,
+    types: Option<&[String]>,
+    usually: impl Fn(usize) -> bool,
+) -> Result<Vec<bool>, ConfigProblem> {
+    let Some(types) = types else { return each_layer(layers, usually) };
+    if types.len() != layers {
+        return Err(ConfigProblem::Impossible(format!(
+            "`layer_types` names {} layers of {layers}",
+            types.len()
+        )));
+    }
+    if let Some(other) = types.iter().find(|other| ![kind, "full_attention"].contains(&other.as_str())) {
+        return Err(ConfigProblem::Unsupported { option: "layer_types", value: format!("{other:?}") });
+    }
+    each_layer(layers, |layer| types[layer] == kind)
 }
 
 pub(super) fn equal_heads(hidden: usize, heads: usize) -> Result<Heads, ConfigProblem> {

@@ -36,15 +36,32 @@ pub(crate) struct Tensor {
     pub is_frozen: bool,
     /// The output head's name, where an adapter stores a tied embedding twice.
     pub second_name: Option<String>,
-    /// The number of heads, where checkpoints keep each one's query, key and value together.
-    pub interleaved_heads: Option<usize>,
+    /// Set where an adapter can change it as a bare parameter, and not as a linear module.
+    pub parameter: Option<Parameter>,
+}
+
+/// A parameter as transformers holds it in memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Parameter {
+    pub module: String,
+    pub name: &'static str,
+    /// The matrices that are stacked in it.
+    pub experts: usize,
+}
+
+impl Parameter {
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.module, self.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TensorKind {
     Matrix,
-    /// A matrix that checkpoints store as inputs × outputs.
-    TransposedMatrix,
+    /// A convolution's weights, in one row.
+    Taps,
+    /// One number, which is never trained.
+    Constant,
     Gain,
     Bias,
     LoraA,
@@ -57,9 +74,43 @@ pub(crate) struct Part {
     pub name: String,
     /// Its shape in the checkpoint.
     pub dimensions: Vec<usize>,
+    pub order: Order,
+}
+
+/// How a checkpoint orders a part's values, beside how the model does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Same,
+    /// It stores the transpose, which has so many columns.
+    Transposed {
+        columns: usize,
+    },
+    /// It keeps together what each head has of several kinds, such as its query, key and value.
+    ByHead {
+        heads: usize,
+        kinds: usize,
+    },
 }
 
 impl Part {
+    pub fn new(name: String, dimensions: Vec<usize>) -> Self {
+        Self { name, dimensions, order: Order::Same }
+    }
+
+    /// Stored values as outputs × inputs, though perhaps still with their heads interleaved.
+    pub fn untransposed(&self, stored: Vec<f32>) -> Vec<f32> {
+        if let Order::Transposed { columns } = self.order { transposed(&stored, columns) } else { stored }
+    }
+
+    /// The values with all of one kind first, and then all of the next.
+    pub fn deinterleaved(&self, values: Vec<f32>) -> Vec<f32> {
+        if let Order::ByHead { heads, kinds } = self.order {
+            regrouped(&values, heads, kinds)
+        } else {
+            values
+        }
+    }
+
     pub fn elements(&self) -> usize {
         self.dimensions.iter().product()
     }
@@ -71,7 +122,12 @@ impl TensorKind {
     }
 
     pub fn is_matrix(self) -> bool {
-        !matches!(self, Self::Gain | Self::Bias)
+        matches!(self, Self::Matrix | Self::LoraA | Self::LoraB)
+    }
+
+    /// Biases and norms' gains don't, as in transformers' trainer.
+    pub fn decays(self) -> bool {
+        self.is_matrix() || self == Self::Taps
     }
 }
 
@@ -83,30 +139,39 @@ impl Tensor {
 
     pub fn new(kind: TensorKind, stack: &Stack, inputs: usize) -> Self {
         let part = |(module, outputs): &(String, usize)| {
-            let (suffix, dimensions) = match kind {
-                TensorKind::Matrix | TensorKind::LoraA | TensorKind::LoraB => {
-                    ("weight", vec![*outputs, inputs])
-                }
-                TensorKind::TransposedMatrix => ("weight", vec![inputs, *outputs]),
-                TensorKind::Gain => ("weight", vec![*outputs]),
-                TensorKind::Bias => ("bias", vec![*outputs]),
-            };
-            Part { name: format!("{module}.{suffix}"), dimensions }
+            let suffix = if kind == TensorKind::Bias { "bias" } else { "weight" };
+            let dimensions = if kind.is_matrix() { vec![*outputs, inputs] } else { vec![*outputs] };
+            Part::new(format!("{module}.{suffix}"), dimensions)
         };
-        let outputs = stack.iter().map(|(_, outputs)| outputs).sum();
-        let shape = if kind.is_matrix() { Shape::new(outputs, inputs) } else { Shape::new(1, outputs) };
-        let in_adapter = kind.is_low_rank();
-        let parts = stack.iter().map(part).collect();
+        Self::of_parts(kind, stack.iter().map(part).collect(), inputs)
+    }
+
+    /// `inputs` is for a matrix.
+    pub fn of_parts(kind: TensorKind, parts: Vec<Part>, inputs: usize) -> Self {
+        let elements = parts.iter().map(Part::elements).sum();
         Self {
             kind,
-            shape,
+            shape: if kind.is_matrix() {
+                Shape::new(elements / inputs, inputs)
+            } else {
+                Shape::new(1, elements)
+            },
             parts,
             is_projection: false,
-            in_adapter,
-            is_frozen: false,
+            in_adapter: kind.is_low_rank(),
+            is_frozen: kind == TensorKind::Constant,
             second_name: None,
-            interleaved_heads: None,
+            parameter: None,
         }
+    }
+
+    /// The same matrix, which checkpoints store as inputs × outputs.
+    pub fn stored_transposed(mut self) -> Self {
+        for part in &mut self.parts {
+            part.dimensions.reverse();
+            part.order = Order::Transposed { columns: part.dimensions[1] };
+        }
+        self
     }
 
     /// A matrix that every family stores row by row: an embedding or a head.
@@ -116,35 +181,29 @@ impl Tensor {
 
     /// The rows that an adapter puts in the place of some of a table's.
     pub fn token_rows(table: &str, rows: usize, columns: usize) -> Self {
-        let part = Part { name: format!("{table}.{TOKEN_ROWS}"), dimensions: vec![rows, columns] };
+        let part = Part::new(format!("{table}.{TOKEN_ROWS}"), vec![rows, columns]);
         Self { parts: vec![part], in_adapter: true, ..Self::table(table.into(), rows, columns) }
     }
 
-    /// One part's values as outputs × inputs, though perhaps still with their heads interleaved.
-    pub fn untransposed(&self, part: &Part, stored: Vec<f32>) -> Vec<f32> {
-        if self.kind == TensorKind::TransposedMatrix {
-            transposed(&stored, part.dimensions[1])
-        } else {
-            stored
+    /// Cuts one of the checkpoint's tensors out of the values, in the checkpoint's order.
+    pub fn stored_part(&self, values: &[f32], index: usize) -> Vec<f32> {
+        let start: usize = self.parts[..index].iter().map(Part::elements).sum();
+        let own = &values[start..][..self.parts[index].elements()];
+        match self.parts[index].order {
+            Order::Same => own.to_vec(),
+            Order::Transposed { columns } => transposed(own, own.len() / columns),
+            Order::ByHead { heads, kinds } => regrouped(own, kinds, heads),
         }
     }
 
-    /// The values with all queries first, then all keys, then all values.
-    pub fn deinterleaved(&self, values: Vec<f32>) -> Vec<f32> {
-        self.interleaved_heads.map(|heads| regrouped(&values, heads, 3)).unwrap_or(values)
-    }
-
-    /// Undoes `deinterleaved` and `untransposed`, and cuts one of the checkpoint's tensors out of the values.
-    pub fn stored_part(&self, values: Vec<f32>, index: usize) -> Vec<f32> {
-        let mut values = self.interleaved_heads.map(|heads| regrouped(&values, 3, heads)).unwrap_or(values);
-        let start: usize = self.parts[..index].iter().map(|part| part.elements()).sum();
-        values.truncate(start + self.parts[index].elements());
-        values.drain(..start);
-        if self.kind == TensorKind::TransposedMatrix {
-            transposed(&values, self.shape.columns)
-        } else {
-            values
-        }
+    /// The As and Bs of a parameter's matrices, one above another. PEFT has the experts as the last axis of B.
+    pub fn low_rank_of_parameter(&self, module: &str, rank: usize) -> [Self; 2] {
+        let experts = self.parameter.as_ref().map_or(1, |parameter| parameter.experts);
+        let [a, mut b] =
+            Self::low_rank(module, self.shape.columns, self.shape.rows / experts, experts * rank);
+        b.shape = Shape::new(self.shape.rows, rank);
+        b.parts[0].order = Order::Transposed { columns: experts };
+        [a, b]
     }
 
     /// A module's A and B.
@@ -173,7 +232,7 @@ fn transposed(values: &[f32], columns: usize) -> Vec<f32> {
 }
 
 /// Values that lie as `outer` groups of `inner` runs, as `inner` groups of `outer` runs.
-fn regrouped(values: &[f32], outer: usize, inner: usize) -> Vec<f32> {
+pub(crate) fn regrouped(values: &[f32], outer: usize, inner: usize) -> Vec<f32> {
     let runs: Vec<&[f32]> = values.chunks(values.len() / (outer * inner)).collect();
     (0..inner)
         .flat_map(|first| runs[first..].iter().step_by(inner))

@@ -75,6 +75,25 @@ pub(crate) struct MicroBatch {
     pub readouts: Vec<Readout>,
 }
 
+impl MicroBatch {
+    /// Asks for every node's final hidden state, so that the last layer too works on all of them.
+    pub fn read_all_nodes(&mut self) {
+        for readout in &mut self.readouts {
+            readout.row = self.output_nodes[readout.row as usize];
+        }
+        self.output_nodes = Vec::from_iter(0..self.tree.tokens.len() as u32);
+    }
+
+    /// How many sequences each node is in.
+    pub fn multiplicities(&self) -> Vec<f32> {
+        let mut counts = vec![0.0; self.tree.tokens.len()];
+        for &node in self.tree.paths.iter().flatten() {
+            counts[node as usize] += 1.0;
+        }
+        counts
+    }
+}
+
 pub(crate) fn zeros_per_token(sequences: &[&Sequence]) -> PerToken {
     sequences.iter().map(|sequence| vec![0.0; sequence.trained_count()]).collect()
 }

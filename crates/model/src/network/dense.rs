@@ -27,8 +27,13 @@ pub(crate) struct DenseTape<B: Backend> {
 
 impl Dense {
     /// `layer` is the layer's name in a checkpoint.
-    pub fn new(architecture: &Architecture, tensors: &mut TensorList, layer: &str) -> Self {
-        let Architecture { names, hidden, intermediate, activation, biases, .. } = *architecture;
+    pub fn new(
+        architecture: &Architecture,
+        tensors: &mut TensorList,
+        layer: &str,
+        intermediate: usize,
+    ) -> Self {
+        let Architecture { names, hidden, activation, biases, .. } = *architecture;
         let up_widths = vec![intermediate; if activation.gated { 2 } else { 1 }];
         let up_stack = stack(layer, names.up, &up_widths);
         let down_stack = stack(layer, &[names.down], &[hidden]);

@@ -2,8 +2,10 @@
 
 use pistar_kernels::Backend;
 
-use super::input::Input;
+use super::buffers::scaled;
+use super::input::{Input, SideInputs};
 use super::parameters::Parameters;
+use super::per_layer_embedding::PerLayerEmbedding;
 use super::token_rows::TokenRows;
 use crate::describe::architecture::Architecture;
 use crate::describe::tensor::Tensor;
@@ -18,6 +20,7 @@ pub(crate) struct Embedding {
     scale: f32,
     positions: Option<TensorId>,
     token_types: Option<TensorId>,
+    per_layer: Option<PerLayerEmbedding>,
 }
 
 impl Embedding {
@@ -30,7 +33,21 @@ impl Embedding {
             Some(encoder) if options.token_types > 0 => Some(table(encoder.token_types, options.token_types)),
             _ => None,
         };
-        Self { tokens, adapted_rows: None, scale: options.scale, positions, token_types }
+        // The stream is kept divided by the scale of the blocks' outputs.
+        let scale = options.scale / architecture.residual_scale;
+        let per_layer = PerLayerEmbedding::new(architecture, tensors);
+        Self { tokens, adapted_rows: None, scale, positions, token_types, per_layer }
+    }
+
+    /// What the layers get besides `stream`, which is what `forward` gave.
+    pub fn side_inputs<B: Backend>(
+        &self,
+        parameters: &Parameters<B>,
+        input: &Input<B>,
+        stream: &B::Buffer,
+    ) -> Result<SideInputs<B>> {
+        let per_layer = self.per_layer.as_ref().map(|own| own.forward(parameters, input, stream));
+        Ok(SideInputs { per_layer_embedding: per_layer.transpose()?, ..SideInputs::default() })
     }
 
     pub fn forward<B: Backend>(&self, parameters: &Parameters<B>, input: &Input<B>) -> Result<B::Buffer> {
@@ -39,7 +56,7 @@ impl Embedding {
         if let Some(rows) = &self.adapted_rows {
             rows.embed(parameters, &input.token_ids, &mut embedded)?;
         }
-        let mut stream = self.scaled(backend, embedded)?;
+        let mut stream = scaled(backend, embedded, self.scale)?;
         if let Some(table) = self.positions {
             let rows = backend.gather(parameters.weight(table), &input.positions)?;
             backend.add(&rows, 1.0, 0, &mut stream)?;
@@ -58,15 +75,25 @@ impl Embedding {
         &self,
         parameters: &mut Parameters<B>,
         input: &Input<B>,
-        d_stream: B::Buffer,
+        mut d_stream: B::Buffer,
+        d_side: SideInputs<B>,
     ) -> Result<()> {
         let backend = parameters.backend.clone();
+        if let Some((per_layer, gradient)) = self.per_layer.as_ref().zip(d_side.per_layer_embedding) {
+            let stream = self.forward(parameters, input)?;
+            backend.add(
+                &per_layer.backward(parameters, input, &stream, &gradient)?,
+                1.0,
+                0,
+                &mut d_stream,
+            )?;
+        }
         if let Some(table) = self.positions
             && let (_, Some(d_table)) = parameters.with_gradient_buffer(table)?
         {
             backend.scatter_add(&d_stream, &input.positions, d_table)?;
         }
-        let d_tokens = self.scaled(&backend, d_stream)?;
+        let d_tokens = scaled(&backend, d_stream, self.scale)?;
         if let (_, Some(d_table)) = parameters.with_gradient_buffer(self.tokens)? {
             backend.scatter_add(&d_tokens, &input.tokens, d_table)?;
         }
@@ -74,15 +101,5 @@ impl Embedding {
             rows.embed_backward(parameters, &input.token_ids, &d_tokens)?;
         }
         Ok(())
-    }
-
-    fn scaled<B: Backend>(&self, backend: &B, rows: B::Buffer) -> Result<B::Buffer> {
-        if self.scale == 1.0 {
-            return Ok(rows);
-        }
-        // `Backend::columns` scales too, but it could round the stream to bfloat16.
-        let mut scaled = backend.zeros(backend.shape(&rows))?;
-        backend.add(&rows, self.scale, 0, &mut scaled)?;
-        Ok(scaled)
     }
 }

@@ -1,9 +1,13 @@
-//! Tokens and their positions on the back end, ready for a pass.
+//! Tokens and their positions on the back end, and what the layers of one pass over them hand to each other.
+
+use std::collections::BTreeMap;
 
 use pistar_kernels::Backend;
 use pistar_methods::Token;
 
-use crate::describe::architecture::Architecture;
+use super::paths::{Mixing, Paths};
+use super::routing::Balance;
+use crate::describe::architecture::{Architecture, distinct};
 use crate::describe::rotary::Rotary;
 use crate::error::Result;
 
@@ -13,17 +17,26 @@ pub(crate) struct Input<B: Backend> {
     pub token_ids: Vec<Token>,
     /// Where the model has a table of positions, these are rows of it.
     pub positions: B::Rows,
-    /// The rotary angles of each kind of attention.
-    angles: Vec<Option<B::Buffer>>,
-    /// The rows whose final hidden state is wanted, unless that is all of them.
-    output_rows: Option<B::Rows>,
+    angles: Vec<(Rotary, B::Buffer)>,
+    /// The rows whose final hidden state is wanted, unless that is all of them. In the last layer, the others are
+    /// needed only for what later tokens see of them.
+    pub output_rows: Option<B::Rows>,
+    /// Present while the routers' auxiliary loss is learnt.
+    pub balance: Option<Balance>,
 }
 
-/// What one layer needs to know of the tokens.
-pub(crate) struct LayerContext<'a, B: Backend> {
-    pub angles: Option<&'a B::Buffer>,
-    /// In the last layer, the only rows that anything reads. The others are needed only as keys and values.
-    pub output_rows: Option<&'a B::Rows>,
+/// What some layers need of earlier ones, besides the residual stream. In the backward pass, its gradient.
+pub(crate) struct SideInputs<B: Backend> {
+    /// All layers' embeddings, side by side.
+    pub per_layer_embedding: Option<B::Buffer>,
+    /// By the layer that they come from.
+    pub keys_and_values: BTreeMap<usize, B::Buffer>,
+}
+
+impl<B: Backend> Default for SideInputs<B> {
+    fn default() -> Self {
+        Self { per_layer_embedding: None, keys_and_values: BTreeMap::new() }
+    }
 }
 
 impl<B: Backend> Input<B> {
@@ -38,22 +51,34 @@ impl<B: Backend> Input<B> {
         let positions: Vec<u32> = positions.iter().map(|position| first + position).collect();
         let positions = backend.rows(&positions)?;
 
-        let angles_of =
-            |rotary: Rotary| backend.rotary_angles(&positions, &rotary.frequencies(), rotary.amplitude);
         let mut angles = Vec::new();
-        for kind in architecture.attention_kinds() {
-            angles.push(kind.rotary.map(angles_of).transpose()?);
+        for rotary in distinct(architecture.attention_kinds().filter_map(|kind| kind.rotary.as_ref())) {
+            angles.push((
+                rotary.clone(),
+                backend.rotary_angles(&positions, &rotary.frequencies(), rotary.amplitude())?,
+            ));
         }
         let output_rows =
             if output_rows.len() < tokens.len() { Some(backend.rows(output_rows)?) } else { None };
-        Ok(Self { tokens: backend.rows(tokens)?, token_ids: tokens.to_vec(), positions, angles, output_rows })
+        let token_ids = tokens.to_vec();
+        Ok(Self { tokens: backend.rows(tokens)?, token_ids, positions, angles, output_rows, balance: None })
     }
 
-    pub fn context(&self, architecture: &Architecture, layer: usize) -> LayerContext<'_, B> {
-        let is_last = layer + 1 == architecture.layers;
-        LayerContext {
-            angles: self.angles[architecture.attention_kind_of(layer)].as_ref(),
-            output_rows: self.output_rows.as_ref().filter(|_| is_last),
-        }
+    pub fn angles(&self, rotary: &Rotary) -> &B::Buffer {
+        &self.angles.iter().find(|(own, _)| own == rotary).expect("there are angles for each rotation").1
     }
+}
+
+/// What a layer's forward pass is given.
+pub(crate) struct Forward<'a, B: Backend> {
+    pub input: &'a Input<B>,
+    pub mixing: &'a mut dyn Mixing<B>,
+    pub side: &'a mut SideInputs<B>,
+}
+
+/// What its backward pass is given.
+pub(crate) struct Backward<'a, B: Backend> {
+    pub input: &'a Input<B>,
+    pub paths: &'a Paths<B>,
+    pub d_side: &'a mut SideInputs<B>,
 }

@@ -1,16 +1,17 @@
 //! One layer: a mixer and a feed-forward block on the residual stream. The passes here are a decoder's.
 
-use pistar_kernels::{Backend, Shape};
+use pistar_kernels::Backend;
 
+use super::buffers::{gather_backward, scaled};
 use super::feed_forward::{FeedForward, FeedForwardTape};
-use super::input::LayerContext;
-use super::linear::Linear;
+use super::input::{Backward, Forward, Input};
 use super::mixer::{Mixer, MixerTape};
 use super::norm::{NormModule, PreNorm};
 use super::output_projection::{OutputProjection, OutputTape};
 use super::parameters::Parameters;
+use super::per_layer_embedding::{PerLayerBlock, PerLayerTape};
 use crate::describe::architecture::{Architecture, Residual};
-use crate::describe::tensor::stack;
+use crate::describe::tensor::{Part, Tensor, TensorKind};
 use crate::describe::tensor_list::{TensorId, TensorList};
 use crate::error::Result;
 
@@ -23,7 +24,11 @@ pub(crate) struct Layer {
     pub mixer_output: OutputProjection,
     pub feed_forward_norm: NormModule,
     pub feed_forward: FeedForward,
+    per_layer: Option<PerLayerBlock>,
+    /// Multiplies the stream at the layer's end.
+    scale: Option<TensorId>,
     residual: Residual,
+    is_last: bool,
 }
 
 /// What a layer's backward pass needs from its forward pass.
@@ -36,72 +41,101 @@ pub(crate) struct LayerTape<B: Backend> {
     mixer_output: OutputTape<B>,
     /// The stream that the feed-forward block read, unless that is `input`.
     feed_forward_input: Option<B::Buffer>,
-    feed_forward: FeedForwardTape<B>,
+    pub feed_forward: FeedForwardTape<B>,
+    per_layer: Option<PerLayerTape<B>>,
 }
 
 impl Layer {
     pub fn new(architecture: &Architecture, tensors: &mut TensorList, index: usize) -> Self {
-        let Architecture { names, hidden, biases, residual, .. } = *architecture;
-        let layer = names.in_backbone(&format!("{}.{index}", names.layers));
-        let norm = |tensors: &mut TensorList, module: &str| {
-            NormModule::new(architecture, tensors, format!("{layer}.{module}"))
+        let Architecture { names, residual, .. } = *architecture;
+        let within = |module: &str| format!("{}.{module}", names.layer(index));
+        let norm = |tensors: &mut TensorList, module: Option<&str>| {
+            NormModule::if_named(architecture, tensors, module.map(within))
         };
 
         let first_tensor = tensors.next_id();
-        let mixer_norm = norm(tensors, names.attention_norm);
-        let mixer = Mixer::new(architecture, tensors, &layer);
-        let output_stack = stack(&layer, &[names.attention_output], &[hidden]);
-        let linear =
-            Linear::new(architecture, tensors, &output_stack, mixer.width(), biases.attention_output);
+        // An encoder's norm of its embedding stands in for the first of its norms before a block.
+        let follows_a_norm =
+            index == 0 && architecture.encoder.is_some() && residual != Residual::NormedAfter;
+        let mixer_norm = norm(tensors, names.attention_norm.filter(|_| !follows_a_norm));
+        let (mixer, linear) = Mixer::new(architecture, tensors, index);
         let mut mixer_output = OutputProjection { linear, norm: None };
         let feed_forward_norm = norm(tensors, names.feed_forward_norm);
-        let mut feed_forward = FeedForward::new(architecture, tensors, &layer);
+        let mut feed_forward = FeedForward::new(architecture, tensors, index);
         if let Some([after_mixer, after_feed_forward]) = names.output_norms {
-            mixer_output.norm = Some(norm(tensors, after_mixer));
-            feed_forward.set_output_norm(norm(tensors, after_feed_forward));
+            mixer_output.norm = Some(norm(tensors, Some(after_mixer)));
+            feed_forward.set_output_norm(norm(tensors, Some(after_feed_forward)));
         }
-        Self { first_tensor, mixer_norm, mixer, mixer_output, feed_forward_norm, feed_forward, residual }
+        let per_layer = PerLayerBlock::new(architecture, tensors, index);
+        let constant =
+            |name| Tensor::of_parts(TensorKind::Constant, vec![Part::new(within(name), vec![1])], 1);
+        let scale = names.layer_scale.map(|name| tensors.add(constant(name)));
+        let is_last = index + 1 == architecture.layers.len();
+        Self {
+            first_tensor,
+            mixer_norm,
+            mixer,
+            mixer_output,
+            feed_forward_norm,
+            feed_forward,
+            per_layer,
+            scale,
+            residual,
+            is_last,
+        }
     }
 
-    pub fn linear_modules(&self) -> Vec<&Linear> {
-        let mut modules = self.mixer.linear_modules();
-        modules.push(&self.mixer_output.linear);
-        modules.extend(self.feed_forward.linear_modules());
-        modules
+    /// The rows that go on after the mixer, unless all do.
+    fn output_rows<'a, B: Backend>(&self, input: &'a Input<B>) -> Option<&'a B::Rows> {
+        input.output_rows.as_ref().filter(|_| self.is_last)
+    }
+
+    fn scaled<B: Backend>(&self, parameters: &Parameters<B>, stream: B::Buffer) -> Result<B::Buffer> {
+        scaled(&parameters.backend, stream, self.scale.map_or(1.0, |scale| parameters.constant(scale)))
     }
 
     pub fn forward<B: Backend>(
         &self,
         parameters: &Parameters<B>,
         input: B::Buffer,
-        context: &LayerContext<B>,
-        attend: impl FnOnce(&B::Buffer) -> Result<B::Buffer>,
+        pass: &mut Forward<B>,
     ) -> Result<(B::Buffer, LayerTape<B>)> {
         let normed = PreNorm { norm: &self.mixer_norm, stream: &input };
-        let (mixed, mixer) = self.mixer.forward(parameters, normed, context.angles, attend)?;
+        let (mixed, mixer) = self.mixer.forward(parameters, normed, pass)?;
 
-        let gathered = |all| context.output_rows.map(|rows| parameters.backend.gather(all, rows)).transpose();
+        let output_rows = self.output_rows(pass.input);
+        let gathered = |all| output_rows.map(|rows| parameters.backend.gather(all, rows)).transpose();
         let gathered_mixed = gathered(&mixed)?;
         let gathered_input = gathered(&input)?;
         let before_mixer = gathered_input.as_ref().unwrap_or(&input);
         let going_on = gathered_mixed.as_ref().unwrap_or(&mixed);
         let (after_mixer, mixer_output) = self.mixer_output.forward(parameters, going_on, before_mixer)?;
 
-        let stream = match self.residual {
-            Residual::Sequential => &after_mixer,
-            Residual::Parallel => before_mixer,
-        };
+        let is_parallel = self.residual == Residual::Parallel;
+        let stream = if is_parallel { before_mixer } else { &after_mixer };
         let normed = PreNorm { norm: &self.feed_forward_norm, stream };
-        let (output, feed_forward) = self.feed_forward.forward(parameters, normed, &after_mixer)?;
+        let (mut output, feed_forward) = self.feed_forward.forward(parameters, normed, &after_mixer)?;
 
-        let feed_forward_input = match self.residual {
-            Residual::Sequential => Some(after_mixer),
-            Residual::Parallel => gathered_input,
+        let feed_forward_input = if is_parallel { gathered_input } else { Some(after_mixer) };
+
+        let mut per_layer = None;
+        if let Some((block, embeddings)) = self.per_layer.as_ref().zip(pass.side.per_layer_embedding.as_ref())
+        {
+            let (sum, tape) = block.forward(parameters, output, embeddings, output_rows)?;
+            output = sum;
+            per_layer = Some(tape);
+        }
+        let tape = LayerTape {
+            input,
+            mixer,
+            mixed,
+            gathered_mixed,
+            mixer_output,
+            feed_forward_input,
+            feed_forward,
+            per_layer,
         };
-        Ok((
-            output,
-            LayerTape { input, mixer, mixed, gathered_mixed, mixer_output, feed_forward_input, feed_forward },
-        ))
+        Ok((self.scaled(parameters, output)?, tape))
     }
 
     /// Takes the gradient of the layer's output, and returns that of its input.
@@ -109,13 +143,31 @@ impl Layer {
         &self,
         parameters: &mut Parameters<B>,
         tape: LayerTape<B>,
-        context: &LayerContext<B>,
-        tree: &B::Tree,
-        mut d_stream: B::Buffer,
+        pass: &mut Backward<B>,
+        d_stream: B::Buffer,
     ) -> Result<B::Buffer> {
+        let output_rows = self.output_rows(pass.input);
+        let all_rows = parameters.backend.shape(&tape.input).rows;
+        let mut d_stream = self.scaled(parameters, d_stream)?;
+        if let Some((block, tape)) = self.per_layer.as_ref().zip(tape.per_layer) {
+            block.backward(
+                parameters,
+                tape,
+                (output_rows, all_rows),
+                &mut d_stream,
+                &mut pass.d_side.per_layer_embedding,
+            )?;
+        }
+
         let stream = tape.feed_forward_input.as_ref().unwrap_or(&tape.input);
         let normed = PreNorm { norm: &self.feed_forward_norm, stream };
-        let d_normed = self.feed_forward.backward(parameters, tape.feed_forward, normed, &d_stream)?;
+        let d_normed = self.feed_forward.backward(
+            parameters,
+            tape.feed_forward,
+            normed,
+            pass.input.balance.as_ref(),
+            &d_stream,
+        )?;
 
         // With a parallel residual the feed-forward block never read the mixer's output, so its gradient joins
         // the stream only after the mixer has taken its own.
@@ -130,35 +182,15 @@ impl Layer {
         drop(d_normed);
         drop(tape.feed_forward_input);
 
-        if let Some(rows) = context.output_rows {
+        if let Some(rows) = output_rows {
             let backend = &parameters.backend;
-            let all_rows = backend.shape(&tape.input).rows;
             d_mixed = gather_backward(backend, &d_mixed, rows, all_rows)?;
             d_stream = gather_backward(backend, &d_stream, rows, all_rows)?;
         }
 
         let normed = PreNorm { norm: &self.mixer_norm, stream: &tape.input };
-        let d_normed = self.mixer.backward(
-            parameters,
-            tape.mixer,
-            normed,
-            context.angles,
-            tree,
-            [&tape.mixed, &d_mixed],
-        )?;
+        let d_normed = self.mixer.backward(parameters, tape.mixer, normed, pass, (&tape.mixed, d_mixed))?;
         self.mixer_norm.backward(parameters, &tape.input, &d_normed, &mut d_stream)?;
         Ok(d_stream)
     }
-}
-
-/// The gradient of all the rows, from that of the ones that were gathered.
-fn gather_backward<B: Backend>(
-    backend: &B,
-    d_gathered: &B::Buffer,
-    rows: &B::Rows,
-    all_rows: usize,
-) -> Result<B::Buffer> {
-    let mut d_all = backend.zeros(Shape::new(all_rows, backend.shape(d_gathered).columns))?;
-    backend.scatter_add(d_gathered, rows, &mut d_all)?;
-    Ok(d_all)
 }

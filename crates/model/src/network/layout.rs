@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::embedding::Embedding;
+use super::encoder_modules::EncoderModules;
 use super::layer::Layer;
 use super::linear::Linear;
 use super::norm::NormModule;
-use super::pooler::Pooler;
 use super::token_rows::TokenRows;
 use crate::describe::adapter::{Adapter, HeadRows};
-use crate::describe::architecture::Architecture;
+use crate::describe::architecture::{Architecture, LogitOptions};
 use crate::describe::config::Head;
 use crate::describe::tensor::Tensor;
 use crate::describe::tensor_list::TensorList;
@@ -23,9 +23,9 @@ pub(crate) struct Layout {
     pub embedding: Embedding,
     pub layers: Vec<Layer>,
     pub final_norm: NormModule,
-    /// Only an encoder has one.
-    pub pooler: Option<Pooler>,
+    pub encoder: Option<EncoderModules>,
     pub head: Linear,
+    pub logits: LogitOptions,
     pub adapted_head_rows: Option<TokenRows>,
 }
 
@@ -34,10 +34,15 @@ impl Layout {
         let Architecture { names, vocabulary, hidden, .. } = *architecture;
         let mut tensors = TensorList::new(adapter);
         let mut embedding = Embedding::new(architecture, &mut tensors);
-        let layers =
-            (0..architecture.layers).map(|index| Layer::new(architecture, &mut tensors, index)).collect();
-        let final_norm = NormModule::new(architecture, &mut tensors, names.in_backbone(names.final_norm));
-        let pooler = names.encoder.as_ref().map(|encoder| Pooler::new(architecture, &mut tensors, encoder));
+        let layers = (0..architecture.layers.len())
+            .map(|index| Layer::new(architecture, &mut tensors, index))
+            .collect();
+        let final_norm = NormModule::if_named(
+            architecture,
+            &mut tensors,
+            names.final_norm.map(|norm| names.in_backbone(norm)),
+        );
+        let encoder = EncoderModules::new(architecture, &mut tensors);
 
         let mut matrix = |module: &str, rows| tensors.add(Tensor::table(module.into(), rows, hidden));
         let head_module = match (head, &names.encoder) {
@@ -72,7 +77,8 @@ impl Layout {
         }
         tensors.apply_replacements();
         let tensors = Arc::new(tensors);
-        Self { tensors, embedding, layers, final_norm, pooler, head: head_module, adapted_head_rows }
+        let logits = if head == Head::Language { architecture.logits } else { LogitOptions::PLAIN };
+        Self { tensors, embedding, layers, final_norm, encoder, head: head_module, logits, adapted_head_rows }
     }
 
     pub fn token_rows(&self) -> impl Iterator<Item = &TokenRows> {
@@ -81,8 +87,8 @@ impl Layout {
 
     /// The names of the modules that can have an adapter.
     pub fn linear_modules(&self) -> Vec<String> {
-        let modules = self.layers.iter().flat_map(Layer::linear_modules);
-        let parts = modules.flat_map(|module| &self.tensors[module.weight].parts);
+        let parts =
+            self.tensors.iter().filter(|tensor| tensor.is_projection).flat_map(|tensor| &tensor.parts);
         parts.map(|part| part.name.trim_end_matches(".weight").into()).collect()
     }
 }

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use pistar_kernels::Backend;
 
+use super::buffers::scaled_factor;
 use super::parameters::Parameters;
 use crate::describe::architecture::Architecture;
 use crate::describe::names::Storage;
-use crate::describe::tensor::{Stack, Tensor, TensorKind};
+use crate::describe::tensor::{Order, Stack, Tensor, TensorKind};
 use crate::describe::tensor_list::{TensorId, TensorList};
 use crate::error::Result;
 
@@ -21,10 +22,10 @@ pub(crate) struct Linear {
 
 /// Adds `scale · B·A · input` to some of a module's outputs.
 #[derive(Clone, Debug)]
-struct LowRank {
-    a: TensorId,
-    b: TensorId,
-    scale: f32,
+pub(super) struct LowRank {
+    pub a: TensorId,
+    pub b: TensorId,
+    pub scale: f32,
     outputs: Range<usize>,
 }
 
@@ -37,11 +38,11 @@ impl Linear {
         inputs: usize,
         has_bias: bool,
     ) -> Self {
-        let kind = match architecture.names.storage {
-            Storage::Transposed => TensorKind::TransposedMatrix,
-            Storage::Plain | Storage::QkvByHead => TensorKind::Matrix,
-        };
-        let weight = tensors.add(Tensor { is_projection: true, ..Tensor::new(kind, stack, inputs) });
+        let mut weight = Tensor { is_projection: true, ..Tensor::new(TensorKind::Matrix, stack, inputs) };
+        if architecture.names.storage == Storage::Transposed {
+            weight = weight.stored_transposed();
+        }
+        let weight = tensors.add(weight);
         let bias = has_bias.then(|| tensors.add(Tensor::new(TensorKind::Bias, stack, 1)));
 
         let mut adapters = Vec::new();
@@ -66,9 +67,18 @@ impl Linear {
         Self { weight, bias: None, adapters: Vec::new() }
     }
 
-    /// The tensors that have a row, or a value, for each output.
-    pub fn tensors_by_output(&self) -> impl Iterator<Item = TensorId> {
-        self.adapters.iter().map(|adapter| adapter.b).chain([self.weight]).chain(self.bias)
+    /// A matrix that transformers holds as a bare parameter.
+    pub fn of_parameter(tensors: &mut TensorList, weight: TensorId) -> Self {
+        Self { weight, bias: None, adapters: Vec::from_iter(LowRank::of_parameter(tensors, weight)) }
+    }
+
+    /// Says how checkpoints order the outputs of the first module in the stack.
+    pub fn set_order_of_first_module(&self, tensors: &mut TensorList, order: Order) {
+        let adapter =
+            self.adapters.iter().filter(|adapter| adapter.outputs.start == 0).map(|adapter| adapter.b);
+        for id in adapter.chain([self.weight]).chain(self.bias) {
+            tensors[id].parts[0].order = order;
+        }
     }
 
     /// The module's output, with `residual` added if there is one.
@@ -148,6 +158,15 @@ impl Linear {
 }
 
 impl LowRank {
+    /// Adds A and B to `tensors`, if the adapter changes this bare parameter.
+    pub fn of_parameter(tensors: &mut TensorList, weight: TensorId) -> Option<Self> {
+        let adapter = tensors.adapter.as_ref()?;
+        let own = adapter.parameters.get(&tensors[weight].parameter.as_ref()?.full_name())?;
+        let scale = adapter.scale;
+        let [a, b] = tensors[weight].low_rank_of_parameter(&own.module, own.rank);
+        Some(Self { a: tensors.add(a), b: tensors.add(b), scale, outputs: 0..tensors[weight].shape.rows })
+    }
+
     /// `scale · A · input`. The scale goes here, where there are the fewest values.
     fn narrow<B: Backend>(&self, parameters: &Parameters<B>, input: &B::Buffer) -> Result<B::Buffer> {
         let backend = &parameters.backend;
@@ -155,6 +174,6 @@ impl LowRank {
     }
 
     fn scaled<B: Backend>(&self, backend: &B, narrow: &B::Buffer) -> Result<B::Buffer> {
-        Ok(backend.columns(narrow, self.scale, 0..backend.shape(narrow).columns)?)
+        scaled_factor(backend, narrow, self.scale)
     }
 }

@@ -3,10 +3,14 @@
 use pistar_kernels::Backend;
 
 use super::attention::{Attention, AttentionTape};
+use super::delta_net::{DeltaNet, DeltaNetTape};
+use super::input::{Backward, Forward};
 use super::linear::Linear;
 use super::norm::PreNorm;
 use super::parameters::Parameters;
 use crate::describe::architecture::Architecture;
+use crate::describe::layer_kind::MixerKind;
+use crate::describe::tensor::stack;
 use crate::describe::tensor_list::TensorList;
 use crate::error::Result;
 
@@ -14,42 +18,47 @@ use crate::error::Result;
 #[derive(Clone, Debug)]
 pub(crate) enum Mixer {
     Attention(Attention),
+    DeltaNet(DeltaNet),
 }
 
 /// What a mixer's backward pass needs from its forward pass.
 pub(crate) enum MixerTape<B: Backend> {
     Attention(AttentionTape<B>),
+    DeltaNet(DeltaNetTape<B>),
 }
 
 impl Mixer {
-    pub fn new(architecture: &Architecture, tensors: &mut TensorList, layer: &str) -> Self {
-        Self::Attention(Attention::new(architecture, tensors, layer))
-    }
-
-    /// The columns of the mixer's output.
-    pub fn width(&self) -> usize {
-        match self {
-            Self::Attention(attention) => attention.heads.query_width(),
-        }
-    }
-
-    pub fn linear_modules(&self) -> Vec<&Linear> {
-        match self {
-            Self::Attention(attention) => vec![&attention.qkv],
-        }
+    /// With its output projection.
+    pub fn new(architecture: &Architecture, tensors: &mut TensorList, layer: usize) -> (Self, Linear) {
+        let Architecture { names, hidden, biases, .. } = *architecture;
+        let (mixer, output, width, has_bias) = match &architecture.layers[layer].mixer {
+            MixerKind::Attention(kind) => {
+                let mixer = Self::Attention(Attention::new(architecture, tensors, layer, kind));
+                (mixer, names.attention_output, kind.heads.query_width(), biases.attention_output)
+            }
+            MixerKind::DeltaNet(kind) => {
+                let mixer = Self::DeltaNet(DeltaNet::new(architecture, tensors, layer, *kind));
+                (mixer, names.delta_net.map_or("", |names| names.output), kind.heads.value_width(), false)
+            }
+        };
+        let output = stack(&names.layer(layer), &[output], &[hidden]);
+        (mixer, Linear::new(architecture, tensors, &output, width, has_bias))
     }
 
     pub fn forward<B: Backend>(
         &self,
         parameters: &Parameters<B>,
-        input: PreNorm<B>,
-        angles: Option<&B::Buffer>,
-        attend: impl FnOnce(&B::Buffer) -> Result<B::Buffer>,
+        normed: PreNorm<B>,
+        pass: &mut Forward<B>,
     ) -> Result<(B::Buffer, MixerTape<B>)> {
         match self {
             Self::Attention(attention) => {
-                let (mixed, tape) = attention.forward(parameters, input, angles, attend)?;
+                let (mixed, tape) = attention.forward(parameters, normed, pass)?;
                 Ok((mixed, MixerTape::Attention(tape)))
+            }
+            Self::DeltaNet(delta_net) => {
+                let (mixed, tape) = delta_net.forward(parameters, normed, pass)?;
+                Ok((mixed, MixerTape::DeltaNet(tape)))
             }
         }
     }
@@ -59,15 +68,18 @@ impl Mixer {
         &self,
         parameters: &mut Parameters<B>,
         tape: MixerTape<B>,
-        input: PreNorm<B>,
-        angles: Option<&B::Buffer>,
-        tree: &B::Tree,
-        [mixed, d_mixed]: [&B::Buffer; 2],
+        normed: PreNorm<B>,
+        pass: &mut Backward<B>,
+        (mixed, d_mixed): (&B::Buffer, B::Buffer),
     ) -> Result<B::Buffer> {
         match (self, tape) {
             (Self::Attention(attention), MixerTape::Attention(tape)) => {
-                attention.backward(parameters, tape, input, angles, tree, [mixed, d_mixed])
+                attention.backward(parameters, tape, normed, pass, (mixed, d_mixed))
             }
+            (Self::DeltaNet(delta_net), MixerTape::DeltaNet(tape)) => {
+                delta_net.backward(parameters, tape, normed, pass, d_mixed)
+            }
+            _ => unreachable!("a tape is its own mixer's"),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! A norm of the residual stream, with its weights, forward and backward.
 
-use pistar_kernels::{Backend, Norm, NormKind};
+use pistar_kernels::{Backend, Norm};
 
+use super::buffers::scaled_factor;
 use super::parameters::Parameters;
 use crate::describe::architecture::Architecture;
 use crate::describe::tensor::{Tensor, TensorKind};
@@ -11,17 +12,25 @@ use crate::error::Result;
 #[derive(Clone, Debug)]
 pub(crate) struct NormModule {
     norm: Norm,
-    gain: TensorId,
+    /// Without one, the module passes its input on as it is.
+    gain: Option<TensorId>,
     bias: Option<TensorId>,
 }
 
 impl NormModule {
     pub fn new(architecture: &Architecture, tensors: &mut TensorList, module: String) -> Self {
-        let stack = [(module, architecture.hidden)];
-        let gain = tensors.add(Tensor::new(TensorKind::Gain, &stack, 1));
-        let has_bias = architecture.norm.kind == NormKind::Layer;
-        let bias = has_bias.then(|| tensors.add(Tensor::new(TensorKind::Bias, &stack, 1)));
-        Self { norm: architecture.norm, gain, bias }
+        Self::if_named(architecture, tensors, Some(module))
+    }
+
+    pub fn if_named(architecture: &Architecture, tensors: &mut TensorList, module: Option<String>) -> Self {
+        let Architecture { hidden, norm, residual_scale, biases, .. } = *architecture;
+        // The stream is kept divided by the scale of the blocks' outputs, which spares scaling them. A norm is blind to
+        // that, but for its epsilon.
+        let norm = Norm { epsilon: norm.epsilon / (residual_scale * residual_scale), ..norm };
+        let Some(module) = module else { return Self { norm, gain: None, bias: None } };
+        let stack = [(module, hidden)];
+        let gain = Some(tensors.add(Tensor::new(TensorKind::Gain, &stack, 1)));
+        Self { norm, gain, bias: biases.norms.then(|| tensors.add(Tensor::new(TensorKind::Bias, &stack, 1))) }
     }
 
     /// The normed input, with `residual` added if there is one.
@@ -31,7 +40,8 @@ impl NormModule {
         input: &B::Buffer,
         residual: Option<&B::Buffer>,
     ) -> Result<B::Buffer> {
-        let gain = parameters.weight(self.gain);
+        let Some(gain) = self.gain else { return scaled_factor(&parameters.backend, input, 1.0) };
+        let gain = parameters.weight(gain);
         let bias = self.bias.map(|bias| parameters.weight(bias));
         Ok(parameters.backend.norm(self.norm, input, gain, bias, residual)?)
     }
@@ -44,11 +54,12 @@ impl NormModule {
         d_output: &B::Buffer,
         d_input: &mut B::Buffer,
     ) -> Result<()> {
+        let Some(gain) = self.gain else { return Ok(parameters.backend.add(d_output, 1.0, 0, d_input)?) };
         if let Some(bias) = self.bias {
             parameters.add_to_bias_gradient(bias, d_output)?;
         }
         let backend = parameters.backend.clone();
-        let (gain, d_gain) = parameters.with_gradient_buffer(self.gain)?;
+        let (gain, d_gain) = parameters.with_gradient_buffer(gain)?;
         Ok(backend.norm_backward(self.norm, d_output, input, gain, d_input, d_gain)?)
     }
 }

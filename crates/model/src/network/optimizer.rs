@@ -18,7 +18,6 @@ impl<B: Backend> Parameters<B> {
         Ok(self.backend.sum_of_squares(&gradients)?.sqrt())
     }
 
-    /// Biases and norms' gains don't decay, as in transformers' trainer.
     pub fn step(&mut self, update: Update) -> Result<()> {
         let _timer = profile::phase("optimiser");
         self.sum_remaining_gradients()?;
@@ -34,7 +33,7 @@ impl<B: Backend> Parameters<B> {
             };
             let adamw = AdamW {
                 learning_rate: update.learning_rate,
-                weight_decay: if tensor.kind.is_matrix() { update.weight_decay } else { 0.0 },
+                weight_decay: if tensor.kind.decays() { update.weight_decay } else { 0.0 },
                 gradient_scale: update.gradient_scale,
                 betas: update.optimizer.betas,
                 epsilon: update.optimizer.epsilon,

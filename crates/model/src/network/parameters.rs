@@ -59,6 +59,8 @@ pub(crate) struct Parameters<B: Backend> {
     /// Present where several ranks train the model together.
     pub collectives: Option<Arc<dyn Collectives<B>>>,
     pub weights: Vec<Weight<B>>,
+    /// The tensors that are one fixed number, on the host.
+    constants: BTreeMap<usize, f32>,
     pub updates: u64,
     /// Whether every gradient has by now gone into `summed_gradient`, which is left to do for the small ones.
     pub are_gradients_summed: bool,
@@ -124,12 +126,18 @@ impl<B: Backend> Parameters<B> {
         weight: impl Fn(TensorId, &Tensor) -> Result<Weight<B>>,
     ) -> Result<Self> {
         let _timer = profile::phase("load");
-        let weights = tensors.with_ids().map(|(id, tensor)| weight(id, tensor)).collect::<Result<_>>()?;
+        let weights: Vec<_> =
+            tensors.with_ids().map(|(id, tensor)| weight(id, tensor)).collect::<Result<_>>()?;
+        let mut constants = BTreeMap::new();
+        for (id, _) in tensors.with_ids().filter(|(_, tensor)| tensor.kind == TensorKind::Constant) {
+            constants.insert(id.0, backend.download(weights[id.0].buffer())?[0]);
+        }
         Ok(Self {
             backend: backend.clone(),
             tensors: Arc::clone(tensors),
             collectives: None,
             weights,
+            constants,
             updates: 0,
             are_gradients_summed: false,
         })
@@ -149,6 +157,10 @@ impl<B: Backend> Parameters<B> {
 
     pub fn weight(&self, id: TensorId) -> &B::Buffer {
         self.weights[id.0].buffer()
+    }
+
+    pub fn constant(&self, id: TensorId) -> f32 {
+        self.constants[&id.0]
     }
 
     /// Where ranks share the weight, the others must be in `serve_master_weights`.
@@ -209,7 +221,7 @@ impl<B: Backend> Parameters<B> {
         for (id, tensor) in self.tensors.with_ids() {
             if let Some(values) = values_of(id)? {
                 for (index, part) in tensor.parts.iter().enumerate() {
-                    named.insert(part.name.clone(), tensor.stored_part(values.clone(), index));
+                    named.insert(part.name.clone(), tensor.stored_part(&values, index));
                 }
             }
         }
@@ -233,11 +245,9 @@ pub(crate) fn each_trained<'a, B: Backend>(
 pub(crate) fn initial_values(id: TensorId, tensor: &Tensor, standard_deviation: f32, seed: u64) -> Vec<f32> {
     let mut random = RandomKey::new(seed, Purpose::Initialisation).at_index(id.0).generator();
     let value = |_| match tensor.kind {
-        TensorKind::Matrix | TensorKind::TransposedMatrix => {
-            standard_deviation * random.sample::<f32, _>(StandardNormal)
-        }
+        TensorKind::Matrix | TensorKind::Taps => standard_deviation * random.sample::<f32, _>(StandardNormal),
         TensorKind::LoraA => random.random_range(-1.0..1.0) / (tensor.shape.columns as f32).sqrt(),
-        TensorKind::Gain => 1.0,
+        TensorKind::Gain | TensorKind::Constant => 1.0,
         TensorKind::Bias | TensorKind::LoraB => 0.0,
     };
     (0..tensor.shape.elements()).map(value).collect()

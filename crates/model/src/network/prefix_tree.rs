@@ -42,6 +42,11 @@ impl PrefixTree {
         }
         tree
     }
+
+    /// Of each sequence that isn't empty.
+    pub fn last_nodes(&self) -> Vec<u32> {
+        self.paths.iter().filter_map(|path| path.last().copied()).collect()
+    }
 }
 
 /// The size of the tree that some sequences would make.

@@ -3,7 +3,7 @@
 //! A large matrix's gradient is summed as soon as the backward pass has left its layer, and each rank keeps a part
 //! of the sum. Vectors and adapters are small, so their gradients are summed just once for each update.
 
-use pistar_kernels::{Backend, Collectives, PendingSum};
+use pistar_kernels::{Backend, Collectives, DType, PendingSum, Shape};
 
 use super::parameters::{Parameters, Trained, Weight, each_trained};
 use crate::describe::tensor::Tensor;
@@ -76,6 +76,20 @@ impl<B: Backend> Parameters<B> {
             Some(collectives) if self.tensors.with_ids().any(is_sharded) => Ok(collectives.largest(own)?),
             _ => Ok(own),
         }
+    }
+
+    /// Each number's sum over all ranks, to the precision of float32 where there are several.
+    pub fn sum_over_ranks(&self, own: Vec<f64>) -> Result<Vec<f64>> {
+        let Some(collectives) = &self.collectives else { return Ok(own) };
+        let backend = &self.backend;
+        let shape = Shape::new(1, own.len());
+        let own =
+            backend.upload(&Vec::from_iter(own.iter().map(|&number| number as f32)), shape, DType::F32)?;
+        let mut part = None;
+        collectives.start_sum(backend, own)?(&mut part)?;
+        let mut sums = backend.zeros(shape)?;
+        collectives.join_parts(backend, &part.expect("a sum leaves a part"), &mut sums)?;
+        Ok(backend.download(&sums)?.into_iter().map(f64::from).collect())
     }
 
     /// Moves into `summed_gradient` whatever the backward passes have not.

@@ -4,11 +4,14 @@ use pistar_kernels::{Backend, profile};
 use pistar_methods::Token;
 
 use super::batch::{MicroBatch, Readout, Request};
-use super::input::Input;
+use super::buffers::{scaled, scaled_factor};
+use super::input::{Backward, Forward, Input, SideInputs};
 use super::layer::LayerTape;
 use super::layout::Layout;
 use super::limits::Limits;
 use super::parameters::Parameters;
+use super::paths::{Mixing, Paths};
+use super::routing::{Balance, auxiliary_loss};
 use super::sharding::LayerwiseSum;
 use crate::describe::architecture::Architecture;
 use crate::error::{Error, Result};
@@ -18,6 +21,16 @@ pub(crate) struct Transformer<B: Backend> {
     pub layout: Layout,
     pub parameters: Parameters<B>,
     pub limits: Limits,
+    pub router_loss: RouterLoss,
+}
+
+/// The auxiliary loss that keeps experts' loads even.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RouterLoss {
+    /// 0 turns it off.
+    pub coefficient: f64,
+    /// In the latest pass that learnt it, before the coefficient.
+    pub value: Option<f64>,
 }
 
 /// What the forward pass saves for one layer's backward pass.
@@ -28,6 +41,21 @@ enum Saved<B: Backend> {
 }
 
 impl<B: Backend> Transformer<B> {
+    pub fn new(
+        architecture: &Architecture,
+        layout: Layout,
+        parameters: Parameters<B>,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            architecture: architecture.clone(),
+            layout,
+            parameters,
+            limits,
+            router_loss: RouterLoss::default(),
+        }
+    }
+
     pub fn backend(&self) -> &B {
         &self.parameters.backend
     }
@@ -57,12 +85,16 @@ impl<B: Backend> Transformer<B> {
             return Err(Error::Frozen);
         }
         self.check_request(request)?;
-        let batches = Vec::from_iter(request.micro_batches(self.limits.token_budget));
+        let mut batches = Vec::from_iter(request.micro_batches(self.limits.token_budget));
+        let balancing = self.measure_router_loss(&mut batches)?;
         let passes = self.parameters.passes_to_sum(batches.len())?;
         for batch in &batches {
-            let (input, trees) = self.prepare(batch)?;
+            let (mut input, paths) = self.prepare(batch)?;
+            input.balance = balancing
+                .clone()
+                .map(|derivatives| Balance { derivatives, multiplicities: batch.multiplicities() });
             let mut saved = Vec::new();
-            let output = self.layers_forward(&input, self.attention_over(&trees), |tape| {
+            let (output, side) = self.layers_forward(&input, &mut &paths, |tape| {
                 if self.limits.gradient_checkpointing {
                     saved.push(Saved::Input(tape.input));
                 } else {
@@ -76,9 +108,31 @@ impl<B: Backend> Transformer<B> {
             let mut d_output = self.backend().zeros(shape)?;
             head(self, batch, &hidden, &mut d_hidden)?;
             self.layout.final_norm.backward(&mut self.parameters, &output, &d_hidden, &mut d_output)?;
-            self.layers_backward(&input, &trees, saved, d_output)?;
+            self.layers_backward(&input, &paths, (saved, side), d_output)?;
         }
         (batches.len()..passes).try_for_each(|_| self.sum_without_a_pass())
+    }
+
+    /// If the routers' auxiliary loss is learnt, its derivative for a token's probability of each expert. That depends on
+    /// the experts' loads in the whole step, so it takes a forward pass of its own.
+    fn measure_router_loss(&mut self, batches: &mut [MicroBatch]) -> Result<Option<Vec<f32>>> {
+        let coefficient = self.router_loss.coefficient;
+        let experts = self.architecture.layers.iter().find_map(|layer| layer.experts());
+        let Some(experts) = experts.filter(|_| coefficient != 0.0) else { return Ok(None) };
+        let mut totals = vec![0.0; 2 * experts.count];
+        for batch in batches {
+            batch.read_all_nodes();
+            let (input, paths) = self.prepare(batch)?;
+            let multiplicities = batch.multiplicities();
+            self.layers_forward(&input, &mut &paths, |tape| {
+                if let Some(routing) = tape.feed_forward.routing() {
+                    routing.add_to_totals(&multiplicities, &mut totals);
+                }
+            })?;
+        }
+        let (value, derivatives) = auxiliary_loss(&self.parameters.sum_over_ranks(totals)?);
+        self.router_loss.value = Some(value);
+        Ok(Some(derivatives.into_iter().map(|derivative| (coefficient * derivative) as f32).collect()))
     }
 
     /// Takes part in the sums of a backward pass that only other ranks make.
@@ -91,36 +145,45 @@ impl<B: Backend> Transformer<B> {
     }
 
     pub fn hidden_states(&self, batch: &MicroBatch) -> Result<B::Buffer> {
-        let (input, trees) = self.prepare(batch)?;
-        self.forward(&input, self.attention_over(&trees))
+        let (input, paths) = self.prepare(batch)?;
+        self.forward(&input, &mut &paths)
     }
 
-    /// The final hidden states, with `attend` giving a layer's attention from its number and its `qkv`.
-    pub fn forward(
-        &self,
-        input: &Input<B>,
-        attend: impl FnMut(usize, &B::Buffer) -> Result<B::Buffer>,
-    ) -> Result<B::Buffer> {
-        let output = self.layers_forward(input, attend, drop)?;
+    /// The final hidden states.
+    pub fn forward(&self, input: &Input<B>, mixing: &mut dyn Mixing<B>) -> Result<B::Buffer> {
+        let (output, _) = self.layers_forward(input, mixing, drop)?;
         self.layout.final_norm.forward(&self.parameters, &output, None)
     }
 
     /// The head's outputs, without any bias.
     pub fn logits(&self, hidden: &B::Buffer) -> Result<B::Buffer> {
+        let scaled = self.scaled_for_head(hidden)?;
+        let hidden = scaled.as_ref().unwrap_or(hidden);
         let mut logits = self.backend().logits(hidden, self.parameters.weight(self.layout.head.weight))?;
         if let Some(rows) = &self.layout.adapted_head_rows {
             rows.project(&self.parameters, hidden, &mut logits)?;
         }
+        if let Some(limit) = self.layout.logits.cap {
+            self.backend().soft_cap(limit, &mut logits)?;
+        }
         Ok(logits)
     }
 
-    /// Adds to the head's gradient, and returns that of `hidden`.
+    /// Adds to the head's gradient, and returns that of `hidden`. `d_logits` is that of the logits before any cap.
     pub fn logits_backward(&mut self, hidden: &B::Buffer, d_logits: &B::Buffer) -> Result<B::Buffer> {
+        let scaled_hidden = self.scaled_for_head(hidden)?;
+        let hidden = scaled_hidden.as_ref().unwrap_or(hidden);
         let mut d_hidden = self.layout.head.backward(&mut self.parameters, hidden, d_logits)?;
         if let Some(rows) = &self.layout.adapted_head_rows {
             rows.project_backward(&mut self.parameters, hidden, d_logits, &mut d_hidden)?;
         }
-        Ok(d_hidden)
+        scaled(self.backend(), d_hidden, self.layout.logits.scale)
+    }
+
+    /// The logits' scale goes here, where there are far fewer values.
+    fn scaled_for_head(&self, hidden: &B::Buffer) -> Result<Option<B::Buffer>> {
+        let scale = self.layout.logits.scale;
+        (scale != 1.0).then(|| scaled_factor(self.backend(), hidden, scale)).transpose()
     }
 
     /// `output_rows` are the tokens whose final hidden states are wanted.
@@ -147,65 +210,55 @@ impl<B: Backend> Transformer<B> {
         }
     }
 
-    /// The prefix tree as each kind of attention sees it.
-    pub fn trees(&self, subtree_ends: &[u32]) -> Result<Vec<B::Tree>> {
-        let kinds = self.architecture.attention_kinds();
-        kinds.map(|kind| Ok(self.backend().tree(subtree_ends, kind.reach)?)).collect()
-    }
-
-    pub fn attention_over(&self, trees: &[B::Tree]) -> impl Fn(usize, &B::Buffer) -> Result<B::Buffer> {
-        |layer, qkv| {
-            let tree = &trees[self.architecture.attention_kind_of(layer)];
-            Ok(self.backend().attention(self.architecture.heads, tree, qkv)?)
-        }
-    }
-
-    fn prepare(&self, batch: &MicroBatch) -> Result<(Input<B>, Vec<B::Tree>)> {
+    fn prepare(&self, batch: &MicroBatch) -> Result<(Input<B>, Paths<B>)> {
         let input = self.input(&batch.tree.tokens, &batch.tree.depths, &batch.output_nodes)?;
-        let trees = self.trees(&batch.tree.subtree_ends)?;
-        Ok((input, trees))
+        Ok((input, Paths::new(self.backend(), &self.architecture, &batch.tree.subtree_ends, &[])?))
     }
 
     fn layers_forward(
         &self,
         input: &Input<B>,
-        mut attend: impl FnMut(usize, &B::Buffer) -> Result<B::Buffer>,
+        mixing: &mut dyn Mixing<B>,
         mut save: impl FnMut(LayerTape<B>),
-    ) -> Result<B::Buffer> {
+    ) -> Result<(B::Buffer, SideInputs<B>)> {
         let mut stream = self.layout.embedding.forward(&self.parameters, input)?;
-        for (index, layer) in self.layout.layers.iter().enumerate() {
-            let context = input.context(&self.architecture, index);
+        let mut side = self.layout.embedding.side_inputs(&self.parameters, input, &stream)?;
+        for layer in &self.layout.layers {
             let (output, tape) =
-                layer.forward(&self.parameters, stream, &context, |qkv| attend(index, qkv))?;
+                layer.forward(&self.parameters, stream, &mut Forward { input, mixing, side: &mut side })?;
             stream = output;
             save(tape);
         }
-        Ok(stream)
+        Ok((stream, side))
     }
 
     fn layers_backward(
         &mut self,
         input: &Input<B>,
-        trees: &[B::Tree],
-        saved: Vec<Saved<B>>,
+        mut paths: &Paths<B>,
+        (saved, mut side): (Vec<Saved<B>>, SideInputs<B>),
         mut d_stream: B::Buffer,
     ) -> Result<()> {
         let mut sum = LayerwiseSum::new(&self.parameters);
-        for (index, (layer, saved)) in self.layout.layers.iter().zip(saved).enumerate().rev() {
-            let context = input.context(&self.architecture, index);
+        let mut d_side = SideInputs::default();
+        for (layer, saved) in self.layout.layers.iter().zip(saved).rev() {
             let tape = match saved {
                 Saved::Tape(tape) => tape,
                 Saved::Input(stream) => {
-                    let attend = |qkv: &_| self.attention_over(trees)(index, qkv);
-                    let (_, tape) = layer.forward(&self.parameters, stream, &context, attend)?;
-                    tape
+                    layer
+                        .forward(
+                            &self.parameters,
+                            stream,
+                            &mut Forward { input, mixing: &mut paths, side: &mut side },
+                        )?
+                        .1
                 }
             };
-            let tree = &trees[self.architecture.attention_kind_of(index)];
-            d_stream = layer.backward(&mut self.parameters, tape, &context, tree, d_stream)?;
+            let pass = &mut Backward { input, paths, d_side: &mut d_side };
+            d_stream = layer.backward(&mut self.parameters, tape, pass, d_stream)?;
             sum.advance_to(layer.first_tensor, &mut self.parameters)?;
         }
-        self.layout.embedding.backward(&mut self.parameters, input, d_stream)?;
+        self.layout.embedding.backward(&mut self.parameters, input, d_stream, d_side)?;
         sum.finish(&mut self.parameters)
     }
 }

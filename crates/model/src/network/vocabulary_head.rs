@@ -3,6 +3,7 @@
 use pistar_kernels::{Backend, Pick, PickScore};
 
 use super::batch::{Readout, renumber};
+use super::buffers::scaled_factor;
 use super::transformer::Transformer;
 use crate::error::Result;
 
@@ -91,7 +92,12 @@ impl<B: Backend> Transformer<B> {
         let chunk = self.chunk(readouts)?;
         let rows = self.backend().gather(hidden, &chunk.rows)?;
         let mut logits = self.logits(&rows)?;
+        let cap = self.layout.logits.cap;
+        let capped = cap.map(|_| scaled_factor(self.backend(), &logits, 1.0)).transpose()?;
         let result = differentiate(&chunk, &mut logits)?;
+        if let Some((limit, capped)) = cap.zip(capped) {
+            self.backend().soft_cap_backward(limit, &capped, &mut logits)?;
+        }
         let d_rows = self.logits_backward(&rows, &logits)?;
         self.backend().scatter_add(&d_rows, &chunk.rows, d_hidden)?;
         Ok(result)

@@ -5,10 +5,12 @@
 //! replies are taken in once nothing else is left to do. No batch then depends on how long a reply took, so no
 //! rounding does either.
 
-use pistar_kernels::{Backend, Draw, Reach, Truncation, profile};
+use pistar_kernels::{Backend, Draw, Truncation, profile};
 use pistar_methods::{self as methods, Episodes, Response, SampleRequest, Sampling, Token, Turn, Uniforms};
 
 use super::kv_cache::KvCache;
+use super::passes::{Caches, Decode, Prefill};
+use super::recurrent_cache::{Continuation, RecurrentCache};
 use crate::error::{Error, Result};
 use crate::network::batch::renumber;
 use crate::network::prefix_tree::{PrefixTree, shared_prefix};
@@ -30,7 +32,9 @@ struct Running {
     uniforms: Uniforms,
     /// The prompt's slots, then those set aside for all that follows it.
     slots: Vec<u32>,
-    /// How many of those are filled.
+    /// Its place in the recurrent layers' cache.
+    place: u32,
+    /// How many of the slots are filled.
     read: usize,
     /// The tokens that come next: the last that was sampled, and any reply to it.
     unread: Vec<Token>,
@@ -52,7 +56,7 @@ struct Sampler<'a, B: Backend> {
     generation: Generation,
     episodes: &'a mut dyn Episodes,
     on_token: &'a mut dyn FnMut(usize, Token),
-    cache: KvCache<B>,
+    caches: Caches<B>,
     /// Each request's whole turns.
     turns: Vec<Vec<Turn>>,
     running: Vec<Running>,
@@ -83,7 +87,11 @@ pub(crate) fn generate<B: Backend>(
         .max()
         .unwrap_or(0);
     let slots = model.limits.cache_slots(requests.len(), longest);
-    let cache = KvCache::new(model.backend(), &model.architecture, slots)?;
+    let places = requests.len().min(model.limits.decode_batch).max(1);
+    let caches = Caches {
+        keys_and_values: KvCache::new(model.backend(), &model.architecture, slots)?,
+        recurrent: RecurrentCache::new(model.backend(), &model.architecture, places)?,
+    };
     let mut sampler = Sampler {
         model,
         end_tokens,
@@ -91,7 +99,7 @@ pub(crate) fn generate<B: Backend>(
         generation,
         episodes,
         on_token,
-        cache,
+        caches,
         turns: vec![Vec::new(); requests.len()],
         running: Vec::new(),
         awaiting_reply: Vec::new(),
@@ -146,7 +154,7 @@ impl<B: Backend> Sampler<'_, B> {
             let new_tokens = request.prompt.len() - shared;
             prompt_tokens += new_tokens;
             slots += new_tokens + self.room(self.waiting + index);
-            if slots > self.cache.free_slots()
+            if slots > self.caches.keys_and_values.free_slots()
                 || (index > 0 && new_tokens > 0 && prompt_tokens > limits.token_budget)
             {
                 break;
@@ -162,33 +170,30 @@ impl<B: Backend> Sampler<'_, B> {
     /// Reads the next `count` prompts and gives each its first token.
     fn prefill(&mut self, count: usize) -> Result<Vec<Running>> {
         let model = self.model;
-        let backend = model.backend();
-        let heads = model.architecture.heads;
         let entering = self.waiting..self.waiting + count;
         self.waiting = entering.end;
         let prompts: Vec<&[Token]> =
             self.requests[entering.clone()].iter().map(|request| request.prompt).collect();
         let tree = PrefixTree::new(&prompts);
-        let node_slots = self.cache.take(tree.tokens.len());
+        let node_slots = self.caches.keys_and_values.take(tree.tokens.len());
 
-        let mut rows: Vec<u32> = tree.paths.iter().filter_map(|path| path.last().copied()).collect();
+        let places = Vec::from_iter((0..count).map(|_| self.caches.recurrent.take()));
+
+        let mut rows = tree.last_nodes();
         let input = model.input(&tree.tokens, &tree.depths, &renumber(rows.iter_mut()))?;
-        let trees = model.trees(&tree.subtree_ends)?;
-        let slots = backend.rows(&node_slots)?;
-        let hidden = model.forward(&input, |layer, qkv| {
-            backend.store_keys_and_values(heads, qkv, &slots, &mut self.cache.layers[layer])?;
-            model.attention_over(&trees)(layer, qkv)
-        })?;
+        let hidden = model
+            .forward(&input, &mut Prefill::new(model, &mut self.caches, &tree, &node_slots, &places)?)?;
 
         let mut entered = Vec::with_capacity(count);
-        for (request, path) in entering.zip(&tree.paths) {
+        for ((request, path), place) in entering.zip(&tree.paths).zip(places) {
             let mut slots: Vec<u32> = path.iter().map(|&node| node_slots[node as usize]).collect();
-            slots.extend(self.cache.take(self.room(request)));
-            self.cache.hold(&slots);
+            slots.extend(self.caches.keys_and_values.take(self.room(request)));
+            self.caches.keys_and_values.hold(&slots);
             entered.push(Running {
                 request,
                 uniforms: self.requests[request].key.uniforms(),
                 slots,
+                place,
                 read: path.len(),
                 unread: Vec::new(),
                 response: Response::default(),
@@ -200,8 +205,6 @@ impl<B: Backend> Sampler<'_, B> {
     /// Gives running sequences one more token: all of them, unless their replies exceed the token budget.
     fn decode(&mut self) -> Result<Vec<Running>> {
         let model = self.model;
-        let backend = model.backend();
-        let heads = model.architecture.heads;
         let mut budget = model.limits.token_budget.max(self.running.len());
         let fits = |sequence: &&Running| {
             budget.checked_sub(sequence.unread.len()).map(|left| budget = left).is_some()
@@ -211,34 +214,23 @@ impl<B: Backend> Sampler<'_, B> {
 
         let mut tokens = Vec::new();
         let mut positions = Vec::new();
-        let mut new_slots = Vec::new();
+        let mut continuations = Vec::new();
         let mut contexts = Vec::new();
         let mut last_rows = Vec::new();
         for sequence in &running {
+            let rows = (tokens.len() as u32..).take(sequence.unread.len()).collect();
+            continuations.push(Continuation { place: sequence.place, start: sequence.read, rows });
             for (position, &token) in (sequence.read..).zip(&sequence.unread) {
                 tokens.push(token);
                 positions.push(position as u32);
-                new_slots.push(sequence.slots[position]);
                 contexts.push(&sequence.slots[..=position]);
             }
             last_rows.push(tokens.len() as u32 - 1);
         }
 
-        let within = |reach| match reach {
-            Reach::Window(tokens) => {
-                contexts.iter().map(|slots| &slots[slots.len().saturating_sub(tokens)..]).collect()
-            }
-            _ => contexts.clone(),
-        };
-        let contexts = model.architecture.attention_kinds().map(|kind| backend.contexts(&within(kind.reach)));
-        let contexts = contexts.collect::<Result<Vec<_>, _>>()?;
-        let new_slots = backend.rows(&new_slots)?;
-        let hidden = model.forward(&model.input(&tokens, &positions, &last_rows)?, |layer, qkv| {
-            let cache = &mut self.cache.layers[layer];
-            backend.store_keys_and_values(heads, qkv, &new_slots, cache)?;
-            let contexts = &contexts[model.architecture.attention_kind_of(layer)];
-            Ok(backend.cached_attention(heads, contexts, qkv, cache)?)
-        })?;
+        let mut pass = Decode::new(model, &mut self.caches, &contexts, &continuations)?;
+        let hidden = model.forward(&model.input(&tokens, &positions, &last_rows)?, &mut pass)?;
+        drop(pass);
         let rows = Vec::from_iter(0..running.len() as u32);
         self.extend(running, &rows, &hidden)
     }
@@ -290,16 +282,21 @@ impl<B: Backend> Sampler<'_, B> {
             if awaits_reply {
                 self.awaiting_reply.push(sequence);
             } else {
-                self.cache.release(&sequence.slots);
+                self.release(sequence);
             }
         }
         Ok(())
     }
 
+    fn release(&mut self, sequence: Running) {
+        self.caches.keys_and_values.release(&sequence.slots);
+        self.caches.recurrent.release(sequence.place);
+    }
+
     fn take_replies(&mut self) -> methods::Result<()> {
         for mut sequence in std::mem::take(&mut self.awaiting_reply) {
             let Some(reply) = self.episodes.reply(sequence.request)? else {
-                self.cache.release(&sequence.slots);
+                self.release(sequence);
                 continue;
             };
             assert!(reply.len() < sequence.room(), "a reply leaves room for a token");

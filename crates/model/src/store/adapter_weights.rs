@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::peft::{PREFIX, TOKEN_INDICES};
 use super::read::{self, Listing, StoredTensor};
-use crate::describe::adapter::{Adapter, HeadRows, Replacement, is_within};
+use crate::describe::adapter::{AdaptedParameter, Adapter, HeadRows, INNER_WRAPPER, Replacement, is_within};
 use crate::describe::architecture::{Architecture, LARGEST_SIZE};
 use crate::describe::config::Head;
-use crate::describe::names::{LM_HEAD, Names};
-use crate::describe::tensor::{LORA_A, TOKEN_ROWS};
+use crate::describe::names::{LM_HEAD, Names, OLD_MULTIMODAL_BACKBONE};
+use crate::describe::tensor::{LORA_A, TOKEN_ROWS, Tensor};
 use crate::error::{ConfigProblem, Result};
 use crate::network::layout::Layout;
 
@@ -37,7 +37,8 @@ enum TokenIndices {
 impl AdapterWeights {
     /// `adapter` is as its config describes it.
     pub fn open(path: &Path, mut adapter: Adapter, base: &Architecture) -> Result<Self> {
-        let unprefixed = |(name, stored): (String, _)| (name.trim_start_matches(PREFIX).to_owned(), stored);
+        let unprefixed =
+            |(name, stored): (String, _)| (own_name(base, name.trim_start_matches(PREFIX)), stored);
         let mut stored: Listing = read::list(path)?.into_iter().map(unprefixed).collect();
         let names: BTreeSet<String> = stored.keys().cloned().collect();
         let is_copy = |name: &str| {
@@ -47,6 +48,10 @@ impl AdapterWeights {
 
         let modules = stored.keys().filter_map(|name| name.strip_suffix(&format!(".{LORA_A}.weight")));
         adapter.modules = modules.map(String::from).collect();
+        adapter.parameters = parameters(&stored, &adapter, base);
+        for parameter in adapter.parameters.values() {
+            adapter.modules.remove(&parameter.module);
+        }
         adapter.replacements = replacements(&stored, &adapter, base);
         Ok(Self { adapter, stored })
     }
@@ -129,6 +134,37 @@ impl AdapterWeights {
             (_, None) => Ok(!trains_either),
         }
     }
+}
+
+/// An adapter of a multimodal model may have been made on its text model alone, or by an older transformers.
+fn own_name(base: &Architecture, name: &str) -> String {
+    let backbone = base.names.backbone;
+    let unprefixed = name
+        .strip_prefix(OLD_MULTIMODAL_BACKBONE)
+        .or(name.strip_prefix("model.").filter(|rest| rest.starts_with("layers.")));
+    unprefixed.filter(|_| base.is_multimodal).map_or(name.into(), |rest| format!("{backbone}{rest}"))
+}
+
+/// The bare parameters that it changes. The names of their matrices don't say which is whose, but the shapes do.
+fn parameters(
+    stored: &Listing,
+    adapter: &Adapter,
+    base: &Architecture,
+) -> BTreeMap<String, AdaptedParameter> {
+    let layout = Layout::new(base, Head::Language, None);
+    let adapted = |tensor: &Tensor| {
+        let parameter = tensor.parameter.as_ref()?;
+        let rank = adapter.rank_of(parameter.name).min(LARGEST_SIZE);
+        let is_stored = |matrix: &Tensor| {
+            stored.get(&matrix.parts[0].name).is_some_and(|own| own.dimensions == matrix.parts[0].dimensions)
+        };
+        let modules = [format!("{}{INNER_WRAPPER}", parameter.module), parameter.module.clone()];
+        let module = modules
+            .into_iter()
+            .find(|module| tensor.low_rank_of_parameter(module, rank).iter().all(is_stored))?;
+        Some((parameter.full_name(), AdaptedParameter { module, rank }))
+    };
+    layout.tensors.iter().filter_map(adapted).collect()
 }
 
 /// The stored tensors that are whole tensors of the model.

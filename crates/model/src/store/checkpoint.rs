@@ -11,12 +11,14 @@ use serde_json::{Map, Value};
 
 use super::adapter_weights::AdapterWeights;
 use super::full_weights::{self, FullWeights, checked};
+use super::other_parts::OtherParts;
 use super::peft::AdapterConfig;
+use super::quantization::Quantization;
 use super::read::{OpenTensor, StoredTensor};
 use crate::describe::adapter::{Adapter, HeadRows};
 use crate::describe::config::{Config, Head};
 use crate::describe::names::LM_HEAD;
-use crate::describe::tensor::{Part, Tensor, TensorKind};
+use crate::describe::tensor::{Order, Part, Tensor};
 use crate::describe::tensor_list::TensorId;
 use crate::error::{Error, Result, problem_in};
 use crate::network::layout::{Layout, SCORE};
@@ -38,6 +40,8 @@ pub struct Checkpoint {
     resized_from: Option<usize>,
     /// Whether the user has asked for the linear modules in NF4.
     pub load_in_4bit: bool,
+    /// With this, a model in the role `Merged` has the weights that an export would.
+    pub rounding: Option<Quantization>,
 }
 
 /// Whether a matrix is read with its adapter's change added.
@@ -72,6 +76,7 @@ impl Checkpoint {
             adapter: None,
             resized_from: None,
             load_in_4bit: false,
+            rounding: None,
         })
     }
 
@@ -81,13 +86,13 @@ impl Checkpoint {
         let architecture = &mut self.config.architecture;
         let path = config.folder.join(AdapterConfig::WEIGHTS_FILE);
         let mut weights = AdapterWeights::open(&path, config.adapter, architecture)?;
-        if let Some(vocabulary) = weights.vocabulary(architecture.names) {
+        if let Some(vocabulary) = weights.vocabulary(&architecture.names) {
             architecture.set_vocabulary(vocabulary);
         }
         weights
             .find_token_rows(architecture, self.full.is_tied_in_config)
             .map_err(problem_in(&config.folder.join(AdapterConfig::FILE)))?;
-        if architecture.tied && !weights.keeps_tie(architecture.names)? {
+        if architecture.tied && !weights.keeps_tie(&architecture.names)? {
             architecture.untie();
         }
 
@@ -132,6 +137,10 @@ impl Checkpoint {
     /// The names of the tensors among the full weights that the model has no place for.
     pub fn unused_tensors(&self) -> Vec<&str> {
         self.full.unused()
+    }
+
+    pub(crate) fn other_parts(&self) -> OtherParts {
+        self.full.other_parts()
     }
 
     /// Whether config.json ties the head to the embedding, and the weights have a different head, which is used.
@@ -194,7 +203,7 @@ impl Checkpoint {
 
     /// Whether its linear modules are in NF4: because they are stored so, are asked for so, or were so under its adapter.
     pub fn is_in_4bit(&self) -> bool {
-        self.full.is_quantised()
+        self.full.is_quantised
             || self.load_in_4bit
             || self.adapter().is_some_and(|adapter| adapter.is_base_in_4bit)
     }
@@ -207,7 +216,7 @@ impl Checkpoint {
 
     fn is_nf4(&self, tensor: &Tensor, part: &Part) -> bool {
         let is_replaced = self.adapter().is_some_and(|adapter| adapter.replacements.contains_key(&part.name));
-        let is_wanted = || match self.full.is_quantised() {
+        let is_wanted = || match self.full.is_quantised {
             true => self.full.get(&part.name).is_some_and(StoredTensor::is_quantised),
             false => self.is_in_4bit(),
         };
@@ -221,8 +230,7 @@ impl Checkpoint {
             let storage = if is_kept_in_4bit { Storage::Nf4 } else { Storage::Exact(dtype) };
             Ok(backend.upload_frozen(source, tensor.shape, storage)?)
         };
-        let lies_as_stored = tensor.kind != TensorKind::TransposedMatrix
-            && tensor.interleaved_heads.is_none()
+        let lies_as_stored = tensor.parts.iter().all(|part| part.order == Order::Same)
             && self.resized_from.is_none()
             && (is_kept_in_4bit || !tensor.parts.iter().any(|part| self.is_nf4(tensor, part)));
         if !lies_as_stored {
@@ -240,7 +248,7 @@ impl Checkpoint {
     /// The layout of a model that is loaded in this role. `lora` is as in `Loader`.
     pub(crate) fn layout_for(&self, role: Role, lora: Option<&Lora>, head: Head) -> Result<Layout> {
         let mut adapter = match (role, lora) {
-            (Role::Trained, None) if self.load_in_4bit || self.full.is_quantised() => {
+            (Role::Trained, None) if self.load_in_4bit || self.full.is_quantised => {
                 return Err(Error::TrainedInFourBits);
             }
             (Role::Trained, None) | (Role::Merged, _) => None,
@@ -259,7 +267,7 @@ impl Checkpoint {
         let mut dtypes = Vec::new();
         for part in &tensor.parts {
             let (stored, mut dtype) = self.read_part(part)?;
-            let mut part_values = tensor.untransposed(part, stored);
+            let mut part_values = part.untransposed(stored);
             if self.is_nf4(tensor, part) {
                 nf4::round(&mut part_values);
                 dtype = DType::F32;
@@ -270,6 +278,7 @@ impl Checkpoint {
                 dtype = DType::F32;
             }
             dtypes.push(dtype);
+            let part_values = part.deinterleaved(part_values);
             // Most tensors have one part, which is then not copied.
             if values.is_empty() {
                 values = part_values;
@@ -277,7 +286,16 @@ impl Checkpoint {
                 values.extend(part_values);
             }
         }
-        Ok((tensor.deinterleaved(values), common_dtype(dtypes.into_iter())))
+        if mode == AdapterMode::Merged && self.merge_parameter(tensor, &mut values)? {
+            dtypes.push(DType::F32);
+        }
+        if let Some(format) =
+            self.rounding.and_then(|format| format.of_tensor(tensor, &self.config.architecture))
+        {
+            format.round(&mut values);
+            dtypes.push(DType::F32);
+        }
+        Ok((values, common_dtype(dtypes.into_iter())))
     }
 
     /// If the tensor is an adapter's token rows that are not stored yet: the rows of their table.
@@ -348,7 +366,11 @@ impl Checkpoint {
         let Some(adapter) = self.adapter() else { return Ok(false) };
         if let Some(module) = name.strip_suffix(".weight").filter(|module| adapter.modules.contains(*module))
         {
-            self.add_low_rank(adapter, module, inputs, matrix)?;
+            self.add_low_rank(
+                Tensor::low_rank(module, inputs, matrix.len() / inputs, adapter.rank),
+                adapter.scale,
+                matrix,
+            )?;
             return Ok(true);
         }
 
@@ -371,17 +393,32 @@ impl Checkpoint {
         Ok(true)
     }
 
-    fn add_low_rank(&self, adapter: &Adapter, module: &str, inputs: usize, matrix: &mut [f32]) -> Result<()> {
-        let [a, b] = Tensor::low_rank(module, inputs, matrix.len() / inputs, adapter.rank);
+    /// The same for a tensor that the adapter changes as a bare parameter.
+    fn merge_parameter(&self, tensor: &Tensor, values: &mut [f32]) -> Result<bool> {
+        let Some((adapter, parameter)) = self.adapter().zip(tensor.parameter.as_ref()) else {
+            return Ok(false);
+        };
+        let Some(own) = adapter.parameters.get(&parameter.full_name()) else { return Ok(false) };
+        self.add_low_rank(tensor.low_rank_of_parameter(&own.module, own.rank), adapter.scale, values)?;
+        Ok(true)
+    }
+
+    /// Where several matrices are stacked, so are their As and Bs.
+    fn add_low_rank(&self, [a, b]: [Tensor; 2], scale: f32, matrices: &mut [f32]) -> Result<()> {
+        let inputs = a.shape.columns;
+        let rank = b.shape.columns;
+        let outputs = b.shape.rows / (a.shape.rows / rank);
         let (a, _) = self.read_part(&a.parts[0])?;
-        let (b, _) = self.read_part(&b.parts[0])?;
-        matrix.par_chunks_mut(inputs).zip(b.par_chunks(adapter.rank)).for_each(|(row, b_row)| {
-            for (a_row, b) in a.chunks(inputs).zip(b_row) {
-                for (weight, a) in row.iter_mut().zip(a_row) {
-                    *weight += adapter.scale * b * a;
+        let b = b.parts[0].untransposed(self.read_part(&b.parts[0])?.0);
+        matrices.par_chunks_mut(inputs).zip(b.par_chunks(rank)).enumerate().for_each(
+            |(index, (row, b_row))| {
+                for (a_row, b) in a[index / outputs * rank * inputs..].chunks(inputs).zip(b_row) {
+                    for (weight, a) in row.iter_mut().zip(a_row) {
+                        *weight += scale * b * a;
+                    }
                 }
-            }
-        });
+            },
+        );
         Ok(())
     }
 
@@ -391,8 +428,7 @@ impl Checkpoint {
             return Ok((stored.read(dtype)?, dtype));
         };
         let width = self.config.architecture.hidden;
-        let (stored, dtype) =
-            self.find(&Part { name: part.name.clone(), dimensions: vec![stored_rows, width] })?;
+        let (stored, dtype) = self.find(&Part::new(part.name.clone(), vec![stored_rows, width]))?;
         Ok((resized(stored.read(dtype)?, width, part.elements(), dtype), dtype))
     }
 

@@ -6,7 +6,7 @@ use pistar_kernels::DType;
 use pistar_methods::Token;
 use serde_json::{Map, Value, json};
 
-use crate::describe::architecture::Architecture;
+use crate::describe::architecture::{Architecture, set_text_option};
 use crate::describe::config::{CONFIG, GENERATION_CONFIG, RewardStatistics};
 use crate::error::Result;
 use crate::json::write_json;
@@ -58,6 +58,7 @@ pub(crate) fn write_reward_model(
     config.insert("id2label".into(), json!({"0": "LABEL_0"}));
     config.insert("label2id".into(), json!({"LABEL_0": 0}));
     config.insert("pad_token_id".into(), json!(pad_token));
+    set_text_option(&mut config, "pad_token_id", json!(pad_token));
     config.insert("reward_statistics".into(), json!(statistics));
     write_json(&folder.join(CONFIG), &config)
 }
@@ -69,6 +70,7 @@ fn config_for(architecture: &Architecture, class: &str, dtype: DType) -> Map<Str
     config.insert("architectures".into(), json!([class]));
     // transformers 5 reads the first name, and 4 the second.
     config.insert("dtype".into(), json!(dtype));
+    set_text_option(&mut config, "dtype", json!(dtype));
     config.insert("torch_dtype".into(), json!(dtype));
     config
 }

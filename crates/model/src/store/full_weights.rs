@@ -9,9 +9,10 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::other_parts::{OtherParts, PROCESSOR_FILES};
 use super::read::{self, Listing, StoredTensor};
 use crate::describe::config::{Config, Head};
-use crate::describe::names::LM_HEAD;
+use crate::describe::names::{LM_HEAD, MULTIMODAL_BACKBONE, OLD_MULTIMODAL_BACKBONE};
 use crate::describe::tensor::Part;
 use crate::error::{Error, Result};
 use crate::json::read_json;
@@ -40,6 +41,7 @@ pub(super) struct FullWeights {
     pub files: Vec<PathBuf>,
     folder: PathBuf,
     stored: Listing,
+    pub is_quantised: bool,
     fingerprint: OnceLock<String>,
 }
 
@@ -63,6 +65,7 @@ impl FullWeights {
             is_tied_in_config,
             files,
             folder: folder.into(),
+            is_quantised: stored.values().any(StoredTensor::is_quantised),
             stored,
             fingerprint: OnceLock::new(),
         };
@@ -78,12 +81,37 @@ impl FullWeights {
         self.stored.get(self.stored_name(name)?)
     }
 
-    pub fn is_quantised(&self) -> bool {
-        self.stored.values().any(StoredTensor::is_quantised)
-    }
-
     /// The names of the stored tensors that are no part of the model.
     pub fn unused(&self) -> Vec<&str> {
+        self.unread().into_iter().filter(|name| !self.is_of_another_part(name)).collect()
+    }
+
+    pub fn other_parts(&self) -> OtherParts {
+        if !self.config.architecture.is_multimodal {
+            return OtherParts::default();
+        }
+        let is_in_old_layout = self.stored.keys().any(|name| name.starts_with(OLD_MULTIMODAL_BACKBONE));
+        let prefix = if is_in_old_layout { "model." } else { "" };
+        let names = self.unread().into_iter().filter(|name| self.is_of_another_part(name));
+        let renamed =
+            |name: &str| if name.starts_with(prefix) { name.into() } else { format!("{prefix}{name}") };
+        OtherParts {
+            tensors: names.map(|name| (renamed(name), self.stored[name].clone())).collect(),
+            files: PROCESSOR_FILES
+                .iter()
+                .map(|file| self.folder.join(file))
+                .filter(|file| file.exists())
+                .collect(),
+        }
+    }
+
+    fn is_of_another_part(&self, name: &str) -> bool {
+        self.config.architecture.is_multimodal
+            && !name.contains("language_model.")
+            && self.stored[name].float_type().is_some()
+    }
+
+    fn unread(&self) -> Vec<&str> {
         let names = self.config.architecture.names;
         let mut wanted: Vec<String> = self.parts().into_iter().map(|part| part.name).collect();
         // A tied head may be stored too, and a classifier may keep the head of the model that it was made from.
@@ -143,6 +171,13 @@ impl FullWeights {
             // The first BERT checkpoints have TensorFlow's names for a norm's weight and bias.
             name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta"),
             name.replace(names.language_head, LM_HEAD),
+            name.replacen(names.backbone, MULTIMODAL_BACKBONE, 1),
+            name.replacen(names.backbone, OLD_MULTIMODAL_BACKBONE, 1),
+            format!("language_model.{name}"),
+            // Granite's experts, where they were saved as transformers 5 holds them.
+            name.replace("input_linear.weight", "experts.gate_up_proj")
+                .replace("output_linear.weight", "experts.down_proj")
+                .replace("router.layer.", "router."),
         ];
         spellings.iter().find_map(|spelling| Some(self.stored.get_key_value(spelling)?.0.as_str()))
     }
@@ -154,8 +189,10 @@ impl FullWeights {
         // Further layers would otherwise be left out.
         let architecture = &self.config.architecture;
         let names = architecture.names;
-        let next = format!("{}.{}.", names.layers, architecture.layers);
-        match self.stored.keys().find(|name| name.trim_start_matches(names.backbone).starts_with(&next)) {
+        let next = format!("{}.{}.", names.layers, architecture.layers.len());
+        let prefixes = ["", names.backbone, MULTIMODAL_BACKBONE, OLD_MULTIMODAL_BACKBONE];
+        let is_next = |name: &str| prefixes.iter().any(|prefix| name.starts_with(&format!("{prefix}{next}")));
+        match self.stored.keys().find(|name| is_next(name)) {
             Some(name) => Err(Error::Tensor {
                 folder: self.folder.clone(),
                 name: name.clone(),

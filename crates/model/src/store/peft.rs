@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::describe::adapter::{Adapter, HeadRows, is_within};
+use crate::describe::adapter::{Adapter, FUSED_PATTERN, HeadRows, is_within};
 use crate::describe::config::{Head, RewardStatistics};
 use crate::describe::options::allow_only;
 use crate::error::{ConfigProblem, Error, Result, problem_in};
@@ -21,9 +21,7 @@ pub(crate) const TOKEN_INDICES: &str = "trainable_token_indices";
 pub(crate) const PREFIX: &str = "base_model.model.";
 
 /// Options that would change the computation and leave no tensor behind to show it.
-const VARIANTS: [&str; 9] = [
-    "rank_pattern",
-    "alpha_pattern",
+const VARIANTS: [&str; 7] = [
     "use_dora",
     "use_qalora",
     "use_bdlora",
@@ -124,6 +122,17 @@ impl AdapterConfig {
             return Err(ConfigProblem::NoBase);
         };
         let rank = options.r as f64;
+        // With both doubled, the scale is the same for all.
+        let doubles = |option, usual: f64| {
+            let pattern = json.get(option).and_then(Value::as_object).filter(|pattern| pattern.len() == 1);
+            pattern.and_then(|pattern| pattern.get(FUSED_PATTERN)?.as_f64()) == Some(2.0 * usual)
+        };
+        if !(doubles("rank_pattern", rank) && doubles("alpha_pattern", options.lora_alpha))
+            || options.use_rslora == Some(true)
+        {
+            allow_only(&json, "rank_pattern", &[json!({})])?;
+            allow_only(&json, "alpha_pattern", &[json!({})])?;
+        }
         let scale = options.lora_alpha / if options.use_rslora == Some(true) { rank.sqrt() } else { rank };
         let head = if options.task_type.as_deref() == Some("SEQ_CLS") { Head::SCORE } else { Head::Language };
         let adapter = Adapter::new(options.r, scale as f32, json);

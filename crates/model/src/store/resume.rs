@@ -100,9 +100,9 @@ pub(crate) fn restore<B: Backend>(parameters: &mut Parameters<B>, folder: &Path)
         let mut values = Vec::new();
         for part in &tensor.parts {
             let stored = read_exact(folder, &weights, &format!("{prefix}{}", part.name), part.elements())?;
-            values.extend(tensor.untransposed(part, stored));
+            values.extend(part.deinterleaved(part.untransposed(stored)));
         }
-        *weight = Trained::new(backend, tensor, shard, &tensor.deinterleaved(values))?;
+        *weight = Trained::new(backend, tensor, shard, &values)?;
 
         let mut moment = |name| -> Result<B::Buffer> {
             let values = read_moment(folder, &mut listings, tensor, name, ranks, shard)?;

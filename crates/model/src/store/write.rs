@@ -1,7 +1,7 @@
 //! Writing weights as safetensors, one tensor in memory at a time.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::path::Path;
@@ -13,8 +13,10 @@ use safetensors::{Dtype, View};
 use serde_json::json;
 
 use super::full_weights::{INDEX, WEIGHTS};
+use super::other_parts::OtherParts;
 use super::peft::{self, AdapterConfig};
-use crate::describe::tensor_list::TensorList;
+use crate::describe::tensor::{Order, Part};
+use crate::describe::tensor_list::{TensorId, TensorList};
 use crate::error::{Error, Result, write_failed};
 use crate::json::write_json;
 use crate::network::parameters::Parameters;
@@ -28,6 +30,7 @@ pub(crate) fn weights_file(tensors: &TensorList) -> (&'static str, &'static str)
 
 pub(crate) fn write_weights<B: Backend>(
     parameters: &Parameters<B>,
+    other_parts: &OtherParts,
     folder: &Path,
     dtype: DType,
     shard_bytes: usize,
@@ -36,26 +39,42 @@ pub(crate) fn write_weights<B: Backend>(
     let (unsharded_name, prefix) = weights_file(tensors);
     // PEFT reads an adapter from one file, whatever its size.
     let shard_bytes = if tensors.adapter.is_some() { usize::MAX } else { shard_bytes };
-    let mut shards: Vec<Vec<LazyTensor>> = Vec::new();
-    let mut total = 0;
-    let mut in_shard = 0;
+    let recent = &Recent { parameters, held: RefCell::default() };
+    let mut all = Vec::new();
     for (id, tensor) in tensors.with_ids().filter(|&(id, _)| tensors.is_saved(id)) {
         let names = tensor.parts.iter().map(|part| &part.name).enumerate();
         for (index, name) in names.chain(tensor.second_name.iter().map(|name| (0, name))) {
-            let fetch = move || Ok(tensor.stored_part(parameters.values(id)?.0, index));
             let dimensions = tensor.parts[index].dimensions.clone();
-            let lazy = LazyTensor::new(format!("{prefix}{name}"), dimensions, dtype, fetch);
-            let bytes = (&lazy).data_len();
-            match shards.last_mut() {
-                Some(shard) if in_shard + bytes <= shard_bytes => shard.push(lazy),
-                _ => {
-                    shards.push(vec![lazy]);
-                    in_shard = 0;
-                }
-            }
-            in_shard += bytes;
-            total += bytes;
+            all.push(LazyTensor::new(format!("{prefix}{name}"), dimensions, dtype, move || {
+                recent.part(id, index)
+            }));
         }
+    }
+    if tensors.adapter.is_none() {
+        for (name, stored) in &other_parts.tensors {
+            let dtype = stored.float_type().unwrap_or(DType::F32);
+            let copy =
+                LazyTensor::new(name.clone(), stored.dimensions.clone(), dtype, move || stored.read(dtype));
+            // They were not trained, and some hold infinite bounds.
+            all.push(LazyTensor { must_be_finite: false, ..copy });
+        }
+        other_parts.copy_files(folder)?;
+    }
+
+    let mut shards: Vec<Vec<LazyTensor>> = Vec::new();
+    let mut total = 0;
+    let mut in_shard = 0;
+    for lazy in all {
+        let bytes = (&lazy).data_len();
+        match shards.last_mut() {
+            Some(shard) if in_shard + bytes <= shard_bytes => shard.push(lazy),
+            _ => {
+                shards.push(vec![lazy]);
+                in_shard = 0;
+            }
+        }
+        in_shard += bytes;
+        total += bytes;
     }
 
     let count = shards.len();
@@ -78,6 +97,33 @@ pub(crate) fn write_weights<B: Backend>(
     Ok(())
 }
 
+/// The tensors that were fetched last. A file has its parts in the order of their names, in which those of a layer's two
+/// stacks of experts alternate.
+struct Recent<'a, B: Backend> {
+    parameters: &'a Parameters<B>,
+    held: RefCell<Vec<(TensorId, Vec<f32>)>>,
+}
+
+impl<B: Backend> Recent<'_, B> {
+    const COUNT: usize = 2;
+
+    fn part(&self, id: TensorId, index: usize) -> Result<Vec<f32>> {
+        let tensor = &self.parameters.tensors[id];
+        let mut held = self.held.borrow_mut();
+        let values = match held.iter().position(|(own, _)| *own == id) {
+            Some(place) => held.remove(place).1,
+            None => self.parameters.values(id)?.0,
+        };
+        if let [Part { order: Order::Same, .. }] = tensor.parts[..] {
+            return Ok(values);
+        }
+        let part = tensor.stored_part(&values, index);
+        held.insert(0, (id, values));
+        held.truncate(Self::COUNT);
+        Ok(part)
+    }
+}
+
 pub(crate) fn write_tensors(path: &Path, tensors: Vec<LazyTensor>) -> Result<()> {
     let format = HashMap::from([("format".into(), "pt".into())]);
     // The library renames a private temporary file into place, which nobody else could then read.
@@ -97,6 +143,7 @@ pub(crate) struct LazyTensor<'a> {
     fetch: Box<dyn Fn() -> Result<Vec<f32>> + 'a>,
     /// `View::data` can't fail, so a failure waits here.
     failure: OnceCell<Error>,
+    must_be_finite: bool,
 }
 
 impl<'a> LazyTensor<'a> {
@@ -106,7 +153,14 @@ impl<'a> LazyTensor<'a> {
         dtype: DType,
         fetch: impl Fn() -> Result<Vec<f32>> + 'a,
     ) -> Self {
-        Self { name, dimensions, dtype, fetch: Box::new(fetch), failure: OnceCell::new() }
+        Self {
+            name,
+            dimensions,
+            dtype,
+            fetch: Box::new(fetch),
+            failure: OnceCell::new(),
+            must_be_finite: true,
+        }
     }
 }
 
@@ -134,7 +188,9 @@ impl View for &LazyTensor<'_> {
             DType::F16 => f16::MAX.to_f32(),
             DType::BF16 => bf16::MAX.to_f32(),
         };
-        if !values.par_chunks(1 << 16).all(|part| part.iter().all(|value| value.abs() <= largest)) {
+        if self.must_be_finite
+            && !values.par_chunks(1 << 16).all(|part| part.iter().all(|value| value.abs() <= largest))
+        {
             self.failure.get_or_init(|| Error::NotFiniteWeights { name: self.name.clone() });
         }
         fn encode_all<const N: usize>(
@@ -171,7 +227,8 @@ mod tests {
             CausalModel::random(&cpu, Architecture::small_llama(11, 16, 2, 8), limits, vec![], 0).unwrap();
         model.save(folder.path(), DType::F32).unwrap();
         std::fs::remove_file(folder.path().join(WEIGHTS)).unwrap();
-        write_weights(&model.transformer.parameters, folder.path(), DType::F32, 5000).unwrap();
+        write_weights(&model.transformer.parameters, &OtherParts::default(), folder.path(), DType::F32, 5000)
+            .unwrap();
 
         let checkpoint = Checkpoint::open(folder.path()).unwrap();
         assert!(checkpoint.files().len() > 3);

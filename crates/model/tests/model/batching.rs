@@ -43,7 +43,7 @@ fn assert_same_gradients(together: NamedTensors, alone: NamedTensors) {
 }
 
 proptest! {
-    #![proptest_config(seeded(48))]
+    #![proptest_config(seeded(160))]
 
     #[test]
     fn token_losses(name in select(&LANGUAGE_MODELS[..]), sequences in vec(sequence(), 1..10), tokens in 1..60_usize) {

@@ -48,7 +48,14 @@ fn four_bits_match_on_device() {
 fn check_against_peft<B: Backend>(backend: B, tolerance: f64) {
     let expected = json("nf4/expected/outputs.json");
     let mut loader = Loader::new(backend, Limits::default());
-    loader.lora = Some(Lora { rank: 2, alpha: 8.0, targets: LoraTargets::Usual, seed: 0, tokens: vec![] });
+    loader.lora = Some(Lora {
+        rank: 2,
+        alpha: 8.0,
+        targets: LoraTargets::Usual,
+        parameters: vec![],
+        seed: 0,
+        tokens: vec![],
+    });
     let adapter = |folder: &std::path::Path| AdapterConfig::read(folder).unwrap().unwrap();
     let asked = in_4bit("nf4/base").with_adapter(adapter(&fixture("lora/nf4"))).unwrap();
 

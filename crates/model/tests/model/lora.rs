@@ -16,7 +16,7 @@ use crate::support::{
     all, assert_close, assert_tensors_close, budget, fixture, items, numbers, sequences, tensors,
 };
 
-const ADAPTERS: [&str; 10] = [
+const ADAPTERS: [&str; 14] = [
     "gpt2",
     "llama-tied",
     "gpt-neox",
@@ -27,6 +27,10 @@ const ADAPTERS: [&str; 10] = [
     "resized-rows",
     "own-rows",
     "biases",
+    "qwen3-moe",
+    "granite-moe",
+    "qwen3.5",
+    "gemma4",
 ];
 const UPDATE: Update = Update {
     optimizer: pistar_methods::Optimizer::ADAMW,
@@ -46,7 +50,7 @@ fn adapting(targets: LoraTargets) -> Loader<Cpu> {
 
 fn adapting_on<B: Backend>(backend: &B, targets: LoraTargets) -> Loader<B> {
     let mut loader = Loader::new(backend.clone(), budget(40));
-    loader.lora = Some(Lora { rank: 4, alpha: 8.0, targets, seed: 0, tokens: vec![] });
+    loader.lora = Some(Lora { rank: 4, alpha: 8.0, targets, parameters: vec![], seed: 0, tokens: vec![] });
     loader
 }
 

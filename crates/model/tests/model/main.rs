@@ -2,6 +2,7 @@ mod batching;
 mod checkpoints;
 mod folders;
 mod four_bits;
+mod gguf;
 mod lora;
 mod methods;
 mod pytorch;

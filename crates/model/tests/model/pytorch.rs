@@ -32,6 +32,7 @@ fn every_family_matches_on_device() {
     check_log_probabilities(&gpu);
     check_gradients(&gpu);
     check_classifiers(&gpu);
+    check_router_loss(&gpu);
     for name in LANGUAGE_MODELS {
         let model = causal(&gpu, name, Role::Frozen, Limits::default());
         let request = SampleRequest { prompt: &[5, 6, 7], key: RandomKey::new(0, Purpose::Sampling) };
@@ -74,6 +75,32 @@ fn check_gradients<B: Backend>(backend: &B) {
         let gradients = tensors(&format!("{name}/expected/gradients.safetensors"));
         assert_tensors_close(&model.gradients().unwrap(), &gradients, 3e-6);
         assert_close("norm", &[model.gradient_norm().unwrap()], &[number(&expected["grad_norm"])], 1e-5);
+    }
+}
+
+#[test]
+fn the_routers_auxiliary_loss_matches_however_the_step_is_cut() {
+    check_router_loss(&Cpu::new());
+}
+
+fn check_router_loss<B: Backend>(backend: &B) {
+    for (name, token_budget) in [("granite-moe", 1), ("granite-moe", 100), ("qwen3-moe", 40)] {
+        let sequences = sequences(&json(&format!("{name}/expected/sft.json")));
+        let mut loader = Loader::new(backend.clone(), budget(token_budget));
+        loader.router_loss_coefficient = 1.0;
+        let mut model =
+            loader.language_model(&Checkpoint::open(&fixture(name)).unwrap(), Role::Trained, vec![]).unwrap();
+        model.learn_tokens(&all(&sequences), 1.0, &mut |_, _| 0.0).unwrap();
+
+        let loss = number(&json(&format!("{name}/expected/router.json"))["loss"]);
+        assert_close(name, &[model.router_loss().unwrap()], &[loss], 1e-5);
+        // What follows the last router has no gradient in PyTorch, and zeros here.
+        let mut gradients = model.gradients().unwrap();
+        let expected = tensors(&format!("{name}/expected/router-gradients.safetensors"));
+        gradients.retain(|tensor, values| {
+            expected.contains_key(tensor) || values.iter().any(|&value| value != 0.0)
+        });
+        assert_tensors_close(&gradients, &expected, 3e-6);
     }
 }
 

@@ -37,7 +37,7 @@ fn next_token_probabilities(model: &CausalModel<Cpu>, prompt: &[Token], temperat
 }
 
 proptest! {
-    #![proptest_config(seeded(32))]
+    #![proptest_config(seeded(160))]
 
     #[test]
     fn the_sampler_sees_the_trainers_log_probabilities(

@@ -6,7 +6,7 @@ use pistar_model::{CausalModel, Checkpoint, Limits, Loader, NamedTensors, Role, 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
-pub const LANGUAGE_MODELS: [&str; 11] = [
+pub const LANGUAGE_MODELS: [&str; 26] = [
     "gpt2",
     "llama",
     "llama-tied",
@@ -18,9 +18,35 @@ pub const LANGUAGE_MODELS: [&str; 11] = [
     "gpt-neox",
     "gpt-neox-in-turn",
     "gemma3",
+    "smollm3",
+    "granite",
+    "granite-hybrid",
+    "granite-moe",
+    "qwen3-moe",
+    "phi3",
+    "olmo2",
+    "olmo3",
+    "ministral3",
+    "qwen3.5",
+    "gemma4",
+    "gemma3-multimodal",
+    "mistral3-multimodal",
+    "qwen3.5-multimodal",
+    "gemma4-multimodal",
 ];
-pub const CLASSIFIERS: [&str; 6] =
-    ["bert", "roberta", "distilbert", "gemma3-labels", "gpt-neox-reward", "qwen3-reward"];
+pub const CLASSIFIERS: [&str; 11] = [
+    "bert",
+    "roberta",
+    "distilbert",
+    "gemma3-labels",
+    "gpt-neox-reward",
+    "qwen3-reward",
+    "xlm-roberta",
+    "modernbert",
+    "deberta",
+    "qwen3-moe-reward",
+    "qwen3.5-reward",
+];
 
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use pistar_data::{Content, Message, Row, Source};
 use pistar_methods::{Environment, Prompt, SampleRequest};
 use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
@@ -66,14 +65,7 @@ impl Generate {
             }
             (None, Some(text)) => {
                 let model = open()?;
-                let prompt = if model.tokenizer.has_chat_template() {
-                    Content::Chat(vec![Message::user(text)])
-                } else {
-                    Content::Text(text.clone())
-                };
-                let mut row = Row::from_prompt(prompt, Source::new("--prompt", 1));
-                self.reading.reader().complete(&mut row);
-                Ok((Rows::of_one(row), model))
+                Ok((Rows::of_one(inputs::row_of_prompt(text, &self.reading, &model)), model))
             }
             _ => {
                 bail!("generate needs one source of prompts\nhint: give either --data FILE or --prompt TEXT")

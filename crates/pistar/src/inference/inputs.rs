@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use pistar_data::Report;
+use pistar_data::{Content, Message, Report, Row, Source};
 use pistar_methods::Sampling;
 use pistar_train::config::{DatasetSettings, Interpreter, ModelVariant, RewardSettings, ToolSettings};
 use pistar_train::environment::{ChatEnvironment, ToolSources};
@@ -31,6 +31,17 @@ pub fn language_model(name: &str, variant: &ModelVariant, observers: &Observers)
     let model = variant.open(name, &Scope::default(), observers)?;
     model.require_language_model()?;
     Ok(Arc::new(model))
+}
+
+/// For a model with a chat template, the text is the user's turn.
+pub fn row_of_prompt(text: &str, reading: &DatasetSettings, model: &ModelFiles) -> Row {
+    let prompt = match model.tokenizer.has_chat_template() {
+        true => Content::Chat(vec![Message::user(text)]),
+        false => Content::Text(text.into()),
+    };
+    let mut row = Row::from_prompt(prompt, Source::new("--prompt", 1));
+    reading.reader().complete(&mut row);
+    row
 }
 
 pub fn rewards(settings: &RewardSettings, observers: &Observers) -> Result<RewardSet> {

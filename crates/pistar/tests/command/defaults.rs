@@ -87,6 +87,24 @@ fn a_beta_that_is_too_small_for_a_reward_model_is_kept_with_a_warning() {
 }
 
 #[test]
+fn a_reward_model_gets_a_target_kl_that_is_kept_on_resuming() {
+    let sandbox = sandbox();
+    sandbox
+        .succeed("reward --model base --data pairs.jsonl --learning-rate 1e-2 --max-steps 12 --output judge");
+    for method in ["ppo", "rloo"] {
+        let line = format!("{method} {SAMPLING} --reward judge --lr-scheduler-type constant --resume");
+        sandbox.succeed(&format!("{line} --output {method}")).says(&["6.5 nats a response"]);
+        sandbox.succeed(&format!("{line} --max-steps 4 --output {method}"));
+        sandbox.succeed(&format!("{line} --max-steps 4 --target-kl 6.5 --output {method}-given"));
+        assert_eq!(sandbox.metrics(method), sandbox.metrics(&format!("{method}-given")));
+        assert_ne!(number(&sandbox.metrics(method)[3]["beta"]), setting(&sandbox, method, "beta"));
+
+        sandbox.succeed(&format!("{line} --beta 0.5 --output {method}-fixed"));
+        assert!(sandbox.json(&format!("{method}-fixed/run.json"))["settings"]["target_kl"].is_null());
+    }
+}
+
+#[test]
 fn every_on_policy_method_holds_a_target_kl() {
     let sandbox = sandbox();
     for method in ["ppo", "rloo", "grpo"] {
@@ -110,6 +128,7 @@ fn the_learning_rate_is_chosen_said_and_stored_unless_it_is_given() {
         (SFT.to_owned(), 1e-4, Some("1e-4 at its peak, for all the weights")),
         (format!("{SFT} --use-peft"), 1e-3, Some("0.001 at its peak, for LoRA")),
         (format!("{SFT} --use-peft --learning-rate 3e-4"), 3e-4, None),
+        (format!("{ppo} --max-steps 240 --max-completion-length 1"), 2.5e-5, Some("a run of this length")),
         (ppo.clone(), 5e-5, Some("5e-5 at its peak")),
     ] {
         let output = sandbox.succeed(&format!("{line} --output out --overwrite"));

@@ -8,6 +8,7 @@ mod devices;
 mod end_tokens;
 mod eval;
 mod eval_without_samples;
+mod export;
 mod failures;
 mod faults;
 mod feedback;

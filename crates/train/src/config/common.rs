@@ -85,4 +85,5 @@ choices!(
         Mlflow = "mlflow",
     }
 );
+choices!(for pistar_model::Quantization { F16 = "f16" | "float16", Bf16 = "bf16" | "bfloat16", Q8_0 = "q8_0" });
 choices!(for DType { F32 = "float32", F16 = "float16", BF16 = "bfloat16" });

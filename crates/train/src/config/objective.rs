@@ -82,7 +82,7 @@ settings! {
         #[setting(placeholder("K"), otherwise("k1 in the reward, k3 in the loss"), derived())]
         kl_estimator: Option<KlEstimator>,
         /// Adjust β until the KL is this many nats per response
-        #[setting(otherwise("β stays fixed"), before(None::<f64>))]
+        #[setting(otherwise("6.5 for a reward model, unless [[beta]] is given; otherwise β stays fixed"), before(None::<f64>))]
         target_kl: Option<f64>,
         /// Makes [[target_kl]] use Ziegler et al.'s controller, which changes β by at most about a fifth over this
         /// many responses

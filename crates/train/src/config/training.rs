@@ -43,6 +43,9 @@ settings! {
         weight_decay: f64 = 0.0,
         /// Clip the gradient to this norm; 0 turns clipping off
         max_grad_norm: f64 = 1.0,
+        /// The weight of the loss that spreads tokens evenly over a model's experts; above 0, training no longer aims at the method's optimum
+        #[setting(before(0.0))]
+        router_aux_loss_coef: f64 = 0.0,
         /// Passes over the data
         #[setting(needs(Off("max_steps")))]
         num_train_epochs: f64 = 3.0,
@@ -127,6 +130,11 @@ impl Training {
             (0.0..=1.0).contains(&self.warmup_ratio),
             "[[warmup_ratio]] is {}\nhint: give a number from 0 to 1",
             self.warmup_ratio
+        );
+        ensure!(
+            self.router_aux_loss_coef >= 0.0,
+            "[[router_aux_loss_coef]] is {}\nhint: give 0 or more",
+            self.router_aux_loss_coef
         );
         Ok(Plan {
             length: self.max_steps.try_into().map_or(Length::Epochs(self.num_train_epochs), Length::Steps),

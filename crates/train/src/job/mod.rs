@@ -163,14 +163,19 @@ impl Job {
             supplied_tools: self.tools.as_ref(),
             observers,
             cache: &mut self.cache,
-            models: ModelPlan { lora: common.peft.lora(common.training.seed), ..ModelPlan::default() },
+            models: ModelPlan {
+                lora: common.peft.lora(common.training.seed),
+                router_loss_coefficient: common.training.router_aux_loss_coef,
+                ..ModelPlan::default()
+            },
             summary: InputSummary::default(),
         };
         let work = session.install(|| resolved.prepare(&mut inputs)).map_err(with_origin)?;
         let Inputs { models, mut summary, .. } = inputs;
         if common.training.learning_rate.is_none() {
+            let steps = summary.groups.map(|groups| resolved.plan.total_steps(groups.prompts, groups.size));
             let (rate, text) =
-                self.definition.learning_rates.choose(summary.parameters, common.peft.use_peft);
+                self.definition.learning_rates.choose(summary.parameters, common.peft.use_peft, steps);
             summary.notes.push(("rate", text));
             values.insert("learning_rate".into(), rate.into());
             resolved = self.definition.resolve(&values, batch_size)?;

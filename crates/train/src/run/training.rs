@@ -66,10 +66,10 @@ impl Run<'_> {
         self.amend_record(|record| record.set_aim(aim))
     }
 
-    /// Stores the value that has been chosen for a setting, so that the run keeps it if it is resumed.
-    pub fn store_setting(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
+    /// Stores the values that have been chosen for settings, so that the run keeps them if it is resumed.
+    pub fn store_settings(&mut self, chosen: &[(&str, f64)]) -> Result<()> {
         self.amend_record(|record| {
-            record.settings.insert(name.into(), value.into());
+            record.settings.extend(chosen.iter().map(|&(name, value)| (name.into(), Value::from(value))));
         })
     }
 

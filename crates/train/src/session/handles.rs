@@ -108,6 +108,10 @@ impl<M: ?Sized + Learner + Send + Sync> Learner for Handle<M> {
         self.write(|model| model.step(update))
     }
 
+    fn router_loss(&self) -> Option<f64> {
+        self.read(|model| model.router_loss())
+    }
+
     fn discard_gradient(&mut self) {
         self.write(|model| model.discard_gradient());
     }

@@ -19,6 +19,7 @@ pub struct ModelPlan {
     pub footprint: Footprint,
     /// With this, training changes an adapter and not the whole model.
     pub lora: Option<Lora>,
+    pub router_loss_coefficient: f64,
 }
 
 /// A model that has been counted, and loads as an `H`.

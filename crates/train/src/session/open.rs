@@ -134,7 +134,7 @@ impl Session {
                 limits.token_budget,
                 size(available)
             ),
-            models: self.engine.loader(limits, plan.lora.clone()),
+            models: self.engine.loader(limits, plan.lora.clone(), plan.router_loss_coefficient),
             engine: self.engine.clone(),
             threads: self.threads.clone(),
         })

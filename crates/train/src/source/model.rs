@@ -173,7 +173,7 @@ impl fmt::Display for ModelFiles {
             "{}: {}{}, {millions:.1}M parameters{}, context {}",
             self.name,
             if self.checkpoint.has_adapter() { "an adapter on " } else { "" },
-            architecture.family,
+            architecture.model_type(),
             if self.checkpoint.is_in_4bit() { " in four bits" } else { "" },
             self.context()
         )

@@ -1,9 +1,9 @@
 //! Chooses β from the reward's scale, or checks the user's β against it.
 
 use anyhow::Result;
-use pistar_methods::{Actor, Prompt, Reward, RewardScale};
+use pistar_methods::{Actor, AdaptiveKl, Prompt, Reward, RewardScale};
 
-use crate::config::Objective;
+use crate::config::{Kl, Objective};
 use crate::events::Event;
 use crate::reward::{RewardSet, upper_bound};
 use crate::run::Run;
@@ -13,6 +13,9 @@ use crate::wording::{rounded, two_digits};
 pub const DEFAULT_BETA: f64 = 0.05;
 /// The reward's standard deviation, divided by the β that is chosen for it.
 const CHOSEN_RATIO: f64 = 4.0;
+/// In nats per response. How far one β takes a policy differs a great deal between reward models, even those of two
+/// seeds, and it is the distance that decides whether their scores still mean something.
+const USUAL_TARGET_KL: f64 = 6.5;
 /// Above this ratio, π* is taken to lie where a reward model's scores mean little.
 const TRUSTED_RATIO: f64 = 10.0;
 const SAMPLES_TO_CHOOSE: usize = 128;
@@ -29,10 +32,21 @@ pub enum BetaChoice {
     ToMeasure {
         target_kl: Option<f64>,
     },
+    /// For a learnt reward, where the user has given neither β nor a target.
+    ToSteer,
+}
+
+pub struct SettledBeta {
+    /// With a controller, only the first step's.
+    pub beta: f64,
+    /// Set where pistar has chosen a target, and not where the user has.
+    pub controller: Option<AdaptiveKl>,
 }
 
 impl BetaChoice {
-    pub fn new(objective: &Objective, target_kl: Option<f64>, rewards: &RewardSet) -> Result<Self> {
+    /// `kl` is for a method that can steer β.
+    pub fn new(objective: &Objective, kl: Option<&Kl>, rewards: &RewardSet) -> Result<Self> {
+        let target_kl = kl.and_then(|kl| kl.target_kl);
         let is_learnt = rewards.models().next().is_some();
         let is_weighted = objective.rewards.weights()?.iter().any(|&weight| weight != 1.0);
         let is_zero_or_one = upper_bound(&objective.rewards, &objective.turns)?.is_some() && !is_weighted;
@@ -40,6 +54,7 @@ impl BetaChoice {
             (Some(beta), None) if is_learnt && beta > 0.0 => Self::ToCheck(beta),
             (Some(beta), _) => Self::Given(beta),
             (None, None) if is_zero_or_one => Self::Usual,
+            (None, None) if is_learnt && kl.is_some_and(|kl| kl.kl_horizon.is_none()) => Self::ToSteer,
             (None, _) => Self::ToMeasure { target_kl },
         })
     }
@@ -50,7 +65,14 @@ impl BetaChoice {
 
     /// The run's β, which is the same on every rank. `actor` is sampled only before the first step, when the policy
     /// is still the reference.
-    pub fn settle(self, run: &mut Run, actor: Actor, reward: &dyn Reward, prompts: &[Prompt]) -> Result<f64> {
+    pub fn settle(
+        self,
+        run: &mut Run,
+        actor: Actor,
+        reward: &dyn Reward,
+        prompts: &[Prompt],
+    ) -> Result<SettledBeta> {
+        let fixed = |beta| Ok(SettledBeta { beta, controller: None });
         let measure = |samples: usize| -> Result<RewardScale> {
             let text = "measuring the reward's scale";
             let total = samples as u64;
@@ -65,23 +87,34 @@ impl BetaChoice {
             Ok(scale)
         };
         let (beta, reason) = match self {
-            Self::Given(beta) => return Ok(beta),
+            Self::Given(beta) => return fixed(beta),
             // No held-out metric depends on β.
-            _ if run.only_evaluates() => return Ok(DEFAULT_BETA),
+            _ if run.only_evaluates() => return fixed(DEFAULT_BETA),
             Self::ToCheck(beta) => {
                 if !run.has_taken_steps()
                     && let Some(warning) = distrust(beta, measure(SAMPLES_TO_CHECK)?.standard_deviation())
                 {
                     run.observers.warn(warning);
                 }
-                return Ok(beta);
+                return fixed(beta);
             }
             Self::Usual => (DEFAULT_BETA, "which suits a reward of 0 or 1".into()),
             Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl),
+            Self::ToSteer => choose(&measure(SAMPLES_TO_CHOOSE)?, Some(USUAL_TARGET_KL)),
         };
         run.observers.note("beta", format_args!("{}, {reason}", two_digits(beta)));
-        run.store_setting("beta", beta)?;
-        Ok(beta)
+        let controller =
+            matches!(self, Self::ToSteer).then_some(AdaptiveKl { target: USUAL_TARGET_KL, horizon: None });
+        let mut chosen = vec![("beta", beta)];
+        if let Some(AdaptiveKl { target, .. }) = controller {
+            let text = format_args!(
+                "{target} nats a response, within which a reward model is usually right; [[target_kl]] sets another, and [[beta]] keeps β fixed"
+            );
+            run.observers.note("target", text);
+            chosen.push(("target_kl", target));
+        }
+        run.store_settings(&chosen)?;
+        Ok(SettledBeta { beta, controller })
     }
 }
 

@@ -40,7 +40,8 @@ choices!(for Estimate { Vocabulary = "vocabulary", Sampled = "sampled" });
 impl MethodConfig for Config {
     const NAME: &str = "distill";
     const SUMMARY: &str = "Move a model towards a teacher, on the model's own samples";
-    const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 1e-6 };
+    const LEARNING_RATES: LearningRates =
+        LearningRates { small_model: 5e-5, large_model: 1e-6, lora_factor: 10.0 };
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

@@ -55,6 +55,15 @@ pub struct InputSummary {
     pub notes: Vec<(&'static str, String)>,
     pub warnings: Vec<String>,
     pub aim: Option<Aim>,
+    /// For a method that learns from the rewards of its own samples.
+    pub groups: Option<Groups>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Groups {
+    pub prompts: usize,
+    /// The responses to each.
+    pub size: usize,
 }
 
 impl Inputs<'_> {
@@ -139,13 +148,24 @@ impl Inputs<'_> {
                 )
             }));
         }
+        if self.models.router_loss_coefficient > 0.0 && !model.checkpoint.config.architecture.has_experts() {
+            summary.warnings.push("[[router_aux_loss_coef]] has no effect on a model without experts".into());
+        }
         if let Some(lora) = &self.models.lora {
             let config = Value::Object(model.checkpoint.adapter_to_train(lora)?);
             let [rank, alpha, modules] = ["r", "lora_alpha", "target_modules"].map(|key| &config[key]);
             let whose =
                 if model.checkpoint.has_adapter() { "the model's own adapter" } else { "a new adapter" };
-            summary.adapter = Some(json!({"r": rank, "lora_alpha": alpha, "target_modules": modules}));
-            self.note("LoRA", format!("{whose}, of rank {rank} and alpha {alpha}, on {modules}"));
+            let mut adapter = json!({"r": rank, "lora_alpha": alpha, "target_modules": modules});
+            let mut text = format!("{whose}, of rank {rank} and alpha {alpha}, on {modules}");
+            if let Some(parameters) =
+                config.get("target_parameters").filter(|parameters| !parameters.is_null())
+            {
+                adapter["target_parameters"] = parameters.clone();
+                text += &format!(" and {parameters}");
+            }
+            summary.adapter = Some(adapter);
+            self.note("LoRA", text);
         }
         Ok(Arc::new(model))
     }

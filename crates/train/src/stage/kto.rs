@@ -49,7 +49,7 @@ choices!(for ReferencePoint { Kl = "kto", Zero = "apo_zero_unpaired" });
 impl MethodConfig for Config {
     const NAME: &str = "kto";
     const SUMMARY: &str = "Learn from single responses that are marked good or bad";
-    const LEARNING_RATES: LearningRates = dpo::Config::LEARNING_RATES;
+    const LEARNING_RATES: LearningRates = LearningRates { small_model: 2e-5, ..dpo::Config::LEARNING_RATES };
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

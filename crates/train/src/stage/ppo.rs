@@ -10,9 +10,9 @@ use pistar_methods::ppo::{Ppo, PretrainingMix, Settings};
 use pistar_model::memory::Output;
 use pistar_model::{Role, ScoreHead};
 
-use super::beta::{BetaChoice, DEFAULT_BETA};
+use super::beta::{BetaChoice, DEFAULT_BETA, SettledBeta};
 use super::definition::{MethodConfig, Work};
-use super::inputs::Inputs;
+use super::inputs::{Groups, Inputs};
 use super::learning_rate::LearningRates;
 use super::task::Task;
 use crate::config::Condition::On;
@@ -75,7 +75,8 @@ settings! {
 impl MethodConfig for Config {
     const NAME: &str = "ppo";
     const SUMMARY: &str = "Optimise a reward by PPO, with a critic";
-    const LEARNING_RATES: LearningRates = LearningRates { small_model: 5e-5, large_model: 3e-6 };
+    const LEARNING_RATES: LearningRates =
+        LearningRates { small_model: 5e-5, large_model: 3e-6, lora_factor: 10.0 };
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
@@ -118,6 +119,8 @@ impl MethodConfig for Config {
     fn prepare(&self, settings: Settings, inputs: &mut Inputs) -> Result<Work> {
         let Task { model, prompts, environment, rewards } =
             inputs.task(&self.objective, settings.sampling)?;
+        inputs.summary.groups =
+            Some(Groups { prompts: prompts.training().len(), size: settings.responses_per_prompt });
         let text = self
             .ptx_data
             .as_deref()
@@ -130,15 +133,15 @@ impl MethodConfig for Config {
         let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let critic = declare_critic(inputs, &rewards, &model, prompts.longest)?;
-        let beta = BetaChoice::new(&self.objective, self.kl.target_kl, &rewards)?;
+        let beta = BetaChoice::new(&self.objective, Some(&self.kl), &rewards)?;
 
         Ok(Box::new(move |run| {
             let mut policy = run.load_trained(&policy)?;
             let reward = &run.load_rewards(&reward, &prompts)?;
             let environment = &PromptEnvironment { environment: environment.as_ref(), prompts: &prompts };
             let actor = Actor { model: &policy, environment, sampling: settings.sampling };
-            let beta = beta.settle(run, actor, reward, prompts.training())?;
-            let settings = Settings { beta, ..settings };
+            let SettledBeta { beta, controller } = beta.settle(run, actor, reward, prompts.training())?;
+            let settings = Settings { beta, adaptive_kl: settings.adaptive_kl.or(controller), ..settings };
             run.state_aim(&settings.aim())?;
             let mut ppo = Ppo {
                 policy: &mut policy,

@@ -34,7 +34,8 @@ impl MethodConfig for Config {
     const NAME: &str = "reward";
     const SUMMARY: &str = "Fit a Bradley–Terry reward model to preference pairs or rankings";
     const HEAD: Head = Head::SCORE;
-    const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 1e-4 };
+    const LEARNING_RATES: LearningRates =
+        LearningRates { small_model: 5e-5, large_model: 1e-5, lora_factor: 20.0 };
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

@@ -46,7 +46,8 @@ settings! {
 impl MethodConfig for Config {
     const NAME: &str = "rft";
     const SUMMARY: &str = "Fine-tune on the model's own samples, filtered by a reward";
-    const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 2e-5 };
+    const LEARNING_RATES: LearningRates =
+        LearningRates { small_model: 1e-4, large_model: 2e-5, lora_factor: 10.0 };
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {
@@ -88,7 +89,7 @@ impl MethodConfig for Config {
             let reward = &run.load_rewards(&reward, &prompts)?;
             let environment = &PromptEnvironment { environment: environment.as_ref(), prompts: &prompts };
             let actor = Actor { model: reference, environment, sampling: settings.sampling };
-            let beta = beta.settle(run, actor, reward, prompts.training())?;
+            let beta = beta.settle(run, actor, reward, prompts.training())?.beta;
             let settings = Settings { beta, ..settings };
             run.state_aim(&settings.aim())?;
             let collector =

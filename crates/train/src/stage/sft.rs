@@ -33,7 +33,8 @@ settings! {
 impl MethodConfig for Config {
     const NAME: &str = "sft";
     const SUMMARY: &str = "Fine-tune on demonstrations";
-    const LEARNING_RATES: LearningRates = LearningRates { small_model: 1e-4, large_model: 2e-5 };
+    const LEARNING_RATES: LearningRates =
+        LearningRates { small_model: 1e-4, large_model: 2e-5, lora_factor: 10.0 };
     type Settings = ();
 
     fn resolve(&mut self, plan: &Plan) -> Result<()> {

@@ -196,7 +196,7 @@ fn norms_of_heads() {
 
 #[test]
 fn activations() {
-    for function in [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh] {
+    for function in [Nonlinearity::Silu, Nonlinearity::Gelu, Nonlinearity::GeluTanh, Nonlinearity::Sigmoid] {
         for (gated, range) in [(false, 4.0), (true, 4.0), (false, 256.0)] {
             let activation = Activation { function, gated };
             let input = scaled(random(5, if gated { 74 } else { 37 }, 0), range);
@@ -262,6 +262,7 @@ fn attention_over_trees_and_caches() {
         (Heads { query: 5, key_value: 1, size: 72 }, Reach::Ancestors, &[(0, 20), (11, 3)]),
         (wide, Reach::Ancestors, &[(0, 200), (150, 7), (50, 3)]),
         (narrow, Reach::Window(9), &[(0, 200), (150, 12), (5, 3)]),
+        (narrow, Reach::Around(5), &[(0, 90), (0, 1), (0, 7)]),
         (narrow, Reach::WholeSequence, &[(0, 200), (0, 1), (0, 7)]),
     ] {
         let ends = subtree_ends(chains);

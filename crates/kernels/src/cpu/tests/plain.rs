@@ -58,6 +58,7 @@ fn normal_distribution(x: f64) -> f64 {
 pub fn activate(activation: Activation, input: &Matrix) -> Matrix {
     let function = |x: f64| match activation.function {
         Nonlinearity::Silu => x / (1.0 + (-x).exp()),
+        Nonlinearity::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Nonlinearity::Gelu => x * normal_distribution(x),
         Nonlinearity::GeluTanh => {
             0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
@@ -91,6 +92,9 @@ pub fn seen_by(query: usize, subtree_ends: &[u32], reach: Reach) -> Vec<usize> {
         Reach::Ancestors => path,
         Reach::Window(tokens) => path[path.len().saturating_sub(tokens)..].to_vec(),
         Reach::WholeSequence => (path[0]..subtree_ends[query] as usize).collect(),
+        Reach::Around(tokens) => {
+            (path[0]..subtree_ends[query] as usize).filter(|key| key.abs_diff(query) <= tokens).collect()
+        }
     }
 }
 

@@ -1,8 +1,8 @@
-// SiLU and GELU, gated or not. Each is x times a gate.
+// Activations, gated or not. SiLU and GELU are x times a gate.
 #include "common.cuh"
 
-// σ(linear·x + cubic·x³) for SiLU and GELU's tanh form, and Φ(x) for GELU itself.
-enum Gate : int { LOGISTIC, NORMAL };
+// σ(linear·x + cubic·x³) for SiLU and GELU's tanh form, and Φ(x) for GELU itself. The sigmoid is the first alone.
+enum Gate : int { LOGISTIC, NORMAL, ALONE };
 
 struct Curve {
     float value, slope;
@@ -14,6 +14,7 @@ INLINE Curve curve(float x, Gate kind, float linear, float cubic) {
         return {x * below, below + x * 0.39894228f * fast_exp(-0.5f * x * x)};
     }
     float gate = __fdividef(1, 1 + fast_exp(-x * (linear + cubic * x * x)));
+    if (kind == ALONE) return {gate, gate * (1 - gate)};
     return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
 }
 
@@ -43,4 +44,21 @@ KERNEL activate_backward(Values d_output, int width, bool gated, Gate kind, floa
     d_output.store(spot.row * width + spot.column, spot.left, d);
     input.store(own, spot.left, x);
     if (gated) input.store(own + width, spot.left, up);
+}
+
+KERNEL soft_cap(float limit, int width, u64 stride, Values logits) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    Pack x = logits.load(spot.row * stride + spot.column, spot.left);
+    EACH(i, PACK) x.at[i] = limit * tanhf(x.at[i] / limit);
+    logits.store(spot.row * stride + spot.column, spot.left, x);
+}
+
+KERNEL soft_cap_backward(float limit, Values capped, int width, u64 stride, Values gradient) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    Pack y = capped.load(spot.row * width + spot.column, spot.left);
+    Pack d = gradient.load(spot.row * stride + spot.column, spot.left);
+    EACH(i, PACK) d.at[i] *= 1 - y.at[i] * y.at[i] / (limit * limit);
+    gradient.store(spot.row * stride + spot.column, spot.left, d);
 }

@@ -121,7 +121,7 @@ KERNEL norm_heads_backward(Values qkv, Values weight, float gain_offset, int que
         EACH_OF_HEAD(column, size) {
             float normed = qkv.get(start + column) * scale, d = gradient.get(start + column);
             gradient.set(start + column, (d * gain(column) - normed * along_row) * scale);
-            u64 own = (u64(blockIdx.x) * 2 + blockIdx.y) * size + column;
+            u64 own = (u64(blockIdx.x) * (keys ? 2 : 1) + blockIdx.y) * size + column;
             if (d_weights.exists()) d_weights.set(own, (head == first ? 0 : d_weights.get(own)) + d * normed);
         }
     }

@@ -92,3 +92,31 @@ KERNEL sum_rows(Values source, int rows, int width, int run, bool adds, Values t
     EACH(row, DEEP) total += sums[row][threadIdx.x];
     target.set(to, adds ? target.get(to) + total : total);
 }
+
+// Row to[x] of the target becomes the first `width` columns of row from[x] of the source.
+KERNEL copy_rows(Values source, u64 source_width, const u32* from, const u32* to, int width, Values target) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    Pack pack = source.load(from[spot.row] * source_width + spot.column, spot.left);
+    target.store(u64(to[spot.row]) * width + spot.column, spot.left, pack);
+}
+
+KERNEL scale_rows(const float* factors, int width, Values target) {
+    Spot spot(width);
+    if (spot.left <= 0) return;
+    Pack pack = target.load(spot.row * width + spot.column, spot.left);
+    EACH(i, PACK) pack.at[i] *= factors[spot.row];
+    target.store(spot.row * width + spot.column, spot.left, pack);
+}
+
+// A block takes a row.
+KERNEL row_dots(Values a, Values b, int width, float* dots) {
+    float sum = 0;
+    EACH_PACK(column, width) {
+        u64 own = u64(blockIdx.x) * width + column;
+        Pack x = a.load(own, width - column), y = b.load(own, width - column);
+        EACH(i, PACK) sum += x.at[i] * y.at[i];
+    }
+    sum = across_block(sum, Sum());
+    if (threadIdx.x == 0) dots[blockIdx.x] = sum;
+}

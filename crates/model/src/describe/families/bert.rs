@@ -4,16 +4,24 @@ use pistar_kernels::{Activation, Norm, NormKind, Reach};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::describe::architecture::{Architecture, AttentionKind, Biases, EmbeddingOptions, Residual};
+use super::llama;
+use crate::describe::architecture::{
+    Architecture, Biases, EmbeddingOptions, EncoderOptions, LogitOptions, PoolerActivation, Pooling, Residual,
+};
 use crate::describe::family::Family;
-use crate::describe::names::{EncoderNames, Names, PoolerActivation, Storage};
-use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_aliases, with_defaults};
+use crate::describe::layer_kind::{AttentionKind, LayerKind};
+use crate::describe::names::{EncoderNames, Names};
+use crate::describe::options::{
+    allow_only, each_layer, equal_heads, nonlinearity, with_aliases, with_defaults,
+};
 use crate::error::ConfigProblem;
 
-const BERT_ENCODER: EncoderNames = EncoderNames {
+pub(super) const BERT_ENCODER: EncoderNames = EncoderNames {
     token_types: "embeddings.token_type_embeddings",
+    embedding_norm: "embeddings.LayerNorm",
+    distances: None,
     pooler: "bert.pooler.dense",
-    pooler_activation: PoolerActivation::Tanh,
+    pooler_norm: None,
     output: "classifier",
 };
 
@@ -24,22 +32,20 @@ pub(super) const BERT: Names = Names {
     backbone: "bert.",
     token_embedding: "embeddings.word_embeddings",
     position_embedding: "embeddings.position_embeddings",
-    final_norm: "embeddings.LayerNorm",
+    final_norm: None,
     layers: "encoder.layer",
-    attention_norm: "attention.output.LayerNorm",
+    attention_norm: Some("attention.output.LayerNorm"),
     qkv: &["attention.self.query", "attention.self.key", "attention.self.value"],
-    head_norms: None,
     attention_output: "attention.output.dense",
-    feed_forward_norm: "output.LayerNorm",
+    feed_forward_norm: Some("output.LayerNorm"),
     up: &["intermediate.dense"],
     down: "output.dense",
-    output_norms: None,
-    storage: Storage::Plain,
     usual_lora_targets: &[],
     encoder: Some(BERT_ENCODER),
+    ..llama::NAMES
 };
 
-pub(super) const ROBERTA: Names = Names {
+const ROBERTA: Names = Names {
     language_model: "RobertaForMaskedLM",
     classifier: "RobertaForSequenceClassification",
     backbone: "roberta.",
@@ -47,22 +53,24 @@ pub(super) const ROBERTA: Names = Names {
     ..BERT
 };
 
-pub(super) const DISTILBERT: Names = Names {
+const XLM_ROBERTA: Names = Names {
+    language_model: "XLMRobertaForMaskedLM",
+    classifier: "XLMRobertaForSequenceClassification",
+    ..ROBERTA
+};
+
+const DISTILBERT: Names = Names {
     language_model: "DistilBertForMaskedLM",
     classifier: "DistilBertForSequenceClassification",
     backbone: "distilbert.",
     layers: "transformer.layer",
-    attention_norm: "sa_layer_norm",
+    attention_norm: Some("sa_layer_norm"),
     qkv: &["attention.q_lin", "attention.k_lin", "attention.v_lin"],
     attention_output: "attention.out_lin",
-    feed_forward_norm: "output_layer_norm",
+    feed_forward_norm: Some("output_layer_norm"),
     up: &["ffn.lin1"],
     down: "ffn.lin2",
-    encoder: Some(EncoderNames {
-        pooler: "pre_classifier",
-        pooler_activation: PoolerActivation::Relu,
-        ..BERT_ENCODER
-    }),
+    encoder: Some(EncoderNames { pooler: "pre_classifier", ..BERT_ENCODER }),
     ..BERT
 };
 
@@ -109,32 +117,45 @@ fn filled(family: Family, json: &Map<String, Value>) -> Value {
     with_defaults(json, defaults)
 }
 
-pub(super) fn describe(
-    family: Family,
-    names: &'static Names,
-    json: Map<String, Value>,
-) -> Result<Architecture, ConfigProblem> {
+pub(super) fn describe(family: Family, json: Map<String, Value>) -> Result<Architecture, ConfigProblem> {
     allow_only(&json, "position_embedding_type", &["absolute".into()])?;
     allow_only(&json, "is_decoder", &[false.into()])?;
     allow_only(&json, "add_cross_attention", &[false.into()])?;
-    let options = Options::deserialize(filled(family, &json))?;
+    let names = match family {
+        Family::DistilBert => DISTILBERT,
+        Family::Roberta => ROBERTA,
+        Family::XlmRoberta => XLM_ROBERTA,
+        _ => BERT,
+    };
+    with_options(family, names, &filled(family, &json), json)
+}
+
+pub(super) fn with_options(
+    family: Family,
+    names: Names,
+    filled: &Value,
+    json: Map<String, Value>,
+) -> Result<Architecture, ConfigProblem> {
+    let options = Options::deserialize(filled)?;
     // RoBERTa counts positions from the id after its pad token's.
-    let first_position =
-        if family == Family::Roberta { options.pad_token_id.unwrap_or(1).saturating_add(1) } else { 0 };
+    let is_roberta = matches!(family, Family::Roberta | Family::XlmRoberta);
+    let first_position = if is_roberta { options.pad_token_id.unwrap_or(1).saturating_add(1) } else { 0 };
     // DistilBERT has no token types, and its epsilon is fixed.
     let is_distilled = family == Family::DistilBert;
     let token_types = if is_distilled { 0 } else { options.type_vocab_size };
     let epsilon = if is_distilled { 1e-12 } else { options.layer_norm_eps };
     let function = nonlinearity("hidden_act", &options.hidden_act)?;
+    let heads = equal_heads(options.hidden_size, options.num_attention_heads)?;
+    let layer =
+        LayerKind::dense(AttentionKind::new(heads, Reach::WholeSequence, None), options.intermediate_size);
+    let pooler_activation = if is_distilled { PoolerActivation::Relu } else { PoolerActivation::Tanh };
     Ok(Architecture {
         family,
         names,
         vocabulary: options.vocab_size,
         context: options.max_position_embeddings.saturating_sub(first_position),
         hidden: options.hidden_size,
-        layers: options.num_hidden_layers,
-        heads: equal_heads(options.hidden_size, options.num_attention_heads)?,
-        intermediate: options.intermediate_size,
+        layers: each_layer(options.num_hidden_layers, |_| layer.clone())?,
         norm: Norm { kind: NormKind::Layer, epsilon },
         activation: Activation { function, gated: false },
         embedding: EmbeddingOptions {
@@ -142,11 +163,18 @@ pub(super) fn describe(
             token_types,
             ..EmbeddingOptions::TOKENS_ONLY
         },
-        attention: AttentionKind { reach: Reach::WholeSequence, rotary: None },
-        window: None,
-        residual: Residual::Sequential,
+        residual: Residual::NormedAfter,
         biases: Biases::ALL,
         tied: true,
+        residual_scale: 1.0,
+        logits: LogitOptions::PLAIN,
+        encoder: Some(EncoderOptions {
+            pooling: Pooling::First,
+            pooler_activation,
+            pooler_has_bias: true,
+            distances: None,
+        }),
+        is_multimodal: false,
         json,
     })
 }

@@ -5,24 +5,27 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::llama;
-use crate::describe::architecture::{Architecture, AttentionKind, Biases, EmbeddingOptions, Residual};
+use crate::describe::architecture::{Architecture, Biases, EmbeddingOptions, LogitOptions, Residual};
 use crate::describe::family::Family;
+use crate::describe::layer_kind::{AttentionKind, LayerKind};
 use crate::describe::names::{Names, Storage};
-use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_aliases, with_defaults};
+use crate::describe::options::{
+    allow_only, each_layer, equal_heads, nonlinearity, with_aliases, with_defaults,
+};
 use crate::error::ConfigProblem;
 
-pub(super) const NAMES: Names = Names {
+const NAMES: Names = Names {
     language_model: "GPT2LMHeadModel",
     classifier: "GPT2ForSequenceClassification",
     backbone: "transformer.",
     token_embedding: "wte",
     position_embedding: "wpe",
-    final_norm: "ln_f",
+    final_norm: Some("ln_f"),
     layers: "h",
-    attention_norm: "ln_1",
+    attention_norm: Some("ln_1"),
     qkv: &["attn.c_attn"],
     attention_output: "attn.c_proj",
-    feed_forward_norm: "ln_2",
+    feed_forward_norm: Some("ln_2"),
     up: &["mlp.c_fc"],
     down: "mlp.c_proj",
     storage: Storage::Transposed,
@@ -61,23 +64,25 @@ pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigP
     let options = Options::deserialize(with_aliases(with_defaults(&json, defaults), &ALIASES))?;
     let hidden = options.n_embd;
     let function = nonlinearity("activation_function", &options.activation_function)?;
+    let attention = AttentionKind::new(equal_heads(hidden, options.n_head)?, Reach::Ancestors, None);
+    let layer = LayerKind::dense(attention, options.n_inner.unwrap_or(hidden.saturating_mul(4)));
     Ok(Architecture {
         family: Family::Gpt2,
-        names: &NAMES,
+        names: NAMES,
         vocabulary: options.vocab_size,
         context: options.n_positions,
         hidden,
-        layers: options.n_layer,
-        heads: equal_heads(hidden, options.n_head)?,
-        intermediate: options.n_inner.unwrap_or(hidden.saturating_mul(4)),
+        layers: each_layer(options.n_layer, |_| layer.clone())?,
         norm: Norm { kind: NormKind::Layer, epsilon: options.layer_norm_epsilon },
         activation: Activation { function, gated: false },
         embedding: EmbeddingOptions { first_position: Some(0), ..EmbeddingOptions::TOKENS_ONLY },
-        attention: AttentionKind { reach: Reach::Ancestors, rotary: None },
-        window: None,
         residual: Residual::Sequential,
         biases: Biases::ALL,
         tied: options.tie_word_embeddings,
+        residual_scale: 1.0,
+        logits: LogitOptions::PLAIN,
+        encoder: None,
+        is_multimodal: false,
         json,
     })
 }

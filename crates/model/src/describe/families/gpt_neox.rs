@@ -5,20 +5,21 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::llama;
-use crate::describe::architecture::{Architecture, AttentionKind, Biases, EmbeddingOptions, Residual};
+use crate::describe::architecture::{Architecture, Biases, EmbeddingOptions, LogitOptions, Residual};
 use crate::describe::family::Family;
+use crate::describe::layer_kind::{AttentionKind, LayerKind};
 use crate::describe::names::{Names, Storage};
-use crate::describe::options::{allow_only, equal_heads, nonlinearity, with_defaults};
+use crate::describe::options::{allow_only, each_layer, equal_heads, nonlinearity, with_defaults};
 use crate::describe::rotary::{Defaults, Rotary};
 use crate::error::ConfigProblem;
 
-pub(super) const NAMES: Names = Names {
+const NAMES: Names = Names {
     language_model: "GPTNeoXForCausalLM",
     classifier: "GPTNeoXForSequenceClassification",
     language_head: "embed_out",
     backbone: "gpt_neox.",
     token_embedding: "embed_in",
-    final_norm: "final_layer_norm",
+    final_norm: Some("final_layer_norm"),
     qkv: &["attention.query_key_value"],
     attention_output: "attention.dense",
     up: &["mlp.dense_h_to_4h"],
@@ -62,30 +63,32 @@ pub(super) fn describe(json: Map<String, Value>) -> Result<Architecture, ConfigP
         head_size: heads.size,
         context,
     };
+    let rotary = Rotary::read(&Rotary::parameters_in(&json), defaults)?;
+    let layer = LayerKind::dense(
+        AttentionKind::new(heads, Reach::Ancestors, Some(rotary)),
+        options.intermediate_size,
+    );
     Ok(Architecture {
         family: Family::GptNeox,
-        names: &NAMES,
+        names: NAMES,
         vocabulary: options.vocab_size,
         context,
         hidden: options.hidden_size,
-        layers: options.num_hidden_layers,
-        heads,
-        intermediate: options.intermediate_size,
+        layers: each_layer(options.num_hidden_layers, |_| layer.clone())?,
         norm: Norm { kind: NormKind::Layer, epsilon: options.layer_norm_eps },
         activation: Activation { function: nonlinearity("hidden_act", &options.hidden_act)?, gated: false },
         embedding: EmbeddingOptions::TOKENS_ONLY,
-        attention: AttentionKind {
-            reach: Reach::Ancestors,
-            rotary: Some(Rotary::read(&Rotary::parameters_in(&json), defaults)?),
-        },
-        window: None,
         residual: if options.use_parallel_residual { Residual::Parallel } else { Residual::Sequential },
         biases: Biases {
             qkv: options.attention_bias,
             attention_output: options.attention_bias,
-            feed_forward: true,
+            ..Biases::ALL
         },
         tied: options.tie_word_embeddings,
+        residual_scale: 1.0,
+        logits: LogitOptions::PLAIN,
+        encoder: None,
+        is_multimodal: false,
         json,
     })
 }

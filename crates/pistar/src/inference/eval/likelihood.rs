@@ -18,10 +18,10 @@ use pistar_train::wording::{counted, decimal};
 use serde_json::{Value, json};
 
 use super::reward_model;
-use super::run::OwnRun;
 use super::settings::Eval;
 use super::text::with_interval;
 use crate::inference::inputs;
+use crate::inference::own_run::OwnRun;
 use crate::terminal::{Progress, table};
 
 const SEQUENCES_AT_A_TIME: usize = 64;

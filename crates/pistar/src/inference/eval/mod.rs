@@ -8,7 +8,6 @@ mod pass_at_k;
 mod plot;
 mod policy;
 mod reward_model;
-mod run;
 mod settings;
 mod text;
 mod verdict;
@@ -23,9 +22,9 @@ use pistar_train::session::Session;
 use pistar_train::source::{Scope, Usage};
 use serde_json::Value;
 
-use self::run::OwnRun;
 pub use self::settings::Eval;
 use super::inputs;
+use super::own_run::OwnRun;
 use crate::machine::Task;
 use crate::terminal::print_line;
 

@@ -25,11 +25,11 @@ use serde_json::{Value, json};
 use super::distance::Distances;
 use super::measures::{Group, Measures};
 use super::pass_at_k::PassRates;
-use super::run::OwnRun;
 use super::settings::Eval;
 use super::text;
 use super::verdict::Verdict;
 use crate::inference::inputs;
+use crate::inference::own_run::OwnRun;
 use crate::pages::report;
 use crate::terminal::{Progress, note};
 

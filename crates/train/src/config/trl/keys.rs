@@ -17,7 +17,7 @@ const IRRELEVANT: &str = "
     model_adapter_name num_completions_to_print num_generations_eval num_sample_generations packing_strategy
     pad_to_multiple_of pad_token padding_free parallelism_config per_device_eval_batch_size precompute_ref_*
     prediction_loss_only preprocessing_num_workers project push_to_hub* ref_adapter_name ref_model_mixup_alpha ref_model_sync_steps
-    remove_unused_columns restore_callback_states_from_checkpoint router_aux_loss_coef sapo_*
+    remove_unused_columns restore_callback_states_from_checkpoint sapo_*
     benchmarks overwrite_hub_revision save_on_each_node save_only_model save_safetensors use_flash_attention_2 wandb_*
     skip_memory_metrics tf32 torch_compile* torch_dtype torch_empty_cache_steps trackio_* trust_remote_code
     use_bnb_nested_quant use_cache use_liger* use_transformers_* use_vllm
@@ -64,7 +64,7 @@ const NEUTRAL: &[(&str, &[&str])] = &[
 const OTHERS: &str = "
     dataset_configs dataset_kwargs dataset_mixer dataset_mixture dataset_prompt_column dataset_splits datasets delta
     eval_strategy evaluation_strategy generation_batch_size generation_kwargs ld_alpha lora_modules_to_save
-    lora_target_parameters lr_scheduler_kwargs max_tool_calling_iterations model_init_kwargs neftune_noise_alpha
+    lr_scheduler_kwargs max_tool_calling_iterations model_init_kwargs neftune_noise_alpha
     off_policy_mask_threshold optim_args optim_target_modules reward_clip_range reward_funcs reward_model_name_or_path
     reward_model_path sft_model_path steps_per_generation stop_token_id tokenizer_name_or_path truncation_side
     use_bias_correction_kl";

@@ -1,4 +1,4 @@
-//! The run that trained the model, whose settings an evaluation takes unless it is given others.
+//! The run that trained the model, whose settings a command takes unless it is given others.
 
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,77 @@
+//! Products in which each group of rows has a matrix of its own, as experts do. Threads take whole groups.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::Cpu;
+use super::buffer::Buffer;
+use super::linear::{Weight, add_weight_gradient, timer};
+use super::view::{Target, Write};
+use crate::operands::group_ranges;
+use crate::{Result, Shape};
+
+/// Calls `task` with the rows of each group that has any, and with the rows of its matrix.
+fn each_group(
+    groups: &[usize],
+    weight: Shape,
+    task: impl Fn(Range<usize>, Range<usize>) -> Result<()> + Sync,
+) -> Result<()> {
+    let groups = Vec::from_iter(group_ranges(groups, weight));
+    groups.into_par_iter().with_max_len(1).try_for_each(|(rows, matrix)| task(rows, matrix))
+}
+
+fn matrix_shape(groups: &[usize], weight: Shape) -> Shape {
+    Shape::new(weight.rows / groups.len(), weight.columns)
+}
+
+pub(super) fn forward(cpu: &Cpu, groups: &[usize], input: &Buffer, weight: &Buffer) -> Result<Buffer> {
+    let shape = matrix_shape(groups, weight.shape);
+    let _timer = timer("experts", input.shape.rows, shape);
+    let matrices = Weight::of(cpu, weight, shape)?;
+    let mut output = Buffer::new(&cpu.arena, Shape::new(input.shape.rows, shape.rows))?;
+    let target = output.target();
+    each_group(groups, weight.shape, |rows, matrix| {
+        // SAFETY: groups have their own rows.
+        let own = unsafe { target.shared_part(rows.clone(), 0..shape.rows) };
+        matrices.rows(matrix).forward(cpu, input.view().part(rows, 0..shape.columns), own, Write::Replace)
+    })?;
+    Ok(output)
+}
+
+pub(super) fn input_gradient(
+    cpu: &Cpu,
+    groups: &[usize],
+    d_output: &Buffer,
+    weight: &Buffer,
+) -> Result<Buffer> {
+    let shape = matrix_shape(groups, weight.shape);
+    let _timer = timer("experts, input gradient", d_output.shape.rows, shape);
+    let matrices = Weight::of(cpu, weight, shape)?;
+    let mut d_input = Buffer::new(&cpu.arena, Shape::new(d_output.shape.rows, shape.columns))?;
+    let target = d_input.target();
+    each_group(groups, weight.shape, |rows, matrix| {
+        // SAFETY: groups have their own rows.
+        let own = unsafe { target.shared_part(rows.clone(), 0..shape.columns) };
+        matrices.rows(matrix).backward(cpu, d_output.view().part(rows, 0..shape.rows), own, Write::Replace)
+    })?;
+    Ok(d_input)
+}
+
+pub(super) fn weight_gradient(
+    cpu: &Cpu,
+    groups: &[usize],
+    [d_output, input]: [&Buffer; 2],
+    d_weight: &mut Buffer,
+) -> Result<()> {
+    let all = d_weight.shape;
+    let shape = matrix_shape(groups, all);
+    let _timer = timer("experts, weight gradient", input.shape.rows, shape);
+    let target: Target = d_weight.target();
+    each_group(groups, all, |rows, matrix| {
+        // SAFETY: groups have their own matrices.
+        let own = unsafe { target.shared_part(matrix, 0..shape.columns) };
+        let factors = [d_output, input].map(|all| all.view().part(rows.clone(), 0..all.shape.columns));
+        add_weight_gradient(cpu, factors, own, Write::Add)
+    })
+}
