@@ -71,6 +71,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "olmo2": LLAMA,
     "olmo3": {**LLAMA, **ALTERNATING},
 }  # fmt: skip
+PIECES: dict[str, dict[str, Any]] = {"mistral": {}, "gemma3_text": {"tokenizer_class": "GemmaTokenizer"}}
 
 
 def save_tiny_model(model_type: str, folder: Path) -> None:
@@ -88,7 +89,28 @@ def save_tiny_model(model_type: str, folder: Path) -> None:
         if "q_norm" in name:
             weight.data *= 0.4
     model.save_pretrained(folder)
-    shutil.copytree(TOKENIZER, folder, dirs_exist_ok=True)
+    if model_type in PIECES:
+        save_pieces(PIECES[model_type], folder)
+    else:
+        shutil.copytree(TOKENIZER, folder, dirs_exist_ok=True)
+
+
+def save_pieces(options: dict[str, Any], folder: Path) -> None:
+    """A tokenizer as Llama 2 and Gemma have: learnt pieces, and bytes for the rest."""
+    from tokenizers import Tokenizer, models, normalizers, processors, trainers
+
+    special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(spaces)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    trainer = trainers.BpeTrainer(vocab_size=SIZES["vocab_size"], special_tokens=special, show_progress=False)
+    tokenizer.train_from_iterator([*QUESTIONS, *TEXTS[:2]], trainer)
+    described = json.loads(tokenizer.to_str())
+    del described["added_tokens"][3:]
+    (folder / "tokenizer.json").write_text(json.dumps(described))
+    named = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(named | options))
 
 
 class Server:
@@ -163,7 +185,7 @@ def check(model: str, options: argparse.Namespace, scratch: Path) -> tuple[bool,
             # A random model writes bytes that are no text, which the chat route can't return.
             if chats and options.models:
                 answer = server.ask("v1/chat/completions", messages=prompt, **greedy)["choices"][0]["message"]
-                is_same = answer["content"].strip() == own["completion"][0]["content"].strip()
+                is_same = answer["content"].strip() == own["completion"].strip()
             # One token at a time, since the server merges those that are parts of one character.
             tokens = server.ask("tokenize", content=text, add_special=True)["tokens"]
             for token, log_prob in zip(own["token_ids"], own["logprobs"], strict=True):

@@ -15,6 +15,8 @@ use crate::operands::group_ranges;
 /// A block's part of the output, and its threads, as in `grouped.cu`.
 const TILE: Shape = Shape { rows: 64, columns: 128 };
 const THREADS: usize = 128;
+/// Two stages of both tiles, in which a row or a column has at most five chunks of 16 bytes.
+const SHARED_BYTES: usize = 2 * (TILE.rows + TILE.columns) * 5 * 16;
 
 /// As in `grouped.cu`: the first elements of the left factor, the right one and the output, the rows, and the depth.
 type Band = [usize; 5];
@@ -89,7 +91,10 @@ fn launch(
     let list = cuda.list(&Vec::from_iter(bands.as_flattened().iter().map(|&word| word as u64)))?;
     let [left, right] = [left.operand(cuda)?, right.operand(cuda)?];
     let columns = output.shape.columns;
-    let grid = Grid::new([bands.len(), columns.div_ceil(TILE.columns)], THREADS);
+    let grid = Grid {
+        shared_bytes: SHARED_BYTES,
+        ..Grid::new([bands.len(), columns.div_ceil(TILE.columns)], THREADS)
+    };
     let arguments = arguments![&list, &left.block, left.stride, &right.block, right.stride, columns, output];
     cuda.launch(label, (Family::Grouped(cuda.precision()), kernel), grid, arguments)
 }

@@ -24,7 +24,8 @@ pub(super) struct Stream {
     cublas: Cublas,
     compiler: Compiler,
     modules: HashMap<Family, sys::CUmodule>,
-    functions: HashMap<Kernel, sys::CUfunction>,
+    /// Each with the most shared memory that it may be launched with.
+    functions: HashMap<Kernel, (sys::CUfunction, usize)>,
     /// Whether cuBLAS has refused a product yet.
     has_own_products: bool,
     /// Those that the user has not yet been told of.
@@ -154,10 +155,12 @@ impl Stream {
         Ok(unsafe { stream::synchronize(self.handle) }?)
     }
 
-    /// Compiles and loads the kernel if this is its first use. A kernel must always ask for the same shared memory.
+    /// Compiles and loads the kernel if this is its first use.
     pub fn function(&mut self, launch: &Launch) -> Result<sys::CUfunction> {
         let Launch { kernel: kernel @ (family, name), grid, .. } = *launch;
-        if let Some(&function) = self.functions.get(&kernel) {
+        if let Some(&(function, allowed)) = self.functions.get(&kernel)
+            && grid.shared_bytes <= allowed
+        {
             return Ok(function);
         }
         self.context.bind()?;
@@ -175,7 +178,8 @@ impl Stream {
         unsafe {
             let function = module::get_function(module, name)?;
             function::set_function_attribute(function, limit, grid.shared_bytes as i32)?;
-            Ok(*self.functions.entry(kernel).or_insert(function))
+            self.functions.insert(kernel, (function, grid.shared_bytes));
+            Ok(function)
         }
     }
 }

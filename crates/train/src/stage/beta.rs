@@ -16,6 +16,9 @@ const CHOSEN_RATIO: f64 = 4.0;
 /// In nats per response. How far one β takes a policy differs a great deal between reward models, even those of two
 /// seeds, and it is the distance that decides whether their scores still mean something.
 const USUAL_TARGET_KL: f64 = 6.5;
+/// A reward model's scores level off among good responses, so a target needs only this share of the β that normally
+/// distributed rewards would.
+const LEARNT_SHARE: f64 = 0.6;
 /// Above this ratio, π* is taken to lie where a reward model's scores mean little.
 const TRUSTED_RATIO: f64 = 10.0;
 const SAMPLES_TO_CHOOSE: usize = 128;
@@ -32,8 +35,10 @@ pub enum BetaChoice {
     ToMeasure {
         target_kl: Option<f64>,
     },
-    /// For a learnt reward, where the user has given neither β nor a target.
-    ToSteer,
+    /// For a learnt reward. Without the user's target, the usual one is taken.
+    ToSteer {
+        target_kl: Option<f64>,
+    },
 }
 
 pub struct SettledBeta {
@@ -54,7 +59,9 @@ impl BetaChoice {
             (Some(beta), None) if is_learnt && beta > 0.0 => Self::ToCheck(beta),
             (Some(beta), _) => Self::Given(beta),
             (None, None) if is_zero_or_one => Self::Usual,
-            (None, None) if is_learnt && kl.is_some_and(|kl| kl.kl_horizon.is_none()) => Self::ToSteer,
+            (None, _) if is_learnt && kl.is_some_and(|kl| target_kl.is_some() || kl.kl_horizon.is_none()) => {
+                Self::ToSteer { target_kl }
+            }
             (None, _) => Self::ToMeasure { target_kl },
         })
     }
@@ -99,12 +106,14 @@ impl BetaChoice {
                 return fixed(beta);
             }
             Self::Usual => (DEFAULT_BETA, "which suits a reward of 0 or 1".into()),
-            Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl),
-            Self::ToSteer => choose(&measure(SAMPLES_TO_CHOOSE)?, Some(USUAL_TARGET_KL)),
+            Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl, 1.0),
+            Self::ToSteer { target_kl } => {
+                choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl.or(Some(USUAL_TARGET_KL)), LEARNT_SHARE)
+            }
         };
         run.observers.note("beta", format_args!("{}, {reason}", two_digits(beta)));
-        let controller =
-            matches!(self, Self::ToSteer).then_some(AdaptiveKl { target: USUAL_TARGET_KL, horizon: None });
+        let controller = matches!(self, Self::ToSteer { target_kl: None })
+            .then_some(AdaptiveKl { target: USUAL_TARGET_KL, horizon: None });
         let mut chosen = vec![("beta", beta)];
         if let Some(AdaptiveKl { target, .. }) = controller {
             let text = format_args!(
@@ -118,8 +127,8 @@ impl BetaChoice {
     }
 }
 
-/// β, and the reason for it.
-fn choose(scale: &RewardScale, target_kl: Option<f64>) -> (f64, String) {
+/// β, and the reason for it. With a target, it is `share` of the estimate.
+fn choose(scale: &RewardScale, target_kl: Option<f64>, share: f64) -> (f64, String) {
     let samples = format!("{SAMPLES_TO_CHOOSE} samples of the starting model");
     let deviation = scale.standard_deviation();
     match target_kl {
@@ -128,7 +137,7 @@ fn choose(scale: &RewardScale, target_kl: Option<f64>) -> (f64, String) {
             format!("a guess, because in {samples} the responses to a prompt all got the same reward"),
         ),
         Some(kl) => (
-            rounded(scale.beta_for(kl)),
+            rounded(share * scale.beta_for(kl)),
             format!("to start with: by the rewards of {samples}, π* is then near the [[target_kl]]"),
         ),
         None if scale.is_zero_or_one() => {

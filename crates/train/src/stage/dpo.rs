@@ -50,7 +50,7 @@ impl MethodConfig for Config {
     const NAME: &str = "dpo";
     const SUMMARY: &str = "Learn from preference pairs or rankings directly, with no reward model";
     const LEARNING_RATES: LearningRates =
-        LearningRates { small_model: 5e-5, large_model: 1e-6, lora_factor: 10.0 };
+        LearningRates { small_model: 7e-5, large_model: 1e-6, lora_factor: 10.0 };
     type Settings = Settings;
 
     fn resolve(&mut self, plan: &Plan) -> Result<Settings> {

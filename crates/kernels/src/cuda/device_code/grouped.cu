@@ -56,8 +56,8 @@ INLINE int column_of(int sum) { return lane() % 4 * 2 + sum % 2; }
 
 template <bool LEFT_ALONG, bool RIGHT_ALONG, bool ADDS>
 INLINE void multiply(OPERANDS) {
-    __shared__ Tile<ROWS, LEFT_ALONG> lefts[2];
-    __shared__ Tile<COLUMNS, RIGHT_ALONG> rights[2];
+    auto lefts = (Tile<ROWS, LEFT_ALONG>*)dynamic_shared_memory();
+    auto rights = (Tile<COLUMNS, RIGHT_ALONG>*)(lefts + 2);
     Band band = bands[blockIdx.x];
     int rows = band.rows, depth = band.depth, first = blockIdx.y * COLUMNS, own = warp() * 32;
     left += band.left, right += band.right + first * (RIGHT_ALONG ? right_stride : 1);
