@@ -61,6 +61,8 @@ class _Common(Config):
         adam_epsilon: Added to the root of that mean. Default: 1e-08.
         weight_decay: AdamW's weight decay. Default: 0.0.
         max_grad_norm: Clip the gradient to this norm; 0 turns clipping off. Default: 1.0.
+        router_aux_loss_coef: The weight of the loss that spreads tokens evenly over a model's experts;
+            above 0, training no longer aims at the method's optimum. Default: 0.0.
         max_steps: Take this many steps instead, cycling the data; -1 goes by the epochs. Default: -1.
         total_episodes: Set `max_steps` to the steps that give this many sequences, pairs or responses,
             over all ranks. Default: none.
@@ -87,6 +89,8 @@ class _Common(Config):
         lora_alpha: A new adapter's change is multiplied by this, and divided by its rank. Default: 32.
         lora_target_modules: The modules that a new adapter changes, or all-linear, or peft-default for
             PEFT's choice. Default: ['all-linear'].
+        lora_target_parameters: Bare parameters that it changes too, such as experts.gate_up_proj; with
+            these, `lora_target_modules` may be none. Default: none.
         train_end_token: Also train the rows of the token that ends a turn, if the base model doesn't
             end at that token. Default: True.
         save_strategy: Whether checkpoints come by `save_steps` or after each epoch; with `no`, a run
@@ -138,17 +142,18 @@ class SFTConfig(_Common):
         lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
         warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
         adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
-        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
-        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
-        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
-        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
-        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
-        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
-        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
-        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
-        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
-        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
-        token_budget: int | None = ..., profile: bool = ..., **trl_arguments: Any,
+        router_aux_loss_coef: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
+        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
+        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
+        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
+        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
+        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
+        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class RewardConfig(_Common):
@@ -178,18 +183,19 @@ class RewardConfig(_Common):
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
         warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
         adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        max_grad_norm: float = ..., router_aux_loss_coef: float = ..., num_train_epochs: float = ...,
+        max_steps: int = ..., total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
         gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
         gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
         eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
         early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
         metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
         lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        python: str | PathLike[str] = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class DPOConfig(_Common):
@@ -223,18 +229,19 @@ class DPOConfig(_Common):
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
         warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
         adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        max_grad_norm: float = ..., router_aux_loss_coef: float = ..., num_train_epochs: float = ...,
+        max_steps: int = ..., total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
         gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
         gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
         eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
         early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
         metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
         lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        python: str | PathLike[str] = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class KTOConfig(_Common):
@@ -268,18 +275,19 @@ class KTOConfig(_Common):
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
         warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
         adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        max_grad_norm: float = ..., router_aux_loss_coef: float = ..., num_train_epochs: float = ...,
+        max_steps: int = ..., total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
         gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
         gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
         eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
         early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
         metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
         lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., python: str | PathLike[str] = ..., **trl_arguments: Any,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        python: str | PathLike[str] = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class PPOConfig(_Common):
@@ -318,7 +326,8 @@ class PPOConfig(_Common):
             'reward'.
         kl_estimator: How the KL is estimated. One of 'k1', 'k2', 'k3'. Default: k1 in the reward, k3 in
             the loss.
-        target_kl: Adjust β until the KL is this many nats per response. Default: β stays fixed.
+        target_kl: Adjust β until the KL is this many nats per response. Default: 6.5 for a reward
+            model, unless `beta` is given; otherwise β stays fixed.
         kl_horizon: Makes `target_kl` use Ziegler et al.'s controller, which changes β by at most about
             a fifth over this many responses. Default: a faster controller.
         scale_with_kl: Normalise the advantages even where only the KL penalty varies, which can unlearn
@@ -359,18 +368,19 @@ class PPOConfig(_Common):
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
         warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
         adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        max_grad_norm: float = ..., router_aux_loss_coef: float = ..., num_train_epochs: float = ...,
+        max_steps: int = ..., total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
         gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
         gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
         eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
         early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
         metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
         lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., max_step_kl: float | None = ..., **trl_arguments: Any,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        max_step_kl: float | None = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class RLOOConfig(_Common):
@@ -412,7 +422,8 @@ class RLOOConfig(_Common):
             'reward'.
         kl_estimator: How the KL is estimated. One of 'k1', 'k2', 'k3'. Default: k1 in the reward, k3 in
             the loss.
-        target_kl: Adjust β until the KL is this many nats per response. Default: β stays fixed.
+        target_kl: Adjust β until the KL is this many nats per response. Default: 6.5 for a reward
+            model, unless `beta` is given; otherwise β stays fixed.
         kl_horizon: Makes `target_kl` use Ziegler et al.'s controller, which changes β by at most about
             a fifth over this many responses. Default: a faster controller.
         scale_with_kl: Normalise the advantages even where only the KL penalty varies, which can unlearn
@@ -452,18 +463,19 @@ class RLOOConfig(_Common):
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
         warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
         adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        max_grad_norm: float = ..., router_aux_loss_coef: float = ..., num_train_epochs: float = ...,
+        max_steps: int = ..., total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
         gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
         gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
         eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
         early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
         metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
         lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., max_step_kl: float | None = ..., **trl_arguments: Any,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        max_step_kl: float | None = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class GRPOConfig(_Common):
@@ -505,7 +517,8 @@ class GRPOConfig(_Common):
             'reward'.
         kl_estimator: How the KL is estimated. One of 'k1', 'k2', 'k3'. Default: k1 in the reward, k3 in
             the loss.
-        target_kl: Adjust β until the KL is this many nats per response. Default: β stays fixed.
+        target_kl: Adjust β until the KL is this many nats per response. Default: 6.5 for a reward
+            model, unless `beta` is given; otherwise β stays fixed.
         kl_horizon: Makes `target_kl` use Ziegler et al.'s controller, which changes β by at most about
             a fifth over this many responses. Default: a faster controller.
         scale_with_kl: Normalise the advantages even where only the KL penalty varies, which can unlearn
@@ -545,18 +558,19 @@ class GRPOConfig(_Common):
         learning_rate: float | None = ..., lr_scheduler_type: str = ..., min_lr_rate: float = ...,
         warmup_steps: int = ..., warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ...,
         adam_beta2: float = ..., adam_epsilon: float = ..., weight_decay: float = ...,
-        max_grad_norm: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
-        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        max_grad_norm: float = ..., router_aux_loss_coef: float = ..., num_train_epochs: float = ...,
+        max_steps: int = ..., total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
         gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
         gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
         eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
         early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
         metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
         lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
-        train_end_token: bool = ..., save_strategy: str = ..., save_steps: float | None = ...,
-        save_minutes: int = ..., save_total_limit: int | None = ..., device: str = ..., dtype: str = ...,
-        threads: int | None = ..., instructions: str = ..., token_budget: int | None = ...,
-        profile: bool = ..., max_step_kl: float | None = ..., **trl_arguments: Any,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        max_step_kl: float | None = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class RFTConfig(_Common):
@@ -609,17 +623,18 @@ class RFTConfig(_Common):
         lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
         warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
         adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
-        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
-        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
-        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
-        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
-        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
-        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
-        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
-        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
-        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
-        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
-        token_budget: int | None = ..., profile: bool = ..., **trl_arguments: Any,
+        router_aux_loss_coef: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
+        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
+        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
+        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
+        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
+        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
+        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class DistillationConfig(_Common):
@@ -656,16 +671,17 @@ class DistillationConfig(_Common):
         lr_scheduler_type: str = ..., min_lr_rate: float = ..., warmup_steps: int = ...,
         warmup_ratio: float = ..., optim: str = ..., adam_beta1: float = ..., adam_beta2: float = ...,
         adam_epsilon: float = ..., weight_decay: float = ..., max_grad_norm: float = ...,
-        num_train_epochs: float = ..., max_steps: int = ..., total_episodes: int | None = ...,
-        per_device_train_batch_size: int = ..., gradient_accumulation_steps: int = ...,
-        shuffle_dataset: bool = ..., gradient_checkpointing: bool = ..., seed: int = ...,
-        eval_steps: float | None = ..., eval_every_epoch: bool = ..., eval_on_start: bool = ...,
-        load_best_model_at_end: bool = ..., early_stopping_patience: int | None = ...,
-        early_stopping_threshold: float = ..., metric_for_best_model: str | None = ...,
-        greater_is_better: bool | None = ..., use_peft: bool = ..., lora_r: int = ..., lora_alpha: int = ...,
-        lora_target_modules: str | Sequence[str] = ..., train_end_token: bool = ..., save_strategy: str = ...,
-        save_steps: float | None = ..., save_minutes: int = ..., save_total_limit: int | None = ...,
-        device: str = ..., dtype: str = ..., threads: int | None = ..., instructions: str = ...,
-        token_budget: int | None = ..., profile: bool = ..., python: str | PathLike[str] = ...,
-        **trl_arguments: Any,
+        router_aux_loss_coef: float = ..., num_train_epochs: float = ..., max_steps: int = ...,
+        total_episodes: int | None = ..., per_device_train_batch_size: int = ...,
+        gradient_accumulation_steps: int = ..., shuffle_dataset: bool = ...,
+        gradient_checkpointing: bool = ..., seed: int = ..., eval_steps: float | None = ...,
+        eval_every_epoch: bool = ..., eval_on_start: bool = ..., load_best_model_at_end: bool = ...,
+        early_stopping_patience: int | None = ..., early_stopping_threshold: float = ...,
+        metric_for_best_model: str | None = ..., greater_is_better: bool | None = ..., use_peft: bool = ...,
+        lora_r: int = ..., lora_alpha: int = ..., lora_target_modules: str | Sequence[str] = ...,
+        lora_target_parameters: str | Sequence[str] = ..., train_end_token: bool = ...,
+        save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
+        save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
+        instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
+        python: str | PathLike[str] = ..., **trl_arguments: Any,
     ) -> None: ...

@@ -64,6 +64,9 @@ fn what_gguf_cant_express_is_refused_and_leaves_no_file() {
     sandbox.refuse("export --model chat --output served", &["doesn't name a GGUF file"]);
 
     let again = "export --model chat --output served/m.gguf --overwrite";
+    sandbox.edit_json("chat/tokenizer_config.json", |config| {
+        config["tokenizer_class"] = "TokenizersBackend".into()
+    });
     sandbox
         .edit_json("chat/tokenizer.json", |tokenizer| tokenizer["normalizer"] = json!({"type": "Lowercase"}));
     sandbox.refuse(again, &["the tokenizer of chat", "Lowercase"]);
