@@ -64,7 +64,7 @@ fn ppo_is_paid_what_score_gives_and_starts_its_critic_from_a_matching_reward_mod
         sandbox.succeed(&format!("{REWARD} --model {backbone} --output judge --overwrite"));
         let ppo =
             format!("ppo {SAMPLING} --reward judge --eval-data held-out.jsonl --output out --overwrite");
-        sandbox.succeed(&ppo).says(&[critic, "aims at π* at β = ", "before", "after"]);
+        sandbox.succeed(&ppo).says(&[critic, "aims at π*", "a KL of 6.5 nats", "before", "after"]);
 
         let samples = sandbox.rows("out/samples.jsonl");
         assert_eq!(samples.len(), 1 + 2 * 32 + 1);

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use pistar_model::Quantization;
 use pistar_model::gguf::Gguf;
 use pistar_train::config::{DatasetSettings, Machine, ModelVariant};
@@ -82,7 +82,7 @@ impl Task for Export {
         let reading = run.completing(&self.reading);
         let template = ServedTemplate::of(&model.tokenizer, &reading)?;
         let vocabulary = vocabulary::describe(&model, template.as_ref())
-            .with_context(|| format!("the tokenizer of {} can't be written as GGUF", model.name))?;
+            .map_err(|cause| anyhow!("the tokenizer of {} can't be written as GGUF: {cause:#}\nhint: serve the model with transformers or vLLM", model.name))?;
         let file_name = self.output.file_name().unwrap_or_default().to_string_lossy();
         let modelfile = modelfile::text(
             &file_name,
