@@ -1,6 +1,7 @@
 //! Every operation of a back end against the CPU's plain instructions, on awkward shapes. This is what
 //! `pistar doctor` runs. The CPU's own tests hold it to float64 code and finite differences.
 
+mod attention;
 mod cases;
 mod experts;
 mod recurrence;

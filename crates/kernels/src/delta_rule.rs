@@ -1,4 +1,4 @@
-//! The operands of the gated delta rule (Yang et al., 2024), which every back end computes in the same four sweeps.
+//! The operands of the gated delta rule (Yang et al., 2024).
 //!
 //! A head's state S is a matrix of keys × values. Each token decays it by α, and then corrects what it holds for the
 //! token's key:
@@ -7,8 +7,8 @@
 //! error = v − α·Sᵀk        S ← α·S + β·k ⊗ error        output = Sᵀq
 //! ```
 //!
-//! The backward pass keeps no states. It has the errors, so it can build S again as it goes. With D as the gradient of
-//! S, and c = Dᵀk as that of the correction β·error, it makes three more sweeps, which `Sweep` lists.
+//! The backward pass keeps no states. It has the errors, so it can build S again as it goes. It first goes back
+//! with D, the gradient of S, which gives c = Dᵀk as that of the correction β·error.
 
 use crate::Shape;
 
@@ -71,36 +71,4 @@ pub struct DeltaGradients<Buffer> {
     /// Rows of `[β's gradient | q·dq − v·dv]`. The gradient of a token's log α is the sum of the second over the
     /// token and all that follow from it.
     pub gates: Buffer,
-}
-
-/// A sweep's matrix has independent columns, so no sum crosses threads or lanes. That is why two of them hold the
-/// transposes. As in `delta_rule.cu`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sweep {
-    /// Forward with S. Gives the errors and the outputs.
-    Outputs,
-    /// Backward with D. Gives c.
-    Corrections,
-    /// Backward with Dᵀ. Gives the keys' gradient through what they write.
-    WrittenKeys,
-    /// Forward with Sᵀ. Gives the keys' gradient through what they read, and the queries' gradient.
-    ReadKeys,
-}
-
-impl Sweep {
-    pub fn is_backward(self) -> bool {
-        matches!(self, Self::Corrections | Self::WrittenKeys)
-    }
-
-    pub fn has_two_results(self) -> bool {
-        !self.is_backward()
-    }
-
-    /// Of one head's matrix.
-    pub fn shape(self, heads: DeltaHeads) -> Shape {
-        match self {
-            Self::Outputs | Self::Corrections => Shape::new(heads.key_size, heads.value_size),
-            Self::WrittenKeys | Self::ReadKeys => Shape::new(heads.value_size, heads.key_size),
-        }
-    }
 }

@@ -1,19 +1,23 @@
-//! The gated delta rule, token by token. A task takes one segment and one strip of a head's columns, which stays in L1.
+//! The gated delta rule. A task takes one head through one segment, a chunk of tokens at a time.
+
+mod chunk;
+
+use std::ops::Range;
 
 use rayon::prelude::*;
 
+use self::chunk::Chunk;
 use super::Cpu;
 use super::buffer::Buffer;
+use super::matmul::parts;
+use super::rows::add_row;
 use super::simd::{dot, vectorized};
-use super::view::Target;
-use crate::delta_rule::Sweep;
+use super::view::{Target, View};
 use crate::segments::Segment;
 use crate::{DeltaGradients, DeltaHeads, DeltaInput, DeltaOutput, Result, Segments, Shape, profile};
 
-const STRIP: usize = 64;
-
-/// One row of a strip, with zeros past the matrix's last column.
-type Line = [f32; STRIP];
+/// Whole tiles of rows, and no more than two vectors of columns. Longer chunks spend more on the attention within them.
+const CHUNK_TOKENS: usize = 30;
 
 pub(super) fn gates(cpu: &Cpu, heads: DeltaHeads, input: &Buffer, parameters: &Buffer) -> Result<Buffer> {
     let heads = heads.value;
@@ -39,10 +43,12 @@ pub(super) fn forward(
     states: &mut Buffer,
 ) -> Result<DeltaOutput<Buffer>> {
     let _timer = profile::kernel("delta rule");
-    // The first sweep reads none of the backward pass's operands.
-    let operands =
-        Operands { input, errors: input.values, d_output: input.values, d_corrections: input.values };
-    let [errors, output] = sweep(cpu, Sweep::Outputs, operands, segments, states)?;
+    let width = input.heads.value_size;
+    let sweep = Sweep { cpu, input, segments, direction: Direction::Forward, widths: [width; 2] };
+    let [errors, output] = sweep.run(states, |tokens, state| match tokens.rows.len() {
+        1 => tokens.step(cpu, state),
+        _ => tokens.chunk(cpu)?.forward(tokens.own(input.values), state),
+    })?;
     Ok(DeltaOutput { output, errors })
 }
 
@@ -55,11 +61,15 @@ pub(super) fn backward(
     let _timer = profile::kernel("delta rule, backward");
     let heads = input.heads;
     let states = &mut Buffer::new(&cpu.arena, Shape::new(segments.states(), heads.state_width()))?;
-    let operands = Operands { input, errors, d_output, d_corrections: d_output };
-    let [mut d_values, _] = sweep(cpu, Sweep::Corrections, operands, segments, states)?;
-    let operands = Operands { d_corrections: &d_values, ..operands };
-    let [d_written, _] = sweep(cpu, Sweep::WrittenKeys, operands, segments, states)?;
-    let [d_read, d_queries] = sweep(cpu, Sweep::ReadKeys, operands, segments, states)?;
+    let widths = [heads.value_size, heads.key_size];
+    let back = Sweep { cpu, input, segments, direction: Direction::Backward, widths };
+    let [mut d_values, d_written] = back.run(states, |tokens, d_state| {
+        tokens.chunk(cpu)?.backward(tokens.own(errors), tokens.own(d_output), d_state)
+    })?;
+    let again = Sweep { direction: Direction::Forward, widths: [heads.key_size; 2], ..back };
+    let [d_read, d_queries] = again.run(states, |tokens, state| {
+        tokens.chunk(cpu)?.replay([errors, d_output, &d_values].map(|all| tokens.own(all)), state)
+    })?;
 
     let mut d_queries_and_keys = Buffer::zeros(&cpu.arena, input.queries_and_keys.shape)?;
     let mut d_gates = Buffer::new(&cpu.arena, input.gates.shape)?;
@@ -96,178 +106,143 @@ vectorized! {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Operands<'a> {
+/// One head's part of some consecutive rows.
+struct Tokens<'a> {
     input: &'a DeltaInput<'a, Buffer>,
-    errors: &'a Buffer,
-    d_output: &'a Buffer,
-    d_corrections: &'a Buffer,
+    head: usize,
+    rows: Range<usize>,
 }
 
-/// What one head has of one token.
-struct Token<'a> {
-    query: &'a [f32],
-    key: &'a [f32],
-    value: &'a [f32],
-    error: &'a [f32],
-    d_output: &'a [f32],
-    d_correction: &'a [f32],
-    beta: f32,
-    decay: f32,
-}
+impl<'a> Tokens<'a> {
+    /// The head's columns of a buffer that is laid out as the values are.
+    fn own<'b>(&self, all: &'b Buffer) -> View<'b> {
+        let size = self.input.heads.value_size;
+        all.view().part(self.rows.clone(), self.head * size..(self.head + 1) * size)
+    }
 
-impl<'a> Operands<'a> {
-    fn token(self, row: usize, head: usize) -> Token<'a> {
-        let DeltaInput { heads, queries_and_keys, values, gates } = *self.input;
-        let shared = &queries_and_keys.row(row)[head / (heads.value / heads.key) * heads.key_size..];
-        let own = |all: &'a Buffer| &all.row(row)[head * heads.value_size..][..heads.value_size];
-        Token {
-            query: &shared[..heads.key_size],
-            key: &shared[heads.key_width()..][..heads.key_size],
-            value: own(values),
-            error: own(self.errors),
-            d_output: own(self.d_output),
-            d_correction: own(self.d_corrections),
-            beta: gates.row(row)[head],
-            decay: gates.row(row)[heads.value + head],
-        }
+    fn query_and_key_columns(&self) -> [Range<usize>; 2] {
+        let heads = self.input.heads;
+        let first = self.head / (heads.value / heads.key) * heads.key_size;
+        [first, heads.key_width() + first].map(|first| first..first + heads.key_size)
+    }
+
+    /// Each token's β, and each one's α.
+    fn gates(&self) -> [Vec<f32>; 2] {
+        let gate = |column: usize| self.rows.clone().map(|row| self.input.gates.row(row)[column]).collect();
+        [self.head, self.input.heads.value + self.head].map(gate)
+    }
+
+    fn chunk(&self, cpu: &'a Cpu) -> Result<Chunk<'a>> {
+        let part = |columns| self.input.queries_and_keys.view().part(self.rows.clone(), columns);
+        let [betas, alphas] = self.gates();
+        Chunk::new(cpu, self.query_and_key_columns().map(part), betas, &alphas)
+    }
+
+    /// The error and the output of a single token, as in decoding.
+    fn step(&self, cpu: &Cpu, state: &mut [f32]) -> Result<[Buffer; 2]> {
+        let row = self.rows.start;
+        let size = self.input.heads.value_size;
+        let mut error = Buffer::new(&cpu.arena, Shape::new(1, size))?;
+        let mut output = Buffer::new(&cpu.arena, error.shape)?;
+        error.values_mut().copy_from_slice(&self.input.values.row(row)[self.head * size..][..size]);
+        let addresses =
+            self.query_and_key_columns().map(|columns| &self.input.queries_and_keys.row(row)[columns]);
+        let gates = self.gates().map(|gate| gate[0]);
+        chunk::step(cpu.isa, addresses, gates, state, error.values_mut(), output.values_mut());
+        Ok([error, output])
     }
 }
 
-/// The second result is empty where the sweep has one.
-fn sweep(
-    cpu: &Cpu,
-    kind: Sweep,
-    operands: Operands,
-    segments: &Segments,
-    states: &mut Buffer,
-) -> Result<[Buffer; 2]> {
-    let heads = operands.input.heads;
-    operands.input.assert_shapes(segments.rows(), |buffer| buffer.shape);
-    let matrix = kind.shape(heads);
-    let result = |rows| Buffer::new(&cpu.arena, Shape::new(rows, heads.value * matrix.columns));
-    let count = 1 + usize::from(kind.has_two_results());
-    let mut results = [result(segments.rows())?, result((count - 1) * segments.rows())?];
-    let targets = results.each_mut().map(Buffer::target);
-    let states = states.target();
-    let strips = matrix.columns.div_ceil(STRIP);
-
-    let run = |lines: &mut Vec<Line>, segment: &Segment, head: usize, first: usize| {
-        let width = STRIP.min(matrix.columns - first);
-        // A state lies strip by strip.
-        let start = head * matrix.elements() + first * matrix.rows;
-        // SAFETY: only this task has these columns of the segment's target, and by the promise of `Segments` no other
-        // segment of the level has that state at all. Its sources are only read, and no part outlives its statement.
-        let state = |row: u32| unsafe {
-            states.shared_part(row as usize..row as usize + 1, start..start + width * matrix.rows)
-        };
-        lines.clear();
-        lines.resize(matrix.rows, [0.0; STRIP]);
-        for &source in &segment.sources {
-            add_state(cpu.isa, state(source).row(0), width, lines);
-        }
-        let columns = head * matrix.columns + first..head * matrix.columns + first + width;
-        // SAFETY: a row is in one segment, and each task of a segment has its own columns.
-        let own = |target| unsafe { Target::shared_part(target, segment.rows.clone(), columns.clone()) };
-        let mut own = Vec::from_iter(targets[..count].iter().map(own));
-        for step in 0..segment.rows.len() {
-            let row = if kind.is_backward() { segment.rows.len() - 1 - step } else { step };
-            let token = operands.token(segment.rows.start + row, head);
-            for (target, line) in own.iter_mut().zip(advance(cpu.isa, kind, &token, first, lines)) {
-                target.row_mut(row).copy_from_slice(&line[..width]);
-            }
-        }
-        if let Some(target) = segment.target {
-            for (to, line) in state(target).row_mut(0).chunks_mut(width).zip(&*lines) {
-                to.copy_from_slice(&line[..width]);
-            }
-        }
-    };
-    for level in if kind.is_backward() { &segments.backward } else { &segments.forward } {
-        (0..level.len() * heads.value * strips).into_par_iter().for_each_init(Vec::new, |lines, task| {
-            run(
-                lines,
-                &level[task / strips / heads.value],
-                task / strips % heads.value,
-                task % strips * STRIP,
-            );
-        });
-    }
-    Ok(results)
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Forward,
+    Backward,
 }
 
-vectorized! {
-    fn add_state<S>(_simd, state: &[f32], width: usize, lines: &mut [Line]) {
-        for (line, row) in lines.iter_mut().zip(state.chunks(width)) {
-            for (sum, term) in line.iter_mut().zip(row) {
-                *sum += term;
-            }
-        }
-    }
+/// A pass over all tokens, which gives two results for each head of each.
+#[derive(Clone, Copy)]
+struct Sweep<'a> {
+    cpu: &'a Cpu,
+    input: &'a DeltaInput<'a, Buffer>,
+    segments: &'a Segments,
+    direction: Direction,
+    widths: [usize; 2],
 }
 
-vectorized! {
-    /// Takes the strip that starts at the column `first` over one token, and returns the sweep's results there.
-    fn advance<S>(_simd, kind: Sweep, token: &Token, first: usize, lines: &mut [Line]) -> [Line; 2] {
-        let Token { query, key, value, error, d_output, d_correction, beta, decay } = *token;
-        match kind {
-            Sweep::Outputs => {
-                let mut error = strip_of(value, first, 1.0);
-                for (error, held) in error.iter_mut().zip(read(lines, key)) {
-                    *error -= decay * held;
+impl Sweep<'_> {
+    /// `advance` takes a head's state over a chunk.
+    fn run(
+        self,
+        states: &mut Buffer,
+        advance: impl Fn(Tokens, &mut [f32]) -> Result<[Buffer; 2]> + Sync,
+    ) -> Result<[Buffer; 2]> {
+        let Self { cpu, input, segments, direction, widths } = self;
+        input.assert_shapes(segments.rows(), |buffer| buffer.shape);
+        let heads = input.heads.value;
+        let result = |width: usize| Buffer::new(&cpu.arena, Shape::new(segments.rows(), heads * width));
+        let mut results = [result(widths[0])?, result(widths[1])?];
+        let targets = results.each_mut().map(Buffer::target);
+        let states = states.target();
+
+        let through = |segment: &Segment, head: usize, state: &mut [f32]| {
+            let first = segment.rows.start;
+            let mut chunks = Vec::from_iter(parts(segment.rows.len(), CHUNK_TOKENS));
+            if direction == Direction::Backward {
+                chunks.reverse();
+            }
+            for rows in chunks.into_iter().map(|rows| first + rows.start..first + rows.end) {
+                let parts = advance(Tokens { input, head, rows: rows.clone() }, state)?;
+                for ((part, target), width) in parts.iter().zip(&targets).zip(widths) {
+                    // SAFETY: a row is in one segment, and each task of a segment has its own head.
+                    let mut own =
+                        unsafe { target.shared_part(rows.clone(), head * width..(head + 1) * width) };
+                    for row in 0..rows.len() {
+                        own.row_mut(row).copy_from_slice(part.row(row));
+                    }
                 }
-                update(lines, decay, key, strip_of(&error, 0, beta));
-                [error, read(lines, query)]
             }
-            Sweep::ReadKeys => {
-                let d_key = strip_of(&read(lines, d_correction), 0, -decay * beta);
-                update(lines, decay, error, strip_of(key, first, beta));
-                [d_key, read(lines, d_output)]
-            }
-            Sweep::Corrections => {
-                update(lines, 1.0, query, strip_of(d_output, first, 1.0));
-                let d_correction = read(lines, key);
-                update(lines, decay, key, strip_of(&d_correction, 0, -decay * beta));
-                [d_correction; 2]
-            }
-            Sweep::WrittenKeys => {
-                update(lines, 1.0, d_output, strip_of(query, first, 1.0));
-                let d_key = strip_of(&read(lines, error), 0, beta);
-                update(lines, decay, d_correction, strip_of(key, first, -decay * beta));
-                [d_key; 2]
-            }
+            Ok(())
+        };
+        for level in if direction == Direction::Backward { &segments.backward } else { &segments.forward } {
+            (0..level.len() * heads).into_par_iter().try_for_each(|task| {
+                let segment = &level[task / heads];
+                let head = task % heads;
+                // SAFETY: no other task of the level has this segment and head.
+                unsafe { self.with_state(&states, segment, head, |state| through(segment, head, state)) }
+            })?;
         }
+        Ok(results)
     }
-}
 
-/// `factor` times the values from `first` on.
-#[inline(always)]
-fn strip_of(values: &[f32], first: usize, factor: f32) -> Line {
-    let mut line = [0.0; STRIP];
-    for (to, from) in line.iter_mut().zip(&values[first..]) {
-        *to = factor * from;
-    }
-    line
-}
-
-/// The sum of the lines, each times its weight.
-#[inline(always)]
-fn read(lines: &[Line], weights: &[f32]) -> Line {
-    let mut sums = [0.0; STRIP];
-    for (line, weight) in lines.iter().zip(weights) {
-        for column in 0..STRIP {
-            sums[column] += weight * line[column];
+    /// Calls `work` with the state that a head starts the segment from. What it leaves is the segment's target.
+    ///
+    /// # Safety
+    /// Only other heads and other segments of the same level may be at work meanwhile.
+    unsafe fn with_state(
+        self,
+        states: &Target,
+        segment: &Segment,
+        head: usize,
+        work: impl FnOnce(&mut [f32]) -> Result<()>,
+    ) -> Result<()> {
+        let size = self.input.heads.key_size * self.input.heads.value_size;
+        // SAFETY: by the promise of `Segments`, no other segment of the level has this one's target at all, or writes
+        // to its sources. A source that is also the target is never taken twice.
+        let stored = |row: u32| unsafe {
+            states.shared_part(row as usize..row as usize + 1, head * size..(head + 1) * size)
+        };
+        if let Some(target) = segment.target.filter(|&target| segment.sources == [target]) {
+            return work(stored(target).row_mut(0));
         }
-    }
-    sums
-}
-
-/// `lines ← decay · lines + weights ⊗ added`.
-#[inline(always)]
-fn update(lines: &mut [Line], decay: f32, weights: &[f32], added: Line) {
-    for (line, weight) in lines.iter_mut().zip(weights) {
-        for column in 0..STRIP {
-            line[column] = decay * line[column] + weight * added[column];
+        let mut state = self.cpu.arena.take(size)?;
+        state.fill(0.0);
+        for &source in &segment.sources {
+            add_row(self.cpu.isa, stored(source).row(0), &mut state);
         }
+        work(&mut state)?;
+        if let Some(target) = segment.target {
+            stored(target).row_mut(0).copy_from_slice(&state);
+        }
+        Ok(())
     }
 }

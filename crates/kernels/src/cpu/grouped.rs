@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::buffer::Buffer;
 use super::linear::{Weight, add_weight_gradient, timer};
-use super::view::{Target, Write};
+use super::view::{Target, View, Write};
 use crate::operands::group_ranges;
 use crate::{Result, Shape};
 
@@ -28,15 +28,9 @@ fn matrix_shape(groups: &[usize], weight: Shape) -> Shape {
 pub(super) fn forward(cpu: &Cpu, groups: &[usize], input: &Buffer, weight: &Buffer) -> Result<Buffer> {
     let shape = matrix_shape(groups, weight.shape);
     let _timer = timer("experts", input.shape.rows, shape);
-    let matrices = Weight::of(cpu, weight, shape)?;
-    let mut output = Buffer::new(&cpu.arena, Shape::new(input.shape.rows, shape.rows))?;
-    let target = output.target();
-    each_group(groups, weight.shape, |rows, matrix| {
-        // SAFETY: groups have their own rows.
-        let own = unsafe { target.shared_part(rows.clone(), 0..shape.rows) };
-        matrices.rows(matrix).forward(cpu, input.view().part(rows, 0..shape.columns), own, Write::Replace)
-    })?;
-    Ok(output)
+    map_groups(cpu, groups, [input, weight], shape.rows, |matrix, input, output| {
+        matrix.forward(cpu, input, output, Write::Replace)
+    })
 }
 
 pub(super) fn input_gradient(
@@ -47,15 +41,28 @@ pub(super) fn input_gradient(
 ) -> Result<Buffer> {
     let shape = matrix_shape(groups, weight.shape);
     let _timer = timer("experts, input gradient", d_output.shape.rows, shape);
-    let matrices = Weight::of(cpu, weight, shape)?;
-    let mut d_input = Buffer::new(&cpu.arena, Shape::new(d_output.shape.rows, shape.columns))?;
-    let target = d_input.target();
+    map_groups(cpu, groups, [d_output, weight], shape.columns, |matrix, d_output, d_input| {
+        matrix.backward(cpu, d_output, d_input, Write::Replace)
+    })
+}
+
+/// A result of this `width`, whose rows `product` makes from each group's matrix and its rows of `source`.
+fn map_groups(
+    cpu: &Cpu,
+    groups: &[usize],
+    [source, weight]: [&Buffer; 2],
+    width: usize,
+    product: impl Fn(Weight, View, Target) -> Result<()> + Sync,
+) -> Result<Buffer> {
+    let matrices = Weight::of(cpu, weight, matrix_shape(groups, weight.shape))?;
+    let mut result = Buffer::new(&cpu.arena, Shape::new(source.shape.rows, width))?;
+    let target = result.target();
     each_group(groups, weight.shape, |rows, matrix| {
         // SAFETY: groups have their own rows.
-        let own = unsafe { target.shared_part(rows.clone(), 0..shape.columns) };
-        matrices.rows(matrix).backward(cpu, d_output.view().part(rows, 0..shape.rows), own, Write::Replace)
+        let own = unsafe { target.shared_part(rows.clone(), 0..width) };
+        product(matrices.rows(matrix), source.view().part(rows, 0..source.shape.columns), own)
     })?;
-    Ok(d_input)
+    Ok(result)
 }
 
 pub(super) fn weight_gradient(

@@ -23,7 +23,7 @@ use rayon::prelude::*;
 pub(super) use tile::Panels;
 use tile::{DEEPEST, DEPTH, Left, TILE_ROWS};
 
-use super::buffer::TASK_ELEMENTS;
+use super::buffer::{Buffer, TASK_ELEMENTS};
 use super::simd::Isa;
 use super::view::{Elements, Target, View, Write};
 use super::{Cpu, quantised};
@@ -147,6 +147,25 @@ pub(super) fn pack_small<'a>(isa: Isa, right: View, storage: &'a mut [f32]) -> P
 /// many of the panels' rows and columns are used as `left` and `target` call for.
 pub(super) fn multiply_small(isa: Isa, left: View, right: Panels, target: Target, write: Write) {
     tile::multiply_tiles(isa, Left::in_place(left), right, target, write);
+}
+
+/// The same for a right operand that is used once.
+pub(super) fn multiply_alone(
+    cpu: &Cpu,
+    [left, right]: [View; 2],
+    target: Target,
+    write: Write,
+) -> Result<()> {
+    let mut packed =
+        cpu.arena.take(packed_length(cpu.isa, Shape::new(right.layout.rows, right.layout.columns)))?;
+    multiply_small(cpu.isa, left, pack_small(cpu.isa, right, &mut packed), target, write);
+    Ok(())
+}
+
+pub(super) fn product_alone(cpu: &Cpu, left: View, right: View) -> Result<Buffer> {
+    let mut product = Buffer::new(&cpu.arena, Shape::new(left.layout.rows, right.layout.columns))?;
+    multiply_alone(cpu, [left, right], product.target(), Write::Replace)?;
+    Ok(product)
 }
 
 /// The size that cuts `length` into equal parts of at most `most`.

@@ -4,10 +4,10 @@ use rayon::prelude::*;
 
 use super::Cpu;
 use super::buffer::Buffer;
-use super::matmul::{multiply_small, pack_small, packed_length};
+use super::matmul::{multiply_alone, product_alone};
 use super::simd::vectorized;
 use super::softmax::normalise;
-use super::view::{Target, View, Write};
+use super::view::{View, Write};
 use crate::{Distances, Heads, Result, Shape, profile};
 
 pub(super) fn forward(
@@ -20,17 +20,7 @@ pub(super) fn forward(
     let texts = Vec::from_iter(distances.texts());
     let mut output = Buffer::new(&cpu.arena, Shape::new(qkv.shape.rows, heads.query_width()))?;
     let target = output.target();
-    let multiply = |left: View, right: View, target: Target| -> Result<()> {
-        let shape = Shape::new(right.layout.rows, right.layout.columns);
-        let mut packed = cpu.arena.take(packed_length(cpu.isa, shape))?;
-        multiply_small(cpu.isa, left, pack_small(cpu.isa, right, &mut packed), target, Write::Replace);
-        Ok(())
-    };
-    let dots = |left: View, right: View| -> Result<Buffer> {
-        let mut dots = Buffer::new(&cpu.arena, Shape::new(left.layout.rows, right.layout.rows))?;
-        multiply(left, right.transposed(), dots.target())?;
-        Ok(dots)
-    };
+    let dots = |left: View, right: View| product_alone(cpu, left, right.transposed());
     (0..texts.len() * heads.query).into_par_iter().try_for_each(|task| {
         let text = &texts[task / heads.query];
         let columns = |kind: usize| {
@@ -52,7 +42,8 @@ pub(super) fn forward(
             softmax(cpu.isa, Distances::sharpness(heads), scores);
         }
         // SAFETY: each task has its own text and head.
-        multiply(scores.view(), values, unsafe { target.shared_part(text.clone(), columns(0)) })
+        let own = unsafe { target.shared_part(text.clone(), columns(0)) };
+        multiply_alone(cpu, [scores.view(), values], own, Write::Replace)
     })?;
     Ok(output)
 }

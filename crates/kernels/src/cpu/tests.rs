@@ -1,8 +1,10 @@
 //! Every kernel, on every instruction set that this machine has, against plain float64 code. Gradients are
 //! checked by finite differences of that code.
 
+mod experts;
 mod layers;
 mod plain;
+mod recurrence;
 mod vocabulary;
 
 use rand::{RngExt, SeedableRng};

@@ -6,13 +6,44 @@ use super::compile::Family;
 use super::grid::{Grid, WARP};
 use super::launch::arguments;
 use super::rows::NONE;
-use crate::delta_rule::Sweep;
 use crate::error::cuda::Result;
 use crate::segments::Segment;
 use crate::{DType, DeltaGradients, DeltaHeads, DeltaInput, DeltaOutput, Segments, Shape};
 
 /// The words of a `Segment` in `delta_rule.cu`.
 const SEGMENT_WORDS: usize = 5;
+
+/// A sweep's matrix has independent columns, so no sum crosses threads or lanes. That is why two of them hold the
+/// transposes. As in `delta_rule.cu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sweep {
+    /// Forward with S. Gives the errors and the outputs.
+    Outputs,
+    /// Backward with D. Gives c.
+    Corrections,
+    /// Backward with Dᵀ. Gives the keys' gradient through what they write.
+    WrittenKeys,
+    /// Forward with Sᵀ. Gives the keys' gradient through what they read, and the queries' gradient.
+    ReadKeys,
+}
+
+impl Sweep {
+    fn is_backward(self) -> bool {
+        matches!(self, Self::Corrections | Self::WrittenKeys)
+    }
+
+    fn has_two_results(self) -> bool {
+        !self.is_backward()
+    }
+
+    /// Of one head's matrix.
+    fn shape(self, heads: DeltaHeads) -> Shape {
+        match self {
+            Self::Outputs | Self::Corrections => Shape::new(heads.key_size, heads.value_size),
+            Self::WrittenKeys | Self::ReadKeys => Shape::new(heads.value_size, heads.key_size),
+        }
+    }
+}
 
 fn family(heads: DeltaHeads) -> Family {
     Family::DeltaRule { key_size: heads.key_size, value_size: heads.value_size }

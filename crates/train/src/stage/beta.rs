@@ -34,10 +34,8 @@ pub enum BetaChoice {
     Usual,
     ToMeasure {
         target_kl: Option<f64>,
-    },
-    /// For a learnt reward. Without the user's target, the usual one is taken.
-    ToSteer {
-        target_kl: Option<f64>,
+        /// A learnt reward's β is steered, to the usual target unless the user has given one.
+        is_steered: bool,
     },
 }
 
@@ -59,10 +57,10 @@ impl BetaChoice {
             (Some(beta), None) if is_learnt && beta > 0.0 => Self::ToCheck(beta),
             (Some(beta), _) => Self::Given(beta),
             (None, None) if is_zero_or_one => Self::Usual,
-            (None, _) if is_learnt && kl.is_some_and(|kl| target_kl.is_some() || kl.kl_horizon.is_none()) => {
-                Self::ToSteer { target_kl }
+            (None, _) => {
+                let can_steer = kl.is_some_and(|kl| target_kl.is_some() || kl.kl_horizon.is_none());
+                Self::ToMeasure { target_kl, is_steered: is_learnt && can_steer }
             }
-            (None, _) => Self::ToMeasure { target_kl },
         })
     }
 
@@ -106,13 +104,13 @@ impl BetaChoice {
                 return fixed(beta);
             }
             Self::Usual => (DEFAULT_BETA, "which suits a reward of 0 or 1".into()),
-            Self::ToMeasure { target_kl } => choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl, 1.0),
-            Self::ToSteer { target_kl } => {
-                choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl.or(Some(USUAL_TARGET_KL)), LEARNT_SHARE)
+            Self::ToMeasure { target_kl, is_steered } => {
+                let target_kl = target_kl.or(is_steered.then_some(USUAL_TARGET_KL));
+                choose(&measure(SAMPLES_TO_CHOOSE)?, target_kl, if is_steered { LEARNT_SHARE } else { 1.0 })
             }
         };
         run.observers.note("beta", format_args!("{}, {reason}", two_digits(beta)));
-        let controller = matches!(self, Self::ToSteer { target_kl: None })
+        let controller = matches!(self, Self::ToMeasure { target_kl: None, is_steered: true })
             .then_some(AdaptiveKl { target: USUAL_TARGET_KL, horizon: None });
         let mut chosen = vec![("beta", beta)];
         if let Some(AdaptiveKl { target, .. }) = controller {

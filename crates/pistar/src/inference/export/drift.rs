@@ -20,6 +20,8 @@ use crate::terminal::note;
 const SAMPLING: Sampling = Sampling { temperature: 1.0, max_tokens: 32 };
 /// Above this share of training's KL, the rounding is no longer small beside it.
 const TOLERATED_SHARE: f64 = 0.1;
+/// Far more than are sampled, since some may be too long.
+const MOST_ROWS: usize = 1000;
 const GENERAL_PROMPTS: [&str; 4] =
     ["What is a comet?", "Write a short note to a neighbour.", "How do I sort a list?", "Yesterday I saw"];
 
@@ -37,7 +39,8 @@ pub fn prompts_in(
     model: &ModelFiles,
     observers: &Observers,
 ) -> Result<Vec<Vec<Token>>> {
-    let rows = inputs::dataset(name, Usage::Training, reading, observers)?.read()?;
+    let mut rows = inputs::dataset(name, Usage::Training, reading, observers)?.read()?;
+    rows.rows.truncate(MOST_ROWS);
     let prompts = inputs::prompts(rows, model, None, SAMPLING)?;
     Ok(prompts.training().iter().map(|prompt| prompt.tokens.to_vec()).collect())
 }
