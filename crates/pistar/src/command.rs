@@ -12,7 +12,7 @@ use crate::inference::{Chat, Eval, Export, Generate, Pairs, Score};
 use crate::init::Init;
 use crate::inspect::Inspect;
 use crate::lab::Experiments;
-use crate::label::Label;
+use crate::label::LabelCommand;
 use crate::machine::in_session;
 use crate::merge::Merge;
 use crate::pages::WriteReport;
@@ -39,10 +39,10 @@ pub enum Command {
     Chat(Flags<Chat>),
     /// Give each row's log-probabilities or reward, as one JSON line each
     Score(Flags<Score>),
-    /// Sample two responses to each prompt, to be ranked
+    /// Sample two or more responses to each prompt, to be ranked
     Pairs(Flags<Pairs>),
-    /// Rank pairs in a browser
-    Label(Label),
+    /// Rank pairs in a browser, or have a judge rank them
+    Label(LabelCommand),
     /// Compare a policy with its reference and with π*, or a reward model with labelled pairs
     Eval(Flags<Eval>),
     /// Write one page about a run or a recipe, or compare several
@@ -86,9 +86,9 @@ impl Command {
             Self::Generate(flags) => in_session(flags.resolve("generate")?),
             Self::Chat(flags) => in_session(flags.resolve("chat")?),
             Self::Score(flags) => in_session(flags.resolve("score")?),
-            Self::Pairs(flags) => in_session(flags.resolve("pairs")?),
+            Self::Pairs(flags) => in_session(flags.resolve("pairs")?).map(drop),
             Self::Label(label) => label.run(),
-            Self::Eval(flags) => in_session(flags.resolve("eval")?),
+            Self::Eval(flags) => in_session(flags.resolve("eval")?).map(drop),
             Self::Report(report) => report.run(),
             Self::Merge(flags) => in_session(flags.resolve("merge")?),
             Self::Export(flags) => in_session(flags.resolve("export")?),

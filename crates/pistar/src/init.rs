@@ -28,7 +28,8 @@ const RECIPES: &[File] = files![
     "distill.yaml",
     "format.yaml",
     "calculator.yaml",
-    "overoptimization.yaml"
+    "overoptimization.yaml",
+    "rounds.yaml"
 ];
 const DATA: &[File] = files![
     "sentiment/README.md",

@@ -36,9 +36,11 @@ mod label;
 mod launcher;
 mod library;
 mod machine;
+mod manifest;
 mod merge;
 mod observers;
 mod pages;
+mod preference;
 mod profile;
 mod ranks;
 mod recipe;
@@ -70,7 +72,7 @@ pub mod internal {
     use std::ffi::OsString;
 
     pub use crate::launcher::follower;
-    pub use crate::observers::{Narrator, Reports, Screen, Tracking};
+    pub use crate::observers::{Narrator, Screen, Tracking};
     pub use crate::ranks::join;
     pub use crate::terminal::escaped;
     pub use crate::training::train_untracked;

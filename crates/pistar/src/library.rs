@@ -15,7 +15,7 @@ use pistar_train::stage::Method;
 use serde_json::Value;
 
 use crate::launcher::LAUNCH;
-use crate::observers::{Reports, on_terminal};
+use crate::observers::on_terminal;
 use crate::terminal::with_flags;
 use crate::training::train;
 
@@ -67,7 +67,7 @@ impl Stage {
         let observers = on_terminal();
         let prepared = job.prepare(&Runtime::default(), &observers)?;
         let folder = prepared.common().files.output.clone();
-        train(prepared, &observers, Reports::default())?;
+        train(prepared, &observers)?;
         Ok(Finished { folder })
     }
 }

@@ -10,14 +10,13 @@ use pistar_model::memory::Output;
 use pistar_model::{Head, Role, ScoreHead};
 use pistar_train::config::Machine;
 use pistar_train::disk::{self, cannot_write};
-use pistar_train::events::Observers;
 use pistar_train::folder::card;
 use pistar_train::folder::layout::CARD;
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::settings;
-use pistar_train::source::{ModelFiles, Scope};
+use pistar_train::source::ModelFiles;
 
-use crate::machine::Task;
+use crate::machine::{Task, Workspace};
 use crate::terminal::note;
 
 settings! {
@@ -44,14 +43,14 @@ impl Task for Merge {
         self.machine.preferring_cpu()
     }
 
-    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
+    fn run(self, session: &Session, workspace: &Workspace) -> Result<()> {
         let output = &self.output;
         ensure!(
             !output.exists() || fs::read_dir(output).is_ok_and(|mut entries| entries.next().is_none()),
             "{} is not empty, so it is left as it is\nhint: choose a new or empty folder for the output",
             output.display()
         );
-        let model = Arc::new(ModelFiles::open(&self.model, &Scope::default(), observers)?);
+        let model = Arc::new(ModelFiles::open(&self.model, &workspace.scope, &workspace.observers)?);
         ensure!(
             model.checkpoint.has_adapter(),
             "{} is no adapter, so there is nothing to merge\nhint: use it as it is",

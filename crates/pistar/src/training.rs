@@ -26,27 +26,30 @@ impl TrainCommand {
             let observers = observers::on_terminal();
             let prepared = job.prepare(runtime, &observers)?;
             let _held = signals::hold(&observers);
-            train(prepared, &observers, Reports::default())
+            train(prepared, &observers)
         })
     }
 }
 
 /// As `train_untracked`, and logs to any trackers.
-pub fn train(job: PreparedJob, observers: &Observers, reports: Reports) -> Result<()> {
+pub fn train(job: PreparedJob, observers: &Observers) -> Result<()> {
     if let Some(tracking) = Tracking::of(&job.common().files) {
         observers.add(Trackers::new(tracking, Interpreter::from_values(job.settings())?.python));
     }
-    train_untracked(job, observers, reports)
+    train_untracked(job, observers)
 }
 
 /// Trains with the observers that write the run's report and any event file.
-pub fn train_untracked(job: PreparedJob, observers: &Observers, reports: Reports) -> Result<()> {
-    observers.add(reports);
+pub fn train_untracked(job: PreparedJob, observers: &Observers) -> Result<()> {
+    let reports = Reports::default();
+    observers.add(reports.clone());
     if job.common().files.report_to.contains(&Destination::Tensorboard) {
         observers.add(TensorBoard::default());
     }
     let session = job.session().clone();
-    job.train(observers)?;
+    let outcome = job.train(observers);
+    reports.end();
+    outcome?;
     profile::show(&session)
 }
 

@@ -160,7 +160,7 @@ class RewardedTrainer(Trainer):
 
     `reward_funcs` is one reward or a list of them. Each is a function, plain or async, that is called as
     TRL calls it; a reward model's name; or any other value of the command's `--reward`. `reward_model` comes
-    before them.
+    before them. The reference is `ref_model`, or else the model as it starts.
 
     `tools` are typed, documented functions that the policy may call. `environment_factory` makes an object
     for each episode, whose public methods are tools too. It has `reset`, and may have `get_reward`.
@@ -178,6 +178,7 @@ class RewardedTrainer(Trainer):
         callbacks: Iterable[Any] | None = None,
         peft_config: Any = None,
         reward_model: Name | None = None,
+        ref_model: Name | None = None,
         tools: Sequence[Callable[..., Any]] | None = None,
         environment_factory: Callable[[], Any] | dict[str, Callable[[], Any]] | None = None,
         **others: Any,
@@ -199,6 +200,7 @@ class RewardedTrainer(Trainer):
             callbacks,
             peft_config,
             others,
+            models={"ref_model": ref_model},
             rewards=rewards,
             tools=tools or (),
             environment_factory=environment_factory,

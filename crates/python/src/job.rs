@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
-use pistar::internal::{Reports, Screen, Tracking, follower, train_untracked};
+use pistar::internal::{Screen, Tracking, follower, train_untracked};
 use pistar_train::config::{Given, Values};
 use pistar_train::events::{Event, Measurement, Observer, Requests};
 use pistar_train::folder::Record;
@@ -116,7 +116,7 @@ fn perform(job: &mut pistar_train::Job, request: Request, link: &Link) -> Result
             for (label, text) in notes.iter().filter(|_| follower().is_none()) {
                 PythonScreen(link.clone()).note(label, text);
             }
-            train_untracked(prepared, &observers, Reports::default())
+            train_untracked(prepared, &observers)
         }
     }
 }

@@ -107,6 +107,11 @@ pub fn lock(path: &Path, output: &Path) -> Result<Lock> {
     Ok(Lock { file, warning })
 }
 
+/// Whether a process holds that lock. One that tries to take it in the same instant would fail.
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// Tells whether files have changed. It is no defence against forgery.
 pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
     let mut hasher = Xxh3::new();

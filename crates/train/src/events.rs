@@ -55,6 +55,8 @@ pub enum Event<'a> {
     /// Samples that are worth showing, from outside any step.
     Sampled(&'a [LoggedSample]),
     Compared(&'a Comparison),
+    /// The run has failed or been stopped, and may now remove its folder. Nothing may write there meanwhile.
+    Abandoning,
     /// The record has its last status. What an observer writes among the logs now is still part of the run.
     Closing(&'a RunFolder),
 }

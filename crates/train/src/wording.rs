@@ -50,3 +50,8 @@ pub(crate) fn as_key(name: &str, value: Option<&str>) -> String {
         None => format!("`{name}`"),
     }
 }
+
+/// A message for a file, whose readers know settings by their keys.
+pub fn with_keys(message: impl std::fmt::Display) -> String {
+    replace_mentions(&message.to_string(), |name, value| Some(as_key(name, value)))
+}

@@ -12,14 +12,13 @@ use pistar_model::memory::Output;
 use pistar_model::{Generation, Limits, Role};
 use pistar_train::config::{Interpreter, Machine, ModelVariant, ToolSettings};
 use pistar_train::environment::ChatEnvironment;
-use pistar_train::events::Observers;
 use pistar_train::session::{CausalHandle, ModelPlan, Priority, Session};
 use pistar_train::settings;
 use pistar_train::source::{EpisodeRecord, ModelFiles};
 
 use super::decoding::Decoding;
 use super::inputs::{self, length_limit};
-use crate::machine::Task;
+use crate::machine::{Task, Workspace};
 use crate::terminal::{print, print_line, say, say_inline};
 
 settings! {
@@ -51,12 +50,12 @@ impl Task for Chat {
         self.machine
     }
 
-    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
+    fn run(self, session: &Session, workspace: &Workspace) -> Result<()> {
         let generation = self.decoding.generation()?;
         let model = inputs::language_model(
             &self.model,
             &ModelVariant { load_in_4bit: self.load_in_4bit, ..ModelVariant::default() },
-            observers,
+            workspace,
         )?;
         if !model.tokenizer.has_chat_template() {
             ensure!(self.system.is_none(), "{} has no chat template\nhint: leave out --system", model.name);

@@ -11,7 +11,6 @@ use pistar_model::memory::Output;
 use pistar_model::{Limits, Role};
 use pistar_train::config::{DatasetSettings, Interpreter, Machine, ModelVariant, ToolSettings};
 use pistar_train::environment::PromptEnvironment;
-use pistar_train::events::Observers;
 use pistar_train::session::{ModelPlan, Priority, Session};
 use pistar_train::settings;
 use pistar_train::source::{EpisodeRecord, ModelFiles, Rows, Usage};
@@ -19,7 +18,7 @@ use serde_json::json;
 
 use super::decoding::Decoding;
 use super::inputs;
-use crate::machine::Task;
+use crate::machine::{Task, Workspace};
 use crate::terminal::{Progress, print_line};
 
 /// Samples are printed after this many batches' worth. Fewer would leave the batch half empty more often.
@@ -56,16 +55,16 @@ settings! {
 }
 
 impl Generate {
-    fn inputs(&self, observers: &Observers) -> Result<(Rows, Arc<ModelFiles>)> {
-        let open = || inputs::language_model(&self.model, &self.variant, observers);
+    fn inputs(&self, workspace: &Workspace) -> Result<(Rows, Arc<ModelFiles>)> {
+        let open = || inputs::language_model(&self.model, &self.variant, workspace);
         match (&self.data, &self.prompt) {
             (Some(name), None) => {
-                let rows = inputs::dataset(name, Usage::Training, &self.reading, observers)?.read()?;
+                let rows = inputs::dataset(name, Usage::Training, &self.reading, workspace)?.read()?;
                 Ok((rows, open()?))
             }
             (None, Some(text)) => {
                 let model = open()?;
-                Ok((Rows::of_one(inputs::row_of_prompt(text, &self.reading, &model)), model))
+                Ok((Rows::of(vec![inputs::row_of_prompt(text, &self.reading, &model)]), model))
             }
             _ => {
                 bail!("generate needs one source of prompts\nhint: give either --data FILE or --prompt TEXT")
@@ -82,9 +81,9 @@ impl Task for Generate {
         self.machine
     }
 
-    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
+    fn run(self, session: &Session, workspace: &Workspace) -> Result<()> {
         let generation = self.decoding.generation()?;
-        let (rows, model) = self.inputs(observers)?;
+        let (rows, model) = self.inputs(workspace)?;
         let mut all = inputs::prompts(rows, &model, self.max_length, generation.sampling)?;
         let chat = inputs::environment(&self.turns, &self.interpreter, &model)?;
         if let Some(chat) = &chat {

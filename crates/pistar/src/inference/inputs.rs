@@ -1,4 +1,4 @@
-//! The models, rows and rewards of a command, whose names are relative to the working folder.
+//! The models, rows and rewards of a command.
 
 use std::num::NonZero;
 use std::path::Path;
@@ -10,11 +10,11 @@ use pistar_data::{Content, Message, Report, Row, Source};
 use pistar_methods::Sampling;
 use pistar_train::config::{DatasetSettings, Interpreter, ModelVariant, RewardSettings, ToolSettings};
 use pistar_train::environment::{ChatEnvironment, ToolSources};
-use pistar_train::events::Observers;
 use pistar_train::python::PythonWorkers;
 use pistar_train::reward::{RewardSet, RewardSources, SuppliedRewards};
 use pistar_train::source::{Dataset, ModelFiles, Prompts, Rows, Scope, Usage};
 
+use crate::machine::Workspace;
 use crate::observers::on_terminal;
 use crate::terminal::note;
 
@@ -22,13 +22,13 @@ pub fn dataset(
     name: &Path,
     usage: Usage,
     reading: &DatasetSettings,
-    observers: &Observers,
+    workspace: &Workspace,
 ) -> Result<Dataset> {
-    Dataset::find(name, usage, reading, &Scope::default(), observers)
+    Dataset::find(name, usage, reading, &workspace.scope, &workspace.observers)
 }
 
-pub fn language_model(name: &str, variant: &ModelVariant, observers: &Observers) -> Result<Arc<ModelFiles>> {
-    let model = variant.open(name, &Scope::default(), observers)?;
+pub fn language_model(name: &str, variant: &ModelVariant, workspace: &Workspace) -> Result<Arc<ModelFiles>> {
+    let model = variant.open(name, &workspace.scope, &workspace.observers)?;
     model.require_language_model()?;
     Ok(Arc::new(model))
 }
@@ -44,10 +44,10 @@ pub fn row_of_prompt(text: &str, reading: &DatasetSettings, model: &ModelFiles) 
     row
 }
 
-pub fn rewards(settings: &RewardSettings, observers: &Observers) -> Result<RewardSet> {
+pub fn rewards(settings: &RewardSettings, workspace: &Workspace) -> Result<RewardSet> {
     let workers = &mut PythonWorkers::default();
     let sources = RewardSources { supplied: &SuppliedRewards::new(), workers, environment: None };
-    RewardSet::open(settings, sources, &Scope::default(), observers)
+    RewardSet::open(settings, sources, &workspace.scope, &workspace.observers)
 }
 
 /// For a command that has no rewards.

@@ -1,15 +1,16 @@
 //! The commands that use a model without training it.
 
+pub mod inputs;
+pub mod scoring;
+
 mod chat;
 mod decoding;
 mod eval;
 mod export;
 mod generate;
-mod inputs;
 mod own_run;
 mod pairs;
 mod score;
-mod scoring;
 
 pub use self::chat::Chat;
 pub use self::eval::Eval;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use pistar_train::config::{DatasetSettings, SettingType, ToolSettings};
 use pistar_train::folder::Record;
 use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
+use pistar_train::source::{STAGE_PREFIX, Scope};
 use serde_json::Value;
 
 use crate::terminal::note;
@@ -14,19 +15,25 @@ pub struct OwnRun {
     /// The folder that would hold it.
     pub folder: PathBuf,
     pub record: Option<Record>,
+    /// Whether the names of the recipe's other stages can be used as they are.
+    is_in_recipe: bool,
 }
 
 impl OwnRun {
     /// `name` may be a run's folder, one of its checkpoints, or any other model.
-    pub fn of(name: &str) -> Result<Self> {
-        let path = Path::new(name);
+    pub fn of(name: &str, scope: &Scope) -> Result<Self> {
+        let path: &Path = &scope.folder_of(name);
         let folder = path
             .ancestors()
             .take(3)
             .find(|folder| folder.join(RECORD).exists())
             .filter(|run| *run == path || path.starts_with(run.join(CHECKPOINTS)))
             .unwrap_or(path);
-        Ok(Self { folder: folder.into(), record: Record::read(folder)? })
+        Ok(Self {
+            folder: folder.into(),
+            record: Record::read(folder)?,
+            is_in_recipe: name.starts_with(STAGE_PREFIX),
+        })
     }
 
     pub fn setting<T: SettingType>(&self, name: &str) -> Option<T> {
@@ -36,7 +43,7 @@ impl OwnRun {
     /// The model that the run held its policy near. An earlier stage's is a neighbour of this one.
     pub fn reference(&self) -> Option<String> {
         let name: String = self.setting("ref_model").or_else(|| self.setting("model"))?;
-        let name = match name.strip_prefix("stage:") {
+        let name = match name.strip_prefix(STAGE_PREFIX).filter(|_| !self.is_in_recipe) {
             Some(stage) => self.folder.join("..").join(stage).to_str()?.into(),
             None => name,
         };

@@ -10,16 +10,15 @@ use pistar_methods::{LanguageModel, Sequence};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::{DatasetSettings, Machine, ModelVariant, RewardSettings};
-use pistar_train::events::Observers;
 use pistar_train::reward::{Completion, Extra, LoggedMetrics, RewardSet, TrainerState};
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::settings;
-use pistar_train::source::{ModelFiles, Rows, Scope, Usage};
+use pistar_train::source::{ModelFiles, Rows, Usage};
 use serde_json::{Value, json};
 
 use super::inputs::{self, length_limit, note_losses};
 use super::scoring::{check_and_load, warn_of_long};
-use crate::machine::Task;
+use crate::machine::{Task, Workspace};
 use crate::terminal::{Progress, note, print_line};
 
 const ROWS_AT_A_TIME: usize = 64;
@@ -54,13 +53,13 @@ impl Task for Score {
         self.machine
     }
 
-    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
-        let rows = inputs::dataset(&self.data, Usage::Training, &self.reading, observers)?.read()?;
-        let rewards = inputs::rewards(&self.rewards, observers)?;
+    fn run(self, session: &Session, workspace: &Workspace) -> Result<()> {
+        let rows = inputs::dataset(&self.data, Usage::Training, &self.reading, workspace)?.read()?;
+        let rewards = inputs::rewards(&self.rewards, workspace)?;
         let policy = self
             .model
             .as_ref()
-            .map(|name| self.variant.open(name, &Scope::default(), observers))
+            .map(|name| self.variant.open(name, &workspace.scope, &workspace.observers))
             .transpose()?;
         let has_rewards = !rewards.terms.is_empty();
         let are_all_models = rewards.models().count() + rewards.judges().count() == rewards.terms.len();

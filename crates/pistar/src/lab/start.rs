@@ -9,14 +9,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use pistar_exact::{Budget, Distribution, Lab, Language, Lengths, Problem, Subject, TableSubject};
 use pistar_train::config::Machine;
 use pistar_train::disk::cannot_write;
-use pistar_train::events::Observers;
 use pistar_train::session::Session;
 use pistar_train::wording::counted;
 
 use super::experiment::{BuiltIn, Experiment, Findings, PolicyKind, Setup};
 use super::figure;
 use super::transformer::{self, Transformer};
-use crate::machine::{Task, in_session};
+use crate::machine::{Task, Workspace, in_session};
 use crate::terminal::{note, print_line};
 
 pub fn start<E: Experiment>(setup: Setup, experiment: E) -> Result<()> {
@@ -76,7 +75,7 @@ impl<E: Experiment> Task for ExperimentTask<'_, E> {
         }
     }
 
-    fn run(self, session: &Session, _: &Observers) -> Result<Findings> {
+    fn run(self, session: &Session, _: &Workspace) -> Result<Findings> {
         match self.setup.policy {
             PolicyKind::Table => self.on(&TableSubject(self.language.reference()), Budget::TABLE),
             PolicyKind::Transformer => {

@@ -1,151 +1,201 @@
-//! Which pair each tab is shown, and what its keys do.
+//! Which pair each tab is shown, and what its requests do. A new choice takes the same time however many there are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::candidate::{Candidate, Winner};
-use super::store::Store;
+use super::candidate::Candidate;
+use super::request::{Action, Choice, Request};
+use super::store::{Decision, Store, is_by};
+use super::view;
+use crate::preference::{self, Labeller};
 
-#[derive(Deserialize)]
-pub struct Request {
-    tab: String,
-    action: Action,
-    /// The id of the one that the tab shows.
-    pair: Option<String>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Next,
-    Left,
-    Right,
-    Tie,
-    Skip,
-    Undo,
-}
-
-#[derive(Clone, PartialEq)]
-enum Choice {
-    Label(Value),
-    Skip,
-}
-
-/// Choices with their pairs' places, oldest first.
-type History = Vec<(usize, Choice)>;
+const HISTORY_PAGE: usize = 50;
 
 #[derive(Default)]
 struct Tab {
     showing: Option<usize>,
-    history: History,
+    last_sequence: Option<u64>,
+    /// The places of the pairs that it has decided, oldest first.
+    decided: Vec<usize>,
 }
 
 pub struct Queue {
     pairs: Vec<Candidate>,
+    places: HashMap<String, usize>,
     store: Store,
+    /// The places of the pairs that have no label and have not been skipped.
+    waiting: BTreeSet<usize>,
+    /// Of those that have no label because they were skipped.
+    skipped: BTreeSet<usize>,
     tabs: HashMap<String, Tab>,
-    /// From before the server started. Any tab may undo these, after its own.
-    earlier: History,
+    /// For a request that names nobody.
+    labeller: String,
+    /// Labelling ends once so many pairs have a label. With none, it never does.
+    goal: Option<usize>,
 }
 
 impl Queue {
-    pub fn new(pairs: Vec<Candidate>, store: Store) -> Self {
-        let places: HashMap<&str, usize> =
-            pairs.iter().zip(0..).map(|(pair, place)| (pair.id.as_str(), place)).collect();
-        let labels = store
-            .labels()
-            .iter()
-            .filter_map(|row| Some((*places.get(row["pair_id"].as_str()?)?, Choice::Label(row.clone()))));
-        let mut earlier: History =
-            labels.chain(store.skipped().filter_map(|id| Some((*places.get(id)?, Choice::Skip)))).collect();
-        // Pairs are taken in order, which is all that says whether a skip or a label came later.
-        earlier.sort_by_key(|&(place, _)| place);
-        Self { pairs, store, tabs: HashMap::new(), earlier }
+    pub fn new(pairs: Vec<Candidate>, store: Store, labeller: String, goal: Option<usize>) -> Self {
+        let places = pairs.iter().zip(0..).map(|(pair, place)| (pair.id.clone(), place)).collect();
+        let [waiting, skipped] = Default::default();
+        let mut queue = Self { pairs, places, store, waiting, skipped, tabs: HashMap::new(), labeller, goal };
+        queue.sort_all();
+        queue
     }
 
     pub fn total(&self) -> usize {
         self.pairs.len()
     }
 
-    pub fn done(&self) -> usize {
-        self.total() - self.waiting().len()
+    pub fn labelled(&self) -> usize {
+        self.total() - self.waiting.len() - self.skipped.len()
     }
 
-    fn waiting(&self) -> Vec<usize> {
-        let done: HashSet<&str> = self.store.labelled().chain(self.store.skipped()).collect();
-        (0..self.total()).filter(|&index| !done.contains(self.pairs[index].id.as_str())).collect()
+    pub fn is_over(&self) -> bool {
+        self.goal.is_some_and(|goal| self.labelled() >= goal)
+    }
+
+    pub fn into_store(self) -> Store {
+        self.store
     }
 
     /// Returns, once the action is on the disk, what the tab is to show.
-    pub fn act(&mut self, Request { tab, action, pair }: Request) -> Result<Value> {
-        let shown = self.pairs.iter().position(|known| Some(&known.id) == pair.as_ref());
-        let shown = shown.context("this pair is not in the file any more; load the page again");
-        let mut reopened = None;
-        match action {
-            Action::Next => {}
-            Action::Left => self.label(&tab, shown?, Winner::Left)?,
-            Action::Right => self.label(&tab, shown?, Winner::Right)?,
-            Action::Tie => self.label(&tab, shown?, Winner::Neither)?,
-            Action::Skip => self.choose(&tab, shown?, Choice::Skip)?,
-            Action::Undo => reopened = self.undo(&tab)?,
+    pub fn act(&mut self, request: Request) -> Result<Value> {
+        if self.store.catch_up()? {
+            self.sort_all();
         }
-        let showing = reopened.or_else(|| self.next_for(&tab));
-        self.tab(&tab).showing = showing;
+        let labeller = request.labeller.as_deref().map(str::trim).filter(|name| !name.is_empty());
+        let labeller = labeller.unwrap_or(&self.labeller).to_owned();
+        if let Action::History { offset } = request.action {
+            return Ok(self.history(&labeller, offset));
+        }
+        let mut tab = self.tabs.remove(&request.tab).unwrap_or_default();
+        let outcome = self.answer(&request, &labeller, &mut tab);
+        self.tabs.insert(request.tab, tab);
+        outcome
+    }
 
-        let view = |Candidate { id, sides, .. }: &Candidate| json!({"id": id, "prompt": sides[0].prompt(), "responses": sides.each_ref().map(|side| side.response())});
+    /// `tab` is not among the others meanwhile.
+    fn answer(&mut self, request: &Request, labeller: &str, tab: &mut Tab) -> Result<Value> {
+        let mut reopened = request.show.as_ref().and_then(|id| self.places.get(id)).copied();
+        if request.sequence.is_none() || request.sequence > tab.last_sequence {
+            reopened = self.apply(request, labeller, tab)?.or(reopened);
+            tab.last_sequence = request.sequence;
+        }
+        tab.showing = reopened.or_else(|| self.next_for(tab)).filter(|_| !self.is_over());
+        let shown = |place: usize| view::pair(&self.pairs[place], self.choice(place, labeller));
         Ok(json!({
-            "pair": showing.map(|index| view(&self.pairs[index])),
-            "can_undo": !(self.earlier.is_empty() && self.tabs[&tab].history.is_empty()),
-            "done": self.done(),
-            "skipped": self.store.skipped().count(),
+            "pair": tab.showing.map(shown),
+            "can_undo": !tab.decided.is_empty(),
+            "done": self.total() - self.waiting.len(),
+            "labelled": self.labelled(),
+            "skipped": self.skipped.len(),
             "total": self.total(),
-            "file": self.store.path.display().to_string(),
+            "goal": self.goal,
+            "is_over": self.is_over(),
+            "labeller": labeller,
+            "file": self.store.labels.path.display().to_string(),
         }))
     }
 
-    fn tab(&mut self, name: &str) -> &mut Tab {
-        self.tabs.entry(name.into()).or_default()
-    }
-
-    /// The first that no other tab shows. Those come last, since their tabs may have been closed.
-    fn next_for(&self, name: &str) -> Option<usize> {
-        let is_taken =
-            |index: usize| self.tabs.iter().any(|(other, tab)| other != name && tab.showing == Some(index));
-        self.waiting().into_iter().min_by_key(|&index| is_taken(index))
-    }
-
-    fn label(&mut self, tab: &str, place: usize, winner: Winner) -> Result<()> {
-        self.choose(tab, place, Choice::Label(self.pairs[place].labelled(winner)))
-    }
-
-    fn choose(&mut self, tab: &str, place: usize, choice: Choice) -> Result<()> {
-        match &choice {
-            Choice::Label(row) => self.store.add_label(row)?,
-            Choice::Skip => self.store.add_skip(&self.pairs[place].id)?,
+    /// Gives the place of a pair that the action opens again.
+    fn apply(&mut self, request: &Request, labeller: &str, tab: &mut Tab) -> Result<Option<usize>> {
+        let place = request.pair.as_ref().and_then(|id| self.places.get(id)).copied();
+        let place = || place.context("this pair is not among those that are being labelled now");
+        let decision = match &request.action {
+            Action::Next | Action::History { .. } => return Ok(None),
+            Action::Left => self.label(place()?, &[1, 2], labeller)?,
+            Action::Right => self.label(place()?, &[2, 1], labeller)?,
+            Action::Tie => self.label(place()?, &vec![1; self.pairs[place()?].responses.len()], labeller)?,
+            Action::Rank { ranks } => self.label(place()?, ranks, labeller)?,
+            Action::Skip => Decision::Skip,
+            Action::Withdraw => Decision::Withdraw,
+            Action::Undo => {
+                let Some(&last) = tab.decided.last() else { return Ok(None) };
+                self.decide(last, labeller, Decision::Withdraw)?;
+                return Ok(tab.decided.pop());
+            }
+            Action::Unskip => {
+                self.store.skips.remove_all(|_| true)?;
+                self.sort_all();
+                return Ok(None);
+            }
+            Action::Finish => {
+                ensure!(
+                    self.waiting.is_empty() && self.labelled() > 0,
+                    "some pairs are still to be labelled"
+                );
+                self.goal = self.goal.map(|_| self.labelled());
+                return Ok(None);
+            }
+        };
+        let place = place()?;
+        if request.replacing.is_none() || request.replacing == self.choice(place, labeller) {
+            self.decide(place, labeller, decision)?;
+            tab.decided.push(place);
         }
-        self.tab(tab).history.push((place, choice));
-        Ok(())
+        Ok(None)
     }
 
-    /// Takes back the tab's last choice, and gives its pair. One that another tab made too stays on the disk.
-    fn undo(&mut self, tab: &str) -> Result<Option<usize>> {
-        let Some(last) = self.undoable(tab).last().cloned() else { return Ok(None) };
-        let all = self.tabs.values().flat_map(|tab| &tab.history).chain(&self.earlier);
-        if all.filter(|&choice| *choice == last).count() == 1 {
-            match &last.1 {
-                Choice::Label(row) => self.store.remove_label(row)?,
-                Choice::Skip => self.store.remove_skip(&self.pairs[last.0].id)?,
+    fn label(&self, place: usize, ranks: &[usize], labeller: &str) -> Result<Decision> {
+        let pair = &self.pairs[place];
+        ensure!(ranks.len() == pair.responses.len(), "this pair needs {} ranks", pair.responses.len());
+        let ranks = preference::ranks_of(&Vec::from_iter(ranks.iter().map(|&rank| -(rank as f64))));
+        Ok(Decision::Label(pair.labelled_as_shown(&ranks, Labeller::Person(labeller))))
+    }
+
+    fn decide(&mut self, place: usize, labeller: &str, decision: Decision) -> Result<()> {
+        let outcome = self.store.decide(&self.pairs[place].id, labeller, decision);
+        self.sort(place);
+        outcome
+    }
+
+    fn choice(&self, place: usize, labeller: &str) -> Option<Choice> {
+        let pair = &self.pairs[place];
+        match self.store.labels.rows_of(&pair.id).filter(|row| is_by(row, labeller)).last() {
+            Some(label) => Some(pair.ranks_in(label).map_or(Choice::Edited, Choice::Ranks)),
+            None => {
+                self.store.skips.rows_of(&pair.id).any(|row| is_by(row, labeller)).then_some(Choice::Skipped)
             }
         }
-        self.undoable(tab).pop();
-        Ok(Some(last.0))
     }
 
-    fn undoable(&mut self, name: &str) -> &mut History {
-        let own = &mut self.tabs.entry(name.into()).or_default().history;
-        if own.is_empty() { &mut self.earlier } else { own }
+    /// Puts the pair in the set that the files call for.
+    fn sort(&mut self, place: usize) {
+        let id = &self.pairs[place].id;
+        self.waiting.remove(&place);
+        self.skipped.remove(&place);
+        if !self.store.labels.has(id) {
+            let set = if self.store.skips.has(id) { &mut self.skipped } else { &mut self.waiting };
+            set.insert(place);
+        }
+    }
+
+    fn sort_all(&mut self) {
+        (0..self.total()).for_each(|place| self.sort(place));
+    }
+
+    /// The one that the tab shows, if that is still waiting, or else the first that no other tab shows. Those come
+    /// last, since their tabs may have been closed.
+    fn next_for(&self, tab: &Tab) -> Option<usize> {
+        let is_free = |place: &usize| self.tabs.values().all(|other| other.showing != Some(*place));
+        let own = tab.showing.filter(|place| self.waiting.contains(place));
+        own.or_else(|| self.waiting.iter().copied().find(is_free)).or(self.waiting.first().copied())
+    }
+
+    fn history(&self, labeller: &str, offset: usize) -> Value {
+        let own = self.store.skips.rows().chain(self.store.labels.rows()).filter(|row| is_by(row, labeller));
+        let latest: HashMap<usize, &Value> = own
+            .filter_map(|row| Some((*self.places.get(row["pair_id"].as_str()?)?, &row["labelled_at"])))
+            .collect();
+        let mut all = Vec::from_iter(latest);
+        all.sort_by_key(|&(place, time)| (time.as_str(), place));
+        let entry = |&(place, time): &(usize, &Value)| {
+            view::history_entry(&self.pairs[place], self.choice(place, labeller), time)
+        };
+        let entries = Vec::from_iter(all.iter().rev().skip(offset).take(HISTORY_PAGE).map(entry));
+        json!({"entries": entries, "total": all.len()})
     }
 }

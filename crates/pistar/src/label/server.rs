@@ -25,10 +25,10 @@ pub fn listen(port: Option<u16>) -> Result<(Server, u16)> {
     Ok((server, port))
 }
 
-/// One request at a time, for ever.
-pub fn serve(server: &Server, mut queue: Queue) {
+/// One request at a time, until the queue has the labels that it wants.
+pub fn serve(server: &Server, queue: &mut Queue) {
     for mut request in server.incoming_requests() {
-        let (status, kind, body) = match answer(&mut request, &mut queue) {
+        let (status, kind, body) = match answer(&mut request, queue) {
             Ok((kind, body)) => (200, kind, body),
             Err((status, problem)) => (status, "text/plain", problem),
         };
@@ -41,6 +41,9 @@ pub fn serve(server: &Server, mut queue: Queue) {
         }
         // A tab that has been closed needs no answer.
         request.respond(response).ok();
+        if queue.is_over() {
+            return;
+        }
     }
 }
 

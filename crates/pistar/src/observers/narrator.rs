@@ -47,7 +47,11 @@ impl<S: Screen> Observer for Narrator<S> {
             }
             Event::Sampled(sampled) => samples::show_few(screen, sampled),
             Event::Compared(comparison) => samples::show_comparison(screen, comparison),
-            Event::StepBegan | Event::Logged { .. } | Event::CheckpointSaved(_) | Event::Closing(_) => {}
+            Event::StepBegan
+            | Event::Logged { .. }
+            | Event::CheckpointSaved(_)
+            | Event::Abandoning
+            | Event::Closing(_) => {}
         }
         Ok(())
     }

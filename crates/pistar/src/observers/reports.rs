@@ -1,59 +1,59 @@
-//! Keeps a run's report.html up to date, and its recipe's.
+//! Keeps a run's report.html up to date.
 
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use pistar_train::events::{Event, Observer, Requests};
-use pistar_train::folder::RunFolder;
 
-use crate::pages::report;
-use crate::terminal::note;
+use crate::pages::{Refresher, report, warn_of_stale_report};
 
-const INTERVAL: Duration = Duration::from_secs(15);
-/// A long run's report is refreshed more seldom, so that training takes at least this many times as long.
-const TRAINING_PER_REPORT: u32 = 100;
+/// Its clones are the same observer.
+#[derive(Clone, Default)]
+pub struct Reports(Arc<Mutex<State>>);
 
-/// The default is for a run that is no stage of a recipe.
 #[derive(Default)]
-pub struct Reports {
-    /// Of the recipe that the run is a stage of, if there is one.
-    stages: Vec<String>,
-    due: Option<Instant>,
-    has_warned: bool,
+struct State {
+    refresher: Option<Refresher>,
+    /// Of a run that has begun and not finished.
+    unfinished: Option<PathBuf>,
 }
 
 impl Reports {
-    pub(crate) fn in_recipe(stages: Vec<String>) -> Self {
-        Self { stages, ..Self::default() }
+    /// For when the run has returned, and its folder is as it will stay.
+    pub fn end(&self) {
+        let State { refresher, unfinished } = std::mem::take(&mut *self.state());
+        drop(refresher);
+        if let Some(Err(error)) = unfinished.map(|folder| report::write_for_run(&folder, None)) {
+            warn_of_stale_report(&error);
+        }
     }
 
-    /// A page that can't be written is no reason to lose a run.
-    fn write(&mut self, folder: &RunFolder) {
-        let own = report::write_own(&folder.home, &folder.path, &folder.record);
-        let recipe =
-            folder.path.parent().map_or(Ok(()), |parent| report::write_for_recipe(parent, &self.stages));
-        if let Err(error) = own.and(recipe)
-            && !self.has_warned
-        {
-            self.has_warned = true;
-            let error = error.to_string();
-            note(
-                "warning",
-                format_args!("the report is out of date: {}", error.lines().next().unwrap_or_default()),
-            );
-        }
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Observer for Reports {
     fn observe(&mut self, event: &Event, _: &mut Requests) -> Result<()> {
-        let now = Instant::now();
+        let mut state = self.state();
         match event {
-            Event::TrainingBegan { folder: Some(folder), .. } | Event::Closing(folder) => self.write(folder),
-            Event::Logged { folder, .. } if self.due.is_none_or(|due| now >= due) => {
-                self.write(folder);
-                self.due = Some(now + INTERVAL.max(TRAINING_PER_REPORT * now.elapsed()));
+            Event::TrainingBegan { folder: Some(folder), .. } => {
+                let path = folder.path.clone();
+                state.refresher = None;
+                state.unfinished = Some(path.clone());
+                state.refresher =
+                    Some(Refresher::start(move |interval| report::write_for_run(&path, Some(interval))));
             }
+            // The finished report goes among the run's files before they are moved into place.
+            Event::Closing(folder) if folder.record.is_finished() => {
+                *state = State::default();
+                if let Err(error) = report::write_finished(&folder.home, &folder.path, &folder.record) {
+                    warn_of_stale_report(&error);
+                }
+            }
+            Event::Abandoning => state.refresher = None,
+            Event::Closing(folder) => state.unfinished = Some(folder.path.clone()),
             _ => {}
         }
         Ok(())

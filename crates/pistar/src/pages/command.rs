@@ -1,16 +1,18 @@
 //! `pistar report`
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use pistar_train::disk;
-use pistar_train::folder::Record;
 use pistar_train::folder::layout::{RECORD, REPORT};
 
-use super::report::{Section, describe, write};
+use super::report::{Contents, Liveness, write};
+use crate::manifest::MANIFEST;
 use crate::terminal::note;
+
+/// Where a comparison goes if report.html is a run's own.
+const COMPARISON: &str = "comparison.html";
 
 #[derive(Args)]
 pub struct WriteReport {
@@ -24,52 +26,51 @@ pub struct WriteReport {
 
 impl WriteReport {
     pub fn run(self) -> Result<()> {
-        let mut sections: Vec<Section> = Vec::new();
+        let mut contents = Contents::default();
         for folder in &self.folders {
-            for (title, path, record) in runs_or_stages(folder)? {
-                let run = describe(&folder.display().to_string(), &path, &record);
-                match sections.iter_mut().find(|section| section.title == title) {
-                    Some(section) => section.runs.push(run),
-                    None => sections.push(Section { title, runs: vec![run] }),
-                }
-            }
+            ensure!(
+                contents.add_run(folder, Liveness::ByLock)?
+                    || contents.add_recipe(folder, Liveness::ByLock)?,
+                "{} holds no run\nhint: give the --output of a training command or of `pistar run`",
+                folder.display()
+            );
         }
-        let beside = if let [only] = &self.folders[..] { only.join(REPORT) } else { REPORT.into() };
-        let output = self.output.unwrap_or(beside);
+        let output = self.output();
+        let shown = output.display();
         ensure!(
             !output.exists()
                 || output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("html")),
-            "{} exists and is no web page, so it is left as it is\nhint: name a file that ends in .html",
-            output.display()
+            "{shown} exists and is no web page, so it is left as it is\nhint: name a file that ends in .html"
+        );
+        ensure!(
+            !self.is_anothers_report(&output),
+            "{shown} is a run's own report, so it is left as it is\nhint: name another file, such as {COMPARISON}"
         );
         disk::check_writable(&output)?;
-        write(
-            &output,
-            &Vec::from_iter(self.folders.iter().map(|folder| folder.display().to_string())).join(" and "),
-            sections,
-        )?;
-        note("saved", output.display());
+        let title =
+            Vec::from_iter(self.folders.iter().map(|folder| folder.display().to_string())).join(" and ");
+        write(&output, &title, &contents, None)?;
+        note("saved", shown);
         Ok(())
     }
-}
 
-/// The folder's own run, or else its stages in the order in which they ran.
-fn runs_or_stages(folder: &Path) -> Result<Vec<(Option<String>, PathBuf, Record)>> {
-    if let Some(record) = Record::read(folder)? {
-        return Ok(vec![(None, folder.into(), record)]);
+    fn output(&self) -> PathBuf {
+        match (&self.output, &self.folders[..]) {
+            (Some(given), _) => given.clone(),
+            (None, [only]) => only.join(REPORT),
+            (None, _) if self.is_anothers_report(Path::new(REPORT)) => COMPARISON.into(),
+            (None, _) => REPORT.into(),
+        }
     }
-    let mut stages = Vec::new();
-    for name in if folder.is_dir() { disk::names_in(folder)? } else { Default::default() } {
-        let path = folder.join(&name);
-        stages.extend(Record::read(&path)?.map(|record| (Some(name), path, record)));
+
+    /// Whether the page belongs to a run or a recipe that is not all that this one is about.
+    fn is_anothers_report(&self, page: &Path) -> bool {
+        let Ok(folder) = Path::new(".").join(page.parent().unwrap_or(page)).canonicalize() else {
+            return false;
+        };
+        let has_its_own = [RECORD, MANIFEST].iter().any(|file| folder.join(file).exists());
+        let is_about_it =
+            matches!(&self.folders[..], [only] if only.canonicalize().is_ok_and(|only| only == folder));
+        page.ends_with(REPORT) && has_its_own && !is_about_it
     }
-    ensure!(
-        !stages.is_empty(),
-        "{} holds no run\nhint: give the --output of a training command or of `pistar run`",
-        folder.display()
-    );
-    stages.sort_by_cached_key(|(_, path, _)| {
-        fs::metadata(path.join(RECORD)).and_then(|file| file.modified()).ok()
-    });
-    Ok(stages)
 }

@@ -1,7 +1,9 @@
 //! `pistar pairs`, and the server of `pistar label`. `scripts/check-pages` tries the page in a browser.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::Child;
 
 use serde_json::{Value, json};
@@ -59,13 +61,14 @@ impl Server {
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
     }
 
+    fn ask(&self, request: &Value) -> Value {
+        let headers = format!("Host: {0}\r\nOrigin: http://{0}", self.host);
+        serde_json::from_str(&self.post(&headers, request).1).unwrap()
+    }
+
     /// On the pair of an earlier view.
     fn act(&self, tab: &str, action: &str, view: &Value) -> Value {
-        let headers = format!("Host: {0}\r\nOrigin: http://{0}", self.host);
-        serde_json::from_str(
-            &self.post(&headers, &json!({"tab": tab, "action": action, "pair": view["pair"]["id"]})).1,
-        )
-        .unwrap()
+        self.ask(&json!({"tab": tab, "action": action, "pair": view["pair"]["id"]}))
     }
 }
 
@@ -83,7 +86,7 @@ fn two_tabs_lose_nothing_and_each_undoes_its_own() {
     assert_ne!(first["pair"], second["pair"]);
     server.act("a", "left", &first);
     server.act("b", "right", &second);
-    server.act("b", "right", &first);
+    server.ask(&json!({"tab": "c", "labeller": "bo", "action": "right", "pair": first["pair"]["id"]}));
     let chosen = || Vec::from_iter(sandbox.rows("labels.jsonl").iter().map(|row| row["chosen"].clone()));
     let side = |view: &Value, side: usize| view["pair"]["responses"][side].clone();
     assert_eq!(chosen(), [side(&first, 0), side(&second, 1), side(&first, 1)]);
@@ -92,25 +95,94 @@ fn two_tabs_lose_nothing_and_each_undoes_its_own() {
 }
 
 #[test]
+fn a_request_that_comes_after_a_later_one_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let pair = &server.act("a", "next", &Value::Null)["pair"];
+    for (sequence, action) in [(1, "tie"), (3, "right"), (2, "left")] {
+        server.ask(&json!({"tab": "a", "sequence": sequence, "action": action, "pair": pair["id"]}));
+    }
+    let [row] = &sandbox.rows("labels.jsonl")[..] else { panic!("there is one label") };
+    assert_eq!((&row["chosen"], &row["tie"]), (&pair["responses"][1], &json!(false)));
+}
+
+#[test]
+fn labels_of_format_1_open_whole_and_can_be_changed() {
+    let sandbox = Sandbox::new();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
+    for file in ["pairs.jsonl", "labels.jsonl", ".labels.jsonl.skipped"] {
+        sandbox.write(file, fs::read(fixtures.join(file)).unwrap());
+    }
+    let before = sandbox.read("labels.jsonl");
+    let server = Server::start(&sandbox);
+    let view = server.act("a", "undo", &Value::Null);
+    assert_eq!([&view["labelled"], &view["skipped"]], [2, 1]);
+    assert_eq!(sandbox.read("labels.jsonl"), before);
+    let history = &server.ask(&json!({"tab": "a", "action": "history", "offset": 0}))["entries"];
+    let choices = Vec::from_iter(history.as_array().unwrap().iter().map(|entry| entry["choice"].clone()));
+    assert_eq!(choices, [json!({"ranks": [1, 1]}), json!("skipped"), json!({"ranks": [1, 2]})]);
+    server.ask(&json!({"tab": "a", "action": "left", "pair": history[0]["id"]}));
+    assert_eq!(Vec::from_iter(sandbox.rows("labels.jsonl").iter().map(|row| row["tie"] == true)), [false; 2]);
+}
+
+#[test]
+fn a_judges_labels_keep_each_column_with_its_response_and_no_earlier_label() {
+    let sandbox = Sandbox::new();
+    let pair = json!({"prompt": "It", "chosen": " a", "rejected": " b", "chosen_model": "A", "rejected_model": "B", "margin": 2});
+    let ranking = json!({"prompt": "It", "responses": [" a", " b", " c"], "scores": [3, 2, 1], "models": ["A", "B", "C"]});
+    sandbox.write_rows("given.jsonl", [pair, ranking]);
+    sandbox.succeed("label given.jsonl --output labels.jsonl --judge regex:b");
+    let [pair, ranking] = &sandbox.rows("labels.jsonl")[..] else { panic!("there are two labels") };
+    assert_eq!([&pair["chosen"], &pair["chosen_model"], &pair["provenance"]], [" b", "B", "model-labelled"]);
+    assert_eq!([&pair["margin"], &pair["source_margin"]], [&Value::Null, &json!(2)]);
+    assert_eq!(
+        [&ranking["ranks"], &ranking["models"], &ranking["scores"]],
+        [&json!([2, 1, 2]), &json!(["A", "B", "C"]), &Value::Null]
+    );
+}
+
+#[test]
+fn pairs_keeps_those_that_a_reward_is_least_sure_of() {
+    let sandbox = Sandbox::new();
+    let gaps = |file: &str| {
+        let gap = |row: &Value| numbers(&row["judge_scores"])[0] - numbers(&row["judge_scores"])[1];
+        Vec::from_iter(sandbox.rows(file).iter().map(gap))
+    };
+    sandbox.succeed("reward --model base --data pairs.jsonl --max-steps 1 --output reward");
+    sandbox.succeed(&format!("{PAIRS} --judge reward --output all.jsonl"));
+    sandbox
+        .succeed(&format!("{PAIRS} --judge reward --reward-model reward --num-pairs 4 --output few.jsonl"));
+    let mut all = gaps("all.jsonl");
+    all.sort_by(f64::total_cmp);
+    let few = gaps("few.jsonl");
+    assert!(
+        few.len() == 4 && few.iter().zip(&all).all(|(kept, least)| (kept - least).abs() < 0.02),
+        "{few:?} {all:?}"
+    );
+    sandbox.succeed(&format!("{PAIRS} --num-responses 4 --output four.jsonl"));
+    assert_eq!(sandbox.rows("four.jsonl")[0]["responses"].as_array().unwrap().len(), 4);
+    sandbox.refuse(&format!("{PAIRS} --num-responses 5 --output out"), &["from 2 to 4"]);
+}
+
+#[test]
 fn the_sides_are_shuffled_and_a_restart_survives_a_half_written_line() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
     let mut view = server.act("a", "next", &Value::Null);
+    let mut on_the_left = Vec::new();
     for action in ["left", "left", "left", "skip", "left", "left", "tie"] {
         view = server.act("a", action, &view);
+        on_the_left.push(view["pair"]["responses"][0].clone());
     }
     drop(server);
     let (rows, whole) = (sandbox.rows("labels.jsonl"), sandbox.read("labels.jsonl"));
-    assert!([" was good.", " was bad!"].iter().all(|side| rows.iter().any(|row| row["chosen"] == *side)));
+    assert!([" was good.", " was bad!"].iter().all(|side| on_the_left.contains(&json!(side))));
     assert_eq!((rows.len(), &rows[5]["tie"]), (6, &json!(true)));
 
     sandbox.write("labels.jsonl", [&whole[..], &whole[..20]].concat());
     let server = Server::start(&sandbox);
-    assert_eq!(server.act("b", "next", &Value::Null), view);
-    assert_eq!(
-        (server.act("b", "undo", &view)["done"].as_u64(), sandbox.rows("labels.jsonl")),
-        (Some(6), rows[..5].to_vec())
-    );
+    assert_eq!(server.act("b", "undo", &view)["pair"], view["pair"]);
+    assert_eq!(sandbox.read("labels.jsonl"), whole);
     sandbox.refuse("label pairs.jsonl --output labels.jsonl --port 0", &["another pistar"]);
 }
 

@@ -28,6 +28,7 @@ mod reports;
 mod resume;
 mod reward_text;
 mod rewards;
+mod rounds;
 mod run_folder;
 mod sandbox;
 mod server;

@@ -23,9 +23,11 @@ stages:
   - {method: grpo, data: prompts.jsonl, num_generations: 4, num_train_epochs: 1, scale_rewards: batch, num_iterations: 2}
   - {method: rft, data: prompts.jsonl, eval_data: prompts.jsonl, best_of_n: true}
   - {method: distill, data: prompts.jsonl, teacher: stage:sft}
+  - {method: label, data: pairs.jsonl, judge: 'regex:bad', reward_weights: null}
+  - {name: relabelled, method: reward, data: stage:label}
 ";
-const STAGES: [&str; 10] =
-    ["sft", "reward", "whole-reward", "dpo", "kto", "ppo", "rloo", "grpo", "rft", "distill"];
+const STAGES: [&str; 11] =
+    ["relabelled", "sft", "reward", "whole-reward", "dpo", "kto", "ppo", "rloo", "grpo", "rft", "distill"];
 
 /// With rows of many lengths, and a recipe `N.yaml` of every method for N ranks.
 fn furnished(sandbox: Sandbox) -> Sandbox {

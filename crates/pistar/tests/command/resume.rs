@@ -198,10 +198,10 @@ fn a_recipe_goes_on_mid_stage_also_where_it_replaces_a_finished_one() {
     for (beta, flags) in [("0.1", ""), ("0.2", "--overwrite")] {
         sandbox.write("recipe.yaml", recipe.replace("0.1", beta));
         sandbox.succeed(&format!("run recipe.yaml --output whole {flags}"));
-        let before = sandbox.path("stopped/grpo").exists().then(|| sandbox.contents("stopped/grpo"));
+        let before = sandbox.path("stopped/grpo").exists().then(|| sandbox.run_files("stopped/grpo"));
         sandbox.write("signals", "SIGTERM");
         assert_eq!(sandbox.run(&format!("run recipe.yaml --output stopped {flags}"), "").code, Some(143));
-        assert!(before.is_none_or(|before| before == sandbox.contents("stopped/grpo")));
+        assert!(before.is_none_or(|before| before == sandbox.run_files("stopped/grpo")));
         fs::remove_file(sandbox.path("signals")).unwrap();
         sandbox.succeed("run recipe.yaml --output stopped").says(&["sft is finished", "checkpoints/step-3"]);
         assert_identical(&sandbox, "stopped/grpo", "whole/grpo", beta);

@@ -44,7 +44,7 @@ fn a_run_is_replaced_only_on_request_and_only_by_a_whole_model() {
     let sandbox = Sandbox::new();
     sandbox.succeed(&format!("ppo {SAMPLING} --reward length --output run"));
     sandbox.write("run/notes.md", "mine");
-    let before = sandbox.contents("run");
+    let before = sandbox.run_files("run");
 
     let replace = "--output run --overwrite";
     sandbox.refuse(&format!("{SFT} --output run"), &["already holds a run", "--overwrite"]);
@@ -56,7 +56,7 @@ fn a_run_is_replaced_only_on_request_and_only_by_a_whole_model() {
         &["kept none"],
     );
     sandbox.refuse(&format!("{SFT} --learning-rate 1e38 --max-steps 20 {replace}"), &["not finite"]);
-    assert!(sandbox.contents("run") == before);
+    assert!(sandbox.run_files("run") == before);
 
     sandbox.succeed(&format!("{SFT} --max-steps 3 {replace}"));
     assert_eq!(sandbox.json("run/run.json")["method"], "sft");
@@ -91,10 +91,10 @@ fn a_failed_run_keeps_its_logs_and_has_no_model() {
 fn weights_that_are_not_finite_never_replace_a_model() {
     let sandbox = Sandbox::new();
     sandbox.succeed(&format!("{SFT} --output good"));
-    let before = sandbox.contents("good");
+    let before = sandbox.run_files("good");
     for settings in ["--learning-rate 1e39", "--learning-rate 1e5 --save-dtype float16"] {
         let output = sandbox.run(&format!("{SFT} --max-steps 1 {settings} --output good --overwrite"), "");
         output.says(&["not finite", "--learning-rate"]);
-        assert!(!output.succeeded && sandbox.contents("good") == before);
+        assert!(!output.succeeded && sandbox.run_files("good") == before);
     }
 }

@@ -176,6 +176,13 @@ impl Sandbox {
         paths.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read(path).unwrap())).collect()
     }
 
+    /// The same without its report, which tells of a run that tried to replace this one.
+    pub fn run_files(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mut files = self.contents(folder);
+        files.remove(&self.path(folder).join("report.html"));
+        files
+    }
+
     /// Words before a lone `pistar` are a program that starts it.
     pub fn command(&self, line: &str) -> Command {
         let (launcher, line) = line.split_once(" pistar ").unwrap_or(("", line));

@@ -14,7 +14,7 @@ use super::trl;
 use super::value::Values;
 
 /// The keys of a recipe under which there are more settings.
-const SECTIONS: [&str; 2] = ["defaults", "stages"];
+const SECTIONS: [&str; 3] = ["defaults", "stages", "first_round"];
 
 /// A setting's single value is a text, as it was typed, so that a folder called 1.10 keeps its name.
 pub fn read(path: &Path) -> Result<Values> {
@@ -74,7 +74,9 @@ impl<'de> Visitor<'de> for AsTyped<'_> {
         let mut settings = Values::new();
         while let Some(key) = map.next_key::<String>()? {
             let value = match &self.0[&key] {
-                parsed if SECTIONS.contains(&key.as_str()) => map.next_value_seed(AsTyped(parsed))?,
+                parsed if SECTIONS.contains(&normalised(&key).as_str()) => {
+                    map.next_value_seed(AsTyped(parsed))?
+                }
                 Value::Number(_) | Value::Bool(_) if !trl::is_known(&normalised(&key)) => {
                     map.next_value::<String>()?.into()
                 }

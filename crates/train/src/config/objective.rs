@@ -16,7 +16,7 @@ use crate::{choices, settings};
 settings! {
     /// The rewards, and the coefficient of the KL penalty.
     pub struct Objective under "Objective" {
-        /// The coefficient β of the KL penalty against the starting model
+        /// The coefficient β of the KL penalty against the reference
         #[setting(alias("kl_coef"), otherwise("chosen from the reward's scale"))]
         beta: Option<f64>,
     }

@@ -94,7 +94,7 @@ macro_rules! plain_types {
     )+};
 }
 
-plain_types!(Integer, parse_integer, i32, i64, u32, u64, usize);
+plain_types!(Integer, parse_integer, i32, i64, u16, u32, u64, usize);
 plain_types!(Integer, parse_integer, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
 plain_types!(Number, parse_number, f64);
 plain_types!(Switch, parse_switch, bool);

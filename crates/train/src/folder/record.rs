@@ -15,7 +15,7 @@ use super::layout::{CARD, LOCK, RECORD, progress_files};
 use super::migration::migrate;
 use crate::config::{Given, OnResume, Schema, Values};
 use crate::disk::{self, DRAFT};
-use crate::wording::{as_key, replace_mentions};
+use crate::wording::with_keys;
 
 const FORMAT_VERSION: u64 = 1;
 /// Only their product with the number of ranks matters.
@@ -40,6 +40,12 @@ pub struct Record {
     #[serde(default)]
     pub derived: Derived,
     pub results: Map<String, Value>,
+    /// Those that were given before the first step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Why the run failed, if it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// Whether the run ended on an error of its reward. It may then be resumed with another reward.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub has_reward_failed: bool,
@@ -108,6 +114,8 @@ impl Record {
             base_model: None,
             derived: Derived::default(),
             results: Map::new(),
+            warnings: Vec::new(),
+            error: None,
             has_reward_failed: false,
             changes: Vec::new(),
             files: BTreeSet::new(),
@@ -150,7 +158,15 @@ impl Record {
     }
 
     pub(crate) fn set_aim(&mut self, aim: &Aim) {
-        self.aim = Some(replace_mentions(&aim.to_string(), |name, value| Some(as_key(name, value))));
+        self.aim = Some(with_keys(aim));
+    }
+
+    pub fn add_warning(&mut self, warning: &str) {
+        self.warnings.push(with_keys(warning));
+    }
+
+    pub fn set_error(&mut self, error: &anyhow::Error) {
+        self.error = Some(with_keys(format_args!("{error:#}")));
     }
 
     pub fn trains_an_adapter(&self) -> bool {

@@ -24,7 +24,17 @@ pub struct LoggedSample {
     /// Absent where it is not finite.
     pub kl: Option<f64>,
     pub ended: bool,
-    /// The columns that rewards logged.
+    #[serde(flatten)]
+    pub details: RewardDetails,
+}
+
+/// What the rewards said of a response, besides its total.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RewardDetails {
+    /// Where there are several: what each gave, before it is weighted.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub rewards: Map<String, Value>,
+    /// The columns that they logged.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub extra: Map<String, Value>,
 }

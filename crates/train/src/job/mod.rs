@@ -193,6 +193,10 @@ impl Job {
         summary.warnings.extend(length_warning);
         summary.warnings.extend(self.settings.without_effect(&resolved.values));
 
+        for warning in &summary.warnings {
+            record.add_warning(warning);
+        }
+
         let start = Start::decide(&resolved.common.files, &record, &schema)?;
         // This also keeps rank 0 from changing the folder while another still reads it.
         require_same(

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::context::{Extra, LoggedMetrics, TrainerState};
+use crate::folder::RewardDetails;
 
 /// Its clones are the same channel.
 #[derive(Clone, Default)]
@@ -44,36 +45,61 @@ impl RewardChannel {
 #[derive(Default, Serialize, Deserialize)]
 pub struct RewardLog {
     pub metrics: LoggedMetrics,
-    /// By [`sample_key`]. Samples that are alike have theirs in the order in which they were scored.
-    extras: BTreeMap<String, VecDeque<Extra>>,
+    extras: BySample,
+    /// Format 1's checkpoints have none.
+    #[serde(default)]
+    parts: BySample,
 }
 
 impl RewardLog {
-    pub(super) fn add_extra(&mut self, trajectory: &Trajectory, reward: f64, extra: Extra) {
-        if !extra.is_empty() {
-            self.extras.entry(sample_key(trajectory, reward)).or_default().push_back(extra);
-        }
+    pub(super) fn add_details(&mut self, trajectory: &Trajectory, reward: f64, details: RewardDetails) {
+        self.extras.add(trajectory, reward, details.extra);
+        self.parts.add(trajectory, reward, details.rewards);
     }
 
-    pub fn take_extra(&mut self, sample: &Sample) -> Extra {
-        let alike =
-            sample.reward.and_then(|reward| self.extras.get_mut(&sample_key(&sample.trajectory, reward)));
-        alike.and_then(VecDeque::pop_front).unwrap_or_default()
+    pub fn take_details(&mut self, sample: &Sample) -> RewardDetails {
+        RewardDetails { rewards: self.parts.take(sample), extra: self.extras.take(sample) }
     }
 
-    /// Adds all of `other`'s metrics, and its columns for the `kept` samples only.
+    /// Adds all of `other`'s metrics, and its details of the `kept` samples only.
     pub fn merge_kept(&mut self, mut other: Self, kept: &[Sample]) {
         for sample in kept {
-            self.add_extra(&sample.trajectory, sample.reward.unwrap_or_default(), other.take_extra(sample));
+            self.add_details(
+                &sample.trajectory,
+                sample.reward.unwrap_or_default(),
+                other.take_details(sample),
+            );
         }
         self.metrics.merge(other.metrics);
     }
 
     fn merge(&mut self, other: Self) {
-        for (key, extras) in other.extras {
-            self.extras.entry(key).or_default().extend(extras);
-        }
+        self.extras.merge(other.extras);
+        self.parts.merge(other.parts);
         self.metrics.merge(other.metrics);
+    }
+}
+
+/// Columns by [`sample_key`]. Samples that are alike have theirs in the order in which they were scored.
+#[derive(Default, Serialize, Deserialize)]
+struct BySample(BTreeMap<String, VecDeque<Extra>>);
+
+impl BySample {
+    fn add(&mut self, trajectory: &Trajectory, reward: f64, columns: Extra) {
+        if !columns.is_empty() {
+            self.0.entry(sample_key(trajectory, reward)).or_default().push_back(columns);
+        }
+    }
+
+    fn take(&mut self, sample: &Sample) -> Extra {
+        let alike = sample.reward.and_then(|reward| self.0.get_mut(&sample_key(&sample.trajectory, reward)));
+        alike.and_then(VecDeque::pop_front).unwrap_or_default()
+    }
+
+    fn merge(&mut self, other: Self) {
+        for (key, columns) in other.0 {
+            self.0.entry(key).or_default().extend(columns);
+        }
     }
 }
 
@@ -135,11 +161,11 @@ mod tests {
             context.log_extra("rank".into(), vec![json!(rank)]).unwrap();
             let channel = RewardChannel::default();
             channel.lock().log.metrics.merge(context.metrics);
-            channel.lock().log.add_extra(&sample(rank).trajectory, 1.0, context.extras.remove(0));
+            channel.lock().log.extras.add(&sample(rank).trajectory, 1.0, context.extras.remove(0));
 
             let mut log = channel.take_log(&Thread(rank, &posted, &barrier)).unwrap();
             assert_eq!(Vec::from_iter(log.metrics.means()), [("x", 3.0)]);
-            assert_eq!([&log.take_extra(&sample(1))["rank"], &log.take_extra(&sample(0))["rank"]], [1, 0]);
+            assert_eq!([1, 0].map(|rank| log.take_details(&sample(rank)).extra["rank"].clone()), [1, 0]);
         };
         std::thread::scope(|scope| {
             scope.spawn(|| run_rank(0, &[1.0, 2.0]));

@@ -7,6 +7,7 @@ mod classifier;
 mod completion;
 mod context;
 mod environment;
+mod fingerprint;
 mod function;
 mod http;
 mod judge;

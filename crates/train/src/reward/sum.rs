@@ -9,6 +9,7 @@ use super::channel::RewardChannel;
 use super::completion::Completion;
 use super::context::{Extra, LoggedMetrics, RewardContext, TrainerState};
 use super::function::RewardFunction;
+use crate::folder::RewardDetails;
 use crate::source::{EpisodeRecord, Prompts};
 
 /// One of a run's rewards.
@@ -41,6 +42,8 @@ pub struct Scores {
     pub metrics: LoggedMetrics,
     /// One for each response.
     pub extras: Vec<Extra>,
+    /// For each response, what each of several rewards gave it.
+    parts: Vec<Extra>,
     /// For each response, whether its total has a part that was filled in from other responses.
     pub is_imputed: Vec<bool>,
 }
@@ -62,6 +65,7 @@ impl WeightedSum {
         let mut context = RewardContext::new(trainer, completions.len());
         let mut totals: Vec<Option<f64>> = vec![None; completions.len()];
         let mut parts = Vec::new();
+        let mut own_parts = vec![Extra::new(); completions.len()];
         for term in &self.terms {
             context.label = &term.label;
             let values = checked_scores(&*term.source, completions, &mut context);
@@ -70,6 +74,9 @@ impl WeightedSum {
                 if let Some(value) = value {
                     *total = Some(total.unwrap_or(0.0) + term.weight * value);
                 }
+            }
+            for (own, &value) in own_parts.iter_mut().zip(&values).filter(|_| self.terms.len() > 1) {
+                own.insert(term.label.clone(), value.into());
             }
             parts.push((term.label.clone(), values.into_iter().flatten().collect()));
         }
@@ -84,6 +91,7 @@ impl WeightedSum {
             rewards,
             metrics: context.metrics,
             extras: context.extras,
+            parts: own_parts,
             is_imputed: context.is_imputed,
         })
     }
@@ -136,14 +144,15 @@ impl ForPrompts<'_> {
         let completions = completions.collect::<Result<Vec<_>>>()?;
         let channel = self.channel.clone().unwrap_or_default();
         let mut shared = channel.lock();
-        let Scores { rewards, metrics, extras, .. } = self.sum.score(&completions, &shared.trainer)?;
+        let Scores { rewards, metrics, extras, parts, .. } = self.sum.score(&completions, &shared.trainer)?;
         shared.log.metrics.merge(metrics);
         for (name, value) in completions.iter().flat_map(|one| &one.episode).flat_map(EpisodeRecord::metrics)
         {
             shared.log.metrics.add_value(name.into(), value);
         }
-        for ((trajectory, &reward), extra) in trajectories.iter().zip(&rewards.totals).zip(extras) {
-            shared.log.add_extra(trajectory, reward, extra);
+        let details = parts.into_iter().zip(extras).map(|(rewards, extra)| RewardDetails { rewards, extra });
+        for ((trajectory, &reward), details) in trajectories.iter().zip(&rewards.totals).zip(details) {
+            shared.log.add_details(trajectory, reward, details);
         }
         Ok(rewards)
     }

@@ -72,9 +72,13 @@ impl Run<'_> {
             let checkpoint = self.checkpointer.checkpoints.path(milestone);
             self.observers.note(label, format_args!("{} is whole, and {use_of_it}", checkpoint.display()));
         }
+        self.observers.emit(Event::Abandoning);
         // A failure here is dropped, since the run's own error is the one to report.
         let Some(mut folder) = self.folder else { return };
         folder.record.has_reward_failed = has_reward_failed;
+        if status == Status::Failed {
+            folder.record.set_error(error);
+        }
         if folder.abandon(status).is_ok_and(|is_kept| is_kept) {
             self.observers.emit(Event::Closing(&folder));
         }

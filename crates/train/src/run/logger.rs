@@ -117,7 +117,7 @@ impl<'a> Logger<'a> {
         match (&self.folder, &self.source) {
             (Some((folder, _)), Some(SampleSource { prompts, .. })) if !report.samples.is_empty() => {
                 let samples =
-                    prompts.logged(&report.samples, step, held_out, |sample| log.take_extra(sample))?;
+                    prompts.logged(&report.samples, step, held_out, |sample| log.take_details(sample))?;
                 folder.logs().append(Log::Samples, &samples)?;
                 Ok((metrics, samples))
             }

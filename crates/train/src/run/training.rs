@@ -73,6 +73,12 @@ impl Run<'_> {
         })
     }
 
+    /// A warning that the report repeats.
+    pub fn warn_for_the_record(&mut self, warning: String) -> Result<()> {
+        self.observers.warn(&warning);
+        self.amend_record(|record| record.add_warning(&warning))
+    }
+
     fn amend_record(&mut self, amend: impl FnOnce(&mut Record)) -> Result<()> {
         let Some(folder) = &mut self.folder else { return Ok(()) };
         amend(&mut folder.record);
@@ -286,7 +292,7 @@ impl Run<'_> {
 
     /// For samples that were drawn before the first step.
     pub fn log_samples(&self, samples: &[Sample], prompts: &Prompts, mut log: RewardLog) -> Result<()> {
-        let samples = prompts.logged(samples, 0, false, |sample| log.take_extra(sample))?;
+        let samples = prompts.logged(samples, 0, false, |sample| log.take_details(sample))?;
         self.observers.emit(Event::Sampled(&samples));
         self.log(Log::Samples, &samples)
     }

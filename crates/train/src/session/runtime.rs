@@ -39,6 +39,11 @@ impl Runtime {
         &*self.world
     }
 
+    /// Gives the device's memory back, for work that opens it itself. All ranks must call it.
+    pub fn close_session(&self) {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
     pub fn session(
         &self,
         machine: Machine,

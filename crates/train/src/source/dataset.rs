@@ -11,7 +11,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::rows::Rows;
-use super::scope::Scope;
+use super::scope::{EarlierRows, Scope};
 use crate::config::{DataSource, DatasetSettings};
 use crate::disk;
 use crate::events::Observers;
@@ -39,7 +39,7 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// `name` is a file, a folder, a pattern, a hub data set, or rows that `scope` holds.
+    /// `name` is a file, a folder, a pattern, a hub data set, an earlier stage, or rows that `scope` holds.
     pub fn find(
         name: &Path,
         usage: Usage,
@@ -70,11 +70,18 @@ impl Dataset {
         let config = source.config.as_deref().or(config.as_deref());
         let reader = Reader { columns: source.columns.clone(), ..reader };
 
-        let in_memory = scope.datasets.get(name).cloned();
+        let stage = scope.rows_of_stage(name)?;
+        let in_memory = match stage {
+            Some(EarlierRows::Pending(rows)) => Some(rows.clone()),
+            _ => scope.datasets.get(name).cloned(),
+        };
         let wanted: Split = split.parse()?;
         let (name, selection) = if in_memory.is_some() {
             let selection = wanted.select(|_| anyhow::Ok(Vec::new()))?;
             (describe(name, selection.is_sliced().then_some(split), None), selection)
+        } else if let Some(EarlierRows::Finished(file)) = stage {
+            let selection = wanted.find(Path::new(""), file)?;
+            (describe(file, selection.is_sliced().then_some(split), None), selection)
         } else if let Some(repository) = on_hub(name, &scope.base) {
             let listener = |news| observers.download(news);
             let selection = wanted.select(|split| dataset_files(&repository, config, split, &listener))?;

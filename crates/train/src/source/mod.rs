@@ -20,4 +20,4 @@ pub use self::mixture::Mixture;
 pub use self::model::ModelFiles;
 pub use self::prompts::Prompts;
 pub use self::rows::Rows;
-pub use self::scope::{EarlierStage, Origin, Scope};
+pub use self::scope::{EarlierRows, EarlierStage, Origin, STAGE_PREFIX, Scope};

@@ -12,7 +12,8 @@ use pistar_model::{AdapterConfig, Checkpoint, Head};
 
 use super::adapter_base::{Base, model_files};
 use super::locate::locate;
-use super::scope::{EarlierStage, Origin, Scope};
+use super::scope::{EarlierStage, Origin, STAGE_PREFIX, Scope};
+use crate::disk;
 use crate::events::Observers;
 use crate::wording::counted;
 
@@ -35,7 +36,7 @@ impl ModelFiles {
     pub fn open(name: &str, scope: &Scope, observers: &Observers) -> Result<Self> {
         let as_it_is = |folder| (Origin { folder, ..Origin::default() }, None);
         let (Origin { folder, tokenizer_changes }, future_head) = match name
-            .strip_prefix("stage:")
+            .strip_prefix(STAGE_PREFIX)
             .map(|stage| scope.stages.get(stage))
         {
             None => as_it_is(locate(name, &scope.base, Needs::Weights, observers)?),
@@ -44,7 +45,7 @@ impl ModelFiles {
             Some(None) => {
                 let earlier: String = scope.stages.keys().map(|stage| format!("stage:{stage}, ")).collect();
                 bail!(
-                    "`{name}` is not an earlier stage of a recipe\nhint: give {earlier}a folder or a hub name"
+                    "`{name}` is not an earlier stage that trains a model\nhint: give {earlier}a folder or a hub name"
                 );
             }
         };
@@ -154,6 +155,11 @@ impl ModelFiles {
     /// The name on the hub of its full weights, if that is where they came from.
     pub fn hub_name(&self) -> Option<&str> {
         Some(self.checkpoint.base_name.as_str()).filter(|name| !Path::new(name).is_absolute())
+    }
+
+    /// Tells whether the model has changed. A stand-in has none.
+    pub fn fingerprint(&self) -> Result<Option<String>> {
+        (!self.is_stand_in).then(|| disk::fingerprint(&self.files())).transpose()
     }
 
     /// All that the model's behaviour depends on.

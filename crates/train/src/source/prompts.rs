@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use pistar_data::{Encoder, Prepared, Report, Row, Tokenizer};
 use pistar_methods::{Prompt, Sample, Sampling, Trajectory};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::episode::EpisodeRecord;
 use super::examples::Examples;
 use super::model::ModelFiles;
 use super::rows::Rows;
 use crate::events::Observers;
-use crate::folder::LoggedSample;
+use crate::folder::{LoggedSample, RewardDetails};
 
 #[derive(Clone)]
 pub struct Prompts {
@@ -106,13 +106,13 @@ impl Prompts {
         })
     }
 
-    /// As lines of samples.jsonl. `extra` gives the columns that rewards logged for a sample.
+    /// As lines of samples.jsonl.
     pub(crate) fn logged(
         &self,
         samples: &[Sample],
         step: u64,
         held_out: bool,
-        mut extra: impl FnMut(&Sample) -> Map<String, Value>,
+        mut details: impl FnMut(&Sample) -> RewardDetails,
     ) -> Result<Vec<LoggedSample>> {
         let logged = |sample: &Sample| {
             let (prompt, messages) = match EpisodeRecord::of(&sample.trajectory)? {
@@ -128,7 +128,7 @@ impl Prompts {
                 reward: sample.reward,
                 kl: Some(sample.kl),
                 ended: sample.trajectory.ended(),
-                extra: extra(sample),
+                details: details(sample),
             })
         };
         samples.iter().map(logged).collect()

@@ -37,8 +37,10 @@ impl Rows {
         Self { name, rows, unread: Report::default(), ..*self }
     }
 
-    pub fn of_one(row: Row) -> Self {
-        Self::new(row.source().to_string(), vec![row], BadRows::default(), false)
+    /// They are named after the first.
+    pub fn of(rows: Vec<Row>) -> Self {
+        let name = rows.first().map(|row| row.source().to_string()).unwrap_or_default();
+        Self::new(name, rows, BadRows::default(), false)
     }
 
     /// What became of all the rows, given what became of those that could be read.

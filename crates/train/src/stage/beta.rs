@@ -68,8 +68,7 @@ impl BetaChoice {
         if let Self::ToCheck(beta) = self { Self::Given(beta) } else { self }
     }
 
-    /// The run's β, which is the same on every rank. `actor` is sampled only before the first step, when the policy
-    /// is still the reference.
+    /// The run's β, which is the same on every rank. `actor` is sampled only before the first step.
     pub fn settle(
         self,
         run: &mut Run,
@@ -99,7 +98,7 @@ impl BetaChoice {
                 if !run.has_taken_steps()
                     && let Some(warning) = distrust(beta, measure(SAMPLES_TO_CHECK)?.standard_deviation())
                 {
-                    run.observers.warn(warning);
+                    run.warn_for_the_record(warning)?;
                 }
                 return fixed(beta);
             }

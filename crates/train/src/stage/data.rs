@@ -135,8 +135,14 @@ impl Inputs<'_> {
             Some(entry) => pending.fingerprint.clone_from(&entry.fingerprint),
             None => other_part = self.read(pending)?,
         }
-        self.summary.fingerprints.insert(pending.setting.into(), pending.fingerprint.clone());
+        if !self.has_stand_ins(&pending.request) {
+            self.summary.fingerprints.insert(pending.setting.into(), pending.fingerprint.clone());
+        }
         Ok(other_part)
+    }
+
+    fn has_stand_ins(&self, request: &Request) -> bool {
+        request.sources.iter().any(|source| self.scope.has_pending_rows(&source.path))
     }
 
     /// Gives `pending` its rows, and returns the other part of its sources' rows if there is one.
@@ -191,10 +197,10 @@ impl Inputs<'_> {
         let rows = rows.expect("they have been read");
         let examples = Arc::new(Examples::encode(rows, model, max_length, encode, self.observers)?);
         let tokenizer = model.tokenizer.clone();
-        self.cache.insert(
-            setting,
-            Entry { request, fingerprint, tokenizer, max_length, examples: examples.clone() },
-        );
+        if !self.has_stand_ins(&request) {
+            let entry = Entry { request, fingerprint, tokenizer, max_length, examples: examples.clone() };
+            self.cache.insert(setting, entry);
+        }
         Ok(examples)
     }
 
@@ -202,7 +208,9 @@ impl Inputs<'_> {
     /// file that is named twice is what the user asked for.
     fn refuse_one_split_as_both(&self, training: &Pending, held_out: &Pending) -> Result<()> {
         let is_named_itself = |DataSource { path, .. }: &DataSource| {
-            self.scope.base.join(path).is_file() || self.scope.datasets.contains_key(path)
+            self.scope.base.join(path).is_file()
+                || self.scope.datasets.contains_key(path)
+                || self.scope.has_pending_rows(path)
         };
         ensure!(
             held_out.request.sources.iter().all(is_named_itself)

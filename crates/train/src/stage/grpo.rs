@@ -14,6 +14,7 @@ use super::beta::{BetaChoice, DEFAULT_BETA, SettledBeta};
 use super::definition::{MethodConfig, Work};
 use super::inputs::{Groups, Inputs};
 use super::learning_rate::LearningRates;
+use super::reference::Reference;
 use super::task::Task;
 use crate::config::{Common, Condition, Kl, Objective, RateSteering, Rollouts};
 use crate::environment::PromptEnvironment;
@@ -63,6 +64,7 @@ settings! {
     includes {
         objective: Objective,
         kl: Kl,
+        reference: Reference,
         rollouts: Rollouts,
         common: Common,
         rate_steering: RateSteering,
@@ -138,7 +140,7 @@ impl MethodConfig for GrpoConfig {
             inputs.task(&self.objective, settings.sampling)?;
         inputs.summary.groups = Some(Groups { prompts: prompts.training().len(), size: settings.group });
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
-        let reference = inputs.reference(&model)?;
+        let reference = self.reference.open(&model, inputs)?;
         let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let beta = BetaChoice::new(&self.objective, Some(&self.kl), &rewards)?;

@@ -1,7 +1,7 @@
 //! Takes in a stage's models and rewards, and keeps account of them for the run's record and its first lines.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -13,10 +13,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::cache::DataCache;
 use super::end_tokens::NewEndTokens;
 use crate::config::{Files, ModelVariant, Peft, RewardSettings};
-use crate::disk::fingerprint;
 use crate::events::Observers;
 use crate::python::PythonLink;
-use crate::reward::{Judge, RewardKind, RewardSet, RewardSources, SuppliedRewards, WeightedReward};
+use crate::reward::{RewardKind, RewardSet, RewardSources, SuppliedRewards};
 use crate::session::ModelPlan;
 use crate::source::{Example, ModelFiles, Origin, Prompts, Scope};
 
@@ -88,35 +87,18 @@ impl Inputs<'_> {
         prompts: &Prompts,
     ) -> Result<RewardSet> {
         let rewards = RewardSet::open(settings, sources, self.scope, self.observers)?;
-        let mut files = Vec::new();
         for term in &rewards.terms {
             let weight = if term.weight == 1.0 { String::new() } else { format!("{} × ", term.weight) };
-            match &term.source {
-                RewardKind::Model(model) => {
-                    self.note("reward", format!("{weight}{}", model.files));
-                    files.extend(self.files_of("reward", &model.files)?);
-                }
-                RewardKind::Judge(judge) => {
-                    self.note("reward", format!("{weight}{judge}"));
-                    if let Some(model) = judge.local_model() {
-                        files.extend(self.files_of("reward", model)?);
-                    }
-                }
-                RewardKind::Function(function) => {
-                    self.note("reward", format!("{weight}{}", term.name));
-                    files.extend(function.file().map(PathBuf::from));
-                }
-            }
+            let described = match &term.source {
+                RewardKind::Model(model) => model.files.to_string(),
+                RewardKind::Judge(judge) => judge.to_string(),
+                RewardKind::Function(_) => term.name.clone(),
+            };
+            self.note("reward", format!("{weight}{described}"));
         }
+        rewards.all_models().try_for_each(|model| self.keep_model_out_of_output("reward", model))?;
         rewards.check_prompts(prompts)?;
-        let mut models =
-            rewards.models().map(|model| &*model.files).chain(rewards.judges().flat_map(Judge::local_model));
-        let has_contents = !files.is_empty() || rewards.judges().next().is_some();
-        if has_contents && !models.any(|model| model.is_stand_in) {
-            let names = Vec::from_iter(rewards.terms.iter().map(name_beyond_contents)).join(" ");
-            self.summary.fingerprints.insert("reward".into(), fingerprint(&files)? + names.trim_end());
-        }
-        drop(models);
+        self.summary.fingerprints.extend(rewards.fingerprint()?.map(|hash| ("reward".into(), hash)));
         Ok(rewards)
     }
 
@@ -180,21 +162,17 @@ impl Inputs<'_> {
 
     fn record_model(&mut self, setting: &'static str, model: &ModelFiles) -> Result<()> {
         self.note(setting, model.to_string());
-        if !model.is_stand_in {
-            let files = self.files_of(setting, model)?;
-            self.summary.fingerprints.insert(setting.into(), fingerprint(&files)?);
-        }
+        self.keep_model_out_of_output(setting, model)?;
+        self.summary.fingerprints.extend(model.fingerprint()?.map(|hash| (setting.into(), hash)));
         Ok(())
     }
 
-    /// A stand-in has none of its own.
-    fn files_of(&self, setting: &str, model: &ModelFiles) -> Result<Vec<PathBuf>> {
+    fn keep_model_out_of_output(&self, setting: &str, model: &ModelFiles) -> Result<()> {
         if model.is_stand_in {
-            return Ok(Vec::new());
+            return Ok(());
         }
         self.keep_out_of_output(setting, &model.base_folder)?;
-        self.keep_out_of_output(setting, &model.folder)?;
-        Ok(model.files())
+        self.keep_out_of_output(setting, &model.folder)
     }
 
     pub(super) fn keep_out_of_output(&self, setting: &str, input: &Path) -> Result<()> {
@@ -207,17 +185,5 @@ impl Inputs<'_> {
             );
         }
         Ok(())
-    }
-}
-
-/// The part of a reward's identity that its files' hash misses: the class, the function's name or the pattern.
-/// Stored fingerprints hold this, so it must not change.
-fn name_beyond_contents(term: &WeightedReward<RewardKind>) -> String {
-    match &term.source {
-        RewardKind::Model(model) if model.class == 0 => String::new(),
-        RewardKind::Model(model) => format!("#{}", model.class),
-        RewardKind::Function(function) if function.file().is_some() => format!(":{}", function.label()),
-        RewardKind::Function(_) => term.name.clone(),
-        RewardKind::Judge(judge) => format!(":{:032x}", xxh3_128(judge.identity().as_bytes())),
     }
 }

@@ -14,6 +14,7 @@ use super::beta::{BetaChoice, DEFAULT_BETA, SettledBeta};
 use super::definition::{MethodConfig, Work};
 use super::inputs::{Groups, Inputs};
 use super::learning_rate::LearningRates;
+use super::reference::Reference;
 use super::task::Task;
 use crate::config::Condition::On;
 use crate::config::{Common, Kl, LARGEST_BATCH, Objective, RateSteering, Rollouts, unless_zero};
@@ -62,6 +63,7 @@ settings! {
     includes {
         objective: Objective,
         kl: Kl,
+        reference: Reference,
         rollouts: Rollouts,
         common: Common,
         rate_steering: RateSteering,
@@ -129,7 +131,7 @@ impl MethodConfig for Config {
 
         let longest = prompts.longest.max(text.as_ref().map_or(0, |text| text.longest()));
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, longest)?;
-        let reference = inputs.reference(&model)?;
+        let reference = self.reference.open(&model, inputs)?;
         let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let critic = declare_critic(inputs, &rewards, &model, prompts.longest)?;

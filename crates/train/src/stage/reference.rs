@@ -1,4 +1,4 @@
-//! The reference of a method that trains on stored responses.
+//! The model that a policy is held near.
 
 use std::sync::Arc;
 

@@ -10,7 +10,6 @@ use pistar_methods::{LanguageModel, Moments, Ranking, Sequence, dpo};
 use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::ModelVariant;
-use pistar_train::events::Observers;
 use pistar_train::reward::assessment_json;
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::source::{ModelFiles, Rows};
@@ -22,6 +21,7 @@ use super::settings::Eval;
 use super::text::with_interval;
 use crate::inference::inputs;
 use crate::inference::own_run::OwnRun;
+use crate::machine::Workspace;
 use crate::terminal::{Progress, table};
 
 const SEQUENCES_AT_A_TIME: usize = 64;
@@ -34,11 +34,11 @@ impl Eval {
         model: Arc<ModelFiles>,
         run: &OwnRun,
         session: &Session,
-        observers: &Observers,
+        workspace: &Workspace,
     ) -> Result<(Value, String)> {
         self.refuse_sampling_settings("--reward")?;
         let reference = self.reference.clone().or_else(|| run.reference());
-        let open = |name: String| inputs::language_model(&name, &ModelVariant::default(), observers);
+        let open = |name: String| inputs::language_model(&name, &ModelVariant::default(), workspace);
         let reference = reference.map(open).transpose()?;
         reference.iter().try_for_each(|reference| model.require_same_tokens(reference))?;
 

@@ -17,15 +17,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use pistar_model::Head;
 use pistar_train::config::Machine;
-use pistar_train::events::Observers;
 use pistar_train::session::Session;
-use pistar_train::source::{Scope, Usage};
+use pistar_train::source::Usage;
 use serde_json::Value;
 
 pub use self::settings::Eval;
 use super::inputs;
 use super::own_run::OwnRun;
-use crate::machine::Task;
+use crate::machine::{Task, Workspace};
 use crate::terminal::print_line;
 
 const USAGE: &str = "eval compares a policy with its reference, or a reward model with labelled pairs\n\
@@ -33,43 +32,50 @@ const USAGE: &str = "eval compares a policy with its reference, or a reward mode
     --reward alone with pairs";
 
 impl Task for Eval {
-    type Output = ();
+    /// The results.
+    type Output = Value;
 
     fn machine(&self) -> Machine {
         self.machine
     }
 
-    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
-        let (results, text) = self.measure(session, observers)?;
-        if self.json { print_line(results) } else { print_line(text) }
+    fn run(self, session: &Session, workspace: &Workspace) -> Result<Value> {
+        let (results, text) = self.measure(session, workspace)?;
+        print_line(if self.json { results.to_string() } else { text })?;
+        Ok(results)
     }
 }
 
 impl Eval {
+    pub fn check_purpose(&self) -> Result<()> {
+        ensure!(self.model.is_some() || (!self.rewards.reward.is_empty() && self.reference.is_none()), USAGE);
+        Ok(())
+    }
+
     /// As JSON, and in words.
-    fn measure(&self, session: &Session, observers: &Observers) -> Result<(Value, String)> {
-        let read = |reading| inputs::dataset(&self.data, Usage::HeldOut, reading, observers)?.read();
+    fn measure(&self, session: &Session, workspace: &Workspace) -> Result<(Value, String)> {
+        let read = |reading| inputs::dataset(&self.data, Usage::HeldOut, reading, workspace)?.read();
         let has_reward = !self.rewards.reward.is_empty();
         let Some(name) = &self.model else {
-            ensure!(has_reward && self.reference.is_none(), USAGE);
+            self.check_purpose()?;
             let rows = read(&self.reading)?;
-            return reward_model::measure(self, rows, inputs::rewards(&self.rewards, observers)?, session);
+            return reward_model::measure(self, rows, inputs::rewards(&self.rewards, workspace)?, session);
         };
-        let run = OwnRun::of(name)?;
+        let run = OwnRun::of(name, &workspace.scope)?;
         let reading = run.completing(&self.reading);
         let rows = read(&reading)?;
         if has_reward {
             let reference = self.reference.clone().or_else(|| run.reference()).context(USAGE)?;
-            return self.measure_policy(rows, name, &reference, &run, session, observers);
+            return self.measure_policy(rows, name, &reference, &run, session, workspace);
         }
         // A classifier's name may end in a label, which only a reward takes.
         if !name.contains('#') {
-            let model = self.variant.open(name, &Scope::default(), observers)?;
+            let model = self.variant.open(name, &workspace.scope, &workspace.observers)?;
             if model.head == Head::Language {
-                return self.measure_likelihood(rows, Arc::new(model), &run, session, observers);
+                return self.measure_likelihood(rows, Arc::new(model), &run, session, workspace);
             }
         }
         ensure!(self.reference.is_none(), USAGE);
-        reward_model::measure(self, rows, inputs::rewards(&self.rewards.only(name), observers)?, session)
+        reward_model::measure(self, rows, inputs::rewards(&self.rewards.only(name), workspace)?, session)
     }
 }

@@ -11,13 +11,11 @@ use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::{LARGEST_BATCH, ModelVariant, Rollouts};
 use pistar_train::environment::{ChatEnvironment, PromptEnvironment, ToolSources};
-use pistar_train::events::Observers;
 use pistar_train::folder::layout::{CHECKPOINTS, RECORD};
 use pistar_train::folder::{Checkpoints, Log, Logs, Milestone};
 use pistar_train::python::PythonWorkers;
 use pistar_train::reward::{RewardSet, RewardSources, SuppliedRewards};
 use pistar_train::session::{ModelPlan, Session};
-use pistar_train::source::Scope;
 use pistar_train::source::{Prompts, Rows};
 use pistar_train::wording::counted;
 use serde_json::{Value, json};
@@ -30,6 +28,7 @@ use super::text;
 use super::verdict::Verdict;
 use crate::inference::inputs;
 use crate::inference::own_run::OwnRun;
+use crate::machine::Workspace;
 use crate::pages::report;
 use crate::terminal::{Progress, note};
 
@@ -53,12 +52,12 @@ impl Eval {
         reference: &str,
         run: &OwnRun,
         session: &Session,
-        observers: &Observers,
+        workspace: &Workspace,
     ) -> Result<(Value, String)> {
         let turns = run.turns(&self.turns)?;
         let bounds = self.reward_bounds(&turns)?;
         let names = self.models(name, &run.folder)?;
-        let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, observers);
+        let open = |(_, name): &(u64, String)| inputs::language_model(name, &self.variant, workspace);
         let models = names.iter().map(open).collect::<Result<Vec<_>>>()?;
         let policy = &models[0];
         // Otherwise the KL would count the rounding as something that was learnt.
@@ -66,16 +65,15 @@ impl Eval {
         let reference = inputs::language_model(
             reference,
             &ModelVariant { load_in_4bit, ..ModelVariant::default() },
-            observers,
+            workspace,
         )?;
         policy.require_same_tokens(&reference)?;
         let (beta, sampling) = self.objective(run)?;
         let mut prompts = inputs::prompts(rows, policy, self.max_length, sampling)?;
         prompts.keep_first(self.max_prompts.map_or(usize::MAX, NonZero::get));
-        let scope = Scope::default();
+        let scope = &workspace.scope;
         let workers = &mut PythonWorkers::default();
-        let chat =
-            ChatEnvironment::open(&turns, ToolSources::beside(&self.rewards, workers, &scope), policy)?;
+        let chat = ChatEnvironment::open(&turns, ToolSources::beside(&self.rewards, workers, scope), policy)?;
         if let Some(chat) = &chat {
             chat.adapt(&mut prompts, sampling)?;
         }
@@ -85,7 +83,7 @@ impl Eval {
         let mut plan = ModelPlan::default();
         let mut declare_rewards = |settings, environment| {
             let sources = RewardSources { supplied: &SuppliedRewards::new(), workers, environment };
-            let rewards = RewardSet::open(settings, sources, &scope, observers)?;
+            let rewards = RewardSet::open(settings, sources, scope, &workspace.observers)?;
             rewards.check_prompts(prompts)?;
             rewards.declare(&mut plan, longest)
         };
@@ -219,7 +217,7 @@ impl Eval {
         let checkpoints = Checkpoints::of(run);
         let model = |milestone| {
             let Milestone::Step(step) = milestone else { return None };
-            Some((step, checkpoints.path(milestone).to_str()?.to_owned()))
+            Some((step, std::path::absolute(checkpoints.path(milestone)).ok()?.to_str()?.to_owned()))
         };
         let models = Some(Vec::from_iter(checkpoints.list().into_iter().rev().filter_map(model)))
             .filter(|models| !models.is_empty());
@@ -277,6 +275,8 @@ impl Eval {
         } else {
             format!(" at temperature {}", self.temperature)
         };
+        // A steered β has all its digits.
+        let beta = format!("{beta:.3e}").parse().unwrap_or(beta);
         format!("{prompts}, {} responses to each{temperature}, β = {beta}", self.num_generations)
     }
 }

@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use pistar_train::config::OnResume::NotStored;
 use pistar_train::config::{Condition, DatasetSettings, Machine, ModelVariant, RewardSettings, ToolSettings};
 use pistar_train::settings;
 
@@ -49,6 +50,7 @@ settings! {
         /// The same seed and settings give the same samples
         seed: u64 = 42,
         /// Print JSON
+        #[setting(on_resume(NotStored))]
         json: bool,
     }
     includes {

@@ -9,12 +9,12 @@ use pistar_methods::{LanguageModel, Purpose, RandomKey, SampleRequest, Sampling,
 use pistar_model::Role;
 use pistar_model::memory::Output;
 use pistar_train::config::DatasetSettings;
-use pistar_train::events::Observers;
 use pistar_train::session::{CausalHandle, ModelPlan, Session};
 use pistar_train::source::{ModelFiles, Usage};
 use pistar_train::wording::{counted, two_digits};
 
 use crate::inference::inputs;
+use crate::machine::Workspace;
 use crate::terminal::note;
 
 const SAMPLING: Sampling = Sampling { temperature: 1.0, max_tokens: 32 };
@@ -37,9 +37,9 @@ pub fn prompts_in(
     name: &Path,
     reading: &DatasetSettings,
     model: &ModelFiles,
-    observers: &Observers,
+    workspace: &Workspace,
 ) -> Result<Vec<Vec<Token>>> {
-    let mut rows = inputs::dataset(name, Usage::Training, reading, observers)?.read()?;
+    let mut rows = inputs::dataset(name, Usage::Training, reading, workspace)?.read()?;
     rows.rows.truncate(MOST_ROWS);
     let prompts = inputs::prompts(rows, model, None, SAMPLING)?;
     Ok(prompts.training().iter().map(|prompt| prompt.tokens.to_vec()).collect())

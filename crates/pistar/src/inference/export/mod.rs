@@ -12,19 +12,20 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use pistar_model::Quantization;
 use pistar_model::gguf::Gguf;
+use pistar_train::config::OnResume::NotStored;
 use pistar_train::config::{DatasetSettings, Machine, ModelVariant};
 use pistar_train::disk::{self, cannot_write};
 use pistar_train::events::Observers;
 use pistar_train::session::Session;
 use pistar_train::settings;
-use pistar_train::source::{ModelFiles, Scope};
+use pistar_train::source::ModelFiles;
 use pistar_train::wording::size;
 
 use self::chat_template::ServedTemplate;
 use self::drift::Drift;
 use super::inputs;
 use super::own_run::OwnRun;
-use crate::machine::Task;
+use crate::machine::{Task, Workspace};
 use crate::terminal::note;
 
 settings! {
@@ -33,12 +34,13 @@ settings! {
         #[setting(alias("model_name_or_path"))]
         model: String,
         /// The GGUF file; a Modelfile for Ollama is written beside it
-        #[setting(placeholder("FILE"))]
+        #[setting(placeholder("FILE"), on_resume(NotStored))]
         output: PathBuf,
         /// The format of the matrices; f16 keeps three more bits of an update than bf16
         #[setting(placeholder("TYPE"))]
         quantization: Quantization = Quantization::F16,
         /// Replace the files if they exist
+        #[setting(on_resume(NotStored))]
         overwrite: bool,
         /// The prompts on which the rounding is measured
         #[setting(alias("dataset_name"), placeholder("DATA"), otherwise("the run's, or a few general ones"))]
@@ -63,10 +65,10 @@ impl Task for Export {
         self.machine.preferring_cpu()
     }
 
-    fn run(self, session: &Session, observers: &Observers) -> Result<()> {
+    fn run(self, session: &Session, workspace: &Workspace) -> Result<()> {
         let modelfile_path = self.output.with_extension("Modelfile");
         self.check_outputs(&modelfile_path)?;
-        let model = inputs::language_model(&self.model, &self.variant, observers)?;
+        let model = inputs::language_model(&self.model, &self.variant, workspace)?;
         note("model", &model);
         let gguf = Gguf::describe(&model.checkpoint, self.quantization)?;
         if gguf.context < model.context() {
@@ -78,7 +80,7 @@ impl Task for Export {
                 ),
             );
         }
-        let run = OwnRun::of(&self.model)?;
+        let run = OwnRun::of(&self.model, &workspace.scope)?;
         let reading = run.completing(&self.reading);
         let template = ServedTemplate::of(&model.tokenizer, &reading)?;
         let vocabulary = vocabulary::describe(&model, template.as_ref())
@@ -92,7 +94,7 @@ impl Task for Export {
             run.setting("temperature"),
         )?;
         let drift =
-            (self.num_samples > 0).then(|| self.drift(&model, &run, &reading, observers)).transpose()?;
+            (self.num_samples > 0).then(|| self.drift(&model, &run, &reading, workspace)).transpose()?;
 
         let mut metadata = vocabulary.metadata;
         let name = self.output.file_stem().unwrap_or_default().to_string_lossy();
@@ -120,6 +122,12 @@ impl Task for Export {
 }
 
 impl Export {
+    /// Refuses a model that GGUF can't express.
+    pub fn check_model(&self, model: &ModelFiles) -> Result<()> {
+        model.require_language_model()?;
+        Ok(Gguf::describe(&model.checkpoint, self.quantization).map(drop)?)
+    }
+
     fn check_outputs(&self, modelfile: &Path) -> Result<()> {
         let output = &self.output;
         ensure!(
@@ -144,9 +152,9 @@ impl Export {
         model: &Arc<ModelFiles>,
         run: &OwnRun,
         reading: &DatasetSettings,
-        observers: &Observers,
+        workspace: &Workspace,
     ) -> Result<Drift> {
-        let read = |name: &Path| drift::prompts_in(name, reading, model, observers);
+        let read = |name: &Path| drift::prompts_in(name, reading, model, workspace);
         let prompts = match &self.data {
             Some(name) => Some(read(name)?),
             None => run.setting::<PathBuf>("data").and_then(|name| unless_lost("data", read(&name))),
@@ -154,7 +162,7 @@ impl Export {
         let prompts = prompts.map_or_else(|| drift::general_prompts(reading, model), Ok)?;
 
         let open = |name: &str| -> Result<_> {
-            let reference = inputs::language_model(name, &ModelVariant::default(), observers)?;
+            let reference = inputs::language_model(name, &ModelVariant::default(), workspace)?;
             model.require_same_tokens(&reference)?;
             Ok(reference)
         };
@@ -164,7 +172,7 @@ impl Export {
             None => run.reference().or_else(base).and_then(|name| unless_lost("reference", open(&name))),
         };
 
-        let mut rounded = self.variant.open(&self.model, &Scope::default(), &Observers::default())?;
+        let mut rounded = self.variant.open(&self.model, &workspace.scope, &Observers::default())?;
         rounded.checkpoint.rounding = Some(self.quantization);
         Ok(Drift {
             model: model.clone(),

@@ -132,7 +132,7 @@ fn held_out_responses_can_show_what_a_few_steps_do_not() {
                 reward: Some(f64::from(prompt < successes)),
                 kl: Some(0.0),
                 ended: true,
-                extra: Default::default(),
+                details: Default::default(),
             };
             logs.append(Log::Samples, &Vec::from_iter((0..50).map(sample))).unwrap();
         }
