@@ -61,16 +61,17 @@ def reward_differences(model: Any, tokenizer: Any, row: Row, scored: Row) -> lis
 
 
 def load(source: str, is_reward: bool) -> Any:
+    """In float64, since on pythia-160m transformers' own float32 is further from that than the bound."""
     if not (Path(source) / "adapter_config.json").is_file():
         kind = AutoModelForSequenceClassification if is_reward else AutoModelForCausalLM
-        return kind.from_pretrained(source, dtype=torch.float32).eval()
+        return kind.from_pretrained(source, dtype=torch.float64).eval()
     from peft import AutoPeftModelForCausalLM, AutoPeftModelForSequenceClassification
 
     if not is_reward:
-        return AutoPeftModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+        return AutoPeftModelForCausalLM.from_pretrained(source, dtype=torch.float64).eval()
     pad = json.loads((Path(source) / "reward_config.json").read_text())["pad_token_id"]
     kind = AutoPeftModelForSequenceClassification
-    return kind.from_pretrained(source, dtype=torch.float32, num_labels=1, pad_token_id=pad).eval()
+    return kind.from_pretrained(source, dtype=torch.float64, num_labels=1, pad_token_id=pad).eval()
 
 
 def pistar_scores(command: list[str], rows: list[Row]) -> list[Row]:

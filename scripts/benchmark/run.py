@@ -22,7 +22,7 @@ from typing import Any
 import trl_environment
 from columns import print_columns
 from commands import flags, steps_of, training_command
-from workloads import PAIRS, WARM_UP_STEPS, WORKLOADS, Workload, write_rows
+from workloads import PAIRS, REWARD_PATTERN, WARM_UP_STEPS, WORKLOADS, Workload, write_rows
 
 HERE = Path(__file__).resolve().parent
 # PyTorch's own kernels and its two matrix libraries are each limited apart.
@@ -65,7 +65,7 @@ def pistar_command(workload: Workload, data: Path, options: argparse.Namespace) 
 
 def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path) -> list[str]:
     if workload.method in ("grpo", "rloo"):
-        return flags(reward="length")
+        return flags(reward=f"regex:{REWARD_PATTERN}")
     if workload.method != "ppo":
         return []
     # TRL's reward model is the backbone with a fresh head; one step of training makes the like.

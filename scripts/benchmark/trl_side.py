@@ -7,6 +7,7 @@ precision, or with an adapter a base model in bfloat16.
 import argparse
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import trl
 from clock import Clock
 from datasets import Dataset
 from loader import Loader
-from workloads import LEARNING_RATE, WORKLOADS, Workload
+from workloads import LEARNING_RATE, REWARD_PATTERN, WORKLOADS, Workload
 
 
 class StepClock(transformers.TrainerCallback):
@@ -28,8 +29,8 @@ class StepClock(transformers.TrainerCallback):
         self.clock.end_step()
 
 
-def length(completion_ids: list[list[int]], **_: object) -> list[float]:
-    return [float(len(ids)) for ids in completion_ids]
+def pattern(completions: list[list[dict[str, str]]], **_: object) -> list[float]:
+    return [float(bool(re.search(REWARD_PATTERN, turns[-1]["content"]))) for turns in completions]
 
 
 def ppo_trainer(workload: Workload, loader: Loader, data: Dataset, settings: dict[str, Any]) -> Any:
@@ -140,7 +141,7 @@ def main() -> None:
     settings.update(use_cpu=True, bf16=is_mixed, gradient_checkpointing=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     loader = Loader(options.model, options.model, tokenizer, frozen_dtype=getattr(torch, options.dtype))
-    trainer = build_trainer(workload, loader, rows, settings, length)
+    trainer = build_trainer(workload, loader, rows, settings, pattern)
     clock = Clock()
     trainer.add_callback(StepClock(clock))
     trainer.train()

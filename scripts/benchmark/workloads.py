@@ -13,6 +13,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LEARNING_RATE = 1e-6
 WARM_UP_STEPS = 1
+# A reward that takes no time and differs within a group, as one that teaches anything does.
+REWARD_PATTERN = "[a-m]$"
 
 DEMONSTRATIONS = "instruct/demonstrations.jsonl"
 PAIRS = "instruct/pairs.jsonl"

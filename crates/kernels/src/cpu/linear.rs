@@ -8,14 +8,15 @@ use super::Cpu;
 use super::buffer::Buffer;
 use super::matmul::{multiply, multiply_thin};
 use super::rows::add_row;
-use super::view::{Elements, Target, View, Write};
+use super::view::{Layout, Target, View, Write};
 use crate::{DType, Result, Shape, profile};
 
 /// Up to this many tokens, it is cheaper to pack the tokens and stream the weights where they lie than to
 /// pack the weights. That is why decoding needs no packed copy of the model.
-const FEW_TOKENS: usize = 128;
-/// The same for bfloat16 products, which read such weights with no widening.
-const FEW_TOKENS_IN_BFLOAT16: usize = 320;
+const FEW_TOKENS: usize = 256;
+/// The same for a weight with no side shorter than `LARGE_SIDE`, beside which the tokens and the results are small.
+const FEW_TOKENS_FOR_A_LARGE_WEIGHT: usize = 1024;
+const LARGE_SIDE: usize = 1024;
 /// With a weight no wider than this one way, as an adapter's are, the time goes on memory. Rounding would gain nothing.
 const THIN: usize = 32;
 
@@ -55,7 +56,7 @@ pub(super) fn product(
     output: Target,
     write: Write,
 ) -> Result<()> {
-    let name = if is_few(cpu, input.view(), weight.view()) { "linear, few tokens" } else { "linear" };
+    let name = if is_few(input.view(), weight.view()) { "linear, few tokens" } else { "linear" };
     let _timer = timer(name, input.shape.rows, weight.shape);
     Weight::of(cpu, weight, weight.shape)?.forward(cpu, input.view(), output, write)
 }
@@ -123,7 +124,7 @@ impl<'a> Weight<'a> {
     }
 
     pub fn forward(self, cpu: &Cpu, input: View, output: Target, write: Write) -> Result<()> {
-        if is_few(cpu, input, self.view) {
+        if is_few(input, self.view) {
             multiply(cpu, self.precision, [self.view, input.transposed()], output.transposed(), write)
         } else {
             multiply(cpu, self.precision, [input, self.view.transposed()], output, write)
@@ -135,11 +136,15 @@ impl<'a> Weight<'a> {
     }
 }
 
-fn is_few(cpu: &Cpu, input: View, weight: View) -> bool {
-    let is_read_in_place = cpu.precision == DType::BF16 && !matches!(weight.elements, Elements::Nf4(..));
-    let few = if is_read_in_place { FEW_TOKENS_IN_BFLOAT16 } else { FEW_TOKENS };
-    // A transposed result is slow to write, which only a long sum makes up for.
-    input.layout.rows <= few && weight.layout.columns > THIN
+fn is_few(input: View, weight: View) -> bool {
+    let few = match weight.layout {
+        // A transposed result is slow to write, which only a long sum makes up for.
+        Layout { columns: ..=THIN, .. } => 0,
+        Layout { rows: ..=THIN, .. } => THIN,
+        Layout { rows: LARGE_SIDE.., columns: LARGE_SIDE.., .. } => FEW_TOKENS_FOR_A_LARGE_WEIGHT,
+        _ => FEW_TOKENS,
+    };
+    input.layout.rows <= few
 }
 
 fn is_thin(weight: Shape) -> bool {

@@ -21,11 +21,13 @@ use kernel::Kernel;
 pub(super) use parts::parts;
 use rayon::prelude::*;
 pub(super) use tile::Panels;
-use tile::{DEEPEST, DEPTH, Left, TILE_ROWS};
+use tile::{DEEPEST, Left, TILE_ROWS};
 
 use super::buffer::{Buffer, TASK_ELEMENTS};
+use super::prefetch::LINE;
+use super::rows::add_row;
 use super::simd::Isa;
-use super::view::{Elements, Target, View, Write};
+use super::view::{Elements, Layout, Target, View, Write};
 use super::{Cpu, quantised};
 use crate::{DType, Result, Shape};
 
@@ -38,8 +40,8 @@ const MOST_ROWS_IN_A_TASK: usize = 16 * TILE_ROWS;
 const SHARED_WORK: usize = 1 << 20;
 /// The columns of an NF4 operand that are widened and packed at once. They should stay in L2.
 const WIDENED_COLUMNS: usize = 128;
-/// The part of a thin product's right operand that a thread packs at once. It should stay in L1.
-const THIN_PIECE: Shape = Shape { rows: 16, columns: 512 };
+/// The part of a thin product's right operand that a thread packs at once.
+const THIN_PIECE: Shape = Shape { rows: 64, columns: 512 };
 
 /// `target = left · right`, or `+=`, on all threads, with the factors rounded to `precision`.
 pub(super) fn multiply(
@@ -69,10 +71,74 @@ pub(super) fn multiply(
             Ok(())
         });
     }
+    let is_transposed = target.layout.column_stride != 1;
     match precision {
+        DType::F32 if is_transposed => multiply_transposed::<Float32>(cpu, [left, right], target, write),
         DType::F32 => multiply_by_slabs::<Float32>(cpu, [left, right], target, write),
+        _ if is_transposed => multiply_transposed::<Bfloat16>(cpu, [left, right], target, write),
         _ => multiply_by_slabs::<Bfloat16>(cpu, [left, right], target, write),
     }
+}
+
+/// For a target with contiguous columns, and a `right` that is small enough to pack whole. That is how a weight is
+/// multiplied where it lies. A task's sums stay in its cache until they are whole, and are transposed once.
+fn multiply_transposed<K: Kernel>(
+    cpu: &Cpu,
+    [left, right]: [View; 2],
+    target: Target,
+    write: Write,
+) -> Result<()> {
+    let depth = left.layout.columns;
+    let columns = right.layout.columns;
+    let slab_depth = slab_depth::<K>(depth, if columns <= NARROW { DEEPEST } else { K::DEPTH_IN_PLACE });
+    let slab_floats = K::packed_depth(slab_depth) * columns.next_multiple_of(tile::panel_columns(cpu.isa));
+    let mut storage = cpu.arena.take(depth.div_ceil(slab_depth) * slab_floats)?;
+    let mut slabs = Vec::new();
+    for (terms, slab) in parts(depth, slab_depth).zip(storage.chunks_mut(slab_floats)) {
+        slabs.push((pack_in_parallel::<K>(cpu, right.part(terms.clone(), 0..columns), slab)?, terms));
+    }
+    share_rows(left, target, |left, target| {
+        let rows = left.layout.rows;
+        // Whole vectors, and an odd number of cache lines to spread the rows over L1's sets.
+        let shape = Shape::new(rows, (columns.div_ceil(LINE) | 1) * LINE);
+        let padded = columns.next_multiple_of(LINE.min(tile::panel_columns(cpu.isa)));
+        let mut sums = cpu.arena.take(shape.elements())?;
+        for (panels, terms) in &slabs {
+            let write = if terms.start == 0 { Write::Replace } else { Write::Add };
+            let mut sums = Target::new(&mut sums, shape);
+            with_readable_rows(
+                cpu,
+                left.part(0..rows, terms.clone()),
+                sums.part(0..rows, 0..padded),
+                |left, sums| K::multiply_rows(cpu, left, *panels, sums, write),
+            )?;
+        }
+        write_sums(cpu, View::of(&sums, shape).part(0..rows, 0..columns), target, write)
+    })
+}
+
+/// From contiguous rows to a target of either orientation.
+fn write_sums(cpu: &Cpu, sums: View, mut target: Target, write: Write) -> Result<()> {
+    let Layout { rows, columns, .. } = sums.layout;
+    if target.layout.column_stride != 1 {
+        let mut turned = cpu.arena.take(rows * columns)?;
+        pack::copy_transposed(cpu.isa, sums, &mut turned);
+        return write_sums(cpu, View::of(&turned, Shape::new(columns, rows)), target.transposed(), write);
+    }
+    let Elements::F32(values) = sums.elements else { panic!("sums are float32") };
+    for row in 0..rows {
+        let sums = &values[sums.layout.index(row, 0)..][..columns];
+        match write {
+            Write::Replace => target.row_mut(row).copy_from_slice(sums),
+            Write::Add => add_row(cpu.isa, sums, target.row_mut(row)),
+        }
+    }
+    Ok(())
+}
+
+/// The terms in each of the equal parts, of at most so many words, that a sum is cut into.
+fn slab_depth<K: Kernel>(depth: usize, most_words: usize) -> usize {
+    even_part(K::packed_depth(depth), most_words) * size_of::<f32>() / K::PRECISION.bytes()
 }
 
 fn multiply_by_slabs<K: Kernel>(
@@ -84,9 +150,8 @@ fn multiply_by_slabs<K: Kernel>(
     let rows = left.layout.rows;
     let depth = left.layout.columns;
     let columns = right.layout.columns;
-    let most_words = if columns <= NARROW { DEEPEST } else { DEPTH };
-    let slab_words = even_part(K::packed_depth(depth), most_words);
-    let slab_depth = slab_words * size_of::<f32>() / K::PRECISION.bytes();
+    let slab_depth = slab_depth::<K>(depth, if columns <= NARROW { DEEPEST } else { K::DEPTH });
+    let slab_words = K::packed_depth(slab_depth);
     if K::PRECISION == DType::BF16 && strips::suit([left, right]) {
         return strips::multiply(cpu, [left, right], slab_depth, target, write);
     }
@@ -122,13 +187,7 @@ pub(super) fn multiply_thin(cpu: &Cpu, [left, right]: [View; 2], target: Target,
             multiply_small(cpu.isa, left.part(0..rows, terms), panels, Target::new(&mut sums, shape), write);
         }
         // SAFETY: each task has its own columns, and this function holds the target's only borrow.
-        let mut own = unsafe { target.shared_part(0..rows, columns) };
-        for (row, sums) in sums.chunks(shape.columns).enumerate() {
-            for (column, &sum) in sums.iter().enumerate() {
-                write.apply(own.element(row, column), sum);
-            }
-        }
-        Ok(())
+        write_sums(cpu, View::of(&sums, shape), unsafe { target.shared_part(0..rows, columns) }, write)
     })
 }
 

@@ -75,7 +75,9 @@ class LabelServer:
     def start(self, pairs=None):
         if pairs is not None:
             write_rows("pairs.jsonl", pairs)
-        self.process = self.launch(f"label pairs.jsonl --output labels.jsonl --labeller ada --port {self.port}")
+        self.process = self.launch(
+            f"label pairs.jsonl --output labels.jsonl --labeller ada --port {self.port}"
+        )
         self.url = self.process.stdout.readline().strip()
         self.port = self.url.rstrip("/").rsplit(":", 1)[1]
         return self.url

@@ -30,7 +30,11 @@ def test_labels_say_who_chose_keep_their_columns_and_train_a_reward_model(page, 
     press(page, "t")
     expect(page.locator("#finished")).to_contain_text("Every pair is labelled")
     assert chosen()[:2] == wanted
-    assert [(row["id"], row["tie"], row["labeller"]) for row in rows()] == [(0, False, "ada"), (1, False, "ada"), (2, True, "ada")]
+    assert [(row["id"], row["tie"], row["labeller"]) for row in rows()] == [
+        (0, False, "ada"),
+        (1, False, "ada"),
+        (2, True, "ada"),
+    ]
     assert all(row["labelled_at"].endswith("Z") for row in rows())
     pistar(f"reward --model {MODEL} --data labels.jsonl --learning-rate 1e-2 --max-steps 40 --output reward")
     assert rows("reward/metrics.jsonl")[-1]["accuracy"] == 1
@@ -202,7 +206,9 @@ def test_a_recipe_waits_for_labels_in_each_round_and_finishes(page, start):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_random_use_ends_with_exactly_the_choices_last_made(context, server, seed):
     # Only the waits are shortened.
-    context.add_init_script("const later = setTimeout; setTimeout = (run, ms, ...rest) => later(run, ms / 20, ...rest);")
+    context.add_init_script(
+        "const later = setTimeout; setTimeout = (run, ms, ...rest) => later(run, ms / 20, ...rest);"
+    )
     server.start(plain_pairs(25))
     tabs = [context.new_page() for _ in range(2)]
     for tab in tabs:
@@ -217,7 +223,9 @@ def test_random_use_ends_with_exactly_the_choices_last_made(context, server, see
         if not shown or tab.locator("#pair").is_hidden():
             return
         prompt = tab.locator("#prompt").inner_text().strip()
-        name, made = draw.choice([("A is better", shown[0]), ("B is better", shown[1]), ("Tie", "tie"), ("Skip", "skipped")])
+        name, made = draw.choice(
+            [("A is better", shown[0]), ("B is better", shown[1]), ("Tie", "tie"), ("Skip", "skipped")]
+        )
         undoable[tab].append((prompt, made, wanted.get(prompt)))
         wanted[prompt] = made
         return lambda: tab.locator("footer").get_by_role("button", name=name).click()
@@ -239,7 +247,11 @@ def test_random_use_ends_with_exactly_the_choices_last_made(context, server, see
         tab = draw.choice(tabs)
         settle(tab)
         act = draw.choices([choose, revise, undo], [5, 2, 3])[0](tab) or tab.reload
-        fault = draw.choices([None, "lost", "down", "killed", "reload"], [5, 2, 1, 1, 2])[0] if act != tab.reload else None
+        fault = (
+            draw.choices([None, "lost", "down", "killed", "reload"], [5, 2, 1, 1, 2])[0]
+            if act != tab.reload
+            else None
+        )
         if fault == "lost":
             lose_next_answer(tab)
         if fault == "down":

@@ -13,12 +13,20 @@ def pair(prompt, chosen, rejected):
     def turns(value, role):
         return [turn(role, value)] if isinstance(value, str) else value
 
-    return {"prompt": turns(prompt, "user"), "chosen": turns(chosen, "assistant"), "rejected": turns(rejected, "assistant")}
+    return {
+        "prompt": turns(prompt, "user"),
+        "chosen": turns(chosen, "assistant"),
+        "rejected": turns(rejected, "assistant"),
+    }
 
 
 def test_turns_calls_and_reasoning_are_shown(page, server):
     call = {"type": "function", "function": {"name": "book", "arguments": {"guests": 4}}}
-    chosen = [turn("assistant", "For how many?"), turn("user", "Four."), turn("assistant", "", tool_calls=[call])]
+    chosen = [
+        turn("assistant", "For how many?"),
+        turn("user", "Four."),
+        turn("assistant", "", tool_calls=[call]),
+    ]
     rejected = [turn("assistant", "Done.", reasoning_content="I shall make it up", refusal="none")]
     page.goto(server.start([pair("Book a table.", chosen, rejected)]))
     for text in ("For how many?", "Four.", "calls book", '"guests": 4', "I shall make it up", "refusal"):
@@ -49,12 +57,18 @@ def test_each_paragraph_has_its_direction_and_code_is_left_to_right(page, server
     for key in ("x", "m"):
         press(page, key)
         lines = [page.get_by_text(line) for line in ("سهلة", "It is easy", "اطبع")]
-        assert [line.evaluate("line => getComputedStyle(line).direction") for line in lines] == ["rtl", "ltr", "ltr"]
+        assert [line.evaluate("line => getComputedStyle(line).direction") for line in lines] == [
+            "rtl",
+            "ltr",
+            "ltr",
+        ]
 
 
 @pytest.mark.parametrize("width", [1280, 360])
 def test_a_long_chat_opens_at_its_last_turn_with_the_buttons_in_view(page, server, width):
-    chat = [turn(role, "words " * 200) for role in ("user", "assistant") * 5] + [turn("user", "The last turn.")]
+    chat = [turn(role, "words " * 200) for role in ("user", "assistant") * 5] + [
+        turn("user", "The last turn.")
+    ]
     page.set_viewport_size({"width": width, "height": 640})
     page.goto(server.start([pair(chat, "long " * 3000, "x" * 900)]))
     expect(page.get_by_text("The last turn.")).to_be_in_viewport(ratio=1)

@@ -40,7 +40,9 @@ def wait_for(name, text):
 
 
 def of_chart(page, title, expression):
-    return page.locator(f'canvas[aria-label="{title}"]').evaluate(f"c => (chart => {expression})(Chart.getChart(c))")
+    return page.locator(f'canvas[aria-label="{title}"]').evaluate(
+        f"c => (chart => {expression})(Chart.getChart(c))"
+    )
 
 
 @pytest.mark.parametrize("width", [1280, 380])
@@ -89,7 +91,9 @@ def test_a_failed_run_gives_its_reason(page):
 def test_a_recipe_whose_second_stage_fails_says_so(page):
     Path("rewards.py").write_text("def breaks(**_):\n    raise ValueError('the server is gone')\n")
     stage = "data: prompts.jsonl, reward: "
-    Path("r.yaml").write_text(f"{DEFAULTS}stages: [{{method: grpo, {stage}regex:e}}, {{method: rloo, {stage}rewards.py:breaks}}, {{method: ppo, {stage}regex:e}}]")
+    Path("r.yaml").write_text(
+        f"{DEFAULTS}stages: [{{method: grpo, {stage}regex:e}}, {{method: rloo, {stage}rewards.py:breaks}}, {{method: ppo, {stage}regex:e}}]"
+    )
     pistar("run r.yaml", check=False)
     expect(visit(page, "runs/r/report.html")).to_contain_text("the server is gone")
     expect(page.locator(".states span")).to_have_text(["grpo", "rloo · failed", "ppo · waiting"])
@@ -112,7 +116,9 @@ def test_a_step_on_a_curve_shows_its_best_and_worst_samples_whole(page):
     x, y = of_chart(page, "Reward", "[chart.scales.x.getPixelForValue(4), chart.chartArea.top + 20]")
     page.locator('canvas[aria-label="Reward"]').click(position={"x": x, "y": y})
     expect(page.locator(".chooser b")).to_have_text("Step 4")
-    logged = sorted((row for row in rows("run/samples.jsonl") if row["step"] == 4), key=lambda row: row["reward"])
+    logged = sorted(
+        (row for row in rows("run/samples.jsonl") if row["step"] == 4), key=lambda row: row["reward"]
+    )
     for card, row in zip(page.locator(".explorer .card").all(), (logged[-1], logged[0]), strict=True):
         sample = card.locator(".sample").first
         assert float(sample.locator("b").inner_text().split()[1]) == pytest.approx(row["reward"], abs=0.06)
@@ -173,13 +179,19 @@ def test_a_comparison_of_long_names_labels_its_lines_and_notices_other_data(page
     page.set_viewport_size({"width": 380, "height": 800})
     expect(visit(page, "report.html")).to_contain_text("give data the same name, but its contents differ")
     legend = of_chart(page, "Reward", "chart.legend.legendItems.map(item => item.text)")
-    assert len(set(legend)) == 4 and max(map(len, legend)) < 40 and sum("held out" in text for text in legend) == 2
+    assert (
+        len(set(legend)) == 4
+        and max(map(len, legend)) < 40
+        and sum("held out" in text for text in legend) == 2
+    )
     assert of_chart(page, "Reward", "chart.chartArea.height") > 60
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def test_a_comparison_keeps_the_recipes_order_and_a_runs_own_report(page, monkeypatch):
-    write_rows("pairs.jsonl", [{"prompt": row["prompt"], "chosen": " a", "rejected": " b"} for row in plain_pairs(4)])
+    write_rows(
+        "pairs.jsonl", [{"prompt": row["prompt"], "chosen": " a", "rejected": " b"} for row in plain_pairs(4)]
+    )
     recipe = f"{DEFAULTS}stages: [{{method: reward, data: pairs.jsonl}}, {{method: dpo, data: pairs.jsonl}}]"
     Path("r.yaml").write_text(recipe)
     pistar("run r.yaml --output a")

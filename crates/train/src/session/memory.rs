@@ -55,7 +55,7 @@ impl Capacity {
     /// A CPU is nearly as fast on a few hundred tokens as on more, so a large model's activations are kept small
     /// beside its weights.
     fn thrifty_budget(&self, demand: Demand) -> usize {
-        let room = (demand.footprint.resident(self.sizes) / 3).max(UNMISSED_BYTES);
+        let room = (demand.footprint.resident(self.sizes) / 2).max(UNMISSED_BYTES);
         let tokens = room / demand.footprint.tape_for_a_token(demand.limits, self.sizes).max(1);
         (tokens as usize / SMALLEST_CHOSEN_BUDGET).max(2) * SMALLEST_CHOSEN_BUDGET
     }

@@ -21,6 +21,8 @@ pub(super) struct Bfloat16;
 
 impl Kernel for Bfloat16 {
     const PRECISION: DType = DType::BF16;
+    const DEPTH: usize = 768;
+    const DEPTH_IN_PLACE: usize = 1024;
 
     fn packed_depth(terms: usize) -> usize {
         terms.div_ceil(2)

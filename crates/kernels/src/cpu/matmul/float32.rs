@@ -12,6 +12,8 @@ pub(super) struct Float32;
 
 impl Kernel for Float32 {
     const PRECISION: DType = DType::F32;
+    /// Longer runs are no faster, and round twice as much where the terms share a sign, as in Pythia's output head.
+    const DEPTH: usize = 384;
 
     fn packed_depth(terms: usize) -> usize {
         terms
@@ -31,8 +33,9 @@ impl Kernel for Float32 {
             (_, true) => {
                 let mut copy = cpu.arena.take(TILE_ROWS * WIDENED_STRIDE)?;
                 for rows in parts(rows, TILE_ROWS) {
-                    pack::widen_rows(isa, left.part(rows.clone(), 0..depth), &mut copy);
-                    let wide = Left::widened(&copy, rows.len(), depth, left.address_of_row(rows.end));
+                    let tile = left.part(rows.clone(), 0..depth);
+                    pack::widen_rows(isa, tile, &mut copy);
+                    let wide = Left::widened(&copy, tile);
                     let columns = target.layout.columns;
                     multiply_tiles(isa, wide, right, target.part(rows, 0..columns), write);
                 }

@@ -9,6 +9,10 @@ use crate::{DType, Result};
 pub(super) trait Kernel {
     /// The type that factors are rounded to.
     const PRECISION: DType;
+    /// The most words of a sum that are added in one visit to a tile. Six rows of them should stay in L1.
+    const DEPTH: usize;
+    /// The same where the left operand is a weight that is read from memory, which is faster in long runs.
+    const DEPTH_IN_PLACE: usize = Self::DEPTH;
 
     /// The rows of a panel that so many terms of a sum take.
     fn packed_depth(terms: usize) -> usize;

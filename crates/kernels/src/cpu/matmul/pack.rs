@@ -28,6 +28,12 @@ vectorized! {
 }
 
 vectorized! {
+    pub(super) fn copy_transposed<S>(_simd, source: View, target: &mut [f32]) {
+        pack(source.transposed(), source.layout.rows, target);
+    }
+}
+
+vectorized! {
     /// Copies a tile whose rows are contiguous, as float32.
     pub(super) fn widen_rows<S>(_simd, source: View, target: &mut [f32]) {
         for (row, target) in target.chunks_exact_mut(WIDENED_STRIDE).take(source.layout.rows).enumerate() {

@@ -2,17 +2,16 @@
 //!
 //! It reads words of four bytes, which a [`Term`] multiplies. Where this file says floats, they may be such words.
 
+use half::bf16;
 use pulp::Simd;
 
 use crate::cpu::prefetch::{LINE, Stream, prefetch};
 use crate::cpu::simd::{MOST_LANES, Vector, vectorized};
-use crate::cpu::view::{Elements, Target, View, Write};
+use crate::cpu::view::{Elements, Layout, Target, View, Write};
 
 pub(super) const TILE_ROWS: usize = 6;
-/// The most terms of a sum that are added in one visit to a tile. Six rows of them should stay in L1.
-pub(super) const DEPTH: usize = 768;
-/// The same for a narrow product.
-pub(super) const DEEPEST: usize = 4 * DEPTH;
+/// The most terms of a narrow product's sum that are added in one visit to a tile.
+pub(super) const DEEPEST: usize = 3072;
 /// The floats of the right operand that are used for all rows before moving on. They should stay in L2.
 const HOT_FLOATS: usize = 48 * 1024;
 /// The terms that one turn of the inner loop adds.
@@ -73,8 +72,8 @@ pub(super) struct Left<'a> {
     tile_stride: usize,
     row_stride: usize,
     step: usize,
-    /// What will be read after the first tile, if that is one run of memory. It is fetched meanwhile.
-    next: Option<*const u8>,
+    /// Where the row after the first tile lies, and the bytes from one row to the next. A tile fetches the next one.
+    next: Option<(*const u8, usize)>,
     widened: bool,
 }
 
@@ -90,15 +89,16 @@ impl<'a> Left<'a> {
         let step = layout.column_stride;
         let values = &values[layout.start..];
         let tile_stride = TILE_ROWS * row_stride;
-        let next = (row_stride == depth).then(|| view.address_of_row(TILE_ROWS));
+        let next = (step == 1).then(|| (view.address_of_row(TILE_ROWS), row_stride * size_of::<f32>()));
         Self { values, rows, depth, tile_stride, row_stride, step, next, widened: false }
     }
 
-    /// Reads the one tile that `widen_rows` wrote. `next` is where the next tile's original lies.
-    pub fn widened(values: &'a [f32], rows: usize, depth: usize, next: *const u8) -> Self {
+    /// Reads the one tile that `widen_rows` wrote. The next tile follows `original` in its matrix.
+    pub fn widened(values: &'a [f32], original: View) -> Self {
+        let Layout { rows, columns: depth, .. } = original.layout;
         assert!(rows <= TILE_ROWS && depth <= WIDENED_STRIDE && values.len() >= TILE_ROWS * WIDENED_STRIDE);
         let row_stride = WIDENED_STRIDE;
-        let next = Some(next);
+        let next = Some((original.address_of_row(rows), original.layout.row_stride * size_of::<bf16>()));
         Self { values, rows, depth, tile_stride: 0, row_stride, step: 1, next, widened: true }
     }
 
@@ -210,9 +210,12 @@ impl Tile<'_> {
 
         let zero = Vector::splat(simd, 0.0);
         let mut sums = [[zero; VECTORS]; TILE_ROWS];
+        // Six sums are too few to hide a multiplication's latency, so with one vector every other term has its own.
+        let mut odd_sums = sums;
         let mut offset = 0;
         macro_rules! accumulate {
-            () => {
+            ($is_odd:expr) => {
+                let sums = if VECTORS == 1 && $is_odd { &mut odd_sums } else { &mut sums };
                 if VECTORS > 1 {
                     prefetch(panel.wrapping_add(TERMS_AHEAD * panel_width::<S>()));
                 }
@@ -234,29 +237,38 @@ impl Tile<'_> {
             };
         }
         // With nothing to fetch, the same line is asked for again.
-        let (mut ahead, pace) = match left.next.filter(|_| self.column == 0) {
-            Some(next) if left.widened => (next, TURN_BYTES / 2),
-            Some(next) => (next.wrapping_add(self.row * left.row_stride * size_of::<f32>()), TURN_BYTES),
-            None => (first.cast(), 0),
+        let (next, row_bytes, pace) = match left.next.filter(|_| self.column == 0) {
+            Some((next, row_bytes)) if left.widened => (next, row_bytes, TURN_BYTES / 2),
+            Some((next, row_bytes)) => (next.wrapping_add(self.row * row_bytes), row_bytes, TURN_BYTES),
+            None => (first.cast(), 0, 0),
         };
         let mut coming = self.coming;
-        for _ in 0..left.depth / TURN {
-            if VECTORS > 1 {
-                coming.fetch();
+        let turns = left.depth / TURN;
+        for row in 0..TILE_ROWS {
+            let mut ahead = next.wrapping_add(row * row_bytes);
+            for _ in row * turns / TILE_ROWS..(row + 1) * turns / TILE_ROWS {
+                if VECTORS > 1 {
+                    coming.fetch();
+                }
+                prefetch(ahead);
+                if !WIDENED {
+                    prefetch(ahead.wrapping_add(TURN_BYTES / 2));
+                }
+                ahead = ahead.wrapping_add(pace);
+                const { assert!(TURN == 4) };
+                accumulate!(false);
+                accumulate!(true);
+                accumulate!(false);
+                accumulate!(true);
             }
-            prefetch(ahead);
-            if !WIDENED {
-                prefetch(ahead.wrapping_add(TURN_BYTES / 2));
-            }
-            ahead = ahead.wrapping_add(pace);
-            const { assert!(TURN == 4) };
-            accumulate!();
-            accumulate!();
-            accumulate!();
-            accumulate!();
         }
         for _ in 0..left.depth % TURN {
-            accumulate!();
+            accumulate!(false);
+        }
+        if VECTORS == 1 {
+            for row in 0..TILE_ROWS {
+                sums[row][0] = sums[row][0] + odd_sums[row][0];
+            }
         }
 
         let columns = (VECTORS * S::F32_LANES).min(layout.columns - self.column);
