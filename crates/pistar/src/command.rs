@@ -42,7 +42,7 @@ pub enum Command {
     /// Sample two or more responses to each prompt, to be ranked
     Pairs(Flags<Pairs>),
     /// Rank pairs in a browser, or have a judge rank them
-    Label(LabelCommand),
+    Label(Box<LabelCommand>),
     /// Compare a policy with its reference and with π*, or a reward model with labelled pairs
     Eval(Flags<Eval>),
     /// Write one page about a run or a recipe, or compare several

@@ -12,17 +12,19 @@ pub const MODEL_LABELLED: &str = "model-labelled";
 
 /// Columns that tell of a label which the row had before. Under their own names they would pass for the new label's.
 const OF_A_LABEL: [&str; 10] = [
+    "ranks",
+    "rewards",
+    "scores",
     "judge",
     "judge_scores",
     "labelled_at",
     "labeller",
     "margin",
     "provenance",
-    "ranks",
-    "rewards",
-    "scores",
     "tie",
 ];
+/// Those of them that would make a ranking of unlabelled responses.
+const OF_A_RANKING: &[&str] = OF_A_LABEL.split_at(3).0;
 
 /// Who ranked a row's responses.
 #[derive(Clone, Copy)]
@@ -43,7 +45,7 @@ pub fn ranks_of(scores: &[f64]) -> Vec<usize> {
 /// It has no `chosen`, so that no trainer takes its order for a preference.
 pub fn unlabelled(row: &Row, responses: &[String]) -> pistar_data::Result<Value> {
     let mut line = row.with_extras(json!({"prompt": row.prompt()?, RESPONSES: responses}));
-    finish(&mut line, row, false);
+    finish(&mut line, row, OF_A_RANKING, false);
     Ok(line)
 }
 
@@ -70,7 +72,7 @@ pub fn labelled(row: &Row, responses: &[Exchange], ranks: &[usize], by: Labeller
             line["judge_scores"] = if is_swapped { json!([scores[1], scores[0]]) } else { json!(scores) };
         }
     }
-    finish(&mut line, row, is_swapped);
+    finish(&mut line, row, &OF_A_LABEL, is_swapped);
     line
 }
 
@@ -80,13 +82,13 @@ pub fn now() -> String {
 }
 
 /// Adds the version and the row's other columns. One such as `chosen_model` stays with its response.
-fn finish(line: &mut Value, row: &Row, is_swapped: bool) {
+fn finish(line: &mut Value, row: &Row, outdated: &[&str], is_swapped: bool) {
     line["format_version"] = json!(FORMAT_VERSION);
     let Value::Object(line) = line else { return };
     for (name, value) in row.columns_for_rewards().iter() {
         let key = name.trim().to_lowercase();
         let name = match key.as_str() {
-            key if OF_A_LABEL.contains(&key) => format!("source_{key}"),
+            key if outdated.contains(&key) => format!("source_{key}"),
             RESPONSES | "pair_id" => continue,
             _ if !row.columns().contains_key(name) => continue,
             _ if is_swapped && key.contains("chosen") => key.replace("chosen", "rejected"),

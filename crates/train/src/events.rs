@@ -31,6 +31,8 @@ pub enum Event<'a> {
         text: &'a str,
     },
     ProgressEnded,
+    /// The run has locked its folder, and written its record there.
+    Opened(&'a RunFolder),
     /// The first step is about to begin. In a resumed run, `done` is above zero.
     TrainingBegan {
         /// Only rank 0 has it.

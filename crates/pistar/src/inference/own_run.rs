@@ -44,7 +44,7 @@ impl OwnRun {
     pub fn reference(&self) -> Option<String> {
         let name: String = self.setting("ref_model").or_else(|| self.setting("model"))?;
         let name = match name.strip_prefix(STAGE_PREFIX).filter(|_| !self.is_in_recipe) {
-            Some(stage) => self.folder.join("..").join(stage).to_str()?.into(),
+            Some(stage) => std::path::absolute(self.folder.join("..").join(stage)).ok()?.to_str()?.into(),
             None => name,
         };
         note("reference", format_args!("{name}, as in the run; --reference gives another"));

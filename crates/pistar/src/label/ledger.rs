@@ -71,7 +71,7 @@ impl Ledger {
 
     /// Says whether someone else had changed the file.
     pub fn catch_up(&mut self) -> Result<bool> {
-        let has_changed = stamp(&self.path) != self.seen;
+        let has_changed = self.seen.is_none() || stamp(&self.path) != self.seen;
         if has_changed {
             self.read(CutLine::Refused)?;
         }
@@ -158,21 +158,30 @@ impl Ledger {
         Ok(())
     }
 
-    /// `places` are in order, and there is at least one.
-    fn rewrite(&mut self, places: &[usize], new: Option<Value>) -> Result<()> {
-        let mut bytes = contents(&self.path)?;
-        ensure!(
-            stamp(&self.path) == self.seen,
-            "{} has just been changed\nhint: choose again",
-            self.path.display()
-        );
-        for &place in places.iter().rev() {
-            let text =
-                new.iter().filter(|_| place == places[0]).flat_map(|row| format!("{row}\n").into_bytes());
-            bytes.splice(self.lines[place].bytes.clone(), text);
+    /// `places` are in order.
+    fn rewrite(&mut self, places: &[usize], mut new: Option<Value>) -> Result<()> {
+        let old = contents(&self.path)?;
+        // Until the new file is written, the next request must read the old one again.
+        let is_unchanged = stamp(&self.path) == self.seen.take();
+        ensure!(is_unchanged, "{} has just been changed\nhint: choose again", self.path.display());
+        let mut bytes = Vec::with_capacity(old.len());
+        self.by_pair.clear();
+        for (place, mut line) in std::mem::take(&mut self.lines).into_iter().enumerate() {
+            let start = bytes.len();
+            if places.binary_search(&place).is_err() {
+                bytes.extend(&old[line.bytes]);
+            } else if let Some(row) = new.take() {
+                bytes.extend(format!("{row}\n").bytes());
+                line.row = row;
+            } else {
+                continue;
+            }
+            self.push(Line { row: line.row, bytes: start..bytes.len() });
         }
-        disk::replace(&self.path, bytes)?;
-        self.read(CutLine::Refused)
+        disk::replace(&self.path, &bytes)?;
+        self.lacks_last_newline = bytes.last().is_some_and(|&last| last != b'\n');
+        self.seen = stamp(&self.path);
+        Ok(())
     }
 
     /// Leaves the file in UTF-8 and with whole lines, so that rows can be added to it.

@@ -50,6 +50,7 @@ impl<S: Screen> Observer for Narrator<S> {
             Event::StepBegan
             | Event::Logged { .. }
             | Event::CheckpointSaved(_)
+            | Event::Opened(_)
             | Event::Abandoning
             | Event::Closing(_) => {}
         }

@@ -38,13 +38,13 @@ impl Observer for Reports {
     fn observe(&mut self, event: &Event, _: &mut Requests) -> Result<()> {
         let mut state = self.state();
         match event {
-            Event::TrainingBegan { folder: Some(folder), .. } => {
+            Event::Opened(folder) => {
                 let path = folder.path.clone();
-                state.refresher = None;
                 state.unfinished = Some(path.clone());
                 state.refresher =
                     Some(Refresher::start(move |interval| report::write_for_run(&path, Some(interval))));
             }
+            Event::TrainingBegan { .. } => state.refresher.iter().for_each(Refresher::refresh),
             // The finished report goes among the run's files before they are moved into place.
             Event::Closing(folder) if folder.record.is_finished() => {
                 *state = State::default();

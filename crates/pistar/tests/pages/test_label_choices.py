@@ -14,6 +14,12 @@ def chosen():
     return [row["chosen"] for row in rows()]
 
 
+def press_all(page, keys):
+    """Gives the responses that were shown at the first key."""
+    shown = [press(page, key) for key in keys]
+    return shown[0]
+
+
 def lose_next_answer(page):
     """The request reaches the server, and its answer doesn't reach the page."""
     page.evaluate(
@@ -147,8 +153,8 @@ def test_an_output_that_holds_an_unfinished_line_of_something_else_is_kept():
 
 def test_four_responses_are_ranked(page, server):
     page.goto(server.start([{"prompt": prompt, "responses": list("abcd")} for prompt in ("One", "Two")]))
-    first = [press(page, key) for key in "34u21"][0]
-    second = [press(page, key) for key in "2t"][0]
+    first = press_all(page, "34u21")
+    second = press_all(page, "2t")
     settle(page)
     ranks = [dict(zip(row["responses"], row["ranks"], strict=True)) for row in rows()]
     assert [ranks[0][text] for text in first] == [3, 2, 1, 4]
@@ -158,7 +164,7 @@ def test_four_responses_are_ranked(page, server):
 
 def test_the_end_tells_of_skipped_pairs_and_brings_them_back(page, server):
     page.goto(server.start(plain_pairs(3)))
-    skipped = [press(page, key) for key in "s1s"][0]
+    skipped = press_all(page, "s1s")
     expect(page.locator("#finished")).to_contain_text("1 pair of 3 has a label, and 2 were skipped")
     settle(page)
     page.locator("#unskip").click()
@@ -226,7 +232,10 @@ def test_random_use_ends_with_exactly_the_choices_last_made(context, server, see
         name, made = draw.choice(
             [("A is better", shown[0]), ("B is better", shown[1]), ("Tie", "tie"), ("Skip", "skipped")]
         )
-        undoable[tab].append((prompt, made, wanted.get(prompt)))
+        # Undo brings back the choice that the tab showed, which the other tab may have changed since.
+        earlier = tab.locator("#earlier b").inner_text() if tab.locator("#earlier").is_visible() else None
+        meanings = {"A is better": shown[0], "B is better": shown[1], "a tie": "tie", "skipped": "skipped"}
+        undoable[tab].append((prompt, made, meanings.get(earlier)))
         wanted[prompt] = made
         return lambda: tab.locator("footer").get_by_role("button", name=name).click()
 

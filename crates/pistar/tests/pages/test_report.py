@@ -90,10 +90,9 @@ def test_a_failed_run_gives_its_reason(page):
 
 def test_a_recipe_whose_second_stage_fails_says_so(page):
     Path("rewards.py").write_text("def breaks(**_):\n    raise ValueError('the server is gone')\n")
-    stage = "data: prompts.jsonl, reward: "
-    Path("r.yaml").write_text(
-        f"{DEFAULTS}stages: [{{method: grpo, {stage}regex:e}}, {{method: rloo, {stage}rewards.py:breaks}}, {{method: ppo, {stage}regex:e}}]"
-    )
+    rewards = {"grpo": "regex:e", "rloo": "rewards.py:breaks", "ppo": "regex:e"}
+    stages = [{"method": name, "data": "prompts.jsonl", "reward": own} for name, own in rewards.items()]
+    Path("r.yaml").write_text(f"{DEFAULTS}stages: {json.dumps(stages)}")
     pistar("run r.yaml", check=False)
     expect(visit(page, "runs/r/report.html")).to_contain_text("the server is gone")
     expect(page.locator(".states span")).to_have_text(["grpo", "rloo · failed", "ppo · waiting"])
@@ -134,7 +133,8 @@ def test_a_recipe_leads_with_its_result_and_has_its_rounds_side_by_side(page):
           - {{method: pairs, data: prompts.jsonl}}
           - {{method: label, data: stage:pairs, judge: 'regex:[aeo]'}}
           - {{method: reward, data: stage:label}}
-          - {{method: rloo, model: stage:rloo, first_round: {{model: {MODEL}}}, reward: stage:reward, data: prompts.jsonl}}
+          - {{method: rloo, model: stage:rloo, first_round: {{model: {MODEL}}},
+             reward: stage:reward, data: prompts.jsonl}}
     """)
     pistar("run r.yaml")
     visit(page, "runs/r/report.html")

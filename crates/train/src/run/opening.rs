@@ -6,7 +6,7 @@ use pistar_methods::{Plan, Ranks};
 use super::checkpointer::Checkpointer;
 use super::training::{Purpose, Run};
 use crate::config::{Common, Schema};
-use crate::events::Observers;
+use crate::events::{Event, Observers};
 use crate::folder::layout::RECORD;
 use crate::folder::{CheckpointState, Checkpoints, Record, RunFolder};
 use crate::ranks::{fail_together, require_same};
@@ -44,6 +44,9 @@ impl<'a> Run<'a> {
         let mut stored = state.transpose()?.unwrap_or_default();
         run.checkpointer.preparation = stored.preparation.take();
         run.checkpointer.latest = resumed;
+        if let Some(folder) = &folder {
+            observers.emit(Event::Opened(folder));
+        }
         Ok(Some(Self { purpose: Purpose::Training, folder, resumed, stored, ..run }))
     }
 
