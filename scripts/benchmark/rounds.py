@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compares examples/rounds.yaml with one round on as many labels and as many steps of RLOO.
 
-The single round is steered to the KL at which the three ended. Needs `pip install pyyaml`.
+The single round is steered to the KL at which the three ended, and trained again if it misses.
+Needs `pip install pyyaml`.
 """
 
 import argparse
@@ -13,6 +14,8 @@ from typing import Any
 
 import yaml
 
+KL_TOLERANCE = 0.1
+TRIES = 4
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
@@ -22,7 +25,8 @@ def run(pistar: str, recipe: dict[str, Any], folder: Path, name: str) -> dict[st
     text = yaml.safe_dump(recipe).replace(" sentiment/", f" {EXAMPLES}/sentiment/")
     path.write_text(text, encoding="utf-8")
     with (folder / f"{name}.log").open("w") as log:
-        subprocess.run([pistar, "run", path, "--output", folder / name], check=True, stdout=log, stderr=log)
+        command = [pistar, "run", str(path), "--output", str(folder / name), "--overwrite"]
+        subprocess.run(command, check=True, stdout=log, stderr=log)
     results: dict[str, Any] = json.loads((folder / name / "eval/run.json").read_bytes())["results"]
     return results
 
@@ -66,7 +70,12 @@ def main() -> None:
         recipe = three_rounds(seed)
         three = run(arguments.pistar, recipe, folder, "three")
         print(row(seed, "3", three), flush=True)
-        one = run(arguments.pistar, one_round(recipe, three["kl"]), folder, "one")
+        target = three["kl"]
+        for _ in range(TRIES):
+            one = run(arguments.pistar, one_round(recipe, target), folder, "one")
+            if abs(one["kl"] / three["kl"] - 1) <= KL_TOLERANCE:
+                break
+            target += three["kl"] - one["kl"]
         print(row(seed, "1", one), flush=True)
 
 

@@ -310,7 +310,7 @@ class PPOConfig(_Common):
         ptx_data: Pretraining text, whose next-token loss is added to each update. Default: none.
         ptx_coef: The weight of that loss. Default: 1.0.
         ptx_batch_size: Rows of that text in each update. Default: a quarter of a minibatch.
-        beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
+        beta: The coefficient β of the KL penalty against the reference. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
         reward_timeout: How long a Python function or a server may take over one batch, or a judge over
@@ -406,7 +406,7 @@ class RLOOConfig(_Common):
             0.2.
         epsilon_high: How far it may rise above 1; for cispo, the largest ratio. Default: `epsilon`, or
             5 for cispo.
-        beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
+        beta: The coefficient β of the KL penalty against the reference. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
         reward_timeout: How long a Python function or a server may take over one batch, or a judge over
@@ -501,7 +501,7 @@ class GRPOConfig(_Common):
             0.2.
         epsilon_high: How far it may rise above 1; for cispo, the largest ratio. Default: `epsilon`, or
             5 for cispo.
-        beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
+        beta: The coefficient β of the KL penalty against the reference. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
         reward_timeout: How long a Python function or a server may take over one batch, or a judge over
@@ -582,7 +582,7 @@ class RFTConfig(_Common):
         reward_max: A number that no reward exceeds. Default: the reward's own bound, else each prompt's
             best.
         best_of_n: Keep just each prompt's best response, whatever β is. Default: False.
-        beta: The coefficient β of the KL penalty against the starting model. Default: chosen from the
+        beta: The coefficient β of the KL penalty against the reference. Default: chosen from the
             reward's scale.
         reward_weights: One weight for each reward. Default: 1 each.
         reward_timeout: How long a Python function or a server may take over one batch, or a judge over

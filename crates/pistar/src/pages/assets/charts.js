@@ -4,14 +4,14 @@ const COLOURS = ["#3b74e8", "#e07b1a", "#1f9d6b", "#c2409b", "#7d5fd3", "#b5a100
 const colourOf = (index) => COLOURS[index % COLOURS.length];
 const styled = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 
-// Three significant digits, or as many more as tell apart the values that it stands among.
+// Three significant digits and two decimals, or as many more as tell apart the values that it stands among.
 function figure(value, among = []) {
   if (typeof value !== "number") return "–";
   const size = Math.abs(value);
   const others = among.filter((other) => typeof other === "number");
   const range = Math.max(value, ...others) - Math.min(value, ...others);
   const digits = range > 0 && size > 0 ? Math.min(Math.max(Math.floor(Math.log10(size)) - Math.floor(Math.log10(range)) + 2, 3), 12) : 3;
-  const rounded = Number(value.toPrecision(Math.max(digits, size >= 1000 ? Math.ceil(Math.log10(size)) : 0)));
+  const rounded = Number(value.toPrecision(Math.max(digits, size >= 10 ? Math.min(Math.floor(Math.log10(size)) + 3, 21) : 0)));
   return size < 1e-3 && size > 0 ? rounded.toExponential() : String(rounded);
 }
 
