@@ -16,8 +16,8 @@ use super::view::{Target, View};
 use crate::segments::Segment;
 use crate::{DeltaGradients, DeltaHeads, DeltaInput, DeltaOutput, Result, Segments, Shape, profile};
 
-/// Whole tiles of rows, and no more than two vectors of columns. Longer chunks spend more on the attention within them.
-const CHUNK_TOKENS: usize = 30;
+/// The least that is whole tiles of rows and whole vectors of columns.
+const CHUNK_TOKENS: usize = 48;
 
 pub(super) fn gates(cpu: &Cpu, heads: DeltaHeads, input: &Buffer, parameters: &Buffer) -> Result<Buffer> {
     let heads = heads.value;

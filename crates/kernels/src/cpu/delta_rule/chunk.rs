@@ -13,8 +13,9 @@ use crate::{Result, Shape};
 
 pub(super) struct Chunk<'a> {
     cpu: &'a Cpu,
-    queries: View<'a>,
-    keys: View<'a>,
+    /// Copies, since rows that lie a power of two apart evict each other from the cache.
+    queries: Buffer,
+    keys: Buffer,
     betas: Vec<f32>,
     /// Γ, which is zero above its diagonal.
     decays: Buffer,
@@ -30,12 +31,7 @@ enum Reading {
 }
 
 impl<'a> Chunk<'a> {
-    pub fn new(
-        cpu: &'a Cpu,
-        [queries, keys]: [View<'a>; 2],
-        betas: Vec<f32>,
-        alphas: &[f32],
-    ) -> Result<Self> {
+    pub fn new(cpu: &'a Cpu, [queries, keys]: [View; 2], betas: Vec<f32>, alphas: &[f32]) -> Result<Self> {
         let length = alphas.len();
         // Running products, since a quotient of two would fail where α underflows.
         let mut row = vec![0.0; length];
@@ -49,6 +45,8 @@ impl<'a> Chunk<'a> {
             decays.row_mut(token).copy_from_slice(&row);
             from_start.push(flushed(row[0] * alphas[0]));
         }
+        let queries = scaled(cpu, queries, |_| 1.0)?;
+        let keys = scaled(cpu, keys, |_| 1.0)?;
         Ok(Self { cpu, queries, keys, betas, decays, from_start })
     }
 
@@ -56,9 +54,9 @@ impl<'a> Chunk<'a> {
     pub fn forward(&self, values: View, state: &mut [f32]) -> Result<[Buffer; 2]> {
         let before = View::of(state, self.state_shape(values));
         let mut errors = scaled(self.cpu, values, |_| 1.0)?;
-        let decayed_keys = scaled(self.cpu, self.keys, |token| -self.from_start[token])?;
+        let decayed_keys = scaled(self.cpu, self.keys.view(), |token| -self.from_start[token])?;
         self.add_product(decayed_keys.view(), before, &mut errors)?;
-        let overlaps = self.scores(self.keys, self.keys, Reading::Before)?;
+        let overlaps = self.scores(self.keys.view(), self.keys.view(), Reading::Before)?;
         for token in 1..self.len() {
             let (earlier, own) = errors.values_mut().split_at_mut(token * values.layout.columns);
             let weights = Vec::from_iter((0..token).map(|s| -overlaps.row(token)[s] * self.betas[s]));
@@ -66,7 +64,8 @@ impl<'a> Chunk<'a> {
         }
 
         let corrections = self.corrections(errors.view())?;
-        let outputs = self.read(self.queries, before, [self.keys, corrections.view()], Reading::After)?;
+        let outputs =
+            self.read(self.queries.view(), before, [self.keys.view(), corrections.view()], Reading::After)?;
         self.advance(&corrections, state)?;
         Ok([errors, outputs])
     }
@@ -77,11 +76,11 @@ impl<'a> Chunk<'a> {
         let shape = self.state_shape(errors);
         let after = View::of(d_state, shape);
         let to_end = self.to_end();
-        let decayed_keys = scaled(self.cpu, self.keys, |token| to_end[token])?;
+        let decayed_keys = scaled(self.cpu, self.keys.view(), |token| to_end[token])?;
         let mut d_corrections = product_alone(self.cpu, decayed_keys.view(), after)?;
-        let attention = self.scores(self.queries, self.keys, Reading::After)?;
+        let attention = self.scores(self.queries.view(), self.keys.view(), Reading::After)?;
         self.add_product(attention.view().transposed(), d_output, &mut d_corrections)?;
-        let overlaps = self.scores(self.keys, self.keys, Reading::Before)?;
+        let overlaps = self.scores(self.keys.view(), self.keys.view(), Reading::Before)?;
         for token in (0..self.len() - 1).rev() {
             let (own, later) =
                 d_corrections.values_mut()[token * shape.columns..].split_at_mut(shape.columns);
@@ -93,7 +92,10 @@ impl<'a> Chunk<'a> {
         let d_held = self.held_gradient(d_corrections.view())?;
         let decayed = scaled(self.cpu, corrections.view(), |token| to_end[token])?;
         let mut d_keys = product_alone(self.cpu, decayed.view(), after.transposed())?;
-        let readers = [(self.queries, d_output, Reading::After), (self.keys, d_held.view(), Reading::Before)];
+        let readers = [
+            (self.queries.view(), d_output, Reading::After),
+            (self.keys.view(), d_held.view(), Reading::Before),
+        ];
         self.decay(d_state);
         for (reader, d_read, reading) in readers {
             let d_scores = self.scores(d_read, corrections.view(), reading)?;
@@ -113,7 +115,7 @@ impl<'a> Chunk<'a> {
     ) -> Result<[Buffer; 2]> {
         let before = View::of(state, self.state_shape(errors)).transposed();
         let corrections = self.corrections(errors)?;
-        let written = [corrections.view(), self.keys];
+        let written = [corrections.view(), self.keys.view()];
         let d_keys =
             self.read(self.held_gradient(d_corrections)?.view(), before, written, Reading::Before)?;
         let d_queries = self.read(d_output, before, written, Reading::After)?;
@@ -126,7 +128,7 @@ impl<'a> Chunk<'a> {
     }
 
     fn state_shape(&self, values: View) -> Shape {
-        Shape::new(self.keys.layout.columns, values.layout.columns)
+        Shape::new(self.keys.view().layout.columns, values.layout.columns)
     }
 
     fn to_end(&self) -> &[f32] {
@@ -175,7 +177,7 @@ impl<'a> Chunk<'a> {
         self.decay(state);
         let decayed = scaled(self.cpu, corrections.view(), |token| self.to_end()[token])?;
         let state = Target::new(state, self.state_shape(decayed.view()));
-        multiply_alone(self.cpu, [self.keys.transposed(), decayed.view()], state, Write::Add)
+        multiply_alone(self.cpu, [self.keys.view().transposed(), decayed.view()], state, Write::Add)
     }
 
     /// Over the whole chunk.

@@ -31,7 +31,7 @@ fn delta_rule(subtree_ends: &[u32], [queries_and_keys, values, gates]: [&Matrix;
 #[test]
 fn the_delta_rule_and_its_gradients_across_chunks_and_branches() {
     // A prompt of over two chunks, with responses of a chunk and one token, of one token, and of less than a chunk.
-    let ends = [&[104; 65][..], &[96; 31], &[97], &[104; 7]].concat();
+    let ends = [&[156; 99][..], &[148; 49], &[149], &[156; 7]].concat();
     let queries_and_keys = scaled(random(ends.len(), 2 * HEADS.key_width(), 0), 0.5);
     let values = random(ends.len(), HEADS.value_width(), 1);
     let d_output = random(ends.len(), HEADS.value_width(), 2);
