@@ -60,18 +60,17 @@ def reward_differences(model: Any, tokenizer: Any, row: Row, scored: Row) -> lis
     ]
 
 
-def load(source: str, is_reward: bool) -> Any:
-    """In float64, since on pythia-160m transformers' own float32 is further from that than the bound."""
+def load(source: str, is_reward: bool, dtype: torch.dtype) -> Any:
     if not (Path(source) / "adapter_config.json").is_file():
         kind = AutoModelForSequenceClassification if is_reward else AutoModelForCausalLM
-        return kind.from_pretrained(source, dtype=torch.float64).eval()
+        return kind.from_pretrained(source, dtype=dtype).eval()
     from peft import AutoPeftModelForCausalLM, AutoPeftModelForSequenceClassification
 
     if not is_reward:
-        return AutoPeftModelForCausalLM.from_pretrained(source, dtype=torch.float64).eval()
+        return AutoPeftModelForCausalLM.from_pretrained(source, dtype=dtype).eval()
     pad = json.loads((Path(source) / "reward_config.json").read_text())["pad_token_id"]
     kind = AutoPeftModelForSequenceClassification
-    return kind.from_pretrained(source, dtype=torch.float64, num_labels=1, pad_token_id=pad).eval()
+    return kind.from_pretrained(source, dtype=dtype, num_labels=1, pad_token_id=pad).eval()
 
 
 def pistar_scores(command: list[str], rows: list[Row]) -> list[Row]:
@@ -101,6 +100,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--pistar", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/pistar"
     )
+    parser.add_argument(
+        "--float64",
+        action="store_true",
+        help="for a model on which float32 itself errs by more than the bound",
+    )
     options = parser.parse_args()
     for path in (options.data, options.pistar):
         if not path.is_file():
@@ -118,7 +122,10 @@ def main() -> None:
     flag, source = ("--model", options.model) if options.model else ("--reward", options.reward)
     compare = log_prob_differences if options.model else reward_differences
     scores = pistar_scores([str(options.pistar.resolve()), "score", flag, source], rows)
-    model, tokenizer = load(source, is_reward=not options.model), AutoTokenizer.from_pretrained(source)
+    model, tokenizer = (
+        load(source, is_reward=not options.model, dtype=torch.float64 if options.float64 else torch.float32),
+        AutoTokenizer.from_pretrained(source),
+    )
 
     differences = []
     for number, (row, scored) in enumerate(zip(rows, scores, strict=True), start=1):
