@@ -132,7 +132,9 @@ impl AsStage for Label {
         if changes_labels { label::discard_judged(&self.output) } else { Ok(()) }
     }
 
-    fn run(self, workspace: &Workspace) -> Result<Value> {
+    fn run(mut self, workspace: &Workspace) -> Result<Value> {
+        // Unlike the command, a stage must end once every pair has a label.
+        self.labelling.num_labels.get_or_insert(NonZero::<usize>::MAX);
         let labels = self.labelling.run(&self.data, &self.output, workspace)?;
         let agreement = self.reward_model.as_ref().map(|name| self.agreement(name, workspace)).transpose()?;
         Ok(json!({"labels": labels, "agreement": agreement}))

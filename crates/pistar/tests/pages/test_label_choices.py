@@ -190,7 +190,7 @@ def test_a_recipe_waits_for_labels_in_each_round_and_finishes(page, start):
           - rounds: 2
             stages:
               - {{method: pairs, data: prompts.jsonl, num_pairs: 3}}
-              - {{method: label, data: stage:pairs, num_labels: 3}}
+              - {{method: label, data: stage:pairs}}
               - {{method: reward, data: stage:label}}
     """)
     recipe = start("run loop.yaml")
