@@ -12,6 +12,7 @@ use super::Cpu;
 use super::arena::Block;
 use super::buffer::Buffer;
 use super::matmul::{Panels, multiply_small, pack_small, packed_length, parts};
+use super::prefetch::prefetch_all;
 use super::rows::add_row;
 use super::simd::{dot, each_vector, vectorized};
 use super::softmax::normalise;
@@ -20,6 +21,8 @@ use super::view::{Target, View, Write};
 use crate::{Heads, Reach, Result, Shape, profile};
 
 const QUERIES_IN_A_BLOCK: usize = 36;
+/// A head's part of a row is too short for the processor to fetch the next by itself.
+const TOKENS_AHEAD: usize = 8;
 
 pub(super) fn forward(cpu: &Cpu, heads: Heads, tree: &Tree, qkv: &Buffer) -> Result<Buffer> {
     let _timer = profile::kernel("attention");
@@ -176,10 +179,15 @@ impl Task<'_> {
     /// The keys and the values on the branch's path.
     fn path(&self) -> Result<[Buffer; 2]> {
         let Heads { size, .. } = self.heads;
+        let path = &self.branch.path;
         let copy = |first_column: usize| {
-            let mut copy = Buffer::new(&self.cpu.arena, Shape::new(self.branch.path.len(), size))?;
-            for (to, &token) in copy.values_mut().chunks_mut(size).zip(&self.branch.path) {
-                to.copy_from_slice(&self.qkv.row(token)[first_column + self.head * size..][..size]);
+            let mut copy = Buffer::new(&self.cpu.arena, Shape::new(path.len(), size))?;
+            let own = |token: usize| &self.qkv.row(token)[first_column + self.head * size..][..size];
+            for (depth, to) in copy.values_mut().chunks_mut(size).enumerate() {
+                if let Some(&coming) = path.get(depth + TOKENS_AHEAD) {
+                    prefetch_all(own(coming));
+                }
+                to.copy_from_slice(own(path[depth]));
             }
             Result::Ok(copy)
         };

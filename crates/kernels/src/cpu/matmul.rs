@@ -10,6 +10,7 @@ mod kernel;
 mod pack;
 mod parts;
 mod strips;
+mod thin;
 mod tile;
 
 use std::ops::Range;
@@ -24,7 +25,7 @@ pub(super) use tile::Panels;
 use tile::{DEEPEST, Left, TILE_ROWS};
 
 use super::buffer::{Buffer, TASK_ELEMENTS};
-use super::prefetch::LINE;
+use super::prefetch::{LINE, prefetch_all, spread_stride};
 use super::rows::add_row;
 use super::simd::Isa;
 use super::view::{Elements, Layout, Target, View, Write};
@@ -40,8 +41,10 @@ const MOST_ROWS_IN_A_TASK: usize = 16 * TILE_ROWS;
 const SHARED_WORK: usize = 1 << 20;
 /// The columns of an NF4 operand that are widened and packed at once. They should stay in L2.
 const WIDENED_COLUMNS: usize = 128;
-/// The part of a thin product's right operand that a thread packs at once.
-const THIN_PIECE: Shape = Shape { rows: 64, columns: 512 };
+/// A task's part of a result's row is too short for the processor to fetch the next by itself.
+const ROWS_AHEAD: usize = 6;
+/// The columns of a thin product that a thread works on at once. Their sums should stay in L1.
+const THIN_COLUMNS: usize = 512;
 
 /// `target = left · right`, or `+=`, on all threads, with the factors rounded to `precision`.
 pub(super) fn multiply(
@@ -99,8 +102,7 @@ fn multiply_transposed<K: Kernel>(
     }
     share_rows(left, target, |left, target| {
         let rows = left.layout.rows;
-        // Whole vectors, and an odd number of cache lines to spread the rows over L1's sets.
-        let shape = Shape::new(rows, (columns.div_ceil(LINE) | 1) * LINE);
+        let shape = Shape::new(rows, spread_stride(columns));
         let padded = columns.next_multiple_of(LINE.min(tile::panel_columns(cpu.isa)));
         let mut sums = cpu.arena.take(shape.elements())?;
         for (panels, terms) in &slabs {
@@ -127,6 +129,9 @@ fn write_sums(cpu: &Cpu, sums: View, mut target: Target, write: Write) -> Result
     }
     let Elements::F32(values) = sums.elements else { panic!("sums are float32") };
     for row in 0..rows {
+        if row + ROWS_AHEAD < rows {
+            prefetch_all(target.row(row + ROWS_AHEAD));
+        }
         let sums = &values[sums.layout.index(row, 0)..][..columns];
         match write {
             Write::Replace => target.row_mut(row).copy_from_slice(sums),
@@ -177,17 +182,21 @@ fn multiply_by_slabs<K: Kernel>(
 /// Threads split the columns.
 pub(super) fn multiply_thin(cpu: &Cpu, [left, right]: [View; 2], target: Target, write: Write) -> Result<()> {
     let rows = left.layout.rows;
-    Vec::from_iter(parts(right.layout.columns, THIN_PIECE.columns)).into_par_iter().try_for_each(|columns| {
-        let shape = Shape::new(rows, columns.len());
+    let left = thin::pack_left(left);
+    Vec::from_iter(parts(right.layout.columns, THIN_COLUMNS)).into_par_iter().try_for_each(|columns| {
+        let shape = Shape::new(thin::padded_rows(rows), spread_stride(columns.len()));
         let mut sums = cpu.arena.take(shape.elements())?;
-        let mut strip = cpu.arena.take(THIN_PIECE.elements())?;
-        for terms in parts(right.layout.rows, THIN_PIECE.rows) {
-            let write = if terms.start == 0 { Write::Replace } else { Write::Add };
-            let panels = pack_small(cpu.isa, right.part(terms.clone(), columns.clone()), &mut strip);
-            multiply_small(cpu.isa, left.part(0..rows, terms), panels, Target::new(&mut sums, shape), write);
-        }
+        sums.fill(0.0);
+        thin::add_product(
+            cpu.isa,
+            &left,
+            right.part(0..right.layout.rows, columns.clone()),
+            &mut sums,
+            shape.columns,
+        );
+        let sums = View::of(&sums, shape).part(0..rows, 0..columns.len());
         // SAFETY: each task has its own columns, and this function holds the target's only borrow.
-        write_sums(cpu, View::of(&sums, shape), unsafe { target.shared_part(0..rows, columns) }, write)
+        write_sums(cpu, sums, unsafe { target.shared_part(0..rows, columns) }, write)
     })
 }
 

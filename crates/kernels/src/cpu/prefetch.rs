@@ -6,6 +6,11 @@ use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
 /// The floats in a cache line.
 pub(super) const LINE: usize = 16;
 
+/// A distance between rows of so many floats. It is an odd number of cache lines, which spreads the rows over L1's sets.
+pub(super) fn spread_stride(floats: usize) -> usize {
+    (floats.div_ceil(LINE) | 1) * LINE
+}
+
 /// Asks for a cache line in L1.
 #[inline(always)]
 pub(super) fn prefetch<T>(_address: *const T) {

@@ -1,5 +1,7 @@
 //! Kernels are written once over `Vector`, and compiled for each instruction set.
 
+#[cfg(target_arch = "x86_64")]
+use std::any::Any;
 use std::ops::{Add, Div, Mul, Sub};
 
 use pulp::Simd;
@@ -95,7 +97,7 @@ macro_rules! each_vector {
         let lanes = $crate::cpu::simd::lanes($simd);
         let whole = length / lanes;
         for index in 0..whole {
-            let $at = $crate::cpu::simd::Span { simd: $simd, start: index * lanes, short: None };
+            let $at = $crate::cpu::simd::Span::whole($simd, index * lanes);
             $body;
         }
         if whole * lanes < length {
@@ -129,6 +131,11 @@ pub(super) struct Span<S> {
 }
 
 impl<S: Simd> Span<S> {
+    #[inline(always)]
+    pub fn whole(simd: S, start: usize) -> Self {
+        Self { simd, start, short: None }
+    }
+
     /// Missing lanes are zero.
     #[inline(always)]
     pub fn load(self, values: &[f32]) -> Vector<S> {
@@ -235,6 +242,52 @@ impl<S: Simd> Vector<S> {
                 _mm512_dpbf16_ps(transmute_copy(&addend.lanes), pairs, transmute_copy(&factor.lanes));
             self.with(transmute_copy(&sum))
         }
+    }
+
+    /// The lanes of both in turn: first those of their lower halves, then those of their upper ones.
+    #[inline(always)]
+    fn zip(self, other: Self) -> [Self; 2] {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use bytemuck::cast;
+            use pulp::x86::{V3, V4};
+            // The compiler doesn't find these instructions by itself. It does resolve the types when it compiles.
+            let simd: &dyn Any = &self.simd;
+            if let Some(V4 { avx512f, .. }) = simd.downcast_ref() {
+                const LOW: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
+                const HIGH: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
+                let low = avx512f._mm512_permutex2var_ps(cast(self.lanes), cast(LOW), cast(other.lanes));
+                let high = avx512f._mm512_permutex2var_ps(cast(self.lanes), cast(HIGH), cast(other.lanes));
+                return [self.with(cast(low)), self.with(cast(high))];
+            }
+            if let Some(V3 { avx, .. }) = simd.downcast_ref() {
+                let even = avx._mm256_unpacklo_ps(cast(self.lanes), cast(other.lanes));
+                let odd = avx._mm256_unpackhi_ps(cast(self.lanes), cast(other.lanes));
+                let low = avx._mm256_permute2f128_ps::<0x20>(even, odd);
+                let high = avx._mm256_permute2f128_ps::<0x31>(even, odd);
+                return [self.with(cast(low)), self.with(cast(high))];
+            }
+        }
+        let sources = [self.lanes, other.lanes];
+        let mut zipped = sources;
+        let from: &[f32] = bytemuck::cast_slice(&sources);
+        for (index, to) in bytemuck::cast_slice_mut(&mut zipped).iter_mut().enumerate() {
+            *to = from[index % 2 * S::F32_LANES + index / 2];
+        }
+        [self.with(zipped[0]), self.with(zipped[1])]
+    }
+
+    /// Transposes the square that the first vectors make, of which there are as many as a vector has lanes.
+    #[inline(always)]
+    pub fn transposed(mut square: [Self; MOST_LANES]) -> [Self; MOST_LANES] {
+        let half = S::F32_LANES / 2;
+        for _ in 0..S::F32_LANES.ilog2() {
+            let before = square;
+            for row in 0..half {
+                [square[2 * row], square[2 * row + 1]] = before[row].zip(before[row + half]);
+            }
+        }
+        square
     }
 
     /// # Safety

@@ -9,7 +9,7 @@ use super::pack;
 use super::tile::{Left, Panels, TILE_ROWS, Term, multiply_words, panel_width};
 use crate::cpu::Cpu;
 use crate::cpu::buffer::narrow_all;
-use crate::cpu::prefetch::{LINE, prefetch};
+use crate::cpu::prefetch::{LINE, prefetch, spread_stride};
 use crate::cpu::simd::{Isa, Vector, vectorized};
 use crate::cpu::view::{Elements, Layout, Target, View, Write, narrowed};
 use crate::{DType, Result, Shape};
@@ -67,8 +67,7 @@ fn with_pairs(cpu: &Cpu, source: View, work: impl FnOnce(View)) -> Result<()> {
     }
     let Layout { rows, columns, .. } = source.layout;
     let depth = Bfloat16::packed_depth(columns);
-    // An odd number of cache lines spreads the rows over L1's sets.
-    let stride = (depth.div_ceil(LINE) | 1) * LINE;
+    let stride = spread_stride(depth);
     let mut pairs = cpu.arena.take(rows * stride)?;
     for (row, words) in pairs.chunks_exact_mut(stride).enumerate() {
         words[depth - 1] = 0.0;

@@ -3,33 +3,33 @@
 //! A matrix is cut into panels of a fixed number of columns. Each panel is stored row by row, and the last
 //! is padded with zeros.
 
+use pulp::Simd;
+
 use super::tile::{TILE_ROWS, WIDENED_STRIDE, panel_width};
-use crate::cpu::prefetch::{LINE, prefetch};
-use crate::cpu::simd::vectorized;
+use crate::cpu::prefetch::prefetch;
+use crate::cpu::simd::{MOST_LANES, Span, Vector, vectorized};
 use crate::cpu::view::{Elements, Layout, View, Widen};
 
 /// Rows of a panel that are copied before moving on to the next, so that reads use whole cache lines.
 const ROWS_AT_A_TIME: usize = 16;
-/// Of the squares that are transposed in registers.
-const SIDE: usize = 4;
 
 vectorized! {
     /// Packs the right operand of a product.
-    pub(super) fn pack_right<S>(_simd, source: View, panels: &mut [f32]) {
-        pack(source, panel_width::<S>(), panels);
+    pub(super) fn pack_right<S>(simd, source: View, panels: &mut [f32]) {
+        pack(simd, source, panel_width::<S>(), panels);
     }
 }
 
 vectorized! {
     /// Packs a left operand, given transposed, with a tile's rows as a panel's columns.
-    pub(super) fn pack_left<S>(_simd, transposed: View, panels: &mut [f32]) {
-        pack(transposed, TILE_ROWS, panels);
+    pub(super) fn pack_left<S>(simd, transposed: View, panels: &mut [f32]) {
+        pack(simd, transposed, TILE_ROWS, panels);
     }
 }
 
 vectorized! {
-    pub(super) fn copy_transposed<S>(_simd, source: View, target: &mut [f32]) {
-        pack(source.transposed(), source.layout.rows, target);
+    pub(super) fn copy_transposed<S>(simd, source: View, target: &mut [f32]) {
+        pack(simd, source.transposed(), source.layout.rows, target);
     }
 }
 
@@ -43,7 +43,7 @@ vectorized! {
 }
 
 #[inline(always)]
-fn pack(source: View, width: usize, panels: &mut [f32]) {
+fn pack<S: Simd>(simd: S, source: View, width: usize, panels: &mut [f32]) {
     let layout = source.layout;
     let panels = &mut panels[..layout.columns.next_multiple_of(width) * layout.rows];
     if !layout.columns.is_multiple_of(width) {
@@ -52,8 +52,8 @@ fn pack(source: View, width: usize, panels: &mut [f32]) {
     match (source.elements, layout.column_stride == 1) {
         (Elements::F32(values), true) => copy_rows(values, layout, width, panels),
         (Elements::Bf16(values), true) => copy_rows(values, layout, width, panels),
-        (Elements::F32(values), false) => interleave_columns(values, layout, width, panels),
-        (Elements::Bf16(values), false) => interleave_columns(values, layout, width, panels),
+        (Elements::F32(values), false) => interleave_columns(simd, values, layout, width, panels),
+        (Elements::Bf16(values), false) => interleave_columns(simd, values, layout, width, panels),
         (Elements::Nf4(..), _) => panic!("NF4 is widened before it is packed"),
     }
 }
@@ -85,45 +85,43 @@ fn copy<T: Widen>(source: &[T], target: &mut [f32]) {
     }
 }
 
-/// For a source whose columns are contiguous. It is transposed in squares, a cache line of each row at a time.
+/// For a source whose columns are contiguous. It is transposed in registers, a square at a time.
 #[inline(always)]
-fn interleave_columns<T: Widen>(values: &[T], layout: Layout, width: usize, panels: &mut [f32]) {
+fn interleave_columns<S: Simd, T: Widen>(
+    simd: S,
+    values: &[T],
+    layout: Layout,
+    width: usize,
+    panels: &mut [f32],
+) {
+    let side = S::F32_LANES;
     let depth = layout.rows;
     for (index, panel) in panels.chunks_exact_mut(width * depth).enumerate() {
         let columns = width.min(layout.columns - index * width);
         let start = |column: usize| layout.index(0, index * width + column);
-        let square_rows = depth / SIDE * SIDE;
-        let square_columns = columns / LINE * LINE;
-        for first in (0..square_columns).step_by(LINE) {
-            let source = &values[start(first)..start(first + LINE - 1) + depth];
-            let next = source.as_ptr().wrapping_add(LINE * layout.column_stride);
-            for (block, rows) in panel.chunks_exact_mut(SIDE * width).enumerate() {
-                for column in 0..SIDE {
-                    let column = block % SIDE * SIDE + column;
-                    prefetch(next.wrapping_add(column * layout.column_stride + block / SIDE * LINE));
-                }
-                for corner in (0..LINE).step_by(SIDE) {
-                    let mut square = [[0.0; SIDE]; SIDE];
-                    for (column, to) in square.iter_mut().enumerate() {
-                        copy(&source[(corner + column) * layout.column_stride + block * SIDE..][..SIDE], to);
-                    }
-                    for (row, from) in transposed(square).iter().enumerate() {
-                        rows[row * width + first + corner..][..SIDE].copy_from_slice(from);
-                    }
+        if columns < side || depth < side {
+            for column in 0..columns {
+                for (row, value) in values[start(column)..][..depth].iter().enumerate() {
+                    panel[row * width + column] = value.widen();
                 }
             }
+            continue;
         }
-        for column in 0..columns {
-            let done = if column < square_columns { square_rows } else { 0 };
-            for row in done..depth {
-                panel[row * width + column] = values[start(column) + row].widen();
+        // The last square of each way overlaps the one before it, so that none is short.
+        for column in (0..columns).step_by(side).map(|column| column.min(columns - side)) {
+            for row in (0..depth).step_by(side).map(|row| row.min(depth - side)) {
+                let mut square = [Vector::splat(simd, 0.0); MOST_LANES];
+                for (offset, vector) in square[..side].iter_mut().enumerate() {
+                    let source = &values[start(column + offset) + row..][..side];
+                    prefetch(source.as_ptr().wrapping_add(side * layout.column_stride));
+                    let mut wide = [0.0; MOST_LANES];
+                    copy(source, &mut wide);
+                    *vector = Span::whole(simd, 0).load(&wide);
+                }
+                for (offset, &vector) in Vector::transposed(square)[..side].iter().enumerate() {
+                    Span::whole(simd, (row + offset) * width + column).store(panel, vector);
+                }
             }
         }
     }
-}
-
-#[inline(always)]
-fn transposed(square: [[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
-    let [a, b, c, d] = square;
-    [[a[0], b[0], c[0], d[0]], [a[1], b[1], c[1], d[1]], [a[2], b[2], c[2], d[2]], [a[3], b[3], c[3], d[3]]]
 }

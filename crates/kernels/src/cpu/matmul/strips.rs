@@ -12,7 +12,7 @@ use super::parts::parts;
 use super::tile::{Panels, TILE_ROWS};
 use crate::cpu::Cpu;
 use crate::cpu::buffer::narrow_all;
-use crate::cpu::prefetch::LINE;
+use crate::cpu::prefetch::spread_stride;
 use crate::cpu::view::{Elements, Layout, Target, View, Write};
 use crate::{Result, Shape};
 
@@ -34,8 +34,7 @@ pub(super) fn multiply(
 ) -> Result<()> {
     let Layout { rows, columns: depth, .. } = left.layout;
     let columns = right.layout.columns;
-    // An odd number of cache lines spreads the rows over L1's sets.
-    let stride = (depth.div_ceil(2 * LINE) | 1) * 2 * LINE;
+    let stride = 2 * spread_stride(Bfloat16::packed_depth(depth));
     let mut narrow = cpu.arena.take(rows * stride / 2)?;
     let Elements::F32(values) = left.elements else { panic!("activations are float32") };
     bytemuck::cast_slice_mut(&mut narrow).par_chunks_mut(stride).enumerate().for_each(|(row, target)| {

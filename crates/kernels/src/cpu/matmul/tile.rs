@@ -6,7 +6,7 @@ use half::bf16;
 use pulp::Simd;
 
 use crate::cpu::prefetch::{LINE, Stream, prefetch};
-use crate::cpu::simd::{MOST_LANES, Vector, vectorized};
+use crate::cpu::simd::{MOST_LANES, Vector, each_vector, vectorized};
 use crate::cpu::view::{Elements, Layout, Target, View, Write};
 
 pub(super) const TILE_ROWS: usize = 6;
@@ -291,6 +291,20 @@ impl Tile<'_> {
                 // SAFETY: the slice has just been checked to hold one vector.
                 unsafe { sum.write(spilled[row][vector * S::F32_LANES..][..S::F32_LANES].as_mut_ptr()) };
             }
+        }
+        if layout.column_stride == 1 {
+            for (row, sums) in spilled.iter().enumerate().take(rows) {
+                // SAFETY: `rows` and `columns` stop at the target's edges, and its rows are contiguous.
+                let to =
+                    unsafe { std::slice::from_raw_parts_mut(corner.add(row * layout.row_stride), columns) };
+                each_vector!(simd, columns, |at| {
+                    at.store(
+                        to,
+                        if self.write == Write::Add { at.load(sums) + at.load(to) } else { at.load(sums) },
+                    )
+                });
+            }
+            return;
         }
         for column in 0..columns {
             for (row, sums) in spilled.iter().enumerate().take(rows) {

@@ -4,7 +4,7 @@ use super::*;
 use crate::{Activation, AdamW, Heads, Nonlinearity, Norm, NormKind, Reach, Rotation};
 
 /// Tokens, inputs and outputs: below and above each size at which a product is cut or turned round.
-const PRODUCTS: [[usize; 3]; 13] = [
+const PRODUCTS: [[usize; 3]; 14] = [
     [1, 1, 1],
     [1, 577, 50],
     [2, 33, 131],
@@ -18,6 +18,7 @@ const PRODUCTS: [[usize; 3]; 13] = [
     [130, 750, 1410],
     [9, 6200, 35],
     [1601, 35, 37],
+    [21, 1100, 18],
 ];
 
 #[test]
