@@ -36,6 +36,23 @@ fn beta_is_a_quarter_of_the_rewards_standard_deviation_within_a_prompt() {
 }
 
 #[test]
+fn beta_is_measured_on_the_reference_wherever_the_policy_starts() {
+    let sandbox = sandbox();
+    sandbox.succeed(&format!("{SFT} --learning-rate 1e-1 --output moved"));
+    for method in ["ppo", "rloo"] {
+        let beta = |models: &str| {
+            let rest = SAMPLING.replace("--model base", models);
+            sandbox
+                .succeed(&format!("{method} {rest} --reward length --target-kl 1 --output out --overwrite"));
+            setting(&sandbox, "out", "beta")
+        };
+        let of_base = beta("--model base");
+        assert_eq!(beta("--model moved --ref-model base"), of_base);
+        assert_ne!(beta("--model moved"), of_base);
+    }
+}
+
+#[test]
 fn a_reward_of_0_or_1_or_with_no_scale_gets_the_usual_beta() {
     let sandbox = sandbox();
     for (reward, reason) in
@@ -55,7 +72,7 @@ fn a_chosen_beta_trains_as_a_given_one_and_is_kept_on_resuming() {
         format!("rloo {SAMPLING} --reward length --learning-rate 1e-2 --lr-scheduler-type constant --resume");
     sandbox.succeed(&format!("{line} --output chosen"));
     let resumed = sandbox.succeed(&format!("{line} --max-steps 4 --output chosen"));
-    assert!(!resumed.stderr.contains("samples of the starting model"));
+    assert!(!resumed.stderr.contains("samples of the reference"));
     let beta = setting(&sandbox, "chosen", "beta");
     sandbox.succeed(&format!("{line} --max-steps 4 --beta {beta} --output given"));
     assert!(sandbox.weights("chosen") == sandbox.weights("given"));

@@ -68,7 +68,7 @@ impl BetaChoice {
         if let Self::ToCheck(beta) = self { Self::Given(beta) } else { self }
     }
 
-    /// The run's β, which is the same on every rank. `actor` is sampled only before the first step.
+    /// The run's β, which is the same on every rank. `actor` is the reference, which is sampled only before the first step.
     pub fn settle(
         self,
         run: &mut Run,
@@ -126,7 +126,7 @@ impl BetaChoice {
 
 /// β, and the reason for it. With a target, it is `share` of the estimate.
 fn choose(scale: &RewardScale, target_kl: Option<f64>, share: f64) -> (f64, String) {
-    let samples = format!("{SAMPLES_TO_CHOOSE} samples of the starting model");
+    let samples = format!("{SAMPLES_TO_CHOOSE} samples of the reference");
     let deviation = scale.standard_deviation();
     match target_kl {
         _ if deviation == 0.0 => (

@@ -140,8 +140,7 @@ impl MethodConfig for GrpoConfig {
             inputs.task(&self.objective, settings.sampling)?;
         inputs.summary.groups = Some(Groups { prompts: prompts.training().len(), size: settings.group });
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
-        let reference = self.reference.open(&model, inputs)?;
-        let reference = inputs.models.causal(&reference, Role::Frozen, Output::LogProbs, prompts.longest)?;
+        let reference = self.reference.declare(&model, inputs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;
         let beta = BetaChoice::new(&self.objective, Some(&self.kl), &rewards)?;
 
@@ -149,13 +148,14 @@ impl MethodConfig for GrpoConfig {
             let mut policy = run.load_trained(&policy)?;
             let reward = &run.load_rewards(&reward, &prompts)?;
             let environment = &PromptEnvironment { environment: environment.as_ref(), prompts: &prompts };
-            let actor = Actor { model: &policy, environment, sampling: settings.sampling };
+            let reference = run.loader.load(&reference)?;
+            let actor = Actor { model: &reference, environment, sampling: settings.sampling };
             let SettledBeta { beta, controller } = beta.settle(run, actor, reward, prompts.training())?;
             let settings = Settings { beta, adaptive_kl: settings.adaptive_kl.or(controller), ..settings };
             run.state_aim(&settings.aim())?;
             let mut grpo = Grpo {
                 policy: &mut policy,
-                reference: Some(&run.loader.load(&reference)?),
+                reference: Some(&reference),
                 reward,
                 environment,
                 prompts: prompts.training(),

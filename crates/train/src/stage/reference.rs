@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use pistar_model::Role;
+use pistar_model::memory::Output;
 
 use super::inputs::Inputs;
+use crate::session::{CausalHandle, Declared};
 use crate::settings;
 use crate::source::ModelFiles;
 
@@ -25,5 +28,23 @@ impl Reference {
         reference.require_language_model()?;
         policy.require_same_tokens(&reference)?;
         Ok(reference)
+    }
+
+    /// For a method that samples. The reference does too, to measure the reward's scale, and stops where the policy does.
+    /// The two never sample at once, so the policy's caches count for both.
+    pub fn declare(
+        &self,
+        policy: &Arc<ModelFiles>,
+        inputs: &mut Inputs,
+        longest: usize,
+    ) -> Result<Declared<CausalHandle>> {
+        let reference = self.open(policy, inputs)?;
+        inputs.models.causal_ending_at(
+            policy.end_tokens(),
+            &reference,
+            Role::Frozen,
+            Output::LogProbs,
+            longest,
+        )
     }
 }
