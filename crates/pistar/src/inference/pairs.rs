@@ -9,7 +9,7 @@ use pistar_model::memory::Output;
 use pistar_model::{Generation, Role};
 use pistar_train::config::OnResume::NotStored;
 use pistar_train::config::{Condition, DatasetSettings, Machine, ModelVariant, RewardSettings};
-use pistar_train::reward::{Completion, TrainerState, WeightedSum};
+use pistar_train::reward::{Completion, WeightedSum};
 use pistar_train::session::{CausalHandle, ModelPlan, Priority, Session};
 use pistar_train::source::{Prompts, Usage};
 use pistar_train::wording::counted;
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use super::decoding::Decoding;
 use super::inputs;
+use super::scoring::{scores_by_row, warn_of_no_verdict};
 use crate::machine::{Task, Workspace};
 use crate::preference::{self, Labeller, MOST_RESPONSES};
 use crate::terminal::{Progress, note, shell_word};
@@ -128,14 +129,15 @@ impl Task for Pairs {
 
 /// For each group, its responses' scores, unless one of them got no verdict.
 fn scores(reward: &WeightedSum, groups: &[Group], prompts: &Prompts) -> Result<Vec<Option<Vec<f64>>>> {
+    let rivals = |group: &Group| {
+        let completions = group.iter().map(|trajectory| Completion::sampled(trajectory, prompts));
+        let mut completions = completions.collect::<Result<Vec<_>>>()?;
+        Completion::make_rivals(&mut completions);
+        Ok(completions)
+    };
     let mut scores = Vec::new();
     for groups in groups.chunks(PROMPTS_AT_A_TIME) {
-        let size = groups[0].len();
-        let completions = groups.iter().flatten().map(|trajectory| Completion::sampled(trajectory, prompts));
-        let mut completions = completions.collect::<Result<Vec<_>>>()?;
-        completions.chunks_mut(size).for_each(Completion::make_rivals);
-        let known = reward.score(&completions, &TrainerState::default())?.known();
-        scores.extend(known.chunks(size).map(|group| group.iter().copied().collect()));
+        scores.extend(scores_by_row(reward, groups.iter().map(rivals).collect::<Result<_>>()?)?);
     }
     Ok(scores)
 }
@@ -267,12 +269,7 @@ impl Pairs {
             rows.push(preference::labelled(row, &responses, &preference::ranks_of(scores), by));
         }
         ensure!(!rows.is_empty(), "no pair got a verdict\nhint: see the judge's replies with `pistar score`");
-        if rows.len() < groups.len() {
-            note(
-                "warning",
-                format_args!("left out {} with no verdict", counted(groups.len() - rows.len(), "pair")),
-            );
-        }
+        warn_of_no_verdict(groups.len() - rows.len());
         Ok(rows)
     }
 

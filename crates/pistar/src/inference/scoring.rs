@@ -1,11 +1,12 @@
-//! Rewards for the responses that rows already have, as `score` and `eval` give them.
+//! Rewards for responses outside a training run.
 
 use std::num::NonZero;
 
 use anyhow::Result;
-use pistar_train::reward::{Completion, RewardSet, WeightedSum};
+use pistar_train::reward::{Completion, RewardSet, TrainerState, WeightedSum};
 use pistar_train::session::{ModelPlan, Session};
 use pistar_train::source::{ModelFiles, Rows};
+use pistar_train::wording::counted;
 
 use super::inputs::note_losses;
 use crate::terminal::note;
@@ -42,6 +43,21 @@ pub fn check_and_load(
         warn_of_long(long, model.limit, "so the reward model reads only their ends");
     }
     declared.load(&loader)
+}
+
+/// Scores the responses of several rows in one call. A row gets `None` if any of its responses got no verdict.
+pub fn scores_by_row(reward: &WeightedSum, rows: Vec<Vec<Completion>>) -> Result<Vec<Option<Vec<f64>>>> {
+    let sizes = Vec::from_iter(rows.iter().map(Vec::len));
+    let completions = Vec::from_iter(rows.into_iter().flatten());
+    let scores = reward.score(&completions, &TrainerState::default())?.known();
+    let mut rest = scores.as_slice();
+    Ok(sizes.into_iter().map(|size| rest.split_off(..size)?.iter().copied().collect()).collect())
+}
+
+pub fn warn_of_no_verdict(pairs: usize) {
+    if pairs > 0 {
+        note("warning", format_args!("left out {} with no verdict", counted(pairs, "pair")));
+    }
 }
 
 pub fn warn_of_long(rows: usize, limit: usize, consequence: &str) {

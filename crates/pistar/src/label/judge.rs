@@ -3,17 +3,16 @@
 use anyhow::{Result, ensure};
 use pistar_data::Row;
 use pistar_train::config::{Machine, RewardSettings};
-use pistar_train::reward::{Completion, RewardSet, TrainerState};
+use pistar_train::reward::{Completion, RewardSet};
 use pistar_train::session::Session;
 use pistar_train::source::Rows;
-use pistar_train::wording::counted;
 
 use super::candidate::Candidate;
 use super::store::Store;
 use crate::inference::{inputs, scoring};
 use crate::machine::{Task, Workspace};
 use crate::preference::{self, Labeller};
-use crate::terminal::{Progress, note};
+use crate::terminal::Progress;
 
 /// Their labels are saved together.
 const PAIRS_AT_A_TIME: usize = 64;
@@ -53,18 +52,14 @@ impl Task for Judging<'_> {
         let mut labelled = 0;
         while labelled < self.wanted && taken < self.pairs.len() {
             let part = taken..self.pairs.len().min(taken + PAIRS_AT_A_TIME.min(self.wanted - labelled));
-            let mut completions = Vec::new();
-            for row in &rows.rows[part.clone()] {
-                completions.extend(Completion::written(row, None)?);
-            }
-            let mut known = judge.score(&completions, &TrainerState::default())?.known().into_iter();
-            let label = |pair: &&Candidate| {
-                let own = Vec::from_iter(known.by_ref().take(pair.responses.len()));
-                let scores = &own.into_iter().collect::<Option<Vec<f64>>>()?;
+            let completions = rows.rows[part.clone()].iter().map(|row| Completion::written(row, None));
+            let scores = scoring::scores_by_row(&judge, completions.collect::<Result<_>>()?)?;
+            let label = |(pair, scores): (&&Candidate, Option<Vec<f64>>)| {
+                let scores = &scores?;
                 let by = Labeller::Judge { names: &self.judge.reward, scores };
                 Some(pair.labelled(&preference::ranks_of(scores), by))
             };
-            let labels = Vec::from_iter(self.pairs[part.clone()].iter().filter_map(label));
+            let labels = Vec::from_iter(self.pairs[part.clone()].iter().zip(scores).filter_map(label));
             labelled += labels.len();
             taken = part.end;
             self.store.labels.catch_up()?;
@@ -72,9 +67,7 @@ impl Task for Judging<'_> {
             progress.advance_to(labelled as u64, "");
         }
         progress.finish();
-        if labelled < taken {
-            note("warning", format_args!("left out {} with no verdict", counted(taken - labelled, "pair")));
-        }
+        scoring::warn_of_no_verdict(taken - labelled);
         Ok(())
     }
 }

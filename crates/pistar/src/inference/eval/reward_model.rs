@@ -2,16 +2,16 @@
 
 use anyhow::{Result, ensure};
 use pistar_methods::reward_model::{Assessment, Scored};
-use pistar_train::reward::{Completion, RewardSet, TrainerState, assessment_json};
+use pistar_train::reward::{Completion, RewardSet, assessment_json};
 use pistar_train::session::Session;
 use pistar_train::source::Rows;
-use pistar_train::wording::{counted, decimal};
+use pistar_train::wording::decimal;
 use serde_json::Value;
 
 use super::settings::Eval;
 use super::text::with_interval;
-use crate::inference::scoring::check_and_load;
-use crate::terminal::{Progress, note, table};
+use crate::inference::scoring::{check_and_load, scores_by_row, warn_of_no_verdict};
+use crate::terminal::{Progress, table};
 
 const PAIRS_AT_A_TIME: usize = 64;
 
@@ -42,14 +42,10 @@ pub fn measure(
     let mut progress = Progress::new("pairs", rows.rows.len() as u64);
     let mut scored = Vec::new();
     for part in rows.rows.chunks(PAIRS_AT_A_TIME) {
-        let sides = part.iter().map(|row| Completion::written(row, None)).collect::<Result<Vec<_>>>()?;
-        let scores =
-            loaded.score(&Vec::from_iter(sides.into_iter().flatten()), &TrainerState::default())?.known();
-        let mut scores = scores.into_iter();
-        for row in part {
+        let completions = part.iter().map(|row| Completion::written(row, None)).collect::<Result<_>>()?;
+        for (row, scores) in part.iter().zip(scores_by_row(&loaded, completions)?) {
             let (responses, comparisons) = row.ranking()?;
-            let own = Vec::from_iter(scores.by_ref().take(responses.len()));
-            let Some(scores) = own.into_iter().collect() else { continue };
+            let Some(scores) = scores else { continue };
             scored.push(Scored {
                 comparisons,
                 scores,
@@ -59,12 +55,7 @@ pub fn measure(
         progress.advance_to(scored.len() as u64, "");
     }
     progress.finish();
-    if scored.len() < rows.rows.len() {
-        note(
-            "warning",
-            format_args!("left out {} with no verdict", counted(rows.rows.len() - scored.len(), "pair")),
-        );
-    }
+    warn_of_no_verdict(rows.rows.len() - scored.len());
     ensure!(!scored.is_empty(), "no pair got a verdict\nhint: see the judge's replies with `pistar score`");
     let seen = Assessment::of(&scored);
     Ok((assessment_json(&seen), describe(&seen)))
