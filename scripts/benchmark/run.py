@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -77,6 +77,7 @@ def pistar_reward(workload: Workload, options: argparse.Namespace, scratch: Path
 
 def compare(name: str, python: Path, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     workload = WORKLOADS[name]
+    workload = replace(workload, timed_steps=options.timed_steps or workload.timed_steps)
     data = write_rows(workload.data, workload.rows, options.data, scratch / "rows.jsonl")
     micro_batch = options.trl_micro_batch or workload.trl_micro_batch
     variables = trl_environment.VARIABLES | trl_environment.variables_for(python, workload.trl_version)
@@ -85,6 +86,7 @@ def compare(name: str, python: Path, options: argparse.Namespace, scratch: Path)
     theirs += flags(
         model=options.model or workload.model, data=data, micro_batch=micro_batch, dtype=options.dtype
     )
+    theirs += flags(timed_steps=workload.timed_steps)
     ours = pistar_command(workload, data, options) + flags(max_steps=workload.steps)
     ours += pistar_reward(workload, options, scratch)
 
@@ -137,6 +139,7 @@ def parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
     add("--data", type=Path, metavar="FOLDER", help=f"holds {files}, as chats (default: made-up rows)")
     add("--runs", type=int, default=3, metavar="N", help="rounds of each workload (default: 3)")
+    add("--timed-steps", type=int, metavar="N", help="in a round, after the warm-up (default: 2 or 3)")
     add("--avx2", action="store_true", help="limit both sides' vector instructions to AVX2")
     add("--json", action="store_true", help="print JSON, with every round")
     add("--python", metavar="PATH", help="the Python of an environment that has torch and trl")
@@ -156,8 +159,8 @@ def parse_options() -> argparse.Namespace:
         micro_batch, batch = options.trl_micro_batch, WORKLOADS[name].batch
         if micro_batch is not None and (micro_batch < 1 or batch % micro_batch):
             parser.error(f"--trl-micro-batch must divide {name}'s batch of {batch}")
-    if options.runs < 1:
-        parser.error("--runs must be at least 1")
+    if options.runs < 1 or (options.timed_steps is not None and options.timed_steps < 1):
+        parser.error("--runs and --timed-steps must be at least 1")
     if not options.pistar.is_file():
         parser.error(f"{options.pistar} is missing; build it with `cargo build --release`")
     if options.python and not shutil.which(options.python):

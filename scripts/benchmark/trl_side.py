@@ -9,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -127,10 +128,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--micro-batch", type=int, required=True)
+    parser.add_argument("--timed-steps", type=int, required=True)
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], required=True)
     options = parser.parse_args()
 
-    workload = WORKLOADS[options.workload]
+    workload = replace(WORKLOADS[options.workload], timed_steps=options.timed_steps)
     assert trl.__version__ == workload.trl_version, f"found TRL {trl.__version__}"
     with options.data.open(encoding="utf-8") as lines:
         rows = [json.loads(line) for line in lines]
