@@ -169,6 +169,10 @@ impl Footprint {
         bytes(own + moments + shared)
     }
 
+    pub fn has_weights_in_4bit(&self) -> bool {
+        self.shared.values().any(|held| held.in_4bit > 0.0)
+    }
+
     /// The bytes that each token of a micro-batch keeps for the backward pass, in the model where that is most.
     pub fn tape_for_a_token(&self, limits: Limits, sizes: Sizes) -> u64 {
         let trained = self.workloads.iter().filter(|workload| workload.trained_weights > 0.0);

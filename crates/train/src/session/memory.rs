@@ -53,9 +53,10 @@ impl Capacity {
     }
 
     /// A CPU is nearly as fast on a few hundred tokens as on more, so a large model's activations are kept small
-    /// beside its weights.
+    /// beside its weights. Whoever loads them in four bits is short of memory, and gets smaller ones still.
     fn thrifty_budget(&self, demand: Demand) -> usize {
-        let room = (demand.footprint.resident(self.sizes) / 2).max(UNMISSED_BYTES);
+        let divisor = if demand.footprint.has_weights_in_4bit() { 3 } else { 2 };
+        let room = (demand.footprint.resident(self.sizes) / divisor).max(UNMISSED_BYTES);
         let tokens = room / demand.footprint.tape_for_a_token(demand.limits, self.sizes).max(1);
         (tokens as usize / SMALLEST_CHOSEN_BUDGET).max(2) * SMALLEST_CHOSEN_BUDGET
     }
