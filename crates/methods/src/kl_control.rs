@@ -50,8 +50,10 @@ impl AdaptiveKl {
             let error = (kl / self.target - 1.0).clamp(-limit, limit);
             return beta * (1.0 + error * responses / horizon);
         }
-        let start = KlHistory { fast_average: 0.0, slow_average: 0.0, steady_beta: beta, first_beta: beta };
-        history.get_or_insert(start).next_beta(kl / self.target)
+        let kl = kl / self.target;
+        // A policy that goes on from an earlier run starts away from the reference.
+        let start = KlHistory { fast_average: kl, slow_average: kl, steady_beta: beta, first_beta: beta };
+        history.get_or_insert(start).next_beta(kl)
     }
 
     pub(crate) fn check(&self, beta: f64, plan: &Plan) -> Result<()> {

@@ -81,6 +81,15 @@ fn beta_stops_falling_where_the_target_is_out_of_reach() {
 }
 
 #[test]
+fn beta_stays_for_a_policy_that_starts_at_the_target() {
+    let controller = AdaptiveKl { target: 6.5, horizon: None };
+    let mut history = None;
+    for _ in 0..20 {
+        assert_close(controller.next_beta(0.4, 6.5, 32.0, &mut history), 0.4, 1e-12);
+    }
+}
+
+#[test]
 fn a_steered_rate_holds_each_steps_kl_at_its_limit_whatever_the_peak() {
     const LIMIT: f64 = 2e-4;
     let toy = Toy::fixed();
