@@ -29,8 +29,10 @@ pub struct Loader<B: Backend> {
     pub backend: B,
     pub limits: Limits,
     /// With this, training changes an adapter: the checkpoint's own, or else a new one. Without it, training
-    /// changes every weight, and a checkpoint's adapter is merged in first.
+    /// changes the weights themselves, and a checkpoint's adapter is merged in first.
     pub lora: Option<Lora>,
+    /// Without `lora`, training leaves so many of the first layers as they are, and if any, the embedding too.
+    pub frozen_layers: usize,
     /// With this, the ranks sum their gradients, and each updates a part of the weights.
     pub collectives: Option<Arc<dyn Collectives<B>>>,
     /// The weight of the routers' auxiliary loss, in a model with experts that is trained.
@@ -44,6 +46,7 @@ impl<B: Backend> Loader<B> {
             backend,
             limits,
             lora: None,
+            frozen_layers: 0,
             collectives: None,
             router_loss_coefficient: 0.0,
             shared: Arc::default(),
@@ -101,7 +104,7 @@ impl<B: Backend> Loader<B> {
         head: Head,
         head_source: ScoreHead,
     ) -> Result<Transformer<B>> {
-        let layout = checkpoint.layout_for(role, self.lora.as_ref(), head)?;
+        let layout = checkpoint.layout_for(role, self.lora.as_ref(), self.frozen_layers, head)?;
         let mode = if layout.tensors.adapter.is_some() { AdapterMode::Separate } else { AdapterMode::Merged };
         let new_adapter = self.lora.as_ref().filter(|_| !checkpoint.has_adapter());
 
@@ -113,7 +116,7 @@ impl<B: Backend> Loader<B> {
                 Some(lora) if tensor.kind.is_low_rank() => Some(initial_values(id, tensor, 0.0, lora.seed)),
                 _ => checkpoint.new_token_rows(&layout, id)?,
             };
-            let role = role.of_tensor(&layout.tensors, id);
+            let role = checkpoint.role_of_tensor(role, &layout.tensors, id);
             match new_values {
                 Some(values) => Weight::new(&self.backend, tensor, role, shard, (values, DType::F32)),
                 None if role == Role::Frozen && !tensor.in_adapter => self.share(checkpoint, tensor),

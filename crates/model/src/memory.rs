@@ -9,6 +9,7 @@ use crate::describe::architecture::Architecture;
 use crate::describe::config::Head;
 use crate::describe::layer_kind::{FeedForwardKind, LayerKind, MixerKind, QkvNorms};
 use crate::error::Result;
+use crate::network::layout::Layout;
 pub use crate::network::limits::Limits;
 use crate::network::lora::Lora;
 use crate::network::parameters::Role;
@@ -92,6 +93,7 @@ pub enum Output {
 struct Workload {
     architecture: Architecture,
     output: Output,
+    frozen_layers: usize,
     /// Zero for a frozen model.
     trained_weights: f64,
     /// Those of them whose gradients ranks sum layer by layer.
@@ -108,20 +110,22 @@ impl Footprint {
         checkpoint: &Checkpoint,
         role: Role,
         lora: Option<&Lora>,
+        frozen_layers: usize,
         output: Output,
         longest_sequence: usize,
     ) -> Result<()> {
         let head = if output == Output::Scores { Head::SCORE } else { Head::Language };
-        let tensors = checkpoint.layout_for(role, lora, head)?.tensors;
+        let Layout { tensors, frozen_layers, .. } = checkpoint.layout_for(role, lora, frozen_layers, head)?;
         let mut trained_weights = 0.0;
         let mut shared = SharedWeights { in_4bit: 0.0, others: 0.0, dtype: checkpoint.stored_dtype() };
         let mut sharded = Vec::new();
         for (id, tensor) in tensors.with_ids() {
             let weights = tensor.shape.elements() as f64;
-            if role.of_tensor(&tensors, id) == Role::Trained && tensor.is_sharded() {
+            let role = checkpoint.role_of_tensor(role, &tensors, id);
+            if role == Role::Trained && tensor.is_sharded() {
                 sharded.push(weights);
             }
-            match role.of_tensor(&tensors, id) {
+            match role {
                 Role::Trained => trained_weights += weights,
                 Role::Frozen if checkpoint.is_kept_in_4bit(tensor) => shared.in_4bit += weights,
                 Role::Frozen if !tensor.in_adapter => shared.others += weights,
@@ -136,6 +140,7 @@ impl Footprint {
         self.workloads.push(Workload {
             architecture,
             output,
+            frozen_layers,
             trained_weights,
             sharded_weights: sharded.iter().sum(),
             largest_sharded: sharded.into_iter().fold(0.0, f64::max),
@@ -188,9 +193,13 @@ impl Footprint {
 }
 
 impl Workload {
+    fn trained_layers(&self) -> &[LayerKind] {
+        &self.architecture.layers[self.frozen_layers..]
+    }
+
     /// In floats. While ranks sum them, two layers' gradients and a table's are whole, and have parts of their own.
     fn gradients(&self, sizes: Sizes) -> f64 {
-        let layer = self.sharded_weights / self.architecture.layers.len() as f64;
+        let layer = self.sharded_weights / self.trained_layers().len() as f64;
         let in_transit = (self.largest_sharded + 2.0 * layer) * (1.0 + 1.0 / sizes.ranks);
         let sharded = if sizes.ranks > 1.0 {
             self.sharded_weights / sizes.ranks + in_transit
@@ -232,7 +241,7 @@ impl Workload {
             true => self.architecture.hidden as f64,
             false => self.layer_tape(layer, sizes),
         };
-        self.architecture.layers.iter().map(kept).sum()
+        self.trained_layers().iter().map(kept).sum()
     }
 
     /// What the sampler keeps, in floats.

@@ -344,6 +344,9 @@ class PPOConfig(_Common):
             do. Default: False.
         max_step_kl: Lower the learning rate while a step moves the policy by more than this KL, in nats
             per token. Default: the rate is not steered.
+        freeze_layers: Leave the embeddings and this many of the first layers as they are; 0 trains all
+            the weights. Default: a third of them in a run of over 60 steps with no `learning_rate`, or
+            else 0.
     """
 
     def __init__(
@@ -380,7 +383,7 @@ class PPOConfig(_Common):
         save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
         save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
         instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
-        max_step_kl: float | None = ..., **trl_arguments: Any,
+        max_step_kl: float | None = ..., freeze_layers: int | None = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class RLOOConfig(_Common):
@@ -440,6 +443,9 @@ class RLOOConfig(_Common):
             do. Default: False.
         max_step_kl: Lower the learning rate while a step moves the policy by more than this KL, in nats
             per token. Default: the rate is not steered.
+        freeze_layers: Leave the embeddings and this many of the first layers as they are; 0 trains all
+            the weights. Default: a third of them in a run of over 60 steps with no `learning_rate`, or
+            else 0.
     """
 
     def __init__(
@@ -475,7 +481,7 @@ class RLOOConfig(_Common):
         save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
         save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
         instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
-        max_step_kl: float | None = ..., **trl_arguments: Any,
+        max_step_kl: float | None = ..., freeze_layers: int | None = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class GRPOConfig(_Common):
@@ -535,6 +541,9 @@ class GRPOConfig(_Common):
             do. Default: False.
         max_step_kl: Lower the learning rate while a step moves the policy by more than this KL, in nats
             per token. Default: the rate is not steered.
+        freeze_layers: Leave the embeddings and this many of the first layers as they are; 0 trains all
+            the weights. Default: a third of them in a run of over 60 steps with no `learning_rate`, or
+            else 0.
     """
 
     def __init__(
@@ -570,7 +579,7 @@ class GRPOConfig(_Common):
         save_strategy: str = ..., save_steps: float | None = ..., save_minutes: int = ...,
         save_total_limit: int | None = ..., device: str = ..., dtype: str = ..., threads: int | None = ...,
         instructions: str = ..., token_budget: int | None = ..., profile: bool = ...,
-        max_step_kl: float | None = ..., **trl_arguments: Any,
+        max_step_kl: float | None = ..., freeze_layers: int | None = ..., **trl_arguments: Any,
     ) -> None: ...
 
 class RFTConfig(_Common):

@@ -178,6 +178,10 @@ impl Architecture {
         self.json["model_type"].as_str().unwrap_or_default()
     }
 
+    pub fn layer_count(&self) -> usize {
+        self.layers.len()
+    }
+
     pub fn has_experts(&self) -> bool {
         self.layers.iter().any(|layer| layer.experts().is_some())
     }

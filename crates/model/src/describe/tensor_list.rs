@@ -10,7 +10,7 @@ use super::tensor::Tensor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TensorId(pub usize);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TensorList {
     tensors: Vec<Tensor>,
     pub adapter: Option<Adapter>,
@@ -46,6 +46,12 @@ impl TensorList {
 
     pub fn is_trainable(&self, id: TensorId) -> bool {
         self.is_saved(id) && !self[id].is_frozen
+    }
+
+    pub fn freeze_before(&mut self, first_trained: TensorId) {
+        for tensor in &mut self.tensors[..first_trained.0] {
+            tensor.is_frozen = true;
+        }
     }
 
     /// Hands the adapter the tensors that it replaces, under the names that it has for them.

@@ -22,6 +22,8 @@ pub(crate) struct Layout {
     pub tensors: Arc<TensorList>,
     pub embedding: Embedding,
     pub layers: Vec<Layer>,
+    /// So many of the first layers need no backward pass. If any do not, neither does the embedding.
+    pub frozen_layers: usize,
     pub final_norm: NormModule,
     pub encoder: Option<EncoderModules>,
     pub head: Linear,
@@ -78,7 +80,25 @@ impl Layout {
         tensors.apply_replacements();
         let tensors = Arc::new(tensors);
         let logits = if head == Head::Language { architecture.logits } else { LogitOptions::PLAIN };
-        Self { tensors, embedding, layers, final_norm, encoder, head: head_module, logits, adapted_head_rows }
+        Self {
+            tensors,
+            embedding,
+            layers,
+            frozen_layers: 0,
+            final_norm,
+            encoder,
+            head: head_module,
+            logits,
+            adapted_head_rows,
+        }
+    }
+
+    /// Keeps the embedding and the first `count` layers out of training, unless that is 0. The last layer is always trained.
+    pub fn freeze_layers(&mut self, count: usize) {
+        self.frozen_layers = count.min(self.layers.len() - 1);
+        if self.frozen_layers > 0 {
+            Arc::make_mut(&mut self.tensors).freeze_before(self.layers[self.frozen_layers].first_tensor);
+        }
     }
 
     pub fn token_rows(&self) -> impl Iterator<Item = &TokenRows> {

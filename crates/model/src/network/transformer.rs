@@ -94,11 +94,10 @@ impl<B: Backend> Transformer<B> {
                 .clone()
                 .map(|derivatives| Balance { derivatives, multiplicities: batch.multiplicities() });
             let mut saved = Vec::new();
-            let (output, side) = self.layers_forward(&input, &mut &paths, |tape| {
-                if self.limits.gradient_checkpointing {
-                    saved.push(Saved::Input(tape.input));
-                } else {
-                    saved.push(Saved::Tape(tape));
+            let (output, side) = self.layers_forward(&input, &mut &paths, |layer, tape| {
+                if layer >= self.layout.frozen_layers {
+                    let keeps_only_input = self.limits.gradient_checkpointing;
+                    saved.push(if keeps_only_input { Saved::Input(tape.input) } else { Saved::Tape(tape) });
                 }
             })?;
             let hidden = self.layout.final_norm.forward(&self.parameters, &output, None)?;
@@ -124,7 +123,7 @@ impl<B: Backend> Transformer<B> {
             batch.read_all_nodes();
             let (input, paths) = self.prepare(batch)?;
             let multiplicities = batch.multiplicities();
-            self.layers_forward(&input, &mut &paths, |tape| {
+            self.layers_forward(&input, &mut &paths, |_, tape| {
                 if let Some(routing) = tape.feed_forward.routing() {
                     routing.add_to_totals(&multiplicities, &mut totals);
                 }
@@ -151,7 +150,7 @@ impl<B: Backend> Transformer<B> {
 
     /// The final hidden states.
     pub fn forward(&self, input: &Input<B>, mixing: &mut dyn Mixing<B>) -> Result<B::Buffer> {
-        let (output, _) = self.layers_forward(input, mixing, drop)?;
+        let (output, _) = self.layers_forward(input, mixing, |_, _| ())?;
         self.layout.final_norm.forward(&self.parameters, &output, None)
     }
 
@@ -219,15 +218,15 @@ impl<B: Backend> Transformer<B> {
         &self,
         input: &Input<B>,
         mixing: &mut dyn Mixing<B>,
-        mut save: impl FnMut(LayerTape<B>),
+        mut save: impl FnMut(usize, LayerTape<B>),
     ) -> Result<(B::Buffer, SideInputs<B>)> {
         let mut stream = self.layout.embedding.forward(&self.parameters, input)?;
         let mut side = self.layout.embedding.side_inputs(&self.parameters, input, &stream)?;
-        for layer in &self.layout.layers {
+        for (index, layer) in self.layout.layers.iter().enumerate() {
             let (output, tape) =
                 layer.forward(&self.parameters, stream, &mut Forward { input, mixing, side: &mut side })?;
             stream = output;
-            save(tape);
+            save(index, tape);
         }
         Ok((stream, side))
     }
@@ -241,7 +240,7 @@ impl<B: Backend> Transformer<B> {
     ) -> Result<()> {
         let mut sum = LayerwiseSum::new(&self.parameters);
         let mut d_side = SideInputs::default();
-        for (layer, saved) in self.layout.layers.iter().zip(saved).rev() {
+        for (layer, saved) in self.layout.layers[self.layout.frozen_layers..].iter().zip(saved).rev() {
             let tape = match saved {
                 Saved::Tape(tape) => tape,
                 Saved::Input(stream) => {
@@ -258,7 +257,9 @@ impl<B: Backend> Transformer<B> {
             d_stream = layer.backward(&mut self.parameters, tape, pass, d_stream)?;
             sum.advance_to(layer.first_tensor, &mut self.parameters)?;
         }
-        self.layout.embedding.backward(&mut self.parameters, input, d_stream, d_side)?;
+        if self.layout.frozen_layers == 0 {
+            self.layout.embedding.backward(&mut self.parameters, input, d_stream, d_side)?;
+        }
         sum.finish(&mut self.parameters)
     }
 }

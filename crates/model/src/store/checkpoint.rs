@@ -19,7 +19,7 @@ use crate::describe::adapter::{Adapter, HeadRows};
 use crate::describe::config::{Config, Head};
 use crate::describe::names::LM_HEAD;
 use crate::describe::tensor::{Order, Part, Tensor};
-use crate::describe::tensor_list::TensorId;
+use crate::describe::tensor_list::{TensorId, TensorList};
 use crate::error::{Error, Result, problem_in};
 use crate::network::layout::{Layout, SCORE};
 use crate::network::lora::Lora;
@@ -163,7 +163,7 @@ impl Checkpoint {
 
     /// The adapter_config.json of the adapter that training with `lora` changes: this one's own, or a new one.
     pub fn adapter_to_train(&self, lora: &Lora) -> Result<Map<String, Value>> {
-        let layout = self.layout_for(Role::Trained, Some(lora), Head::SCORE)?;
+        let layout = self.layout_for(Role::Trained, Some(lora), 0, Head::SCORE)?;
         Ok(layout.tensors.adapter.as_ref().map(|adapter| adapter.json.clone()).unwrap_or_default())
     }
 
@@ -245,8 +245,14 @@ impl Checkpoint {
         )
     }
 
-    /// The layout of a model that is loaded in this role. `lora` is as in `Loader`.
-    pub(crate) fn layout_for(&self, role: Role, lora: Option<&Lora>, head: Head) -> Result<Layout> {
+    /// The layout of a model that is loaded in this role. `lora` and `frozen_layers` are as in `Loader`.
+    pub(crate) fn layout_for(
+        &self,
+        role: Role,
+        lora: Option<&Lora>,
+        frozen_layers: usize,
+        head: Head,
+    ) -> Result<Layout> {
         let mut adapter = match (role, lora) {
             (Role::Trained, None) if self.load_in_4bit || self.full.is_quantised => {
                 return Err(Error::TrainedInFourBits);
@@ -258,7 +264,20 @@ impl Checkpoint {
         if let Some(adapter) = &mut adapter {
             adapter.json.insert("base_model_name_or_path".into(), self.base_name.clone().into());
         }
-        Ok(Layout::new(&self.config.architecture, head, adapter))
+        let mut layout = Layout::new(&self.config.architecture, head, adapter);
+        if role == Role::Trained && lora.is_none() {
+            layout.freeze_layers(frozen_layers);
+        }
+        Ok(layout)
+    }
+
+    /// The role in which one tensor of a model is loaded.
+    pub(crate) fn role_of_tensor(&self, role: Role, tensors: &TensorList, id: TensorId) -> Role {
+        match role.of_tensor(tensors, id) {
+            // It has the adapter's change in it, so it is not the base model's.
+            Role::Frozen if self.has_adapter() && tensors.adapter.is_none() => Role::Merged,
+            own => own,
+        }
     }
 
     /// A tensor's values, laid out as the model uses them.

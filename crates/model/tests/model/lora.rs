@@ -71,11 +71,14 @@ fn check_against_peft<B: Backend>(backend: &B) {
         let expected = crate::support::json(&format!("lora/{name}/expected/outputs.json"));
         let (sequences, with_lora) = (sequences(&expected), adapting_on(backend, LoraTargets::Usual));
         let without = Loader::new(backend.clone(), Limits::default());
+        let mut freezing = without.clone();
+        freezing.frozen_layers = 1;
         for (loader, role) in [
             (&with_lora, Role::Frozen),
             (&with_lora, Role::Trained),
             (&with_lora, Role::Merged),
             (&without, Role::Trained),
+            (&freezing, Role::Trained),
         ] {
             let log_probs = loader
                 .language_model(&checkpoint, role, vec![])

@@ -21,6 +21,11 @@ fn every_gradient_matches() {
 }
 
 #[test]
+fn frozen_layers_leave_the_other_gradients_as_they_are() {
+    check_frozen_layers(&Cpu::new(), &LANGUAGE_MODELS);
+}
+
+#[test]
 fn classifiers_match() {
     every_cpu().for_each(|cpu| check_classifiers(&cpu));
 }
@@ -33,6 +38,7 @@ fn every_family_matches_on_device() {
     check_gradients(&gpu);
     check_classifiers(&gpu);
     check_router_loss(&gpu);
+    check_frozen_layers(&gpu, &["gpt2", "gemma4"]);
     for name in LANGUAGE_MODELS {
         let model = causal(&gpu, name, Role::Frozen, Limits::default());
         let request = SampleRequest { prompt: &[5, 6, 7], key: RandomKey::new(0, Purpose::Sampling) };
@@ -75,6 +81,28 @@ fn check_gradients<B: Backend>(backend: &B) {
         let gradients = tensors(&format!("{name}/expected/gradients.safetensors"));
         assert_tensors_close(&model.gradients().unwrap(), &gradients, 3e-6);
         assert_close("norm", &[model.gradient_norm().unwrap()], &[number(&expected["grad_norm"])], 1e-5);
+    }
+}
+
+fn check_frozen_layers<B: Backend>(backend: &B, names: &[&str]) {
+    for name in names {
+        let checkpoint = Checkpoint::open(&fixture(name)).unwrap();
+        let last = checkpoint.config.architecture.layer_count() - 1;
+        let mut loader = Loader::new(backend.clone(), Limits::default());
+        loader.frozen_layers = last;
+        let mut model = loader.language_model(&checkpoint, Role::Trained, vec![]).unwrap();
+        let sequences = sequences(&json(&format!("{name}/expected/sft.json")));
+        let tokens: usize = sequences.iter().map(|sequence| sequence.trained_count()).sum();
+        model.learn_tokens(&all(&sequences), 1.0, &mut |_, _| -1.0 / tokens as f64).unwrap();
+
+        let mut expected = tensors(&format!("{name}/expected/gradients.safetensors"));
+        expected.retain(|tensor, _| match tensor.split('.').find_map(|part| part.parse::<usize>().ok()) {
+            Some(layer) => layer == last,
+            None => !["embed_tokens", "embed_in", "wte", "wpe", "per_layer"]
+                .iter()
+                .any(|part| tensor.contains(part)),
+        });
+        assert_tensors_close(&model.gradients().unwrap(), &expected, 3e-6);
     }
 }
 

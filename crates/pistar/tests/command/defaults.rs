@@ -1,6 +1,10 @@
 //! What a run chooses when the user doesn't, and how it says and keeps that.
 
-use crate::sandbox::{SAMPLING, SFT, Sandbox, number};
+use pistar_model::Architecture;
+use safetensors::SafeTensors;
+
+use crate::resume::assert_identical;
+use crate::sandbox::{CONTEXT, SAMPLING, SFT, Sandbox, number};
 
 const REWARDS: &str = "
 def coin(completions, **_): return [len(text) % 2 for text in completions]
@@ -142,7 +146,7 @@ fn the_learning_rate_is_chosen_said_and_stored_unless_it_is_given() {
     let sandbox = sandbox();
     let ppo = format!("ppo {SAMPLING} --reward regex:e");
     for (line, rate, phrase) in [
-        (SFT.to_owned(), 1e-4, Some("1e-4 at its peak, for all the weights")),
+        (SFT.to_owned(), 1e-4, Some("1e-4 at its peak, for a model")),
         (format!("{SFT} --use-peft"), 1e-3, Some("0.001 at its peak, for LoRA")),
         (format!("{SFT} --use-peft --learning-rate 3e-4"), 3e-4, None),
         (format!("{ppo} --max-steps 240 --max-completion-length 1"), 2.5e-5, Some("a run of this length")),
@@ -164,6 +168,70 @@ fn the_learning_rate_is_chosen_said_and_stored_unless_it_is_given() {
     assert!(sandbox.weights("given") == sandbox.weights("out"));
     sandbox.succeed(&format!("{ppo} --critic-learning-rate 0 --output still"));
     assert!(sandbox.weights("still") != sandbox.weights("out"));
+}
+
+/// With the model `deep`, of four layers.
+fn with_deep_model() -> Sandbox {
+    let sandbox = sandbox();
+    sandbox.add_model_of("deep", "plain", |size| Architecture::small_llama(size, 16, 4, CONTEXT), 1);
+    sandbox
+}
+
+const DEEP: &str = "--model deep --data prompts.jsonl --reward regex:e --max-completion-length 2 \
+                    --per-device-train-batch-size 8";
+
+#[test]
+fn a_long_untuned_run_freezes_a_third_of_the_layers_and_says_so() {
+    let sandbox = with_deep_model();
+    for (method, flags, frozen) in [
+        ("rloo", "--max-steps 61", 1),
+        ("grpo", "--num-train-epochs 8", 1),
+        ("ppo", "--max-steps 61", 1),
+        ("rloo", "--max-steps 60", 0),
+        ("rloo", "--max-steps 61 --learning-rate 1e-4", 0),
+        ("rloo", "--max-steps 61 --use-peft", 0),
+        ("rloo", "--max-steps 61 --freeze-layers 0", 0),
+        ("grpo", "--max-steps 2 --freeze-layers 3", 3),
+    ] {
+        let output = sandbox.succeed(&format!("{method} {DEEP} {flags} --output out --overwrite"));
+        assert_eq!(setting(&sandbox, "out", "freeze_layers"), f64::from(frozen), "{flags}");
+        assert_eq!(output.stderr.contains(&format!("the first {frozen} of 4 layers")), frozen > 0, "{flags}");
+    }
+    sandbox
+        .succeed(&format!("rloo {DEEP} --max-steps 1 --use-peft --freeze-layers 1 --output lora"))
+        .says(&["--freeze-layers has no effect together with --use-peft"]);
+    with_deep_model().refuse(&format!("rloo {DEEP} --freeze-layers 4 --output out"), &["give at most 3"]);
+}
+
+#[test]
+fn frozen_layers_are_saved_unchanged_and_stay_frozen_on_resuming() {
+    let sandbox = with_deep_model();
+    for (method, dtype) in [("rloo", "float32"), ("ppo", "bfloat16")] {
+        let line = format!("{method} {DEEP} --dtype {dtype} --lr-scheduler-type constant --resume");
+        let whole = format!("{method}-whole");
+        sandbox.succeed(&format!("{line} --freeze-layers 2 --max-steps 4 --output {whole}"));
+        sandbox.succeed(&format!("{line} --freeze-layers 2 --max-steps 2 --output {method}"));
+        sandbox.succeed(&format!("{line} --max-steps 4 --output {method}"));
+        assert_identical(&sandbox, method, &whole, &line);
+
+        let files = ["deep", method].map(|folder| sandbox.weights(folder));
+        let [before, after] = files.each_ref().map(|bytes| SafeTensors::deserialize(bytes).unwrap());
+        for (name, tensor) in before.iter() {
+            let is_frozen = ["embed_tokens", "layers.0.", "layers.1."].iter().any(|part| name.contains(part));
+            assert_eq!(after.tensor(name).unwrap().data() == tensor.data(), is_frozen, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_run_from_before_layers_could_be_frozen_goes_on_with_all_of_them() {
+    let sandbox = with_deep_model();
+    sandbox.succeed(&format!("rloo {DEEP} --max-steps 2 --output out"));
+    sandbox.edit_json("out/run.json", |record| {
+        record["settings"].as_object_mut().unwrap().remove("freeze_layers").unwrap();
+    });
+    sandbox.succeed("rloo --max-steps 61 --resume --output out");
+    assert_eq!(setting(&sandbox, "out", "freeze_layers"), 0.0);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Several processes against one.
 
+use pistar_model::Architecture;
 use serde_json::json;
 
-use crate::sandbox::{SFT, Sandbox, distance};
+use crate::sandbox::{CONTEXT, SFT, Sandbox, distance};
 
 const BATCH: usize = 12;
 /// An epoch's last step then has one row, and leaves ranks with none.
@@ -21,16 +22,30 @@ stages:
      kl_horizon: 20, ptx_data: demos.jsonl, ptx_batch_size: 2}
   - {method: rloo, data: prompts.jsonl, num_generations: 4, num_train_epochs: 1, use_peft: true}
   - {method: grpo, data: prompts.jsonl, num_generations: 4, num_train_epochs: 1, scale_rewards: batch, num_iterations: 2}
+  - {name: frozen, method: rloo, model: deep, data: prompts.jsonl, num_generations: 4, max_steps: 2, freeze_layers: 1}
   - {method: rft, data: prompts.jsonl, eval_data: prompts.jsonl, best_of_n: true}
   - {method: distill, data: prompts.jsonl, teacher: stage:sft}
   - {method: label, data: pairs.jsonl, judge: 'regex:bad', reward_weights: null}
   - {name: relabelled, method: reward, data: stage:label}
 ";
-const STAGES: [&str; 11] =
-    ["relabelled", "sft", "reward", "whole-reward", "dpo", "kto", "ppo", "rloo", "grpo", "rft", "distill"];
+const STAGES: [&str; 12] = [
+    "relabelled",
+    "sft",
+    "reward",
+    "whole-reward",
+    "dpo",
+    "kto",
+    "ppo",
+    "rloo",
+    "grpo",
+    "frozen",
+    "rft",
+    "distill",
+];
 
 /// With rows of many lengths, and a recipe `N.yaml` of every method for N ranks.
 fn furnished(sandbox: Sandbox) -> Sandbox {
+    sandbox.add_model_of("deep", "plain", |size| Architecture::small_llama(size, 32, 2, CONTEXT), 1);
     let prompts = || (0..ROWS).map(|row| format!("The {}film", "good ".repeat(row * 5 % ROWS)));
     sandbox.write_rows("prompts.jsonl", prompts().map(|prompt| json!({"prompt": prompt})));
     sandbox.write_rows("one.jsonl", [json!({"prompt": "A meal"})]);

@@ -37,5 +37,5 @@ pub use self::schema::{Schema, SettingGroup, normalised, unknown_key};
 pub use self::setting::{OnResume, Setting};
 pub use self::sources::{DataSource, Sampled, Sources};
 pub use self::tools::ToolSettings;
-pub use self::training::{LARGEST_BATCH, RateSteering, Training, batch_on_a_rank, unless_zero};
+pub use self::training::{LARGEST_BATCH, PolicyUpdates, Training, batch_on_a_rank, unless_zero};
 pub use self::value::{Amount, Arity, Choice, Kind, SettingType, ToValue, Values};

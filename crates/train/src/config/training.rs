@@ -70,10 +70,19 @@ settings! {
 
 settings! {
     /// For the methods that learn from a reward on their own samples.
-    pub struct RateSteering under "Training" {
+    pub struct PolicyUpdates under "Training" {
         /// Lower the learning rate while a step moves the policy by more than this KL, in nats per token
         #[setting(otherwise("the rate is not steered"), before(None::<f64>))]
         max_step_kl: Option<f64>,
+        /// Leave the embeddings and this many of the first layers as they are; 0 trains all the weights
+        #[setting(
+            placeholder("N"),
+            otherwise("a third of them in a run of over 60 steps with no [[learning_rate]], or else 0"),
+            needs(Off("use_peft")),
+            derived(),
+            before(0)
+        )]
+        freeze_layers: Option<usize>,
     }
 }
 

@@ -148,7 +148,7 @@ impl Job {
         };
         let mut values = self.settings.complete(&kept)?;
         let length_warning = set_steps_from_episodes(&mut values, &self.settings, batch_size)?;
-        let mut resolved = self.definition.resolve(&values, batch_size)?;
+        let resolved = self.definition.resolve(&values, batch_size)?;
         let common = &resolved.common;
         Start::check_permitted(&common.files)?;
 
@@ -156,6 +156,8 @@ impl Job {
         let mut inputs = Inputs {
             files: &common.files,
             peft: &common.peft,
+            plan: &resolved.plan,
+            chooses_rate: common.training.learning_rate.is_none(),
             head: self.definition.head,
             scope: &self.scope,
             reference: self.reference.as_deref(),
@@ -171,15 +173,18 @@ impl Job {
             summary: InputSummary::default(),
         };
         let work = session.install(|| resolved.prepare(&mut inputs)).map_err(with_origin)?;
-        let Inputs { models, mut summary, .. } = inputs;
-        if common.training.learning_rate.is_none() {
-            let steps = summary.groups.map(|groups| resolved.plan.total_steps(groups.prompts, groups.size));
+        let steps = inputs.on_policy_steps();
+        let Inputs { models, mut summary, chooses_rate, .. } = inputs;
+        if chooses_rate {
             let (rate, text) =
                 self.definition.learning_rates.choose(summary.parameters, common.peft.use_peft, steps);
             summary.notes.push(("rate", text));
             values.insert("learning_rate".into(), rate.into());
-            resolved = self.definition.resolve(&values, batch_size)?;
         }
+        if let Some(unset @ Value::Null) = values.get_mut("freeze_layers") {
+            *unset = models.frozen_layers.into();
+        }
+        let resolved = self.definition.resolve(&values, batch_size)?;
         let differences = trl::differing_meanings(&self.settings, &resolved.values);
         summary.notes.extend(differences.into_iter().map(|sentence| ("TRL", sentence)));
 

@@ -19,7 +19,13 @@ use pistar_model::{
 use crate::events::Observers;
 
 pub trait Engine: Send + Sync {
-    fn loader(&self, limits: Limits, lora: Option<Lora>, router_loss_coefficient: f64) -> Box<dyn AnyLoader>;
+    fn loader(
+        &self,
+        limits: Limits,
+        lora: Option<Lora>,
+        frozen_layers: usize,
+        router_loss_coefficient: f64,
+    ) -> Box<dyn AnyLoader>;
 
     fn expect_memory(&self, bytes: usize) -> Result<()>;
 
@@ -39,9 +45,16 @@ pub struct BackendEngine<B: Backend> {
 }
 
 impl<B: Backend> Engine for BackendEngine<B> {
-    fn loader(&self, limits: Limits, lora: Option<Lora>, router_loss_coefficient: f64) -> Box<dyn AnyLoader> {
+    fn loader(
+        &self,
+        limits: Limits,
+        lora: Option<Lora>,
+        frozen_layers: usize,
+        router_loss_coefficient: f64,
+    ) -> Box<dyn AnyLoader> {
         let mut loader = Loader::new(self.backend.clone(), limits);
         loader.lora = lora;
+        loader.frozen_layers = frozen_layers;
         loader.router_loss_coefficient = router_loss_coefficient;
         loader.collectives = self.collectives.clone();
         Box::new(loader)

@@ -121,7 +121,9 @@ mod tests {
     fn the_token_budget_falls_until_the_run_fits() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/fixtures/gpt2");
         let mut footprint = Footprint::default();
-        footprint.add(&Checkpoint::open(&folder).unwrap(), Role::Trained, None, Output::LogProbs, 8).unwrap();
+        footprint
+            .add(&Checkpoint::open(&folder).unwrap(), Role::Trained, None, 0, Output::LogProbs, 8)
+            .unwrap();
         let room_for_300 = footprint.peak(Limits { token_budget: 300, ..Limits::default() }, Sizes::CPU);
         let fit = |budget: Option<usize>, available| {
             let limits = Limits { token_budget: budget.unwrap_or(1024), ..Limits::default() };

@@ -19,6 +19,8 @@ pub struct ModelPlan {
     pub footprint: Footprint,
     /// With this, training changes an adapter and not the whole model.
     pub lora: Option<Lora>,
+    /// Without that, training leaves so many of the first layers as they are, and if any, the embedding too.
+    pub frozen_layers: usize,
     pub router_loss_coefficient: f64,
 }
 
@@ -89,7 +91,14 @@ impl ModelPlan {
         longest: usize,
         load: impl Fn(&ModelFiles, &PlanLoader) -> Result<H> + Send + Sync + 'static,
     ) -> Result<Declared<H>> {
-        self.footprint.add(&files.checkpoint, role, self.lora.as_ref(), output, longest)?;
+        self.footprint.add(
+            &files.checkpoint,
+            role,
+            self.lora.as_ref(),
+            self.frozen_layers,
+            output,
+            longest,
+        )?;
         Ok(Declared { files: files.clone(), load: Box::new(load) })
     }
 }

@@ -134,7 +134,12 @@ impl Session {
                 limits.token_budget,
                 size(available)
             ),
-            models: self.engine.loader(limits, plan.lora.clone(), plan.router_loss_coefficient),
+            models: self.engine.loader(
+                limits,
+                plan.lora.clone(),
+                plan.frozen_layers,
+                plan.router_loss_coefficient,
+            ),
             engine: self.engine.clone(),
             threads: self.threads.clone(),
         })

@@ -16,7 +16,7 @@ use super::inputs::{Groups, Inputs};
 use super::learning_rate::LearningRates;
 use super::reference::Reference;
 use super::task::Task;
-use crate::config::{Common, Condition, Kl, Objective, RateSteering, Rollouts};
+use crate::config::{Common, Condition, Kl, Objective, PolicyUpdates, Rollouts};
 use crate::environment::PromptEnvironment;
 use crate::{choices, settings};
 use pistar_methods::Actor;
@@ -67,7 +67,7 @@ settings! {
         reference: Reference,
         rollouts: Rollouts,
         common: Common,
-        rate_steering: RateSteering,
+        policy_updates: PolicyUpdates,
     }
     adjusts {
         num_generations.default(grpo().group),
@@ -129,7 +129,7 @@ impl MethodConfig for GrpoConfig {
             iterations: self.num_iterations,
             minibatches: self.minibatches()?,
             scale_with_kl: self.kl.scale_with_kl,
-            max_step_kl: self.rate_steering.max_step_kl,
+            max_step_kl: self.policy_updates.max_step_kl,
         };
         settings.check(plan)?;
         Ok(settings)
@@ -139,6 +139,7 @@ impl MethodConfig for GrpoConfig {
         let Task { model, prompts, environment, rewards } =
             inputs.task(&self.objective, settings.sampling)?;
         inputs.summary.groups = Some(Groups { prompts: prompts.training().len(), size: settings.group });
+        inputs.freeze_layers(self.policy_updates.freeze_layers, &model)?;
         let policy = inputs.models.causal(&model, Role::Trained, Output::Samples, prompts.longest)?;
         let reference = self.reference.declare(&model, inputs, prompts.longest)?;
         let reward = rewards.declare(&mut inputs.models, prompts.longest)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use pistar_methods::Aim;
+use pistar_methods::{Aim, Plan};
 use pistar_model::Head;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
@@ -22,6 +22,9 @@ use crate::source::{Example, ModelFiles, Origin, Prompts, Scope};
 pub struct Inputs<'a> {
     pub files: &'a Files,
     pub peft: &'a Peft,
+    pub plan: &'a Plan,
+    /// Whether the learning rate is pistar's to choose.
+    pub chooses_rate: bool,
     /// The head of the model that the stage makes.
     pub head: Head,
     pub scope: &'a Scope,
@@ -66,6 +69,11 @@ pub struct Groups {
 }
 
 impl Inputs<'_> {
+    /// The length of a run that learns from the rewards of its own samples.
+    pub fn on_policy_steps(&self) -> Option<u64> {
+        self.summary.groups.map(|groups| self.plan.total_steps(groups.prompts, groups.size))
+    }
+
     /// A further model, which `setting` names.
     pub fn model(&mut self, setting: &'static str, name: &str) -> Result<ModelFiles> {
         let model = ModelFiles::open(name, self.scope, self.observers)?;

@@ -9,7 +9,7 @@ const LARGE: f64 = 7e9;
 const SMALL_WITH_LORA: f64 = 2e9;
 /// A policy gradient is mostly noise, which adds up as the root of the steps, and costs KL that buys no reward. So a
 /// run that is longer than this gets a lower rate.
-const SHORT_RUN: f64 = 60.0;
+pub(super) const SHORT_RUN: u64 = 60;
 const LOWEST_SHARE_IN_A_LONG_RUN: f64 = 0.2;
 
 /// A method's peak rates for training all of a model's weights.
@@ -33,20 +33,17 @@ impl LearningRates {
         let small = if trains_adapter { SMALL_WITH_LORA } else { SMALL };
         let position = ((parameters as f64 / small).ln() / (LARGE / small).ln()).clamp(0.0, 1.0);
         let in_full = self.small_model * (self.large_model / self.small_model).powf(position);
-        let (rate, trained) = if trains_adapter {
-            (self.lora_factor * in_full, "LoRA on")
-        } else {
-            (in_full, "all the weights of")
-        };
-        let (rate, length) = match on_policy_steps.filter(|&steps| steps as f64 > SHORT_RUN) {
+        let (rate, adapter) =
+            if trains_adapter { (self.lora_factor * in_full, "LoRA on ") } else { (in_full, "") };
+        let (rate, length) = match on_policy_steps.filter(|&steps| steps > SHORT_RUN) {
             Some(steps) => (
-                rate * (SHORT_RUN / steps as f64).sqrt().max(LOWEST_SHARE_IN_A_LONG_RUN),
+                rate * (SHORT_RUN as f64 / steps as f64).sqrt().max(LOWEST_SHARE_IN_A_LONG_RUN),
                 " and a run of this length",
             ),
             None => (rate, ""),
         };
         let text = format!(
-            "{} at its peak, for {trained} a model of this size{length}; [[learning_rate]] sets another",
+            "{} at its peak, for {adapter}a model of this size{length}; [[learning_rate]] sets another",
             two_digits(rate)
         );
         (rounded(rate), text)

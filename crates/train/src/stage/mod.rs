@@ -7,6 +7,7 @@ mod definition;
 mod distill;
 mod dpo;
 mod end_tokens;
+mod frozen_layers;
 mod grpo;
 mod inputs;
 mod kto;

@@ -17,7 +17,7 @@ use super::learning_rate::LearningRates;
 use super::reference::Reference;
 use super::task::Task;
 use crate::config::Condition::On;
-use crate::config::{Common, Kl, LARGEST_BATCH, Objective, RateSteering, Rollouts, unless_zero};
+use crate::config::{Common, Kl, LARGEST_BATCH, Objective, PolicyUpdates, Rollouts, unless_zero};
 use crate::environment::PromptEnvironment;
 use crate::reward::{RewardKind, RewardSet, WeightedReward};
 use crate::session::{Declared, ScalarHandle};
@@ -66,7 +66,7 @@ settings! {
         reference: Reference,
         rollouts: Rollouts,
         common: Common,
-        rate_steering: RateSteering,
+        policy_updates: PolicyUpdates,
     }
     adjusts {
         num_generations.default(defaults().responses_per_prompt),
@@ -112,7 +112,7 @@ impl MethodConfig for Config {
                 .is_some()
                 .then_some(PretrainingMix { coefficient: self.ptx_coef, rows }),
             scale_with_kl: self.kl.scale_with_kl,
-            max_step_kl: self.rate_steering.max_step_kl,
+            max_step_kl: self.policy_updates.max_step_kl,
         };
         settings.check(plan)?;
         Ok(settings)
@@ -123,6 +123,7 @@ impl MethodConfig for Config {
             inputs.task(&self.objective, settings.sampling)?;
         inputs.summary.groups =
             Some(Groups { prompts: prompts.training().len(), size: settings.responses_per_prompt });
+        inputs.freeze_layers(self.policy_updates.freeze_layers, &model)?;
         let text = self
             .ptx_data
             .as_deref()
