@@ -22,7 +22,7 @@ pub(crate) struct Layout {
     pub tensors: Arc<TensorList>,
     pub embedding: Embedding,
     pub layers: Vec<Layer>,
-    /// So many of the first layers need no backward pass. If any do not, neither does the embedding.
+    /// So many of the first layers are frozen. If any are, the embedding is too.
     pub frozen_layers: usize,
     pub final_norm: NormModule,
     pub encoder: Option<EncoderModules>,
